@@ -1,0 +1,112 @@
+// Package yamldoc reads YAML and JSON as people write them, and keeps the place
+// of every value so that a mistake can be pointed at. Scalars stay the text
+// that was typed: 007 and no are never turned into a number and a boolean.
+package yamldoc
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	// maxAliased bounds the values that aliases may add to a file. A policy of
+	// 5,000 rules that each repeat a 50-value block adds a quarter of this.
+	maxAliased = 1_000_000
+	maxDepth   = 100
+)
+
+// Text decodes a file's bytes: UTF-8, or UTF-16 with a byte-order mark.
+func Text(data []byte) []byte {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return data // The parser that follows names the bad byte.
+	}
+	return text
+}
+
+// Read returns the documents in a file, leaving out empty ones. Mistakes, now
+// and in later calls on the returned values, are added to errs.
+func Read(file string, data []byte, errs *Errors) []Value {
+	text := Text(data)
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	budget := maxAliased + len(text)
+	var documents []Value
+	for {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return documents
+		}
+		if err != nil {
+			*errs = append(*errs, syntaxError(file, string(text), err))
+			return documents
+		}
+		root := Value{file: file, errs: errs}.at(document.Content[0])
+		if !withinLimits(root.node, 0, &budget) {
+			root.Errorf("aliases or nesting run away: the limits are %d values from aliases and %d levels", maxAliased, maxDepth)
+			return documents
+		}
+		if !root.IsNull() {
+			documents = append(documents, root)
+		}
+	}
+}
+
+// withinLimits walks a document as its readers will, aliases expanded, so that
+// none of them has to fear a cycle or a billion laughs.
+func withinLimits(node *yaml.Node, depth int, budget *int) bool {
+	if *budget--; *budget < 0 || depth > maxDepth {
+		return false
+	}
+	if node.Kind == yaml.AliasNode {
+		return withinLimits(node.Alias, depth+1, budget)
+	}
+	for _, child := range node.Content {
+		if !withinLimits(child, depth+1, budget) {
+			return false
+		}
+	}
+	return true
+}
+
+var parserMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
+
+// pasteDamage is what editors and web pages do to YAML. The parser's own
+// message for these names neither the cause nor, often, the line.
+var pasteDamage = []struct {
+	pattern *regexp.Regexp
+	message string
+}{
+	{regexp.MustCompile("(?m)^ *(```|~~~)"), "a Markdown code fence is not YAML; delete this line"},
+	{regexp.MustCompile(`(?m)^(?:[^#\n]*[:,-])?[ ]*(\x{00A0})`), "a no-break space (U+00A0) stands where YAML needs a plain space"},
+	{regexp.MustCompile(`(?m)^ *-?(\t)[ \t]*[^\s#]`), "a tab is used for indentation; YAML needs spaces"},
+	{regexp.MustCompile(`(\x00)`), "a NUL byte: save the file as UTF-8, or as UTF-16 with a byte-order mark"},
+}
+
+func syntaxError(file, text string, err error) Error {
+	result := Error{File: file, Line: 1, Message: "invalid YAML: " + err.Error()}
+	if parts := parserMessage.FindStringSubmatch(err.Error()); parts != nil {
+		result.Message = "invalid YAML: " + parts[2]
+		if line, err := strconv.Atoi(parts[1]); err == nil {
+			result.Line = line
+		}
+	}
+	for _, damage := range pasteDamage {
+		if found := damage.pattern.FindStringSubmatchIndex(text); found != nil {
+			before := text[:found[2]]
+			column := 1 + utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:])
+			return Error{File: file, Line: 1 + strings.Count(before, "\n"), Column: column,
+				Message: damage.message + " (" + result.Message + ")"}
+		}
+	}
+	return result
+}
