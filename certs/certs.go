@@ -1,0 +1,173 @@
+// Package certs gives the webhook server its certificate, and the replicas
+// their shared seal key. Certificates are self-managed, or come from cert-manager.
+//
+// Everything is read through the API and held in memory, so a replica needs no
+// volume and takes up a renewal at once. The package is wired up by
+// "taintkeeper serve", and unlike package policy it is not meant for other programs.
+package certs
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/internal/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/names"
+)
+
+const (
+	keySeal     = "seal.key"
+	sealKeySize = 32
+	checkPeriod = 30 * time.Second
+)
+
+// Options configures a Keeper.
+type Options struct {
+	Cluster kube.Cluster
+	// CertManager leaves certificates and the caBundle to cert-manager.
+	CertManager bool
+	// Validity is the lifetime of a self-managed serving certificate.
+	Validity time.Duration
+	Log      *slog.Logger
+}
+
+// Keeper keeps the certificate and the seal key present and fresh. Every replica
+// runs one; they agree through compare-and-swap on one Secret, with no leader.
+type Keeper struct {
+	options  Options
+	serving  atomic.Pointer[tls.Certificate]
+	sealKeys atomic.Pointer[[][]byte]
+
+	// trusted is the signing CA that this replica last saw in every caBundle, and since when.
+	trusted      []byte
+	trustedSince time.Time
+}
+
+// NewKeeper returns a Keeper that has nothing until it is Run.
+func NewKeeper(o Options) *Keeper {
+	k := &Keeper{options: o}
+	k.sealKeys.Store(&[][]byte{})
+	return k
+}
+
+// GetCertificate is for [tls.Config].
+func (k *Keeper) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if certificate := k.serving.Load(); certificate != nil {
+		return certificate, nil
+	}
+	return nil, errors.New("there is no serving certificate yet")
+}
+
+// SealKeys returns the seal key, and then the one that it replaced, if any.
+func (k *Keeper) SealKeys() [][]byte { return *k.sealKeys.Load() }
+
+// Ready reports whether there is a certificate and a seal key.
+func (k *Keeper) Ready() bool { return k.serving.Load() != nil && len(k.SealKeys()) > 0 }
+
+// Run works until ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	cluster, wake := k.options.Cluster, kube.NewSignal()
+	failed := kube.LogFailures(k.options.Log, "cannot keep the certificates")
+	var group sync.WaitGroup
+	defer group.Wait()
+	followSecret := func(name string) {
+		kube.FollowOne(ctx, cluster.CoreV1().Secrets(cluster.Namespace), name, func(*corev1.Secret) { wake.Raise() }, failed)
+	}
+	group.Go(func() { followSecret(names.Secret) })
+	reconcile := k.selfManage
+	if k.options.CertManager {
+		reconcile = k.followCertManager
+		group.Go(func() { followSecret(names.CertManagerSecret) })
+	} else {
+		hooks := cluster.AdmissionregistrationV1()
+		group.Go(func() {
+			kube.FollowOne(ctx, hooks.MutatingWebhookConfigurations(), names.App,
+				func(*admissionregistrationv1.MutatingWebhookConfiguration) { wake.Raise() }, failed)
+		})
+		group.Go(func() {
+			kube.FollowOne(ctx, hooks.ValidatingWebhookConfigurations(), names.App,
+				func(*admissionregistrationv1.ValidatingWebhookConfiguration) { wake.Raise() }, failed)
+		})
+	}
+
+	for next := time.Duration(0); wake.Wait(ctx, next); {
+		attempt, cancel := context.WithTimeout(ctx, checkPeriod)
+		var err error
+		next, err = reconcile(attempt)
+		cancel()
+		switch {
+		case apierrors.IsConflict(err): // Another replica got there first.
+			next = 0
+		case err != nil && ctx.Err() == nil:
+			failed(err)
+			next = kube.RetryPeriod
+			fallthrough
+		default:
+			metrics.SetBool(metrics.CertificateReady, err == nil)
+		}
+		// Whatever keeps undoing the caBundle must not draw us into a tight loop.
+		kube.Signal(nil).Wait(ctx, 100*time.Millisecond)
+	}
+}
+
+// keepSecret gives our Secret a seal key and whatever mend adds, and returns its data.
+func (k *Keeper) keepSecret(ctx context.Context, mend func(data map[string][]byte) error) (map[string][]byte, error) {
+	cluster := k.options.Cluster
+	secrets := cluster.CoreV1().Secrets(cluster.Namespace)
+	secret, err := secrets.Get(ctx, names.Secret, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		secret, err = secrets.Apply(ctx, applycorev1.Secret(names.Secret, cluster.Namespace), kube.CreateOptions)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading Secret %s: %w", names.Secret, err)
+	}
+	data := map[string][]byte{}
+	maps.Copy(data, secret.Data)
+	known := k.SealKeys()
+	switch {
+	case len(data[keySeal]) >= sealKeySize:
+	case len(known) > 0: // Putting the same key back spares the replicas any moment of disagreement.
+		data[keySeal] = known[0]
+	default:
+		data[keySeal] = make([]byte, sealKeySize)
+		_, _ = rand.Read(data[keySeal]) // It cannot fail.
+	}
+	if err := mend(data); err != nil {
+		return nil, err
+	}
+	if !maps.EqualFunc(data, secret.Data, bytes.Equal) {
+		secret.Data = data
+		if _, err := secrets.Update(ctx, secret, metav1.UpdateOptions{}); err != nil {
+			return nil, fmt.Errorf("writing Secret %s: %w", names.Secret, err)
+		}
+		k.options.Log.Info("wrote the Secret", "secret", names.Secret)
+	}
+	if len(known) == 0 || !bytes.Equal(known[0], data[keySeal]) {
+		k.sealKeys.Store(new(append([][]byte{data[keySeal]}, known[:min(len(known), 1)]...)))
+	}
+	return data, nil
+}
+
+func (k *Keeper) serve(certificate *tls.Certificate) {
+	if old := k.serving.Swap(certificate); old == nil || !old.Leaf.Equal(certificate.Leaf) {
+		k.options.Log.Info("serving a new certificate", "expires", certificate.Leaf.NotAfter)
+	}
+	metrics.CertificateExpiry.WithLabelValues("serving").Set(float64(certificate.Leaf.NotAfter.Unix()))
+}
+
+func serviceHost(namespace string) string { return names.App + "." + namespace + ".svc" }

@@ -1,0 +1,74 @@
+// Package metrics declares what taintkeeper exports to Prometheus. No metric has
+// a label per node, user or rule, so their number does not grow with the cluster.
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+var factory = promauto.With(ctrlmetrics.Registry)
+
+// The metrics. Their help texts describe them.
+var (
+	Decisions = counters("decisions_total", "Admission decisions, dry runs aside.",
+		"decision", "denied", "released", "mutated", "backfilled", "warned")
+	AdmissionDuration = factory.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "taintkeeper_admission_duration_seconds", Help: "Time to answer an admission review.",
+		Buckets: prometheus.ExponentialBuckets(0.000125, 2, 15),
+	}, []string{"webhook"})
+
+	Nodes = gauges("nodes", "Nodes by state, as the leader sees them. Due nodes have drifted from the policy.",
+		"state", "all", "due", "held", "released", "frozen")
+	Plans   = counter("backfill_plans_total", "Times that backfill has planned a node.")
+	Touches = counters("backfill_touches_total", "Touches by backfill.", "result", "done", "failed")
+	Leader  = gauge("leader", "1 on the replica that runs backfill.")
+
+	PolicyReloadErrors = counter("policy_reload_errors_total", "Versions of the policy ConfigMap that could not be loaded.")
+	PolicyValid        = gauge("policy_valid", "1 while the policy ConfigMap is the policy in force.")
+	PolicyPaused       = gauge("policy_paused", "1 while the policy stops backfill.")
+	SourcesFailing     = gauge("sources_failing", "Sources that cannot be read.")
+
+	CertificateExpiry = factory.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "taintkeeper_certificate_expiry_timestamp_seconds", Help: "When the serving certificate and its CA expire.",
+	}, []string{"certificate"})
+	CertificateReady = gauge("certificate_ready", "1 while the serving certificate is valid and is being renewed.")
+
+	AuditBacklog = gauge("audit_backlog_bytes", "Audit records that wait for their destination.")
+	AuditDropped = counter("audit_dropped_total", "Audit records, never denials, lost to a blocked destination.")
+)
+
+func counter(name, help string) prometheus.Counter {
+	return factory.NewCounter(prometheus.CounterOpts{Name: "taintkeeper_" + name, Help: help})
+}
+
+func gauge(name, help string) prometheus.Gauge {
+	return factory.NewGauge(prometheus.GaugeOpts{Name: "taintkeeper_" + name, Help: help})
+}
+
+// counters starts every series at 0, or rate() would miss its first event.
+func counters(name, help, label string, values ...string) *prometheus.CounterVec {
+	vec := factory.NewCounterVec(prometheus.CounterOpts{Name: "taintkeeper_" + name, Help: help}, []string{label})
+	for _, value := range values {
+		vec.WithLabelValues(value)
+	}
+	return vec
+}
+
+func gauges(name, help, label string, values ...string) *prometheus.GaugeVec {
+	vec := factory.NewGaugeVec(prometheus.GaugeOpts{Name: "taintkeeper_" + name, Help: help}, []string{label})
+	for _, value := range values {
+		vec.WithLabelValues(value)
+	}
+	return vec
+}
+
+// SetBool sets a gauge to 1 or 0.
+func SetBool(g prometheus.Gauge, on bool) {
+	if on {
+		g.Set(1)
+	} else {
+		g.Set(0)
+	}
+}

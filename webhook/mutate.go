@@ -1,0 +1,72 @@
+package webhook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	admissionv1 "k8s.io/api/admission/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// mutate never denies. A stale PUT reaches this webhook and then ends in a
+// conflict, so a denial here could record something that was never attempted.
+func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.AdmissionResponse, error) {
+	response := admissionv1.AdmissionResponse{Allowed: true}
+	p := o.Policy()
+	w, err := writeOf(req, p)
+	if err != nil {
+		return response, err
+	}
+	if w.Old != nil && w.New.ResourceVersion != "" && w.New.ResourceVersion != w.Old.ResourceVersion {
+		return response, nil // That stale PUT.
+	}
+
+	m := p.Mutate(o.world(), w)
+	if m.NeedsSeal {
+		keys := o.SealKeys()
+		if len(keys) == 0 {
+			return response, errors.New("the seal key is not loaded yet")
+		}
+		m.Node.Annotations[names.Seal] = seal(keys[0], w, m.Node.Annotations)
+	}
+	if operations := patch(w.New, m.Node); len(operations) > 0 {
+		if response.Patch, err = json.Marshal(operations, lenient); err != nil {
+			return response, fmt.Errorf("encoding the patch: %w", err)
+		}
+		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+	}
+	response.Warnings = m.Warnings
+	o.auditMutation(recordOf(req, w, p), w, m)
+	return response, nil
+}
+
+func (o Options) auditMutation(record audit.Record, w policy.Write, m policy.Mutation) {
+	if len(m.Released) > 0 {
+		o.Audit(record.With(audit.Released, m.Released))
+	}
+	if len(m.Findings) > 0 {
+		o.Audit(record.With(audit.Warned, m.Findings))
+	}
+
+	rewritten := w.Old != nil && ledgerText(m.Node.Annotations) != ledgerText(w.Old.Annotations)
+	if w.Old != nil && ledgerText(w.New.Annotations) != ledgerText(w.Old.Annotations) {
+		record.Message = "the write changed the ledger, which was put back"
+	}
+	for _, problem := range m.Problems {
+		if problem.Rule == "" && (rewritten || len(m.Changes) > 0) {
+			record.Message = problem.Message
+			o.Log.Warn(problem.Message, "node", record.Node)
+		}
+	}
+	switch {
+	case m.Touched && (len(m.Changes) > 0 || rewritten):
+		o.Audit(record.With(audit.Backfilled, m.Changes))
+	case len(m.Changes) > 0 || record.Message != "":
+		o.Audit(record.With(audit.Mutated, m.Changes))
+	}
+}

@@ -1,0 +1,48 @@
+package webhook
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/go-json-experiment/json"
+	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// validate serves both the lock and the ordinary entry. Their matchConditions
+// exclude each other, so it sees a write, and records a denial, once.
+func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.AdmissionResponse, error) {
+	p := o.Policy()
+	w, err := writeOf(req, p)
+	if err != nil {
+		return admissionv1.AdmissionResponse{}, err
+	}
+	denial := p.Validate(o.world(), w, sealed(o.SealKeys(), w))
+	if denial == nil {
+		return admissionv1.AdmissionResponse{Allowed: true}, nil
+	}
+
+	response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, denial.Message)
+	if denial.Reason == policy.Unrecorded || denial.Reason == policy.Unhandled {
+		// Controllers retry a conflict at once, which is what these two need.
+		response = deny(http.StatusConflict, metav1.StatusReasonConflict, denial.Message)
+	}
+	if denial.Reason == policy.Unhandled {
+		return response, nil // Nobody tried anything forbidden.
+	}
+
+	record := recordOf(req, w, p).With(audit.Denied, denial.Changes)
+	record.Reason, record.Message = denial.Reason, denial.Message
+	o.Audit(record)
+	changes, _ := json.Marshal(record.Changes, lenient) // Strings cannot fail to encode.
+	response.AuditAnnotations = map[string]string{
+		audit.AnnotationDecision: string(audit.Denied),
+		audit.AnnotationReason:   string(denial.Reason),
+		audit.AnnotationPolicy:   p.Hash(),
+		audit.AnnotationChanges:  string(changes),
+	}
+	return response, nil
+}
