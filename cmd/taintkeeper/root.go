@@ -1,0 +1,91 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// version is set by the linker in a release build.
+var version string
+
+func newRootCommand(program string) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "taintkeeper",
+		Short: "Keep Kubernetes nodes tainted as a policy says",
+		Long: `taintkeeper gives Nodes the taints that a policy in a ConfigMap calls for, denies
+the removal of protected ones, and audits every denial.
+
+Commands find the cluster as kubectl does, and take its flags: see "taintkeeper options".`,
+		Version:       buildVersion(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		// What a user needs of client-go's log reaches them as an error.
+		PersistentPreRun: func(*cobra.Command, []string) { klog.SetLogger(logr.Discard()) },
+	}
+	if strings.HasPrefix(filepath.Base(program), "kubectl-") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl taintkeeper"}
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
+	})
+	cluster := newClusterFlags(root)
+	root.AddCommand(
+		newValidateCommand(), newPlanCommand(cluster), newExplainCommand(cluster), newStatusCommand(cluster),
+		newAuditCommand(cluster), newImportCommand(cluster), newBackfillCommand(cluster), newCleanupCommand(cluster),
+		newServeCommand(cluster), cluster.optionsCommand(),
+		&cobra.Command{
+			Use: "schema", Short: "Print the policy's JSON Schema, for editors", Args: cobra.NoArgs,
+			RunE: func(cmd *cobra.Command, _ []string) error {
+				_, err := fmt.Fprint(cmd.OutOrStdout(), policy.Schema())
+				return err
+			},
+		},
+		&cobra.Command{
+			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+			Run: func(cmd *cobra.Command, _ []string) {
+				newPrinter(cmd.OutOrStdout()).linef("taintkeeper %s (%s, %s/%s)", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			},
+		},
+	)
+	return root
+}
+
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "devel"
+}
+
+// describe leaves mistakes in files as FILE:LINE:COLUMN lines, which editors can jump to.
+func describe(err error) string {
+	if _, located := errors.AsType[yamldoc.Errors](err); located {
+		return plaintext.Lines(err.Error())
+	}
+	return "error: " + plaintext.Lines(err.Error())
+}
+
+// needs is a check of arguments whose error says what they are.
+func needs(what string, check cobra.PositionalArgs) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if check(cmd, args) != nil {
+			return fmt.Errorf("%s needs %s; see \"%[1]s --help\"", cmd.CommandPath(), what)
+		}
+		return nil
+	}
+}

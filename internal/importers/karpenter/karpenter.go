@@ -1,0 +1,58 @@
+// Package karpenter translates NodePools.
+package karpenter
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/taintkeeper/taintkeeper/internal/importers"
+	"github.com/taintkeeper/taintkeeper/internal/manifests"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
+)
+
+// Import gives each NodePool that has taints a rule. Other kinds are passed over.
+func Import(files []manifests.File) (*importers.Document, error) {
+	var errs yamldoc.Errors
+	d, seen := &importers.Document{}, map[string]string{}
+	for _, file := range files {
+		for _, object := range manifests.Objects(file, &errs) {
+			if !strings.HasPrefix(object.Get("apiVersion").Text(), "karpenter.sh/") {
+				continue
+			}
+			if kind := object.Get("kind").Text(); kind != "NodePool" {
+				if kind == "Provisioner" {
+					object.Errorf("a Provisioner cannot be imported; convert it to a NodePool first")
+				}
+				continue
+			}
+			name := object.Get("metadata", "name")
+			if err := taint.CheckValue(name.Text()); err != nil || name.Text() == "" {
+				name.Or(object).Errorf("%s is not the name of a NodePool", yamldoc.Quote(name.Text()))
+			} else if place, repeated := seen[name.Text()]; repeated {
+				name.Errorf("NodePool %s is already at %s", name.Text(), place)
+			}
+			seen[name.Text()] = object.Place()
+			if taints := taintsOf(object.Get("spec", "template", "spec")); len(taints) > 0 {
+				d.Add(importers.Rule{Name: name.Text(), Taints: taints,
+					Selection: importers.Selection{NodeSelector: taint.KarpenterPoolLabel + "=" + name.Text()}})
+			}
+		}
+	}
+	if len(seen) == 0 && len(errs) == 0 {
+		errs.Add(files[0].Name, 0, 0, "found no NodePool of karpenter.sh")
+	}
+	return d, errs.Err()
+}
+
+func taintsOf(spec yamldoc.Value) importers.Taints {
+	taints := taint.ReadList(spec.Get("taints"))
+	for _, t := range taint.ReadList(spec.Get("startupTaints")) {
+		// Something else removes a startup taint, so it must not be put back.
+		t.Once = true
+		if !slices.ContainsFunc(taints, func(other taint.Declared) bool { return other.MatchTaint(&t.Taint) }) {
+			taints = append(taints, t)
+		}
+	}
+	return taints
+}
