@@ -1,0 +1,61 @@
+groups:
+- name: taintkeeper
+  rules:
+  - alert: TaintkeeperDown
+    expr: absent(taintkeeper_leader)
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: No taintkeeper replica is up. New nodes get no taints, and nobody can remove a protected one.
+  - alert: TaintkeeperUnreachable
+    expr: sum(rate(apiserver_admission_webhook_fail_open_count{name=~".+[.]taintkeeper[.]io"}[5m])) > 0
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: The API server's calls to taintkeeper fail, and writes go through unchecked.
+  - alert: TaintkeeperPolicyNotInForce
+    expr: min(taintkeeper_policy_valid) == 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The policy ConfigMap is missing or invalid. The last good policy, if any, is in force.
+  - alert: TaintkeeperDrift
+    expr: max(taintkeeper_nodes{state="due"}) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} nodes do not have what the policy calls for."
+  - alert: TaintkeeperNoExecuteHeld
+    expr: max(taintkeeper_nodes{state="held"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A NoExecute taint is held back from {{ $value }} nodes, because it exceeds maxEvictingNodes.
+  - alert: TaintkeeperRuleFrozen
+    expr: max(taintkeeper_nodes{state="frozen"}) > 0 or max(taintkeeper_sources_failing) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: A rule's when fails or its source cannot be read, so it adds and removes nothing.
+  - alert: TaintkeeperCertificateNotRenewed
+    expr: min(taintkeeper_certificate_expiry_timestamp_seconds) - time() < 5 * 86400 or min(taintkeeper_certificate_ready) == 0
+    for: 30m
+    labels: {severity: critical}
+    annotations:
+      summary: The webhook's certificate is not being renewed. Once it expires, taintkeeper is silently off.
+  - alert: TaintkeeperSlow
+    expr: histogram_quantile(0.99, sum by (le) (rate(taintkeeper_admission_duration_seconds_bucket{webhook!="policy"}[5m]))) > 0.5
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Admission is nearing its 2 s timeout.
+  - alert: TaintkeeperAuditBlocked
+    expr: min_over_time(taintkeeper_audit_backlog_bytes[5m]) > 0 or increase(taintkeeper_audit_dropped_total[5m]) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: The audit log's destination is full or blocked.
+  - alert: TaintkeeperDenials
+    expr: sum(increase(taintkeeper_decisions_total{decision="denied"}[15m])) > 30
+    labels: {severity: info}
+    annotations:
+      summary: Something keeps trying to change a protected taint.

@@ -1,0 +1,44 @@
+{{/*
+The CEL that picks the writes for each validating entry. An error in the lock's
+would refuse the write, so it parses nothing, and its cost is bounded whatever
+the annotations hold.
+*/}}
+
+{{/* The write changes the ledger, or is a touch that no mutating webhook took out. */}}
+{{- define "taintkeeper.changesLedger" -}}
+['taintkeeper.io/ledger', 'taintkeeper.io/protected', 'taintkeeper.io/seal'].exists(key,
+  object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
+object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
+  object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch']
+{{- end }}
+
+{{- define "taintkeeper.changesTaints" -}}
+object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([])
+{{- end }}
+
+{{/*
+The write drops or alters a taint that the old ledger lists as protected.
+
+Each old taint costs a search of the new taints and one of the list. Where that
+could come near CEL's cost limit, which takes about 140 taints or an annotation
+padded far beyond any real list, every change to the taints counts.
+*/}}
+{{- define "taintkeeper.shedsProtected" -}}
+oldObject.metadata.?annotations[?'taintkeeper.io/protected'].hasValue() && has(oldObject.spec.taints) &&
+{{ include "taintkeeper.changesTaints" . }} && (
+  size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
+    40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
+  oldObject.spec.taints.exists(old,
+    !object.spec.?taints.orValue([]).exists(new,
+      new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
+    oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0))
+{{- end }}
+
+{{- define "taintkeeper.locked" -}}
+{{ include "taintkeeper.changesLedger" . }} ||
+{{ include "taintkeeper.shedsProtected" . }}
+{{- end }}
+
+{{- define "taintkeeper.exempt" -}}
+request.userInfo.?groups.orValue([]).exists(group, group in {{ toJson .Values.lock.exemptGroups }})
+{{- end }}

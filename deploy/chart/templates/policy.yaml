@@ -1,0 +1,11 @@
+{{- with .Values.policy }}
+apiVersion: v1
+kind: ConfigMap
+{{ include "taintkeeper.metadata" (list $ "taintkeeper-policy") }}
+data:
+  {{- if kindIs "string" . }}
+  {{- dict "policy.yaml" . | toYaml | nindent 2 }}
+  {{- else }}
+  {{- dict "policy.yaml" (merge (deepCopy .) (dict "apiVersion" "taintkeeper.io/v1" "kind" "TaintPolicy") | toYaml) | toYaml | nindent 2 }}
+  {{- end }}
+{{- end }}

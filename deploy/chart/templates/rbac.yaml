@@ -1,0 +1,115 @@
+{{- define "taintkeeper.binding" -}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 1 }}
+  name: {{ index . 2 }}
+subjects:
+- kind: ServiceAccount
+  name: taintkeeper
+  namespace: {{ (index . 0).Release.Namespace | quote }}
+{{- end -}}
+
+apiVersion: v1
+kind: ServiceAccount
+{{ include "taintkeeper.metadata" (list . "taintkeeper") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintkeeper
+  labels:
+    {{- include "taintkeeper.labels" . | nindent 4 }}
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch, patch]
+{{- if not .Values.certManager.enabled }}
+# To keep the caBundle.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [taintkeeper]
+  verbs: [get, list, watch, patch]
+{{- end }}
+{{- range .Values.rbac.sources }}
+- apiGroups: {{ toJson .apiGroups }}
+  resources: {{ toJson .resources }}
+  verbs: [get, list, watch]
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: taintkeeper
+  labels:
+    {{- include "taintkeeper.labels" . | nindent 4 }}
+{{ include "taintkeeper.binding" (list . "ClusterRole" "taintkeeper") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "taintkeeper.metadata" (list . "taintkeeper") }}
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-policy]
+  verbs: [get, list, watch]
+# With a name, create covers server-side apply only, which is how these are made.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-status]
+  verbs: [get, list, watch, create, patch]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [taintkeeper-certs]
+  verbs: [get, list, watch, create, patch, update]
+# For a source's kubeconfigSecret.
+- apiGroups: [""]
+  resources: [secrets]
+  {{- with .Values.rbac.kubeconfigSecrets }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
+  verbs: [get]
+{{- if .Values.certManager.enabled }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [taintkeeper-tls]
+  verbs: [get, list, watch]
+- apiGroups: [cert-manager.io]
+  resources: [certificates]
+  resourceNames: [taintkeeper]
+  verbs: [get]
+{{- end }}
+# Leader election makes its Lease with a plain create, which cannot be limited by name.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [taintkeeper, taintkeeper-eviction]
+  verbs: [get, patch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "taintkeeper.metadata" (list . "taintkeeper") }}
+{{ include "taintkeeper.binding" (list . "Role" "taintkeeper") }}
+---
+# Events about Nodes must be in the namespace default.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper-events
+  namespace: default
+  labels:
+    {{- include "taintkeeper.labels" . | nindent 4 }}
+rules:
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintkeeper-events
+  namespace: default
+  labels:
+    {{- include "taintkeeper.labels" . | nindent 4 }}
+{{ include "taintkeeper.binding" (list . "Role" "taintkeeper-events") }}

@@ -1,0 +1,96 @@
+{{- define "taintkeeper.configurationMetadata" -}}
+metadata:
+  name: taintkeeper
+  labels:
+    {{- merge (include "taintkeeper.labels" . | fromYaml) .Values.webhook.labels | toYaml | nindent 4 }}
+  {{- $annotations := deepCopy .Values.webhook.annotations }}
+  {{- if .Values.certManager.enabled }}
+  {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/taintkeeper" .Release.Namespace) }}
+  {{- end }}
+  {{- with $annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{- /*
+Takes (list $ NAME PATH FAILURE_POLICY). No caBundle is rendered: whoever manages
+the certificates owns that field. Defaults inside atomic lists are written out,
+so that what is stored equals what is rendered.
+*/}}
+{{- define "taintkeeper.entry" -}}
+{{- $ := index . 0 -}}
+- name: {{ index . 1 }}.taintkeeper.io
+  clientConfig:
+    service:
+      name: taintkeeper
+      namespace: {{ $.Release.Namespace | quote }}
+      port: {{ $.Values.webhook.port }}
+      path: {{ index . 2 }}
+  failurePolicy: {{ index . 3 }}
+  timeoutSeconds: 2
+  sideEffects: NoneOnDryRun
+  admissionReviewVersions: [v1]
+{{- end -}}
+
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+{{ include "taintkeeper.configurationMetadata" . }}
+webhooks:
+{{- /* Creates have an entry of their own because evaluating any matchCondition costs nearly as much as a call. */}}
+{{ include "taintkeeper.entry" (list . "create" "/mutate-node" "Ignore") }}
+  reinvocationPolicy: Never
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
+{{ include "taintkeeper.entry" (list . "update" "/mutate-node" "Ignore") }}
+  reinvocationPolicy: Never
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
+  matchConditions:
+  # NodeRestriction refuses a kubelet's update if a webhook changes its taints.
+  - name: not-a-node-identity
+    expression: >-
+      !(request.userInfo.?username.orValue('').startsWith('system:node:') &&
+      'system:nodes' in request.userInfo.?groups.orValue([]))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+{{ include "taintkeeper.configurationMetadata" . }}
+webhooks:
+# The only entry that fails closed. It sees no write but those that would shed protection.
+{{ include "taintkeeper.entry" (list . "lock" "/validate-node" "Fail") }}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE], scope: Cluster}
+  matchConditions:
+  - name: changes-the-ledger-or-a-protected-taint
+    expression: |-
+      {{- include "taintkeeper.locked" . | nindent 6 }}
+  {{- if .Values.lock.exemptGroups }}
+  - name: not-exempt
+    expression: |-
+      !{{ include "taintkeeper.exempt" . }}
+  {{- end }}
+# Every other change to taints, which the policy may protect before the ledger does.
+{{ include "taintkeeper.entry" (list . "validate" "/validate-node" "Ignore") }}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [nodes{{ if .Values.lock.exemptGroups }}, nodes/status{{ end }}], operations: [UPDATE], scope: Cluster}
+  matchConditions:
+  - name: not-for-the-lock
+    expression: |-
+      {{- if .Values.lock.exemptGroups }}
+      ({{ include "taintkeeper.locked" . | indent 6 | trim }}) ?
+      {{ include "taintkeeper.exempt" . }} :
+      {{ include "taintkeeper.changesTaints" . }}
+      {{- else }}
+      {{ include "taintkeeper.changesTaints" . }} && !(
+      {{- include "taintkeeper.locked" . | nindent 6 }})
+      {{- end }}
+{{ include "taintkeeper.entry" (list . "policy" "/validate-policy" "Ignore") }}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
+  namespaceSelector:
+    matchLabels:
+      kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}
+  matchConditions:
+  - name: the-policy
+    expression: object.metadata.name == 'taintkeeper-policy'

@@ -1,0 +1,129 @@
+# No image is published: build one with "make image", push it, and name it here.
+image:
+  repository: taintkeeper
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # sha256:..., which is used instead of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The policy, as text or as YAML. While this is empty the chart makes no policy
+# ConfigMap, so an upgrade never undoes an edit. Prefer --set-file policy=FILE:
+# Helm reads unquoted values such as 1.10 as numbers, and a text is kept as typed.
+policy:
+
+replicas: 2
+
+webhook:
+  # The port of the pods and of the Service.
+  port: 9443
+  # For both webhook configurations. AKS needs admissions.enforcer/disabled: "true".
+  annotations: {}
+  labels: {}
+health:
+  port: 8081
+metrics:
+  port: 8080
+  # These two need the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+lock:
+  # Groups whose writes the lock does not refuse during an outage. While
+  # taintkeeper is up they are judged like anyone else.
+  exemptGroups: []
+
+gate:
+  # Give every new node taintkeeper.io/pending:NoSchedule until the webhook has
+  # seen it. The cluster must serve MutatingAdmissionPolicy.
+  enabled: false
+  # The nodes to gate: a map of labels, or matchLabels and matchExpressions.
+  # Leave out the nodes that the cluster needs in order to start.
+  nodeSelector: {}
+
+certManager:
+  # Leave certificates to cert-manager. By default taintkeeper makes its own.
+  enabled: false
+  # Your own issuer (name, kind, group), which must fill ca.crt in the Secret.
+  # By default the chart makes a CA Issuer.
+  issuerRef: {}
+  duration: 720h
+  renewBefore: 240h
+
+backfill:
+  # Backfill all the time, in the elected leader.
+  continuous: true
+  concurrency: 8
+  # Most touches a second. 0 leaves throttling to the API server.
+  qps: 0
+  # Run "taintkeeper backfill" after each install and upgrade.
+  job:
+    enabled: false
+  cronJob:
+    enabled: false
+    schedule: "*/15 * * * *"
+
+rbac:
+  # Kinds that the policy's sources may read, for example:
+  # - apiGroups: [nodemaintenance.medik8s.io]
+  #   resources: [nodemaintenances]
+  sources: []
+  # Secrets in this namespace that a kubeconfigSecret may name. Empty means any.
+  kubeconfigSecrets: []
+
+# Sized for 5,000 nodes and 1,000 rules. There is no CPU limit, since throttling
+# would slow every Node write.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 256Mi
+
+priorityClassName: system-cluster-critical
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# For clusters whose control plane cannot reach pod addresses. The three ports
+# must then be free on the nodes, and the namespace must allow privileged pods.
+hostNetwork: false
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may call the webhooks, and scrape metrics. Empty means any.
+  webhookFrom: []
+  metricsFrom: []
+
+# taintkeeper must be able to run when every node is tainted, yet leave a node that has failed.
+tolerations:
+- {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+- {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
+- {operator: Exists}
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+# Replaces the default, which spreads the replicas across nodes and zones.
+topologySpreadConstraints: []
+
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+# More flags for "taintkeeper serve".
+extraArgs: []
