@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +31,9 @@ type claim struct {
 	rule     *rule
 	standing standing
 	witness  witness
+	// bystander marks a frozen claim that keeps a mark from being removed, but
+	// does not begin to protect it: the rule may never have applied.
+	bystander bool
 }
 
 // claims are the claims on one mark, in policy order.
@@ -100,26 +104,35 @@ func (s *planner) test(r *rule, seen *corev1.Node, set labels.Labels) (match, bo
 func (s *planner) enforced(r *rule) bool { return !r.warn || s.rehearsal }
 
 func (s *planner) claim(o *outlook, m match, on marks) {
-	add := func(w want, st standing) {
-		o.claims[w.mark] = append(o.claims[w.mark], claim{want: w, rule: m.rule, standing: st, witness: m.witness})
+	add := func(w want) {
+		o.claims[w.mark] = append(o.claims[w.mark], claim{want: w, rule: m.rule, standing: live, witness: m.witness})
 	}
 	switch {
 	case !s.enforced(m.rule):
 	case m.unknown != nil:
 		for mk, e := range s.ledger.entries {
 			if w, ok := s.frozenWant(m, mk, e); ok {
-				add(w, frozen)
+				c := claim{want: w, rule: m.rule, standing: frozen, bystander: !e.protected}
+				if e.Rule == m.rule.name || s.policy.byName[e.Rule] == nil || slices.ContainsFunc(e.Matched, m.witness.same) {
+					c.witness = m.witness
+				}
+				o.claims[mk] = append(o.claims[mk], c)
 			}
 		}
 	case m.rule.kind == kindGuard:
+		// Guards come after all rules, so they also cover what those are about to add.
+		covered := slices.Collect(maps.Keys(o.claims))
 		for _, t := range on.taints {
-			if m.rule.guards(taint.IDOf(t)) {
-				add(want{mark: taint.IDOf(t)}, live)
+			covered = append(covered, taint.IDOf(t))
+		}
+		for _, mk := range covered {
+			if m.rule.guards(mk) && !o.claims[mk].has(m.rule) {
+				add(want{mark: mk})
 			}
 		}
 	default:
 		for _, w := range m.wants {
-			add(w, live)
+			add(w)
 		}
 	}
 }
@@ -161,7 +174,8 @@ func (s *planner) claimLeft(o *outlook, m mark, e entry, seen *corev1.Node) {
 		}
 	}
 	guarded := slices.ContainsFunc(slices.Concat(o.claims[m], found), func(c claim) bool {
-		return c.rule.kind == kindGuard && c.rule.restrictsRemove
+		// Neither of these keeps a taint on by itself.
+		return c.rule.restrictsRemove && (c.rule.kind == kindGuard || c.once)
 	})
 	for _, c := range found {
 		if c.rule.kind == kindGuard || !s.initializing && (c.rule.restrictsRemove || guarded) {
@@ -177,6 +191,7 @@ func (s *planner) leftClaim(r *rule, m mark, e entry, seen *corev1.Node, w witne
 	case !ok:
 	case earlier.unknown != nil:
 		c.want, ok = s.frozenWant(earlier, m, e)
+		c.bystander = !e.protected
 	case i >= 0:
 		c.want = earlier.wants[i]
 	default:
@@ -225,12 +240,16 @@ func (c claims) last(test func(claim) bool) *claim {
 }
 
 // winner returns the claim that keeps the mark on the node, if any. Among rules
-// that apply the later wins. A frozen rule beats an earlier one only where the
+// that apply the later wins, but a relabel may not change a protected value by
+// bringing in another rule. A frozen rule beats an earlier one only where the
 // mark has its value, and a dormant one takes no part in overlaps.
 func (c claims) winner(value string) *claim {
 	if w := c.last(func(one claim) bool {
 		return !one.once && (one.standing == live || one.standing == left || one.standing == frozen && one.value == value)
 	}); w != nil {
+		if kept := c.last(func(one claim) bool { return !one.once && one.standing == left && one.value == value }); kept != nil && w.value != value {
+			return kept
+		}
 		return w
 	}
 	if w := c.last(func(one claim) bool { return !one.once && one.standing == frozen }); w != nil {
@@ -243,7 +262,7 @@ func (c claims) winner(value string) *claim {
 func (c claims) protectors() []*rule {
 	var rules []*rule
 	for _, one := range c {
-		if one.rule.restrictsRemove && one.standing != dormant && !isLabel(one.mark) && !slices.Contains(rules, one.rule) {
+		if one.rule.restrictsRemove && one.standing != dormant && !one.bystander && !isLabel(one.mark) && !slices.Contains(rules, one.rule) {
 			rules = append(rules, one.rule)
 		}
 	}

@@ -76,10 +76,21 @@ func (e entry) disowned() entry {
 // stamp says where and under which policy a ledger was written. A new stamp is
 // no reason to write a node.
 type stamp struct {
-	// Node is the Node's UID, or its name in a ledger written at creation, when
-	// there is no UID yet.
+	// Node is the Node's UID. At creation there is none yet, so it is the name, and
+	// Born, the Unix time, tells this Node from a later one of that name.
 	Node     string `json:"node"`
+	Born     int64  `json:"born,omitzero"`
 	Revision uint64 `json:"revision,omitzero"`
+}
+
+// birthSlack covers the rest of a create's admission, and some clock skew. A
+// ledger that misses it is only stamped anew.
+const birthSlack = 3
+
+func (st stamp) bearsUID(node *corev1.Node) bool { return st.Node != "" && st.Node == string(node.UID) }
+
+func (st stamp) isFor(node *corev1.Node) bool {
+	return st.bearsUID(node) || st.Node == node.Name && node.CreationTimestamp.Unix() <= st.Born+birthSlack
 }
 
 // ledger is what taintkeeper knows of a node that the node itself does not show.
@@ -125,7 +136,7 @@ func decodeLedger(annotations map[string]string) ledger {
 	if err := l.decodeEntries([]byte(annotations[names.Ledger])); errors.Is(err, errNewerLedger) {
 		l.problem = err
 	} else if err != nil {
-		return ledger{entries: map[mark]entry{}, problem: fmt.Errorf("the ledger cannot be read, and is rebuilt: %w", err)}
+		return unreadable(err)
 	}
 	// The list is derived from the policy, so a broken one is just written again.
 	var listed []string
@@ -140,17 +151,23 @@ func decodeLedger(annotations map[string]string) ledger {
 	return l
 }
 
+func unreadable(cause error) ledger {
+	return ledger{entries: map[mark]entry{}, problem: fmt.Errorf("the ledger cannot be read, and is rebuilt: %w", cause)}
+}
+
 func (l *ledger) decodeEntries(text []byte) error {
 	var document ledgerDocument
 	err := json.Unmarshal(text, &document)
 	if err != nil {
-		// A newer format may have changed the type of any field but the version.
+		// A newer format may have changed any field but the version and the stamp.
 		var header struct {
 			Version int `json:"version"`
+			stamp
 		}
 		_ = json.Unmarshal(text, &header)
-		document.Version = header.Version
+		document.Version, document.stamp = header.Version, header.stamp
 	}
+	l.stamp = document.stamp
 	switch {
 	case document.Version > ledgerVersion:
 		return errNewerLedger
@@ -159,7 +176,7 @@ func (l *ledger) decodeEntries(text []byte) error {
 	case document.Version != ledgerVersion:
 		return errors.New("it has no version")
 	}
-	l.stamp, l.initializing = document.stamp, document.Initializing
+	l.initializing = document.Initializing
 	for text, e := range document.Taints {
 		m, err := taintMark(text)
 		if err := cmp.Or(err, e.check()); err != nil {
@@ -200,8 +217,10 @@ func (e entry) check() error {
 // a node that registered during an outage.
 func readLedger(node *corev1.Node) ledger {
 	l := decodeLedger(node.Annotations)
-	sameUID := l.stamp.Node != "" && l.stamp.Node == string(node.UID)
-	l.own = l.problem == nil && hasLedger(node.Annotations) && (sameUID || l.stamp.Node == node.Name)
+	if errors.Is(l.problem, errNewerLedger) && !l.stamp.isFor(node) {
+		l = unreadable(errors.New("it is in an unknown format, and was not written for this node"))
+	}
+	l.own = l.problem == nil && l.stamp.isFor(node)
 	// Nodes and the policy share one sequence of revisions, so no true revision is past the node's.
 	if version, _ := strconv.ParseUint(node.ResourceVersion, 10, 64); !l.own || l.stamp.Revision > version {
 		l.stamp.Revision = 0
@@ -213,15 +232,16 @@ func readLedger(node *corev1.Node) ledger {
 	}
 	for m, e := range l.entries {
 		value, present := marksOf(node).get(m)
-		if !sameUID {
+		if !l.stamp.bearsUID(node) {
 			e.Release = nil
 		}
 		switch {
 		case present && e.removed(): // Someone has put it back.
 			e.Release, e.Value = nil, value
-		case present && value != e.Value:
-			e = e.disowned()
-			e.Value = value
+		case present && value != e.Value && isLabel(m): // Somebody else now sets it.
+			e = entry{Value: value}
+		case present && value != e.Value: // It is still the same taint.
+			e.Release, e.Value = nil, value
 		case present || e.removed():
 		case e.Once && l.own && l.initializing:
 			e = entry{Once: true}

@@ -181,11 +181,14 @@ func (s *planner) keepLedger() {
 // needsLedger reports whether there is anything to record. With no entries there
 // is one thing: that a node with a startup taint is running, not initializing.
 func (s *planner) needsLedger() bool {
-	return len(s.ledger.entries) > 0 || !s.initializing && taint.Starting(s.marks.taints) && len(s.policy.rules) > 0
+	return len(s.ledger.entries) > 0 || !s.initializing && taint.Starting(s.marks.taints)
 }
 
 func (s *planner) writeLedger() {
 	s.keepLedger()
+	if errors.Is(s.ledger.problem, errNewerLedger) {
+		s.extendProtected()
+	}
 	if s.unrecorded {
 		return
 	}
@@ -199,22 +202,37 @@ func (s *planner) writeLedger() {
 	}
 	l := s.ledger
 	l.initializing = s.initializing && taint.Starting(s.marks.taints)
-	if l.own {
+	// The seal also tells the validating webhook that these changes are not the actor's.
+	needsSeal := slices.ContainsFunc(editsBetween(s.stored.taints, s.marks.taints), func(e edit) bool { return s.blame[e.mark] != "" })
+	if l.own && !needsSeal {
 		if document, protected := l.encode(); document == s.annotations[names.Ledger] && protected == s.annotations[names.Protected] {
 			return
 		}
 	}
-	l.stamp.Node, l.stamp.Revision = s.write.New.Name, max(l.stamp.Revision, s.policy.revision)
+	l.stamp = stamp{Node: s.write.New.Name, Born: s.world.Now.Unix(), Revision: max(l.stamp.Revision, s.policy.revision)}
 	if old := s.write.Old; old != nil && old.UID != "" {
-		l.stamp.Node = string(old.UID)
+		l.stamp.Node, l.stamp.Born = string(old.UID), 0
 	}
 	s.replaceLedger(l.encode())
+}
+
+// extendProtected lists, beside a newer ledger that is left whole, taints that
+// this policy protects. A node could otherwise bring such a ledger to escape the lock.
+func (s *planner) extendProtected() {
+	listed := decodeLedger(s.annotations).entries
+	for m, e := range s.ledger.entries {
+		if e.protected && !listed[m].protected {
+			_, protected := s.ledger.encode()
+			s.replaceLedger(s.annotations[names.Ledger], protected)
+			return
+		}
+	}
 }
 
 // concerned reports whether this write changed anything that the stored ledger is about.
 func (s *planner) concerned() bool {
 	for m := range decodeLedger(s.write.Old.Annotations).entries {
-		if e, ok := s.edited[m]; ok && e.was || !s.marks.agreeOn(m, s.stored) || len(s.before.claims[m]) > 0 {
+		if e, ok := s.edited[m]; ok && e.was || !s.marks.agreeOn(m, s.stored) || len(s.before.claims[m]) != len(s.after.claims[m]) {
 			return true
 		}
 	}

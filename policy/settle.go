@@ -58,6 +58,10 @@ func (s *planner) putBack(m mark, e entry, winner *claim) entry {
 
 // apply gives the mark the value that the winning rule declares.
 func (s *planner) apply(c claim, e entry, on claims) entry {
+	// A release ends with the rule that it was made under, even if another now wants the taint.
+	if under := s.policy.byName[e.Rule]; under != nil && !on.has(under) && e.Release != nil {
+		e.Release = nil
+	}
 	if e.Release != nil {
 		if end := releaseEnd(e.Release, on); end.IsZero() || s.world.Now.Before(end) {
 			return e
@@ -97,7 +101,7 @@ func (s *planner) retire(m mark, e entry, on claims) entry {
 	switch {
 	case e.Origin == originOthers || e.Release != nil || !present:
 		return e.disowned()
-	case e.Once && e.Origin == originAdded && once != nil:
+	case e.Once && once != nil:
 		e.Evicted = false
 		return e
 	case s.unrecorded || !s.mayRetire(m, e):
@@ -107,7 +111,7 @@ func (s *planner) retire(m mark, e entry, on claims) entry {
 			return e
 		}
 		s.set(m, e.Previous, e.Rule)
-	case e.Origin != originOverrode && !e.Once && taint.Claimant(s.write.New.Annotations, m) == "":
+	case e.Origin != originOverrode && !e.Once && (isLabel(m) || taint.Claimant(s.write.New.Annotations, m) == ""):
 		s.remove(m, e.Rule)
 	}
 	return e.disowned()
@@ -126,9 +130,14 @@ func (s *planner) giveOnce(m mark, e entry, on claims) entry {
 		return e
 	}
 	e.Once = true
-	if _, present := s.marks.get(m); !present && e.Release == nil && !s.edited[m].was {
+	switch value, present := s.marks.get(m); {
+	case e.Release != nil || s.edited[m].was:
+	case !present:
 		s.set(m, c.value, c.rule.name)
 		e.Origin = originAdded
+	case value != c.value && e.Origin == originOthers && c.rule.existing != existingKeep && !s.unrecorded:
+		s.set(m, c.value, c.rule.name)
+		e.Origin, e.Previous = originOverrode, value
 	}
 	return e
 }
@@ -154,9 +163,11 @@ func (s *planner) record(m mark, e entry, on claims, winner *claim) {
 	if on.has(unknownProtector) {
 		return
 	}
-	e.Value, e.Matched = value, on.witnesses()
-	e.protected = present && len(on.protectors()) > 0
-	e.Dormant = winner != nil && winner.standing == dormant
+	e.Value, e.protected = value, present && len(on.protectors()) > 0
+	// A dormant entry keeps its witnesses for when its rule is enforced again.
+	if e.Dormant = winner != nil && winner.standing == dormant; !e.Dormant || e.protected {
+		e.Matched = on.witnesses()
+	}
 	stillInitializing := s.initializing && taint.Starting(s.marks.taints)
 	e.Once = e.Once && (stillInitializing || present && e.Origin != originOthers)
 

@@ -92,7 +92,7 @@ func (s *planner) sortEdits(edits []edit) (forbidden []violation, unrecorded []e
 		if len(by) > 0 && !on.has(unknownProtector) {
 			forbidden = append(forbidden, violation{edit: e, by: by})
 		}
-		needsRelease := len(restrictions) > 0 && len(on.protectors()) > 0 && on.winner(e.from) != nil && !s.initializing
+		needsRelease := len(restrictions) > 0 && len(on.protectors()) > 0 && !s.initializing && s.stillWanted(e)
 		if e.was && (needsRelease || s.ledger.entries[e.mark].protected) {
 			unrecorded = append(unrecorded, e)
 		}
@@ -100,12 +100,17 @@ func (s *planner) sortEdits(edits []edit) (forbidden []violation, unrecorded []e
 	return forbidden, unrecorded
 }
 
+// stillWanted reports whether a rule would undo the edit if no release were recorded.
+func (s *planner) stillWanted(e edit) bool {
+	winner := s.requested().claims[e.mark].winner(e.from)
+	return winner != nil && winner.standing == live
+}
+
 // wouldEmptyLedger stands in for the seal that an emptied ledger cannot carry:
 // it reports whether this policy, too, would end every entry and leave the marks
 // as the write has them, without the forbidden edits being made by the actor.
 func (s *planner) wouldEmptyLedger(forbidden []violation) bool {
 	j := s.job
-	j.touch = &touch{unpaced: true}
 	node, requested := *j.write.New, s.marks
 	var concerned []mark
 	for _, v := range forbidden {
@@ -118,13 +123,17 @@ func (s *planner) wouldEmptyLedger(forbidden []violation) bool {
 	node.Spec.Taints = requested.taints
 	j.write.New = &node
 
-	again := j.run()
-	if again.unrecorded || len(again.violations) > 0 || len(again.ledger.entries) == 0 && again.needsLedger() {
-		return false
-	}
-	return !slices.ContainsFunc(concerned, func(m mark) bool {
-		_, survives := again.ledger.entries[m]
-		return survives || !again.marks.agreeOn(m, s.marks)
+	// A touch has been taken out by now, so the write may have been of any of these kinds.
+	return slices.ContainsFunc([]*touch{nil, {}, {unpaced: true}}, func(kind *touch) bool {
+		j.touch = kind
+		again := j.run()
+		if again.unrecorded || len(again.violations) > 0 || len(again.ledger.entries) == 0 && again.needsLedger() {
+			return false
+		}
+		return !slices.ContainsFunc(concerned, func(m mark) bool {
+			_, survives := again.ledger.entries[m]
+			return survives || !again.marks.agreeOn(m, s.marks)
+		})
 	})
 }
 

@@ -32,7 +32,6 @@ func (o Options) validatePolicy(ctx context.Context, req *request[corev1.ConfigM
 		if req.Object.DeletionTimestamp != nil {
 			return admissionv1.AdmissionResponse{Allowed: true}, nil
 		}
-		// Not 422: for that code kubectl prints the causes and may drop the message.
 		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "the taint policy is invalid:\n"+err.Error()), nil
 	}
 	warnings := o.Preview(ctx, proposed)

@@ -49,7 +49,7 @@ func newServeCommand(flags *clusterFlags) *cobra.Command {
 			slog.SetDefault(log)
 			klog.SetSlogLogger(log)
 			ctrllog.SetLogger(logr.FromSlogHandler(log.Handler()))
-			log.Info("starting", "version", buildVersion(), "namespace", cluster.Namespace)
+			log.Info("starting", "version", buildVersion(), "namespace", cluster.Namespace, "uid", os.Getuid())
 			return server.Run(cmd.Context(), cluster, log, o)
 		},
 	}

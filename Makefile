@@ -1,0 +1,72 @@
+VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
+IMAGE ?= taintkeeper:$(VERSION)
+CONTAINER_TOOL ?= docker
+NAMESPACE ?= taintkeeper-system
+FUZZTIME ?= 30s
+SOAK ?= 10m
+export KUBERNETES_VERSION ?= 1.34.3
+
+# An image is REPOSITORY[:TAG] or REPOSITORY@DIGEST, and a registry may have a port.
+image_tag = $(word 2,$(subst :, ,$(notdir $(IMAGE))))
+ifneq ($(findstring @,$(IMAGE)),)
+image_values = image.repository=$(word 1,$(subst @, ,$(IMAGE))),image.digest=$(word 2,$(subst @, ,$(IMAGE)))
+else
+image_values = image.repository=$(patsubst %:$(image_tag),%,$(IMAGE)),image.tag=$(or $(image_tag),latest)
+endif
+
+.PHONY: help build demo dev test test-unit test-integration test-image soak fuzz bench lint manifests image deploy dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/taintkeeper, and its kubectl plugin name
+	go build -o bin/taintkeeper ./cmd/taintkeeper
+	ln -sf taintkeeper bin/kubectl-taintkeeper
+
+demo: ## Show taintkeeper at work on a real control plane, on loopback
+	@go run ./test/demo
+
+dev: build ## Leave that control plane running, and print its kubeconfig
+	@go run ./test/demo -keep
+
+test: test-unit test-integration ## Run all tests with the race detector; takes KUBERNETES_VERSION
+
+test-unit: ## Run the unit and property tests
+	go test -race $$(go list ./... | grep -v /test/)
+
+test-integration: ## Run the tests that need a control plane
+	go test -race -count=1 -timeout=40m ./test/integration
+	go -C test/certmanager test -race -count=1 .
+
+test-image: ## Build the Dockerfile with buildah and run the image; needs root
+	go test -count=1 -timeout=30m -run TestImage ./test/integration -image
+
+soak: ## Run the fault suite for SOAK, with a new seed
+	go test -count=1 -timeout=0 -v -run TestFaults ./test/integration -soak=$(SOAK) -seed=$$(date +%s)
+
+fuzz: ## Fuzz each parser for FUZZTIME
+	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(FUZZTIME) ./internal/taint
+	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(FUZZTIME) ./policy
+	go test -run='^$$' -fuzz=FuzzLedger -fuzztime=$(FUZZTIME) ./policy
+	go test -run='^$$' -fuzz=FuzzInventory -fuzztime=$(FUZZTIME) ./internal/importers/kubespray
+
+bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP
+	go test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=40m ./test/bench
+
+lint: ## Run golangci-lint and go vet, and check that the manifests are current
+	lint=$$(hack/tool.sh golangci-lint) && $$lint run && cd test/certmanager && $$lint run
+	go vet ./... && go -C test/certmanager vet ./...
+	hack/render.sh | diff -u deploy/install.yaml -
+
+manifests: ## Generate deploy/install.yaml from the chart
+	hack/render.sh >deploy/install.yaml
+
+image: ## Build IMAGE with CONTAINER_TOOL
+	$(CONTAINER_TOOL) build --build-arg VERSION=$(VERSION) $(BUILD_FLAGS) --tag $(IMAGE) .
+
+deploy: ## Install or upgrade IMAGE in the current cluster; takes HELM_FLAGS
+	$$(hack/tool.sh helm) upgrade --install taintkeeper deploy/chart --namespace $(NAMESPACE) --create-namespace \
+		--reset-then-reuse-values --set-string image.digest=,$(image_values) $(HELM_FLAGS)
+
+dist: ## Build the release in dist/; takes VERSION
+	hack/dist.sh $(VERSION)

@@ -1,0 +1,432 @@
+# Generated from deploy/chart by "make manifests". Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: taintkeeper-system
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+# Source: taintkeeper/templates/deployment.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper-system"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: taintkeeper
+      app.kubernetes.io/component: webhook
+
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper-system"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintkeeper
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch, patch]
+# To keep the caBundle.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [taintkeeper]
+  verbs: [get, list, watch, patch]
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: taintkeeper
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: taintkeeper
+subjects:
+- kind: ServiceAccount
+  name: taintkeeper
+  namespace: "taintkeeper-system"
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper-system"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-policy]
+  verbs: [get, list, watch]
+# With a name, create covers server-side apply only, which is how these are made.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-status]
+  verbs: [get, list, watch, create, patch]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [taintkeeper-certs]
+  verbs: [get, list, watch, create, patch, update]
+# For a source's kubeconfigSecret.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get]
+# Leader election makes its Lease with a plain create, which cannot be limited by name.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [taintkeeper, taintkeeper-eviction]
+  verbs: [get, patch, update]
+---
+# Source: taintkeeper/templates/rbac.yaml
+# Events about Nodes must be in the namespace default.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper-system"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: taintkeeper
+subjects:
+- kind: ServiceAccount
+  name: taintkeeper
+  namespace: "taintkeeper-system"
+---
+# Source: taintkeeper/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taintkeeper-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: taintkeeper-events
+subjects:
+- kind: ServiceAccount
+  name: taintkeeper
+  namespace: "taintkeeper-system"
+
+---
+# Source: taintkeeper/templates/service.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper-system"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/component: webhook
+  ports:
+  - name: webhook
+    port: 9443
+    targetPort: webhook
+    protocol: TCP
+  - name: metrics
+    port: 8080
+    targetPort: metrics
+    protocol: TCP
+
+---
+# Source: taintkeeper/templates/deployment.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: taintkeeper
+  namespace: "taintkeeper-system"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: taintkeeper
+      app.kubernetes.io/component: webhook
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: webhook
+        app.kubernetes.io/instance: taintkeeper
+        app.kubernetes.io/name: taintkeeper
+        app.kubernetes.io/version: v0.1.0
+    spec:
+      serviceAccountName: taintkeeper
+      priorityClassName: "system-cluster-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsGroup: 65532
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      tolerations:
+        - effect: NoExecute
+          key: node.kubernetes.io/not-ready
+          operator: Exists
+          tolerationSeconds: 60
+        - effect: NoExecute
+          key: node.kubernetes.io/unreachable
+          operator: Exists
+          tolerationSeconds: 60
+        - operator: Exists
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: taintkeeper
+            app.kubernetes.io/component: webhook
+      - topologyKey: topology.kubernetes.io/zone
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: taintkeeper
+            app.kubernetes.io/component: webhook
+      containers:
+      - name: taintkeeper
+        image: "taintkeeper:v0.1.0"
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop: [ALL]
+        resources:
+          limits:
+            memory: 256Mi
+          requests:
+            cpu: 100m
+            memory: 128Mi
+        args:
+        - serve
+        - --namespace=taintkeeper-system
+        - --concurrency=8
+        - --qps=0
+        - --backfill=true
+        - --webhook-address=:9443
+        - --health-address=:8081
+        - --metrics-address=:8080
+        ports:
+        - name: webhook
+          containerPort: 9443
+          protocol: TCP
+        - name: health
+          containerPort: 8081
+          protocol: TCP
+        - name: metrics
+          containerPort: 8080
+          protocol: TCP
+        readinessProbe:
+          httpGet: {path: /readyz, port: health}
+          periodSeconds: 2
+          timeoutSeconds: 2
+        livenessProbe:
+          httpGet: {path: /healthz, port: health}
+          periodSeconds: 10
+          timeoutSeconds: 5
+---
+# Source: taintkeeper/templates/webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: taintkeeper
+  labels:
+    app.kubernetes.io/instance: taintkeeper
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: v0.1.0
+webhooks:
+- name: create.taintkeeper.io
+  clientConfig:
+    service:
+      name: taintkeeper
+      namespace: "taintkeeper-system"
+      port: 9443
+      path: /mutate-node
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  sideEffects: NoneOnDryRun
+  admissionReviewVersions: [v1]
+  reinvocationPolicy: Never
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
+- name: update.taintkeeper.io
+  clientConfig:
+    service:
+      name: taintkeeper
+      namespace: "taintkeeper-system"
+      port: 9443
+      path: /mutate-node
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  sideEffects: NoneOnDryRun
+  admissionReviewVersions: [v1]
+  reinvocationPolicy: Never
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
+  matchConditions:
+  # NodeRestriction refuses a kubelet's update if a webhook changes its taints.
+  - name: not-a-node-identity
+    expression: >-
+      !(request.userInfo.?username.orValue('').startsWith('system:node:') &&
+      'system:nodes' in request.userInfo.?groups.orValue([]))
+---
+# Source: taintkeeper/templates/webhooks.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: taintkeeper
+  labels:
+    app.kubernetes.io/instance: taintkeeper
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/version: v0.1.0
+webhooks:
+# The only entry that fails closed. It sees no write but those that would shed protection.
+- name: lock.taintkeeper.io
+  clientConfig:
+    service:
+      name: taintkeeper
+      namespace: "taintkeeper-system"
+      port: 9443
+      path: /validate-node
+  failurePolicy: Fail
+  timeoutSeconds: 2
+  sideEffects: NoneOnDryRun
+  admissionReviewVersions: [v1]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE], scope: Cluster}
+  matchConditions:
+  - name: changes-the-ledger-or-a-protected-taint
+    expression: |-
+      ['taintkeeper.io/ledger', 'taintkeeper.io/protected', 'taintkeeper.io/seal'].exists(key,
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
+      object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
+        object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch'] ||
+      oldObject.metadata.?annotations[?'taintkeeper.io/protected'].hasValue() && has(oldObject.spec.taints) &&
+      object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
+        size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
+          40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
+        oldObject.spec.taints.exists(old,
+          !object.spec.?taints.orValue([]).exists(new,
+            new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
+          oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0))
+# Every other change to taints, which the policy may protect before the ledger does.
+- name: validate.taintkeeper.io
+  clientConfig:
+    service:
+      name: taintkeeper
+      namespace: "taintkeeper-system"
+      port: 9443
+      path: /validate-node
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  sideEffects: NoneOnDryRun
+  admissionReviewVersions: [v1]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
+  matchConditions:
+  - name: not-for-the-lock
+    expression: |-
+      object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && !(
+      ['taintkeeper.io/ledger', 'taintkeeper.io/protected', 'taintkeeper.io/seal'].exists(key,
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
+      object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
+        object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch'] ||
+      oldObject.metadata.?annotations[?'taintkeeper.io/protected'].hasValue() && has(oldObject.spec.taints) &&
+      object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
+        size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
+          40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
+        oldObject.spec.taints.exists(old,
+          !object.spec.?taints.orValue([]).exists(new,
+            new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
+          oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0)))
+- name: policy.taintkeeper.io
+  clientConfig:
+    service:
+      name: taintkeeper
+      namespace: "taintkeeper-system"
+      port: 9443
+      path: /validate-policy
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  sideEffects: NoneOnDryRun
+  admissionReviewVersions: [v1]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
+  namespaceSelector:
+    matchLabels:
+      kubernetes.io/metadata.name: "taintkeeper-system"
+  matchConditions:
+  - name: the-policy
+    expression: object.metadata.name == 'taintkeeper-policy'

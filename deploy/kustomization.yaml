@@ -1,0 +1,11 @@
+# Use this as a base, and name your image:
+#
+#   resources: [path/to/taintkeeper/deploy]
+#   images: [{name: taintkeeper, newName: registry.example.com/taintkeeper, newTag: v0.1.0}]
+#
+# Do not set a namespace here: the Role for Node Events must stay in "default".
+# For another namespace, use the chart.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+- install.yaml

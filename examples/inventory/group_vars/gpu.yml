@@ -1,0 +1,2 @@
+node_taints:
+- nvidia.com/gpu=true:NoSchedule

@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Prints where a development tool is, and installs it on first use.
+#
+#   hack/tool.sh kubernetes [VERSION]   the folder with etcd, kube-apiserver and kubectl
+#   hack/tool.sh helm | golangci-lint   the program
+set -euo pipefail
+
+cache=${TAINTKEEPER_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/taintkeeper}
+
+# conda FOLDER PACKAGE... installs from conda-forge, and fails where there is no micromamba.
+conda() {
+  local prefix=$cache/$1
+  shift
+  [ -e "$prefix/.complete" ] && return
+  command -v micromamba >/dev/null || return 1
+  echo "installing $* from conda-forge" >&2
+  rm -rf "$prefix"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 && touch "$prefix/.complete"
+}
+
+# built NAME PACKAGE@VERSION builds a Go program, and prints its path.
+built() {
+  local folder=$cache/$1-${2##*@}
+  if [ ! -x "$folder/$1" ]; then
+    echo "building $2" >&2
+    GOBIN=$folder go install "$2" >&2
+  fi
+  echo "$folder/$1"
+}
+
+case ${1:-} in
+kubernetes)
+  version=${2:-${KUBERNETES_VERSION:-1.34.3}}
+  if [ -n "${KUBEBUILDER_ASSETS:-}" ]; then
+    echo "$KUBEBUILDER_ASSETS"
+  elif conda "kubernetes-$version" "kubernetes-server=$version" "kubernetes-client=$version" etcd; then
+    echo "$cache/kubernetes-$version/bin"
+  else
+    setup=$(built setup-envtest sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3)
+    "$setup" use "${version%.*}.x" --bin-dir "$cache/envtest" --print path
+  fi
+  ;;
+helm)
+  if conda helm-4.2.0 kubernetes-helm=4.2.0; then echo "$cache/helm-4.2.0/bin/helm"; else built helm helm.sh/helm/v4/cmd/helm@v4.2.0; fi
+  ;;
+golangci-lint)
+  if conda golangci-lint-2.12.2 golangci-lint=2.12.2; then
+    echo "$cache/golangci-lint-2.12.2/bin/golangci-lint"
+  else
+    built golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+  fi
+  ;;
+*)
+  echo "usage: $0 kubernetes [VERSION] | helm | golangci-lint" >&2
+  exit 2
+  ;;
+esac

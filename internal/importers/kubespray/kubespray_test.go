@@ -1,0 +1,120 @@
+package kubespray
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+)
+
+type tree map[string]string
+
+// read returns each node's taint keys.
+func read(t *testing.T, files tree, o Options) (map[string]string, error) {
+	dir := t.TempDir()
+	for name, text := range files {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	document, err := Import(dir, o)
+	if err != nil {
+		return nil, err
+	}
+	_, err = document.YAML()
+	require.NoError(t, err, "what imports must be valid")
+	keys := map[string]string{}
+	for _, rule := range document.Rules {
+		for _, node := range rule.NodeNames {
+			for _, one := range rule.Taints {
+				keys[node] = strings.TrimSpace(keys[node] + " " + strings.TrimSuffix(taint.Text(one.Taint), ":NoSchedule"))
+			}
+		}
+	}
+	return keys, nil
+}
+
+const ini = `; a comment
+[kube_control_plane]
+CP1 ansible_host=10.0.0.1  # ip=10.3.0.1
+[etcd]
+etcd1
+[deep]
+w[08:10:2]:22
+[kube_node]
+line node_taints="['line=1:NoSchedule', 'two:NoSchedule']"
+filed node_taints="['line:NoSchedule']"
+emptied
+r[a:b] kube_override_hostname="{{ inventory_hostname }}"
+alias kube_override_hostname=real
+[kube_node:children]
+deep
+[deep:vars]
+node_taints = [{'key': 'inline', 'effect': 'NoSchedule'}]
+`
+
+func TestAnsiblesPrecedence(t *testing.T) {
+	got, err := read(t, tree{"inventory.ini": "\ufeff" + strings.ReplaceAll(ini, "\n", "\r\n")}, Options{})
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"w08": "inline", "w10": "inline", "line": "line=1 two", "filed": "line"}, got)
+
+	got, err = read(t, tree{
+		"inventory.ini": ini, "README": "not an inventory",
+		"group_vars/all/a.yml":       "node_taints: ['{{ overridden }}']\npassword: !vault x\nother: '{{ x }}'",
+		"group_vars/k8s_cluster.yml": "node_taints: [implied:NoSchedule]\nnvidia_accelerator_enabled: true\nnvidia_gpu_nodes: [rb]",
+		"group_vars/kube_node/1.yml": "node_taints: [early:NoSchedule]", "group_vars/kube_node/2.yaml": "node_taints: [late:NoSchedule]",
+		"group_vars/deep":      "node_taints: [{key: deep, value: 007, effect: NO_SCHEDULE}]",
+		"host_vars/filed.json": `{"node_taints": ["filed:NoSchedule"]}`, "host_vars/emptied/x.yml": "node_taints: []",
+	}, Options{})
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{
+		"cp1": "implied", "w08": "deep=007", "w10": "deep=007", "line": "line=1 two", "filed": "filed", "ra": "late", "rb": "late nvidia.com/gpu", "real": "late",
+	}, got)
+}
+
+func TestAYAMLInventory(t *testing.T) {
+	got, err := read(t, tree{"hosts.yaml": `
+all:
+  hosts:
+    own: {node_taints: [own:NoSchedule, "old:NoSchedule-"]}
+  children:
+    a: {hosts: {"n[1:2]": }, vars: {node_taints: [a:NoSchedule]}}
+    b: {hosts: {n2: , n3: }, vars: {node_taints: [b:NoSchedule]}}
+    A: {hosts: {n3: }, vars: {node_taints: [priority:NoSchedule], ansible_group_priority: 2}}
+`}, Options{Authoritative: true})
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"own": "own", "n1": "a", "n2": "b", "n3": "priority"}, got)
+}
+
+func TestWhatCannotBeTranslatedIsReported(t *testing.T) {
+	vars := func(text string) tree { return tree{"hosts": "n", "group_vars/all.yml": "a: b\n" + text} }
+	for want, files := range map[string]tree{
+		"all.yml:2:15: the Jinja template":       vars(`node_taints: ["a={{ b }}:NoSchedule"]`),
+		"all.yml:2:14: a vault value":            vars("node_taints: !vault x"),
+		`all.yml:2:15: "a-" removes a taint`:     vars("node_taints: [a-]"),
+		"n.yml:1: the file is encrypted":         {"hosts": "n", "host_vars/n.yml": "$ANSIBLE_VAULT;1.1;AES256\n00"},
+		"hosts:2: the Jinja template":            {"hosts": "[g]\nn node_taints='{{ x }}'"},
+		`hosts:1: taint "a=b" has no effect`:     {"hosts": `n node_taints="['a=b']"`},
+		`hosts:4: group "a" would contain`:       {"hosts": "[a:children]\nb\n[b:children]\na"},
+		"more than the limit of 100000 hosts":    {"hosts": "n[0:999][0:999]"},
+		"hosts:1: a dynamic inventory":           {"hosts": "#!/bin/sh"},
+		"hosts.ini:1: host \"```ini\": expected": {"hosts.ini": "```ini"},
+		"holds no inventory file":                {"notes.md": ""},
+	} {
+		_, err := read(t, files, Options{})
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func FuzzInventory(f *testing.F) {
+	f.Add(ini, "node_taints: [a:NoSchedule]")
+	f.Add("all:\n  children:\n    a: {hosts: {'n[a:c]': }}", "node_taints: {a: 'b:NoExecute'}")
+	f.Add("[a:children]\na\nn[9:1]", "node_taints: &a [*a]")
+	f.Fuzz(func(t *testing.T, hosts, vars string) {
+		_, _ = read(t, tree{"hosts": hosts, "group_vars/all.yml": vars}, Options{Authoritative: true})
+	})
+}

@@ -1,0 +1,191 @@
+package policy
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+)
+
+const ruleHead = "rules:\n- name: r\n  allNodes: true\n"
+
+func TestTaintsAsPeopleWriteThem(t *testing.T) {
+	for written, want := range map[string]string{
+		`[a=b:NoSchedule, "c=:NoSchedule", d:NoSchedule, {key: e, value: f, effect: NoSchedule}]`:                                        "a=b:NoSchedule c:NoSchedule d:NoSchedule e=f:NoSchedule",
+		`{a: "b:NoSchedule", c: NoExecute, d: ":NoSchedule"}`:                                                                            "a=b:NoSchedule c:NoExecute d:NoSchedule",
+		`a=b:NoSchedule, c:NoExecute,`:                                                                                                   "a=b:NoSchedule c:NoExecute",
+		`[a:NO_SCHEDULE, b:prefer_no_schedule, " c = d : noexecute "]`:                                                                   "a:NoSchedule b:PreferNoSchedule c=d:NoExecute",
+		"\n  - a=\"true\":NoSchedule\n  - b = c : NoSchedule":                                                                            "a=true:NoSchedule b=c:NoSchedule",
+		`[{key: a, value: no, effect: NoSchedule}, {key: b, value: 1.10, effect: NoSchedule}, {key: c, value: 007, effect: NoSchedule}]`: "a=no:NoSchedule b=1.10:NoSchedule c=007:NoSchedule",
+	} {
+		newSim(t, ruleHead+"  taints: "+written).register().has(strings.Fields(want)...)
+	}
+	newSim(t, "rules: [{name: r, nodeSelector: {a: no, b: 1.10}, labels: {c: 007}}]").
+		register(label("a=no"), label("b=1.10")).backfill().labelled("a=no", "b=1.10", "c=007")
+}
+
+func TestMistakesAreNamedWithTheirPlace(t *testing.T) {
+	for text, want := range map[string]string{
+		ruleHead + "  taints: [a:NoSchedule-]":                              `p.yaml:6:12: taint "a:NoSchedule-": the trailing "-" is kubectl's form for removing`,
+		ruleHead + "  taints: [a-]":                                         "kubectl's form for removing",
+		ruleHead + "  taints: [a=b]":                                        `6:12: taint "a=b" has no effect`,
+		ruleHead + "  taints: [a:NoSchedul]":                                `did you mean "NoSchedule"?`,
+		ruleHead + "  taints: [{key: a=b, effect: NoSchedule}]":             `6:18: invalid key "a=b"`,
+		ruleHead + "  taints: [a=b c:NoSchedule]":                           "it holds a space",
+		ruleHead + "  taints: a=" + strings.Repeat("x", 64) + ":NoSchedule": "no more than 63",
+		ruleHead + "  taints: [a:NoSchedule, a=b:NoSchedule]":               "6:26: taint \"a:NoSchedule\" is listed twice",
+		ruleHead + "  taints: [karpenter.sh/x:NoSchedule]":                  "belongs to Karpenter",
+		ruleHead + "  taint: a:NoSchedule":                                  `6:3: unknown field "taint"; did you mean "taints"?`,
+		ruleHead + "  allNodes: true":                                       `6:3: repeated field "allNodes"`,
+		ruleHead + "  labels: {a: b}\n  allow: {users: x}":                  "7:10: allow has no effect",
+		ruleHead + "  labels: {a: b}\n  releaseFor: 1h":                     "releaseFor has no effect",
+		ruleHead + "  class: gpus\nclasses: {gpu: {}}":                      `unknown class "gpus"; did you mean "gpu"?`,
+		ruleHead + "  when: 1 + 1":                                          "gives int, not true or false",
+		ruleHead + "  nodeSelector: {}":                                     "the selector is empty",
+		ruleHead + "  nodeSelector: {matchLables: {a: b}}":                  `did you mean "matchLabels"?`,
+		ruleHead + "  nodeSelector: !spot":                                  "is read as a YAML tag",
+		ruleHead + "  maxEvictingNodes: 101%":                               "invalid maxEvictingNodes",
+		ruleHead + "\ttaints: a:NoSchedule":                                 "6:1: a tab is used for indentation",
+		ruleHead + "  taints:\u00a0a:NoSchedule":                            "no-break space",
+		ruleHead + "```":                                                    "6:1: a Markdown code fence",
+		"rules: [{name: r, when: 'true', labels: {a: b}}]":                  "selects no nodes",
+		"rules:":       "rules has nothing under it",
+		"paused: true": "the policy is empty",
+		"guards: [{name: g, taints: node.kubernetes.io/not-ready}]":   "cannot guard it",
+		"allow: {}\nrules: []\n---\n" + testHeader + "allow: {}":      "8:8: allow may stand only once, and is already at p.yaml:3",
+		ruleHead + "  labels: {a: b}\nguards: [{name: r, taints: a}]": `the name "r" may stand only once`,
+		"rules: &a [*a]": "aliases or nesting run away",
+		"rules: " + strings.Repeat("[", 500) + strings.Repeat("]", 500): "aliases or nesting run away",
+		"rules: []\n#" + strings.Repeat("x", maxSize):                   "larger than the limit",
+	} {
+		_, err := parseText(text)
+		assert.ErrorContains(t, err, want)
+	}
+
+	laughs := "a0: &a0 [x, x]\n"
+	for i := range 40 {
+		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+	}
+	_, err := parseText(laughs)
+	require.ErrorContains(t, err, "aliases or nesting run away")
+
+	_, err = parseText("rules: [{name: a, allNodes: true, taints: x}, {name: b, allNodes: true, taints: y}]")
+	require.Len(t, strings.Split(err.Error(), "\n"), 2, "every mistake is reported")
+}
+
+func TestEveryFormOfAFileGivesTheSameResult(t *testing.T) {
+	clean := testHeader + "rules:\n- name: a\n  allNodes: true\n  taints: [a:NoSchedule]\n- name: b\n  allNodes: true\n  taints: [b:NoSchedule]\n"
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(clean, "\n", "\r\n"))
+	require.NoError(t, err)
+	var data any
+	require.NoError(t, yaml.Unmarshal([]byte(clean), &data))
+	tabbed, err := json.MarshalIndent(data, "", "\t")
+	require.NoError(t, err)
+	for name, text := range map[string]string{
+		"a byte-order mark": "\ufeff" + clean, "UTF-16 with CRLF": utf16, "JSON with tabs": string(tabbed),
+		"anchors":   testHeader + "rules: [&a {name: a, allNodes: true, taints: 'a:NoSchedule'}, {<<: *a, name: b, taints: 'b:NoSchedule'}]",
+		"documents": "---\n" + strings.Replace(clean, "- name: b", "---\n# empty\n---\n"+testHeader+"rules:\n- name: b", 1),
+	} {
+		s := newSim(t, none)
+		s.p, err = Parse(Files(&corev1.ConfigMap{BinaryData: map[string][]byte{"p.yml": []byte(text)}, Data: map[string]string{"README": "["}}))
+		require.NoError(t, err, name)
+		s.register().has("a:NoSchedule", "b:NoSchedule")
+	}
+}
+
+func manyRules(n int) string {
+	var b strings.Builder
+	b.WriteString("rules:\n")
+	for i := range n {
+		fmt.Fprintf(&b, "- {name: r%d, nodeSelector: 'env=prod,pool=p%[1]d', taints: ['example.com/p%[1]d=true:NoSchedule'], protected: true}\n", i)
+	}
+	return b.String()
+}
+
+func TestAFullConfigMapOfRulesLoads(t *testing.T) {
+	text := manyRules(10_000)
+	require.Greater(t, len(text), 1<<20)
+	newSim(t, text).register(label("env=prod"), label("pool=p9999")).has("example.com/p9999=true:NoSchedule")
+}
+
+func TestTheSchemaKnowsTheParsersFieldsAndTheExamples(t *testing.T) {
+	type object struct{ Properties map[string]any }
+	var schema struct {
+		object
+		Defs map[string]object `json:"$defs"`
+	}
+	require.NoError(t, json.Unmarshal([]byte(Schema()), &schema))
+	schema.Defs[""] = schema.object
+	for name, want := range map[string][]string{
+		"": documentFields, "rule": ruleFields, "guard": guardFields, "authoritative": authoritativeFields,
+		"class": classFields, "source": sourceFields, "allow": actorFields,
+	} {
+		assert.ElementsMatch(t, want, slices.Collect(maps.Keys(schema.Defs[name].Properties)), name)
+	}
+
+	compiled, err := jsonschema.NewCompiler().Compile("schema.json")
+	require.NoError(t, err)
+	check := func(text []byte) error {
+		var document any
+		require.NoError(t, yaml.Unmarshal(text, &document))
+		return compiled.Validate(document)
+	}
+	examples, _ := filepath.Glob("../examples/*.yaml")
+	require.NotEmpty(t, examples)
+	for _, file := range examples {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		_, err = Parse(map[string][]byte{file: text})
+		assert.NoError(t, err)
+		assert.NoError(t, check(text), file)
+	}
+	for _, invalid := range []string{ruleHead + "  taint: x", ruleHead + "  taints: [a=b]", "rules: [{name: r, labels: {a: b}}]"} {
+		assert.Error(t, check([]byte(testHeader+invalid)), invalid)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{protected, once, "rules: &a [*a]", "guards: [{name: g, taints: ['*:NoExecute']}]", "authoritative: {nodeNames: 'n[0-9]'}",
+		"rules: [{name: r, nodeSelector: {matchExpressions: [{key: a, operator: Exists}]}, when: 'true', labels: {a: b}}]",
+		"rules: [{name: m, source: {apiVersion: x/v1, kind: M, nodeNameFrom: a.b, taintsFrom: c, kubeconfigSecret: {name: s}}}]"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		p, err := parseText(text)
+		if err != nil {
+			require.True(t, strings.HasPrefix(err.Error(), "p.yaml"), err)
+			return
+		}
+		for _, one := range p.Mutate(World{}, Write{New: blank([]change{inPool})}).Node.Spec.Taints {
+			require.Equal(t, one, parsed(taint.Text(one)), "only valid taints may reach a patch")
+		}
+	})
+}
+
+func FuzzLedger(f *testing.F) {
+	f.Add(`{"version":1,"node":"unseen","revision":1,"taints":{"gpu:NoSchedule":{"value":"true","origin":"overrode","previous":"x","matched":[null,{"pool":null}]}}}`, `["gpu:NoSchedule"]`)
+	f.Add(`{"version":1,"node":"n","initializing":true,"labels":{"pool":{"value":"gpu","origin":"adopted","previous":"gpu"}}}`, `["node.kubernetes.io/not-ready:NoSchedule"]`)
+	f.Add(`{"version":2}`, `{`)
+	f.Fuzz(func(t *testing.T, ledger, listed string) {
+		notReady := "node.kubernetes.io/not-ready:NoSchedule"
+		s := newSim(t, protected).registerUnseen(inPool, put(gpu, notReady), annotate(names.Ledger, ledger), annotate(names.Protected, listed))
+		s.do(kubelet, label("x=y")).backfill()
+		require.Contains(t, s.taints(), notReady)
+		require.False(t, s.p.Plan(s.world(), s.node).Write)
+		s.do(dev, drop(notReady))
+	})
+}

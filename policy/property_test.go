@@ -1,0 +1,271 @@
+package policy
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	"pgregory.net/rapid"
+
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+)
+
+// TestMain seeds the properties. -rapid.seed=0 -rapid.checks=N explores further.
+func TestMain(m *testing.M) {
+	if errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "300")) != nil {
+		os.Exit(2)
+	}
+	os.Exit(m.Run())
+}
+
+// The vocabulary is small, so that rules, guards and writes keep meeting.
+var (
+	someTaints = []string{"a:NoSchedule", "a=1:NoSchedule", "a=2:NoSchedule", "b:NoSchedule", "b=1:NoExecute", "b=2:NoExecute", "c=1:PreferNoSchedule"}
+	someLabels = []string{"pool=x", "pool=y", "pool", "zone=1", "zone=2", "zone", "tier=1", "tier"}
+	others     = []string{"node.kubernetes.io/unreachable:NoExecute", "node.cilium.io/agent-not-ready:NoSchedule"}
+	selections = []string{
+		"allNodes: true", "nodeSelector: pool=x", "nodeSelector: pool=y", "nodeSelector: 'pool in (x,y),zone=1'", "nodeSelector: zone",
+		"nodeSelector: '!zone'", "nodeSelector: pool!=x", "nodeSelector: tier=1", "nodeNames: ['n*']", "nodeNames: [n, m], nodeSelector: pool=x",
+	}
+	// What these read is trusted, so the property about protection leaves them out.
+	trustedSelections = []string{
+		`allNodes: true, when: "node.metadata.labels.zone == '1'"`,
+		`nodeSelector: pool, when: "node.spec.taints.exists(t, t.key == 'a')"`,
+		"source: {apiVersion: x/v1, kind: M, nodeNameFrom: node}",
+	}
+)
+
+func pick[T any](t *rapid.T, what string, from ...T) T { return rapid.SampledFrom(from).Draw(t, what) }
+
+// features says what a drawn policy may hold besides plain rules and guards.
+type features struct{ trusted, lasting bool }
+
+func drawPolicy(t *rapid.T, f features) string {
+	from := selections
+	if f.trusted {
+		from = slices.Concat(selections, trustedSelections)
+	}
+	var rules, guards []string
+	for i := range rapid.IntRange(0, 4).Draw(t, "rules") {
+		wanted := parsed(pick(t, "taint", someTaints...))
+		propagation, existing := "Always", pick(t, "existing", "Override", "Override", "Keep")
+		if f.lasting {
+			propagation, existing = pick(t, "propagation", "Always", "Always", "OnInitialization"), pick(t, "adopt", existing, existing, "Adopt")
+		}
+		rules = append(rules, fmt.Sprintf("{name: %s%d, %s, taints: [{key: %s, value: '%s', effect: %s, propagation: %s}], existing: %s%s%s%s}",
+			pick(t, "name", "r", "r", "s"), i, pick(t, "selection", from...), wanted.Key, wanted.Value, wanted.Effect, propagation, existing,
+			pick(t, "protection", "", ", protected: true, allow: {groups: ops}", ", class: locked, releaseFor: 1h"),
+			pick(t, "labels", "", "", "", ", labels: {tier: '2'}", ", labels: {pool: y}"), pick(t, "mode", "", "", "", "", ", mode: Warn")))
+	}
+	if f.trusted && rapid.Bool().Draw(t, "machines") {
+		rules = append(rules, "{name: machines, source: {apiVersion: x/v1, kind: M, nodeNameFrom: node, taintsFrom: taints}}")
+	}
+	for i := range rapid.IntRange(0, 2).Draw(t, "guards") {
+		guards = append(guards, fmt.Sprintf("{name: g%d, %s, taints: '%s', restrict: %s, allow: {groups: ops}}", i, pick(t, "selection", from...),
+			pick(t, "pattern", "a", "*", "b:NoExecute"), pick(t, "restrict", "Remove", "Add", "[Add, Remove]")))
+	}
+	text := fmt.Sprintf("classes: {locked: {protected: true, allow: {groups: ops}}}\nrules: [%s]\nguards: [%s]\n", strings.Join(rules, ",\n  "), strings.Join(guards, ",\n  "))
+	if f.lasting && rapid.IntRange(0, 3).Draw(t, "authoritative") == 3 {
+		text += "authoritative: {" + pick(t, "selection", from...) + "}\n"
+	}
+	return text
+}
+
+func drawChanges(t *rapid.T, most int, taints ...string) []change {
+	taints = slices.Concat(taints, someTaints, others)
+	var changes []change
+	for range rapid.IntRange(1, most).Draw(t, "changes") {
+		switch pick(t, "change", "label", "put", "drop", "label", "put", "drop", "drop all", "wipe") {
+		case "label":
+			changes = append(changes, label(pick(t, "label", someLabels...)))
+		case "put":
+			changes = append(changes, put(pick(t, "taint", taints...)))
+		case "drop":
+			changes = append(changes, drop(pick(t, "taint", taints...)))
+		case "drop all":
+			changes = append(changes, func(n *corev1.Node) { n.Spec.Taints = nil })
+		default:
+			changes = append(changes, wipeAnnotations)
+		}
+	}
+	return changes
+}
+
+func drawSource(t *rapid.T) objects {
+	return pick(t, "source", objects{}, objects{err: errors.New("down")},
+		objects{items: []map[string]any{{"node": "n", "taints": []any{pick(t, "taint", someTaints...)}}}})
+}
+
+// lifetime takes a node through anything that can happen to it, and checks each stored version.
+func lifetime(t *rapid.T, check func(s *sim, before *corev1.Node, write []change)) {
+	all := features{trusted: true, lasting: true}
+	s := newSim(t, drawPolicy(t, all))
+	s.source = drawSource(t)
+	pick(t, "birth", s.register, s.registerUnseen)(drawChanges(t, 5, cloud, pending)...)
+	for range rapid.IntRange(1, 10).Draw(t, "steps") {
+		before := s.node
+		var write []change
+		switch pick(t, "step", "write", "write", "write", "backfill", "relabel", "outage", "policy", "source", "time") {
+		case "write":
+			write = drawChanges(t, 3, cloud, pending)
+			if denial := s.try(pick(t, "actor", dev, ops), write...); denial != nil {
+				require.Equal(t, Forbidden, denial.Reason, "replicas that agree never say to try again: %s", denial.Message)
+				write = nil
+			}
+		case "backfill":
+			s.backfill()
+		case "relabel":
+			s.do(kubelet, label(pick(t, "label", someLabels...)))
+		case "outage":
+			// The lock lets through what changes neither the ledger nor a listed taint.
+			node, listed := changed(s.node, drawChanges(t, 2, cloud, pending)), decodeLedger(s.node.Annotations).entries
+			if sameLedger(node.Annotations, s.node.Annotations) &&
+				!slices.ContainsFunc(editsBetween(s.node.Spec.Taints, node.Spec.Taints), func(e edit) bool { return e.was && listed[e.mark].protected }) {
+				s.store(node)
+				before = node
+			}
+		case "policy":
+			s.use(drawPolicy(t, all))
+		case "source":
+			s.source = drawSource(t)
+		default:
+			s.now = s.now.Add(40 * time.Minute)
+		}
+		check(s, before, write)
+	}
+}
+
+// settle backfills until nothing is due. One touch can make a further eviction
+// due, by removing an adopted mark that a selector read.
+func settle(s *sim) {
+	for range 3 {
+		s.backfill()
+	}
+}
+
+func TestPlanningTwiceChangesNothingMore(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
+			trial := *s
+			trial.backfill()
+			again := trial.p.Plan(trial.world(), trial.node)
+			require.False(t, again.Write, "%+v\n%v", again, trial.node.Annotations)
+		})
+	})
+}
+
+func TestPlanForetellsTheTouch(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
+			trial := *s
+			plan := s.p.Plan(s.world(), s.node, s.p.Plan(s.world(), s.node).Evictions...)
+			want := s.taints()
+			for _, c := range plan.Changes {
+				want = slices.DeleteFunc(want, func(text string) bool { return text == c.From || text == c.Taint })
+				if c.Taint != "" && c.Action != Remove {
+					want = append(want, c.Taint)
+				}
+			}
+			trial.backfill().has(want...)
+		})
+	})
+}
+
+func TestNoResultRepeatsATaintOrTouchesOthers(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		lifetime(t, func(s *sim, before *corev1.Node, write []change) {
+			for i, one := range s.node.Spec.Taints {
+				require.Equal(t, i, taint.Index(s.node.Spec.Taints, taint.IDOf(one)), s.taints())
+			}
+			for _, text := range append([]string{cloud}, others...) {
+				require.True(t, marksOf(s.node).agreeOn(taint.IDOf(parsed(text)), marksOf(changed(before, write))), text)
+			}
+		})
+	})
+}
+
+func TestOnlyBackfillBringsNoExecuteToARunningNode(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		lifetime(t, func(s *sim, before *corev1.Node, write []change) {
+			if write == nil || taint.Starting(before.Spec.Taints) {
+				return
+			}
+			for _, one := range s.node.Spec.Taints {
+				if one.Effect == corev1.TaintEffectNoExecute {
+					require.Contains(t, slices.Concat(before.Spec.Taints, changed(before, write).Spec.Taints), one)
+				}
+			}
+		})
+	})
+}
+
+func TestACordonIsNeverDeniedWhateverTheValidatorHolds(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
+			trial := *s
+			trial.validator = mustParse(t, drawPolicy(t, features{trusted: true, lasting: true}))
+			if !readLedger(s.node).initializing {
+				trial.do(dev, func(n *corev1.Node) { n.Spec.Unschedulable = true })
+			}
+		})
+	})
+}
+
+func TestRetiringEveryRuleLeavesTheNodeAsItWas(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSim(t, none).registerUnseen(drawChanges(t, 6)...)
+		taints, labels := s.taints(), maps.Clone(s.node.Labels)
+		for range rapid.IntRange(1, 4).Draw(t, "policies") {
+			s.source = drawSource(t)
+			s.use(drawPolicy(t, features{trusted: true})).do(dev, annotate("note", "x")).backfill()
+		}
+		settle(s.use(none))
+		s.has(taints...).noLedger()
+		require.True(t, maps.Equal(labels, s.node.Labels), "%v became %v", labels, s.node.Labels)
+	})
+}
+
+func TestNoWritesByAnActorWhoIsNotAllowedShedAProtectedTaint(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s := newSim(t, drawPolicy(t, features{lasting: true})).register(drawChanges(t, 5)...)
+		settle(s)
+		var protected []mark
+		for range rapid.IntRange(1, 12).Draw(t, "steps") {
+			for m, e := range readLedger(s.node).entries {
+				if e.protected {
+					protected = append(protected, m)
+				}
+			}
+			switch actor := pick(t, "actor", dev, dev, kubelet, authenticationv1.UserInfo{}); {
+			case actor.Username == "":
+				s.backfill()
+			case actor.Username == kubelet.Username:
+				s.try(actor, pick(t, "kubelet", label(pick(t, "label", someLabels...)), wipeAnnotations))
+			default:
+				s.try(actor, append(drawChanges(t, 3, cloud, pending), pick(t, "touch", annotate("note", "x"), annotate(s.p.Touch())))...)
+			}
+			for _, m := range protected {
+				require.True(t, readLedger(s.node).entries[m].protected, "%s is lost: %v %v", m, s.taints(), s.node.Annotations)
+			}
+		}
+	})
+}
+
+func TestTheIndexAgreesWithPlainEvaluation(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
+			unindexed := *s.p
+			unindexed.index = index{rest: s.p.rules}
+			require.Equal(t, unindexed.Plan(s.world(), s.node), s.p.Plan(s.world(), s.node))
+		})
+	})
+}

@@ -1,0 +1,233 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+)
+
+const testHeader = "apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n"
+
+var (
+	dev     = authenticationv1.UserInfo{Username: "dev", Groups: []string{"system:masters"}}
+	ops     = authenticationv1.UserInfo{Username: "ops", Groups: []string{"ops"}}
+	kubelet = authenticationv1.UserInfo{Username: "system:node:n", Groups: []string{"system:nodes"}}
+)
+
+func parseText(text string) (*Policy, error) {
+	return Parse(map[string][]byte{"p.yaml": []byte(testHeader + text)})
+}
+
+func mustParse(t require.TestingT, text string) *Policy {
+	p, err := parseText(text)
+	require.NoError(t, err, text)
+	return p
+}
+
+// objects is a source that answers for every kind with the same objects.
+type objects struct {
+	items []map[string]any
+	err   error
+}
+
+func (o *objects) Naming(source Source, node *corev1.Node) (found []SourceObject, err error) {
+	for _, item := range o.items {
+		if object := source.Read(&unstructured.Unstructured{Object: item}); o.err == nil && object.Target == source.Target(node) {
+			found = append(found, object)
+		}
+	}
+	return found, o.err
+}
+
+// sim takes one node through the planner in the order that the API server does.
+// The integration tests show that the API server really does.
+type sim struct {
+	t require.TestingT
+	p *Policy
+	// validator, if set, is the policy of the replica that gets the validating call.
+	validator *Policy
+	node      *corev1.Node
+	now       time.Time
+	source    objects
+	version   int
+	last      Mutation
+}
+
+func newSim(t require.TestingT, policy string) *sim {
+	s := &sim{t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}
+	s.use(policy)
+	return s
+}
+
+func (s *sim) use(policy string) *sim {
+	s.version++
+	s.p = mustParse(s.t, policy).AtRevision(uint64(s.version))
+	return s
+}
+
+func (s *sim) world() World { return World{Now: s.now, Sources: &s.source} }
+
+type change func(*corev1.Node)
+
+func parsed(text string) corev1.Taint {
+	t, err := taint.Parse(text)
+	if err != nil {
+		panic(err)
+	}
+	return t
+}
+
+// put adds a taint or changes its value.
+func put(texts ...string) change {
+	return func(n *corev1.Node) {
+		for _, text := range texts {
+			n.Spec.Taints = marksOf(n).with(taint.IDOf(parsed(text)), parsed(text).Value).taints
+		}
+	}
+}
+
+func drop(text string) change {
+	return func(n *corev1.Node) { n.Spec.Taints = marksOf(n).without(taint.IDOf(parsed(text))).taints }
+}
+
+// label takes KEY=VALUE, or KEY alone to remove it.
+func label(text string) change {
+	return func(n *corev1.Node) {
+		if key, value, set := strings.Cut(text, "="); set {
+			metav1.SetMetaDataLabel(&n.ObjectMeta, key, value)
+		} else {
+			delete(n.Labels, key)
+		}
+	}
+}
+
+func annotate(key, value string) change {
+	return func(n *corev1.Node) { metav1.SetMetaDataAnnotation(&n.ObjectMeta, key, value) }
+}
+
+func wipeAnnotations(n *corev1.Node) { n.Annotations = nil }
+
+func changed(node *corev1.Node, changes []change) *corev1.Node {
+	node = node.DeepCopy()
+	for _, c := range changes {
+		c(node)
+	}
+	return node
+}
+
+func (s *sim) store(node *corev1.Node) {
+	s.version++
+	node.ResourceVersion = strconv.Itoa(s.version)
+	s.node = node
+}
+
+func (s *sim) mutate(w Write) *corev1.Node {
+	before := w.New.DeepCopy()
+	s.last = s.p.Mutate(s.world(), w)
+	require.Equal(s.t, before, w.New, "the planner changed its argument")
+	node := s.last.Node.DeepCopy()
+	if s.last.NeedsSeal {
+		node.Annotations[names.Seal] = "seal-" + strconv.Itoa(s.version)
+	}
+	return node
+}
+
+func blank(changes []change) *corev1.Node {
+	return changed(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}, changes)
+}
+
+func (s *sim) register(changes ...change) *sim {
+	node := s.mutate(Write{New: blank(changes), Actor: kubelet})
+	node.UID = "uid"
+	s.store(node)
+	return s
+}
+
+// registerUnseen registers the node before the policy, or during an outage.
+func (s *sim) registerUnseen(changes ...change) *sim {
+	node := blank(changes)
+	node.UID = "unseen"
+	s.store(node)
+	return s
+}
+
+func (s *sim) try(actor authenticationv1.UserInfo, changes ...change) *Denial {
+	w := Write{Old: s.node, New: changed(s.node, changes), Actor: actor}
+	w.New = s.mutate(w)
+	validator := s.p
+	if s.validator != nil {
+		validator = s.validator
+	}
+	denial := validator.Validate(s.world(), w, s.last.NeedsSeal)
+	if denial == nil {
+		s.store(w.New)
+	}
+	return denial
+}
+
+func (s *sim) do(actor authenticationv1.UserInfo, changes ...change) *sim {
+	require.Nil(s.t, s.try(actor, changes...))
+	return s
+}
+
+func (s *sim) denied(reason Reason, actor authenticationv1.UserInfo, changes ...change) *sim {
+	denial := s.try(actor, changes...)
+	require.NotNil(s.t, denial, "the write was admitted, and the node has %v", s.taints())
+	require.Equal(s.t, reason, denial.Reason, denial.Message)
+	return s
+}
+
+// backfill touches the node as backfill would, with every eviction let through.
+func (s *sim) backfill() *sim {
+	evictions := s.p.Plan(s.world(), s.node).Evictions
+	if s.p.Plan(s.world(), s.node, evictions...).Write {
+		s.do(authenticationv1.UserInfo{Username: "backfill"}, annotate(s.p.Touch(evictions...)))
+	}
+	return s
+}
+
+func (s *sim) taints() []string {
+	texts := []string{}
+	for _, t := range s.node.Spec.Taints {
+		texts = append(texts, taint.Text(t))
+	}
+	slices.Sort(texts)
+	return texts
+}
+
+func (s *sim) has(taints ...string) *sim {
+	require.ElementsMatch(s.t, taints, s.taints(), s.node.Annotations)
+	return s
+}
+
+func (s *sim) labelled(labels ...string) *sim {
+	var got []string
+	for key, value := range s.node.Labels {
+		got = append(got, key+"="+value)
+	}
+	require.ElementsMatch(s.t, labels, got)
+	return s
+}
+
+func (s *sim) warned(text string) *sim {
+	require.Contains(s.t, strings.Join(s.last.Warnings, "\n"), text)
+	return s
+}
+
+func (s *sim) noLedger() *sim {
+	require.Empty(s.t, slices.DeleteFunc(slices.Collect(maps.Keys(s.node.Annotations)), func(key string) bool {
+		return !strings.HasPrefix(key, names.Prefix)
+	}), s.node.Annotations)
+	return s
+}

@@ -1,0 +1,62 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/go-logr/logr"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
+)
+
+const (
+	floorEnv     = "FLOOR_DIR"
+	floorPortEnv = "FLOOR_PORT"
+	// cannedUID stands in the canned answers for the request's own.
+	cannedUID = "canned-uid"
+)
+
+// serveFloor is the least that a webhook could do, in a process of its own and on
+// the same server. It reads a review's uid and operation, with the same JSON
+// library, and sends an answer that taintkeeper gave earlier.
+func serveFloor(dir string) error {
+	ctrllog.SetLogger(logr.Discard())
+	port, err := strconv.Atoi(os.Getenv(floorPortEnv))
+	if err != nil {
+		return err
+	}
+	server := ctrlwebhook.NewServer(ctrlwebhook.Options{Host: "127.0.0.1", Port: port, CertDir: dir, TLSOpts: http1Only})
+	buffers := sync.Pool{New: func() any { return new(bytes.Buffer) }}
+	for _, path := range []string{"mutate-node", "validate-node"} {
+		canned := map[string][]byte{}
+		for _, operation := range []string{"CREATE", "UPDATE"} {
+			canned[operation], _ = os.ReadFile(filepath.Join(dir, path+operation))
+		}
+		server.Register("/"+path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := buffers.Get().(*bytes.Buffer)
+			defer buffers.Put(body)
+			body.Reset()
+			var review struct {
+				Request struct {
+					UID       string `json:"uid"`
+					Operation string `json:"operation"`
+				} `json:"request"`
+			}
+			if _, err := body.ReadFrom(r.Body); err != nil || json.Unmarshal(body.Bytes(), &review, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil {
+				http.Error(w, fmt.Sprint("bad review ", err), http.StatusBadRequest)
+				return
+			}
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = w.Write(bytes.Replace(canned[review.Request.Operation], []byte(cannedUID), []byte(review.Request.UID), 1))
+		}))
+	}
+	return server.Start(context.Background())
+}

@@ -1,0 +1,170 @@
+// Command demo shows taintkeeper at work on a real control plane.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
+)
+
+func main() {
+	keep := flag.Bool("keep", false, "leave the cluster running instead of showing the demo")
+	flag.Parse()
+	if err := run(*keep); err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(1)
+	}
+}
+
+func run(keep bool) (err error) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	fmt.Println("Starting etcd and kube-apiserver on loopback, and installing deploy/install.yaml.")
+	c, err := cluster.Start()
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.Stop(err != nil)) }()
+	d := &demo{Cluster: c}
+	if d.binary, err = cluster.Build(c.Dir); err != nil {
+		return err
+	}
+	if err := c.Install(); err != nil {
+		return err
+	}
+	if d.replica, err = c.Serve(d.binary); err != nil {
+		return err
+	}
+	if !keep {
+		return d.show()
+	}
+	fmt.Printf(`
+taintkeeper is running. In another terminal:
+
+  export KUBECONFIG=%s
+  export PATH=%s:%s:$PATH
+  kubectl -n taintkeeper-system create configmap taintkeeper-policy --from-file=policy.yaml=examples/gpu.yaml
+  echo '{"apiVersion":"v1","kind":"Node","metadata":{"name":"gpu-1","labels":{"pool":"gpu"}}}' | kubectl create -f -
+  taintkeeper explain gpu-1
+  taintkeeper audit %s
+
+Press Ctrl-C to stop.
+`, c.Kubeconfig, filepath.Join(cluster.Root(), "bin"), c.Programs, c.Path("audit.log"))
+	<-ctx.Done()
+	return nil
+}
+
+// demo stops at its first surprise.
+type demo struct {
+	*cluster.Cluster
+	binary  string
+	replica *cluster.Replica
+	err     error
+}
+
+const (
+	gpu     = "nvidia.com/gpu"
+	webRule = "- name: web\n  nodeSelector: pool=web\n  taints: [\"tier=web:PreferNoSchedule\"]\n"
+)
+
+func (d *demo) show() error {
+	policy, err := os.ReadFile(filepath.Join(cluster.Root(), "examples", "gpu.yaml"))
+	if err != nil {
+		return err
+	}
+	d.say("An admin applies this policy:\n\n" + strings.TrimSpace(string(policy)))
+	d.applyPolicy(string(policy))
+
+	d.say("1. A node is born tainted. This is the reply to its kubelet's registration.")
+	d.register("gpu-1", "gpu", gpu)
+	d.register("web-1", "web", "web-1")
+
+	d.say("2. Removing the taint is denied, and audited.")
+	d.kubectl("denied the request", "taint", "node", "gpu-1", gpu+"-", "--as=mallory", "--as-group=system:masters")
+	d.await(`"denied"`, func() (string, error) {
+		return cluster.Output(d.Command(d.binary, "audit", d.Path("audit.log"), "--decision=denied", "-o", "json"))
+	})
+
+	d.say("3. A policy edit reaches old nodes. The admin adds:\n\n" + strings.TrimSpace(webRule))
+	d.applyPolicy(string(policy) + webRule)
+	d.await("tier", func() (string, error) { return d.Kubectl("", "get", "nodes", columns) })
+
+	d.say("4. With taintkeeper stopped, the cluster goes on and protection holds.")
+	d.replica.Stop()
+	d.kubectl("cordoned", "cordon", "gpu-1")
+	d.kubectl("lock.taintkeeper.io", "taint", "node", "gpu-1", gpu+"-")
+	d.kubectl(gpu, "get", "nodes", columns)
+	return d.err
+}
+
+const columns = "-ocustom-columns=NODE:.metadata.name,TAINTS:.spec.taints[*].key"
+
+func (d *demo) say(text string) {
+	if d.err == nil {
+		fmt.Printf("\n%s\n\n", text)
+	}
+}
+
+// await prints what get returns, once that has the wanted text in it.
+func (d *demo) await(want string, get func() (string, error)) {
+	if d.err != nil {
+		return
+	}
+	d.err = cluster.Await(func() error {
+		out, err := get()
+		if !strings.Contains(out, want) {
+			return errors.Join(fmt.Errorf("expected %q in: %s", want, out), err)
+		}
+		if out != want {
+			fmt.Println(out)
+		}
+		return nil
+	})
+}
+
+// kubectl runs a command once: a second try could hide a first that went wrong.
+func (d *demo) kubectl(want string, args ...string) {
+	if d.err == nil {
+		fmt.Println("$ kubectl", strings.Join(args, " "))
+		d.expect(want, "", args...)
+	}
+}
+
+func (d *demo) expect(want, stdin string, args ...string) {
+	if d.err != nil {
+		return
+	}
+	out, _ := d.Kubectl(stdin, args...) // Some are meant to fail.
+	if fmt.Println(out); !strings.Contains(out, want) {
+		d.err = fmt.Errorf("expected %q from kubectl", want)
+	}
+}
+
+func (d *demo) applyPolicy(policy string) {
+	d.expect("taintkeeper-policy", fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "data": {"policy.yaml": %q},
+		"metadata": {"name": "taintkeeper-policy", "namespace": "taintkeeper-system"}}`, policy), "apply", "-f-")
+	d.await("in force", func() (string, error) {
+		out, err := d.Kubectl(node("probe", "gpu"), "create", "-f-", "--dry-run=server", columns)
+		if strings.Contains(out, gpu) {
+			out = "in force"
+		}
+		return out, err
+	})
+}
+
+func node(name, pool string) string {
+	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": %q, "labels": {"pool": %q}}}`, name, pool)
+}
+
+func (d *demo) register(name, pool, want string) {
+	d.expect(want, node(name, pool), "create", "-f-", "--validate=false", "--as=system:node:"+name, "--as-group=system:nodes",
+		"-ojsonpath={.metadata.name}: {.spec.taints[*].key}")
+}

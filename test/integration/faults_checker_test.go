@@ -1,0 +1,147 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/test/internal/harness"
+)
+
+// checker watches Nodes in etcd itself, so that it misses no stored version even
+// while the API server restarts. It does not use the planner or read ledgers.
+type checker struct {
+	harness.H
+	mu    sync.Mutex
+	found []string
+	nodes map[types.UID]*corev1.Node
+	// rejoined holds the nodes that were at some time outside the gpu pool and untainted.
+	rejoined map[types.UID]bool
+	versions int
+	revision uint64
+	// evicted holds when each running node was seen to get NoExecute.
+	evicted []time.Time
+}
+
+func newChecker(h harness.H) *checker {
+	c := &checker{H: h, nodes: map[types.UID]*corev1.Node{}, rejoined: map[types.UID]bool{}}
+	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{h.EtcdURL()}, Logger: zap.NewNop()})
+	h.Must(err)
+	h.T.Cleanup(func() { _ = etcd.Close() })
+	changes := etcd.Watch(context.Background(), "/registry/minions/", clientv3.WithPrefix(), clientv3.WithRev(1))
+	go func() {
+		for batch := range changes {
+			for _, event := range batch.Events {
+				var node corev1.Node
+				if event.Type == clientv3.EventTypeDelete {
+					continue
+				} else if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(event.Kv.Value, nil, &node); err != nil {
+					c.violate("cannot decode %s: %v", event.Kv.Key, err)
+				}
+				for _, violation := range c.check(&node, uint64(event.Kv.ModRevision)) {
+					c.violate("node %s at revision %d %s", node.Name, event.Kv.ModRevision, violation)
+				}
+			}
+		}
+	}()
+	return c
+}
+
+func (c *checker) check(node *corev1.Node, revision uint64) (violations []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old, now := c.nodes[node.UID], harness.TaintsOf(node)
+	c.nodes[node.UID], c.revision, c.versions = node, revision, c.versions+1
+	c.rejoined[node.UID] = c.rejoined[node.UID] || node.Labels["pool"] != "gpu" && !slices.Contains(now, gpu)
+	if value := node.Annotations[controllerTaint]; value != "" && !slices.Contains(now, controllerTaint+"="+value+":PreferNoSchedule") {
+		violations = append(violations, "lost another controller's taint")
+	}
+	if old == nil {
+		if node.Labels["pool"] == "gpu" && !slices.Contains(now, gpu) && !slices.Contains(now, pending) {
+			violations = append(violations, "was born neither tainted nor gated")
+		}
+		return violations
+	}
+	before := harness.TaintsOf(old)
+	if slices.Contains(before, pending) {
+		if node.Labels["pool"] == "gpu" && !slices.Contains(now, gpu) && !slices.Contains(now, pending) {
+			violations = append(violations, "lost the gate before it had its taints")
+		}
+		return violations
+	}
+	for _, text := range before {
+		if (text == gpu || strings.HasPrefix(text, "late-")) && !slices.Contains(now, text) {
+			violations = append(violations, "lost protected taint "+text)
+		}
+	}
+	if slices.ContainsFunc(now, func(text string) bool {
+		return strings.HasPrefix(text, "example.com/evict") && !slices.Contains(before, text)
+	}) {
+		// The watch may bring the earlier write late, which would make the gap look short.
+		if n := len(c.evicted); n > 0 && time.Since(c.evicted[n-1]) < evictionInterval*3/4 {
+			violations = append(violations, fmt.Sprint("got NoExecute only ", time.Since(c.evicted[n-1]), " after another"))
+		}
+		c.evicted = append(c.evicted, time.Now())
+	}
+	return violations
+}
+
+func (c *checker) violate(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.found = append(c.found, fmt.Sprintf(format, args...))
+}
+
+func (c *checker) violations() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Clone(c.found)
+}
+
+func (c *checker) evictions() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.evicted)
+}
+
+// catchUp waits until the checker has seen the nodes as they are now.
+func (c *checker) catchUp() {
+	var latest uint64
+	for _, node := range c.Nodes() {
+		latest = max(latest, kube.Revision(&node))
+	}
+	harness.Eventually(c.H, true, func() bool {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return c.revision >= latest
+	})
+}
+
+// checkPods requires that no ordinary pod was bound. Each could only have gone to
+// a node that was born in the gpu pool, which is gated until it is tainted. The
+// exception is one that left the pool while gated: its kubelet may bring it back
+// before backfill follows.
+func (c *checker) checkPods() {
+	pods, err := c.Client.CoreV1().Pods("default").List(c.T.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName!="})
+	c.Must(err)
+	require.NotEmpty(c.T, pods.Items, "the scheduler bound nothing")
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range pods.Items {
+		if p.Spec.NodeSelector["pool"] == "gpu" && !c.rejoined[types.UID(p.Spec.NodeSelector["uid"])] {
+			c.found = append(c.found, "an ordinary pod was bound to "+p.Spec.NodeName)
+		}
+	}
+}

@@ -1,0 +1,170 @@
+package integration
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
+	"github.com/taintkeeper/taintkeeper/test/internal/harness"
+)
+
+// service stands in for kube-proxy: it deals new connections out to the replicas that are ready.
+type service struct {
+	mu       sync.Mutex
+	replicas []*replica
+	next     int
+	// stuck hangs, and no probe has noticed yet.
+	stuck atomic.Pointer[replica]
+}
+
+func newService(t *testing.T, port int) *service {
+	listener, err := net.Listen("tcp", cluster.Address(port))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	s := &service{}
+	go func() {
+		for connection, err := listener.Accept(); err == nil; connection, err = listener.Accept() {
+			go s.forward(connection)
+		}
+	}()
+	return s
+}
+
+func (s *service) add(r *replica) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.replicas = append(s.replicas, r)
+}
+
+func (s *service) forward(client net.Conn) {
+	defer client.Close()
+	s.mu.Lock()
+	var running []*replica
+	for _, r := range s.replicas {
+		if r.Running() {
+			running = append(running, r)
+		}
+	}
+	s.next++
+	first := s.next
+	s.mu.Unlock()
+	for i := range running {
+		r := running[(first+i)%len(running)]
+		if r != s.stuck.Load() && r.Ready() != nil {
+			continue
+		}
+		if server, err := net.Dial("tcp", r.Webhook); err == nil {
+			defer server.Close()
+			go func() {
+				_, _ = io.Copy(server, client)
+				_ = server.Close()
+			}()
+			_, _ = io.Copy(client, server)
+			return
+		}
+	}
+}
+
+// apiProxy is one replica's way to the API server, on which news of ConfigMaps can be held up.
+type apiProxy struct {
+	kubeconfig string
+	held       sync.RWMutex
+}
+
+func newAPIProxy(h harness.H) *apiProxy {
+	p, own := &apiProxy{}, rest.AnonymousClientConfig(h.Config)
+	own.BearerToken = h.Token
+	target, err := url.Parse(h.Config.Host)
+	h.Must(err)
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.Transport, err = rest.TransportFor(own)
+	h.Must(err)
+	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
+	proxy.ModifyResponse = func(response *http.Response) error {
+		if strings.Contains(response.Request.URL.Path, "configmaps") {
+			response.Body = heldBody{response.Body, &p.held}
+		}
+		return nil
+	}
+	server := httptest.NewServer(proxy)
+	h.T.Cleanup(server.Close)
+	p.kubeconfig, err = h.WriteKubeconfig(fmt.Sprintf("proxy-%p", p), &rest.Config{Host: server.URL})
+	h.Must(err)
+	return p
+}
+
+func (p *apiProxy) holdConfigMaps() (resume func()) {
+	p.held.Lock()
+	return p.held.Unlock
+}
+
+type heldBody struct {
+	io.ReadCloser
+	held *sync.RWMutex
+}
+
+func (b heldBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.held.RLock()
+	defer b.held.RUnlock()
+	return n, err
+}
+
+// meddle installs a webhook that runs after ours. It labels every node, and takes
+// the protected taint out of other controllers' writes.
+func (f *fleet) meddle() (remove func()) {
+	var calls atomic.Int64
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var review admissionv1.AdmissionReview
+		var node corev1.Node
+		if json.NewDecoder(r.Body).Decode(&review) != nil || json.Unmarshal(review.Request.Object.Raw, &node) != nil {
+			http.Error(w, "bad review", http.StatusBadRequest)
+			return
+		}
+		patch := `[{"op":"add","path":"/metadata/labels/meddled","value":"yes"}`
+		for i, t := range node.Spec.Taints {
+			if t.ToString() == gpu && strings.HasPrefix(review.Request.UserInfo.Username, "controller") {
+				calls.Add(1)
+				patch += fmt.Sprintf(`,{"op":"remove","path":"/spec/taints/%d"}`, i)
+			}
+		}
+		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true, Patch: []byte(patch + "]"), PatchType: new(admissionv1.PatchTypeJSONPatch)}
+		_ = json.NewEncoder(w).Encode(review)
+	}))
+	ca, err := cert.EncodeCertificates(server.Certificate())
+	f.Must(err)
+	bundle, _ := json.Marshal(ca)
+	f.Apply(fmt.Sprintf(`
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {name: zz-meddler}
+webhooks:
+- name: meddler.example.com
+  clientConfig: {url: %q, caBundle: %s}
+  rules: [{apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE, UPDATE]}]
+  failurePolicy: Ignore
+  sideEffects: None
+  admissionReviewVersions: [v1]`, server.URL, bundle))
+	harness.Eventually(f.H, true, func() bool { return calls.Load() > 0 })
+	return func() {
+		f.Kubectl("delete", "mutatingwebhookconfiguration", "zz-meddler")
+		server.Close()
+	}
+}

@@ -1,0 +1,105 @@
+// Package integration tries taintkeeper from outside, on a real control plane.
+package integration
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
+	"github.com/taintkeeper/taintkeeper/test/internal/harness"
+)
+
+const (
+	gpu   = "nvidia.com/gpu=true:NoSchedule"
+	hand  = "example.com/by-hand:NoSchedule"
+	evict = "example.com/evict:NoExecute"
+	cloud = "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule"
+
+	plain     = "rules:\n- name: gpu\n  nodeSelector: pool=gpu\n  taints: ['" + gpu + "']\n"
+	protected = plain + "  protected: true\n  allow: {groups: [ops]}\n"
+)
+
+var (
+	binary       string
+	installation *harness.Installation
+)
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if err := run(m); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(m *testing.M) (err error) {
+	dir, err := os.MkdirTemp("", "taintkeeper-bin-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	// A binary built with -race exits with 66 if it saw one, which fails the test that stops it.
+	var flags []string
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		flags = []string{"-race"}
+		os.Setenv("GORACE", "atexit_sleep_ms=0")
+	}
+	if binary, err = cluster.Build(dir, flags...); err != nil {
+		return err
+	}
+	if m.Run() != 0 {
+		err = errors.New("some tests failed")
+	}
+	if installation != nil {
+		if r := installation.Replica; r != nil {
+			if r.Stop(); !r.ProcessState.Success() {
+				err = errors.Join(err, errors.New("serve ended badly"))
+			}
+		}
+		err = errors.Join(err, installation.Stop(err != nil))
+	}
+	return err
+}
+
+// shared returns the cluster that most tests use, installed from deploy/install.yaml,
+// with no nodes, an empty audit log, and a replica that has these flags.
+func shared(t *testing.T, flags ...string) harness.H {
+	if installation == nil {
+		c, err := cluster.Start()
+		require.NoError(t, err)
+		installation = &harness.Installation{Cluster: c, Binary: binary}
+		require.NoError(t, c.Install())
+	}
+	h := harness.H{Installation: installation, T: t}
+	if h.Replica == nil || !slices.Equal(h.Flags, flags) {
+		h.Serve(flags...)
+	}
+	h.Must(h.Client.CoreV1().Nodes().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+	h.Policy("rules: []")
+	h.Settle()
+	h.Must(os.Truncate(h.Path("audit.log"), 0))
+	return h
+}
+
+// needs skips a test where setup-envtest gave no such program. CI has them all.
+func needs(t *testing.T, program string) {
+	programs, err := cluster.Tool("kubernetes")
+	require.NoError(t, err)
+	if _, err := os.Stat(filepath.Join(programs, program)); err != nil {
+		require.Empty(t, os.Getenv("CI"), "%s is missing", program)
+		t.Skip(program, "is missing; install micromamba, or put it in KUBEBUILDER_ASSETS")
+	}
+}
+
+func example(h harness.H, name string) string {
+	return h.Read(filepath.Join(cluster.Root(), "examples", name))
+}

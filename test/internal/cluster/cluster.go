@@ -1,0 +1,251 @@
+// Package cluster runs a real control plane on loopback, with taintkeeper
+// installed from the shipped manifests and running as its own ServiceAccount.
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/taintkeeper/taintkeeper/internal/names"
+)
+
+// Cluster is etcd and kube-apiserver, with Node and RBAC authorization and NodeRestriction.
+type Cluster struct {
+	// Config, Client and Kubeconfig are an admin's.
+	Config     *rest.Config
+	Client     kubernetes.Interface
+	Kubeconfig string
+	// OwnKubeconfig is the ServiceAccount's, once taintkeeper is installed.
+	OwnKubeconfig string
+	Token         string
+
+	// Dir holds logs and credentials, and Programs the control plane's binaries.
+	Dir, Programs string
+	// WebhookPort is where on loopback the API server looks for taintkeeper's Service.
+	WebhookPort int
+	// Minor is the Kubernetes minor version.
+	Minor int
+
+	env       *envtest.Environment
+	processes []*Process
+}
+
+// Root returns the top of the source tree.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(filepath.Dir(file), "..", "..", "..")
+}
+
+// Tool returns the path of one of the tools that hack/tool.sh knows.
+func Tool(name string) (string, error) {
+	cmd := exec.Command(filepath.Join(Root(), "hack", "tool.sh"), name)
+	cmd.Stderr = os.Stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("hack/tool.sh %s: %w", name, err)
+	}
+	return strings.TrimSpace(string(out)), nil
+}
+
+const auditPolicy = `
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: Metadata, verbs: [update, patch], resources: [{group: "", resources: [nodes, nodes/status]}]}]
+`
+
+// Start brings up a control plane with nothing installed. Further flags of the
+// API server are given as NAME=VALUE.
+func Start(flags ...string) (_ *Cluster, err error) {
+	ctrllog.SetLogger(logr.Discard())
+	c := &Cluster{WebhookPort: FreePort()}
+	if c.Programs, err = Tool("kubernetes"); err != nil {
+		return nil, err
+	}
+	if c.Dir, err = os.MkdirTemp("", "taintkeeper-"); err != nil {
+		return nil, err
+	}
+	version, err := Output(exec.Command(filepath.Join(c.Programs, "kube-apiserver"), "--version"))
+	if _, scanErr := fmt.Sscanf(version, "Kubernetes v1.%d", &c.Minor); errors.Join(err, scanErr) != nil {
+		return nil, fmt.Errorf("kube-apiserver --version gave %q: %w", version, errors.Join(err, scanErr))
+	}
+	if err := errors.Join(os.WriteFile(c.Path("audit-policy.yaml"), []byte(auditPolicy), 0o600), os.Mkdir(c.Path("pki"), 0o700)); err != nil {
+		return nil, err
+	}
+	log, err := os.Create(c.Path("kube-apiserver.log"))
+	if err != nil {
+		return nil, err
+	}
+	c.env = &envtest.Environment{BinaryAssetsDirectory: c.Programs, ControlPlaneStartTimeout: 2 * time.Minute, UseExistingCluster: new(false)}
+	server := c.env.ControlPlane.GetAPIServer()
+	server.CertDir, server.Err = c.Path("pki"), log
+	flags = append([]string{
+		"authorization-mode=Node,RBAC", "enable-admission-plugins=NodeRestriction", "advertise-address=127.0.0.1",
+		"endpoint-reconciler-type=none", "shutdown-watch-termination-grace-period=1s", "kubelet-preferred-address-types=InternalIP",
+		"audit-policy-file=" + c.Path("audit-policy.yaml"), "audit-log-path=" + c.Path("apiserver-audit.log"),
+	}, flags...)
+	if c.Minor == 34 || c.Minor == 35 {
+		flags = append(flags, "feature-gates=MutatingAdmissionPolicy=true", "runtime-config=admissionregistration.k8s.io/v1beta1=true")
+	}
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		server.Configure().Set(name, value)
+	}
+	if c.Config, err = c.env.Start(); err != nil {
+		return nil, fmt.Errorf("starting the control plane (logs in %s): %w", c.Dir, err)
+	}
+	c.Config.QPS, c.Config.WarningHandler = -1, rest.NoWarnings{}
+	c.Client = kubernetes.NewForConfigOrDie(c.Config)
+	c.Kubeconfig, err = c.WriteKubeconfig("admin", c.Config)
+	return c, err
+}
+
+// ServesGate reports whether the API server has MutatingAdmissionPolicy.
+func (c *Cluster) ServesGate() bool { return c.Minor >= 34 }
+
+// EtcdURL returns where etcd listens.
+func (c *Cluster) EtcdURL() string { return c.env.ControlPlane.Etcd.URL.String() }
+
+// Path returns the path of a file in the cluster's folder.
+func (c *Cluster) Path(name string) string { return filepath.Join(c.Dir, name) }
+
+// Stop ends every process. The folder is removed unless its logs are wanted.
+func (c *Cluster) Stop(keepLogs bool) error {
+	for _, p := range c.processes {
+		p.Kill()
+	}
+	err := c.env.Stop()
+	if keepLogs {
+		fmt.Fprintln(os.Stderr, "logs are in", c.Dir)
+		return err
+	}
+	return errors.Join(err, os.RemoveAll(c.Dir))
+}
+
+// RestartAPIServer keeps etcd, the port and all credentials.
+func (c *Cluster) RestartAPIServer() error {
+	server := c.env.ControlPlane.GetAPIServer()
+	server.Args = nil // envtest has filled these in, and would add to them.
+	return errors.Join(server.Stop(), server.Start())
+}
+
+// WriteKubeconfig writes a file with the credentials embedded, and returns its path.
+func (c *Cluster) WriteKubeconfig(name string, config *rest.Config) (string, error) {
+	path := c.Path(name + ".kubeconfig")
+	return path, clientcmd.WriteToFile(clientcmdapi.Config{
+		CurrentContext: name,
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: config.BearerToken, ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
+	}, path)
+}
+
+// Command prepares a program that finds this cluster as its admin.
+func (c *Cluster) Command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Env = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig, "KUBECACHEDIR="+c.Path("kubectl-cache"))
+	return cmd
+}
+
+// Kubectl runs kubectl with the given standard input.
+func (c *Cluster) Kubectl(stdin string, args ...string) (string, error) {
+	cmd := c.Command(filepath.Join(c.Programs, "kubectl"), args...)
+	cmd.Stdin = strings.NewReader(stdin)
+	return Output(cmd)
+}
+
+// Output returns all that a command prints, which is also in its error.
+func Output(cmd *exec.Cmd) (string, error) {
+	out, err := cmd.CombinedOutput()
+	if out = bytes.TrimSpace(out); err != nil {
+		err = fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, out)
+	}
+	return string(out), err
+}
+
+// Install applies deploy/install.yaml, with only the webhook's port changed.
+func (c *Cluster) Install() error {
+	manifests, err := os.ReadFile(filepath.Join(Root(), "deploy", "install.yaml"))
+	if err == nil {
+		_, err = c.Kubectl(strings.ReplaceAll(string(manifests), "9443", strconv.Itoa(c.WebhookPort)), "apply", "--server-side", "-f-")
+	}
+	if err != nil {
+		return err
+	}
+	return c.connect()
+}
+
+// Helm installs or upgrades the chart with the given --set values.
+func (c *Cluster) Helm(values ...string) error {
+	helm, err := Tool("helm")
+	if err != nil {
+		return err
+	}
+	args := []string{"upgrade", "--install", names.App, filepath.Join(Root(), "deploy", "chart"), "--no-hooks", "--reset-values",
+		"--namespace=" + names.Namespace, "--create-namespace", fmt.Sprint("--set=webhook.port=", c.WebhookPort)}
+	for _, value := range values {
+		args = append(args, "--set="+value)
+	}
+	if _, err := Output(c.Command(helm, args...)); err != nil {
+		return err
+	}
+	return c.connect()
+}
+
+// connect does what a pod network would: it leads the Service to loopback, and
+// gets the ServiceAccount a token.
+func (c *Cluster) connect() (err error) {
+	if _, err := c.Kubectl("", "-n", names.Namespace, "patch", "service", names.App, "-p",
+		`{"spec":{"type":"ExternalName","externalName":"127.0.0.1"}}`); err != nil {
+		return err
+	}
+	if c.Token, err = c.Kubectl("", "-n", names.Namespace, "create", "token", names.App, "--duration=24h"); err != nil {
+		return err
+	}
+	own := rest.AnonymousClientConfig(c.Config)
+	own.BearerToken = c.Token
+	c.OwnKubeconfig, err = c.WriteKubeconfig("taintkeeper", own)
+	return err
+}
+
+// FreePort returns a loopback port that nothing is listening on.
+func FreePort() int {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		panic(err)
+	}
+	defer listener.Close()
+	return listener.Addr().(*net.TCPAddr).Port //nolint:errcheck // It was asked for TCP.
+}
+
+// Address returns a port's address on loopback.
+func Address(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
+
+// Await polls until check returns nil, and gives its last error after a minute.
+func Await(check func() error) error {
+	var last error
+	_ = wait.PollUntilContextTimeout(context.Background(), 25*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		last = check()
+		return last == nil, nil
+	})
+	return last
+}
