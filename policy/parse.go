@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/when"
 	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
 )
 
@@ -49,10 +48,9 @@ func Files(configMap *corev1.ConfigMap) map[string][]byte {
 // error has a line for every mistake, in the form FILE:LINE:COLUMN: MESSAGE.
 func Parse(files map[string][]byte) (*Policy, error) {
 	ps := &parser{
-		policy:     &Policy{byName: map[string]*rule{}, evictionInterval: defaultEvictionInterval},
-		defined:    map[string]string{},
-		classes:    map[string]class{},
-		conditions: map[string]*when.Condition{},
+		policy:  &Policy{byName: map[string]*rule{}, evictionInterval: defaultEvictionInterval},
+		defined: map[string]string{},
+		classes: map[string]class{},
 	}
 	documents := ps.read(files)
 	// Classes come first, since a rule may use one from a later document.
@@ -84,9 +82,8 @@ type parser struct {
 	errs   yamldoc.Errors
 
 	// defined maps what may stand only once to the place where it does.
-	defined    map[string]string
-	classes    map[string]class
-	conditions map[string]*when.Condition
+	defined map[string]string
+	classes map[string]class
 	// stated is whether any document says what the rules are, even that there are none.
 	stated bool
 }

@@ -63,7 +63,7 @@ func (c class) overlaid(f fields) class {
 }
 
 func (ps *parser) rule(at yamldoc.Value, f fields) *rule {
-	r := &rule{kind: kindRule, name: ps.name(at, f["name"]), selection: ps.selection(f)}
+	r := &rule{kind: kindRule, name: ps.name(at, f["name"]), selection: readSelection(f)}
 	requireSelection(r, at, f)
 
 	base, known := ps.classes[f["class"].Text()]
@@ -97,7 +97,7 @@ func (ps *parser) rule(at yamldoc.Value, f fields) *rule {
 }
 
 func (ps *parser) guard(at yamldoc.Value, f fields) *rule {
-	r := &rule{kind: kindGuard, name: ps.name(at, f["name"]), selection: ps.selection(f), allow: readActors(f["allow"])}
+	r := &rule{kind: kindGuard, name: ps.name(at, f["name"]), selection: readSelection(f), allow: readActors(f["allow"])}
 	if f["allNodes"].Exists() {
 		requireSelection(r, at, f)
 	}
@@ -128,7 +128,7 @@ func (ps *parser) guard(at yamldoc.Value, f fields) *rule {
 }
 
 func (ps *parser) authoritative(at yamldoc.Value, f fields) *rule {
-	r := &rule{kind: kindAuthoritative, name: string(kindAuthoritative), selection: ps.selection(f)}
+	r := &rule{kind: kindAuthoritative, name: string(kindAuthoritative), selection: readSelection(f)}
 	ps.first("the name "+yamldoc.Quote(r.name), at)
 	requireSelection(r, at, f)
 	eachPattern(f["keep"], func(_ yamldoc.Value, p taint.Pattern) { r.patterns = append(r.patterns, p) })

@@ -20,11 +20,11 @@ var sourceFields = []string{
 	"nodeNameFrom", "providerIDFrom", "taintsFrom", "labelsFrom",
 }
 
-func (ps *parser) selection(f fields) selection {
+func readSelection(f fields) selection {
 	return selection{
 		selector: readSelector(f["nodeSelector"]),
 		names:    readNames(f["nodeNames"]),
-		when:     ps.condition(f["when"]),
+		when:     readCondition(f["when"]),
 		source:   readSource(f["source"]),
 	}
 }
@@ -49,7 +49,7 @@ func readSelector(v yamldoc.Value) labels.Requirements {
 			var err error
 			if requirements, err = labels.ParseToRequirements(v.Text()); err != nil {
 				problem, _, _ := strings.Cut(err.Error(), " (e.g.")
-				v.Errorf("invalid selector %s: %s", yamldoc.Quote(v.Text()), problem)
+				v.Errorf("invalid selector %s%s: %s", yamldoc.Quote(v.Text()), yamldoc.PasteHint(v.Text()), problem)
 			}
 		case isLabelSelector(v):
 			f := v.Fields("matchLabels", "matchExpressions")
@@ -134,7 +134,7 @@ func readNames(v yamldoc.Value) []string {
 	return patterns
 }
 
-func (ps *parser) condition(v yamldoc.Value) *when.Condition {
+func readCondition(v yamldoc.Value) *when.Condition {
 	if !v.Exists() {
 		return nil
 	}
@@ -142,15 +142,11 @@ func (ps *parser) condition(v yamldoc.Value) *when.Condition {
 	if !v.Sound(func() { text = v.Text() }) {
 		return nil
 	}
-	if ps.conditions[text] == nil {
-		condition, err := when.Compile(text)
-		if err != nil {
-			v.Errorf("invalid when %s: %v", yamldoc.Quote(text), err)
-			return nil
-		}
-		ps.conditions[text] = condition
+	condition, err := when.Compile(text)
+	if err != nil {
+		v.Errorf("invalid when %s: %v", yamldoc.Quote(text), err)
 	}
-	return ps.conditions[text]
+	return condition
 }
 
 var dottedPath = regexp.MustCompile(`^[\w/-]+(\.[\w/-]+)*$`)

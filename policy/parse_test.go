@@ -58,6 +58,7 @@ func TestMistakesAreNamedWithTheirPlace(t *testing.T) {
 		ruleHead + "  nodeSelector: {}":                                     "the selector is empty",
 		ruleHead + "  nodeSelector: {matchLables: {a: b}}":                  `did you mean "matchLabels"?`,
 		ruleHead + "  nodeSelector: !spot":                                  "is read as a YAML tag",
+		ruleHead + "  nodeSelector: ! spot":                                 `6:17: "!" is read as a YAML tag`,
 		ruleHead + "  maxEvictingNodes: 101%":                               "invalid maxEvictingNodes",
 		ruleHead + "\ttaints: a:NoSchedule":                                 "6:1: a tab is used for indentation",
 		ruleHead + "  taints:\u00a0a:NoSchedule":                            "no-break space",

@@ -245,10 +245,10 @@ func TestNoWritesByAnActorWhoIsNotAllowedShedAProtectedTaint(t *testing.T) {
 					protected = append(protected, m)
 				}
 			}
-			switch actor := pick(t, "actor", dev, dev, kubelet, authenticationv1.UserInfo{}); {
-			case actor.Username == "":
+			switch actor := pick(t, "actor", dev, dev, kubelet, authenticationv1.UserInfo{}); actor.Username {
+			case "":
 				s.backfill()
-			case actor.Username == kubelet.Username:
+			case kubelet.Username:
 				s.try(actor, pick(t, "kubelet", label(pick(t, "label", someLabels...)), wipeAnnotations))
 			default:
 				s.try(actor, append(drawChanges(t, 3, cloud, pending), pick(t, "touch", annotate("note", "x"), annotate(s.p.Touch())))...)

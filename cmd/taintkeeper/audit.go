@@ -16,6 +16,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/auditquery"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
 )
 
@@ -49,12 +50,21 @@ passed over and counted. With -o json it prints one record a line.`,
 	f.StringSliceVar(&filter.Taints, "taint", nil, "Only these taints: KEY, KEY:EFFECT or KEY=VALUE:EFFECT")
 	f.StringSliceVar(&filter.Decisions, "decision", nil, "Only these decisions: "+strings.Join(decisions, ", "))
 	f.Func("since", "Only from this `time` on: an age such as 2h, a date, or RFC 3339", timeFlag(&filter.Since))
-	f.Func("until", "Only up to this `time`", timeFlag(&filter.Until))
+	f.Func("until", "Only up to this `time`; a date means its first moment, in UTC", timeFlag(&filter.Until))
 	f.BoolVarP(&a.follow, "follow", "f", false, "Go on printing records as they come")
 	a.output = addFormatFlag(cmd)
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", flags.completeNodes))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("decision", cobra.FixedCompletions(decisions, cobra.ShellCompDirectiveNoFileComp)))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
+		for i, text := range filter.Taints {
+			if pair, effectText, found := strings.Cut(text, ":"); found {
+				effect, err := taint.ParseEffect(effectText)
+				if err != nil {
+					return fmt.Errorf("--taint: %w", err)
+				}
+				filter.Taints[i] = strings.TrimSuffix(pair, "=") + ":" + string(effect)
+			}
+		}
 		for _, d := range filter.Decisions {
 			if !slices.Contains(decisions, d) {
 				return fmt.Errorf("--decision %q: %s", d, yamldoc.Hint(d, decisions))
@@ -116,7 +126,7 @@ func (a *auditCommand) run(cmd *cobra.Command, paths []string) error {
 		notices.linef("No record matches.")
 	}
 	if skipped := a.query.Skipped(); skipped > 0 {
-		notices.linef("Passed over %s with no audit record.", plaintext.Count(skipped, "line"))
+		notices.linef("Passed over %s with no audit record. A record is one line of JSON.", plaintext.Count(skipped, "line"))
 	}
 	return err
 }
@@ -142,7 +152,7 @@ func (a *auditCommand) read(cmd *cobra.Command, paths []string, notices printer)
 			if err != nil {
 				return err
 			}
-			defer file.Close() //nolint:errcheck // It is only read.
+			defer file.Close()
 			if a.follow {
 				return a.query.Read(auditquery.Tail(ctx, file))
 			}

@@ -50,6 +50,7 @@ func printImport(translate func(*cobra.Command, []string) (*importers.Document, 
 		}
 		text, err := document.YAML()
 		if err == nil {
+			newPrinter(cmd.ErrOrStderr()).warnings(document.Cautions())
 			_, err = cmd.OutOrStdout().Write(text)
 		}
 		return err

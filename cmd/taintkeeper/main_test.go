@@ -43,6 +43,9 @@ data:
 `, "validate", "-")
 	require.EqualError(t, err, `<stdin>:7:5: unknown field "rulez"; did you mean "rules"? (in key policy.yaml)`)
 
+	_, err = run("kind: ConfigMap\ndata: {p.yaml: x}\n---\n"+header, "validate", "-")
+	require.ErrorContains(t, err, "<stdin>:4:1: a policy document cannot stand beside a ConfigMap")
+
 	one := header + "rules: [{name: a, allNodes: true, labels: {a: b}}]"
 	_, err = run("", "validate", file(t, one), file(t, one))
 	require.ErrorContains(t, err, "may stand only once")
@@ -121,9 +124,9 @@ func TestAuditFiltersAndPassesOverOtherLines(t *testing.T) {
 	require.Equal(t, `TIME                  DECISION  NODE  USER   CHANGES
 2030-01-01T00:00:00Z  mutated   b     y      the ledger only
 2030-01-02T00:00:00Z  denied    a     x\x1b  remove taint k=v:NoSchedule (r)
-Passed over 2 lines with no audit record.
+Passed over 2 lines with no audit record. A record is one line of JSON.
 `, out)
-	for filter, want := range map[string]string{"--taint=k": "a", "--taint=k:NoSchedule": "a", "--user=y": "b", "--since=2030-01-02": "a", "--until=2030-01-01T12:00:00Z": "b", "--decision=mutated": "b"} {
+	for filter, want := range map[string]string{"--taint=k": "a", "--taint=k:NO_SCHEDULE": "a", "--user=y": "b", "--since=2030-01-02": "a", "--until=2030-01-01T12:00:00Z": "b", "--decision=mutated": "b"} {
 		out, err := run(log, "audit", "-", "-ojson", filter)
 		require.NoError(t, err)
 		assert.Equal(t, 1, strings.Count(out, `"node"`), filter)

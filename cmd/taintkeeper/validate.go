@@ -57,5 +57,5 @@ func readPolicy(cmd *cobra.Command, paths []string) (*policy.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return manifests.Policy(files)
+	return manifests.Policy(files, func(warning string) { newPrinter(cmd.ErrOrStderr()).warnings([]string{warning}) })
 }

@@ -67,6 +67,9 @@ func (q *Query) Skipped() int {
 // Read reads a stream to its end. Lines may be of any length.
 func (q *Query) Read(stream io.Reader) error {
 	reader := bufio.NewReader(transform.NewReader(stream, unicode.BOMOverride(transform.Nop)))
+	if magic, _ := reader.Peek(2); string(magic) == "\x1f\x8b" {
+		return errors.New("the log is compressed; pipe it through zcat")
+	}
 	for {
 		line, err := reader.ReadBytes('\n')
 		if len(bytes.TrimSpace(line)) > 0 {

@@ -5,6 +5,7 @@ package importers
 import (
 	"bytes"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -23,6 +25,17 @@ type Document struct {
 	Authoritative *Selection `yaml:"authoritative,omitempty"`
 	// Notes become comments at the top.
 	Notes []string `yaml:"-"`
+	// Warnings do too, and are about input that may not do what its author meant.
+	Warnings []string `yaml:"-"`
+}
+
+// Cautions returns all that a user must not miss.
+func (d *Document) Cautions() []string {
+	all := slices.Compact(slices.Sorted(slices.Values(d.Warnings)))
+	if len(d.Rules) == 0 {
+		all = append(all, "no node has taints to import; applied alone, this policy retires every rule")
+	}
+	return all
 }
 
 // Class holds taints that rules share.
@@ -105,14 +118,34 @@ func (d *Document) Add(r Rule) {
 	d.Rules = append(d.Rules, r)
 }
 
+var taintsField = regexp.MustCompile(`(?i)^(startup)?taints?$`)
+
+// Stray calls found for each list of taints in an object's spec that is not at
+// one of the expected dotted paths, so that none is dropped without a word.
+func Stray(object yamldoc.Value, expected []string, found func(at yamldoc.Value, path string)) {
+	var walk func(v yamldoc.Value, path string)
+	walk = func(v yamldoc.Value, path string) {
+		if v.IsList() {
+			for _, item := range v.List() {
+				walk(item, path)
+			}
+		} else if v.IsMap() {
+			for _, pair := range v.Pairs() {
+				if below := path + "." + pair.Name; !taintsField.MatchString(pair.Name) {
+					walk(pair.Value, below)
+				} else if pair.Value.IsList() && len(pair.Value.List()) > 0 && !slices.Contains(expected, below) {
+					found(pair.Key, below)
+				}
+			}
+		}
+	}
+	walk(object.Get("spec"), "spec")
+}
+
 // YAML writes the policy, having checked that it is valid.
 func (d *Document) YAML() ([]byte, error) {
 	var out bytes.Buffer
-	notes := d.Notes
-	if len(d.Rules) == 0 {
-		notes = append(slices.Clip(notes), "No node has taints to import. Applied alone, this policy retires every rule.")
-	}
-	for _, note := range notes {
+	for _, note := range slices.Concat(d.Notes, d.Cautions()) {
 		out.WriteString("# " + plaintext.Line(note) + "\n")
 	}
 	out.WriteString("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -33,6 +34,11 @@ type item struct {
 func ReadDump(file File) (*Dump, error) {
 	d := &Dump{file: file.Name}
 	text := yamldoc.Text(file.Data)
+	if at := findNoBreakIndent(text); at != nil {
+		// It would parse, as a field that no Node has.
+		return nil, yamldoc.Errors{{File: file.Name, Line: 1 + bytes.Count(text[:at[0]], []byte("\n")),
+			Message: "a no-break space (U+00A0) stands where YAML needs a plain space"}}
+	}
 	next := yamlDocuments(text)
 	if utilyaml.IsJSONBuffer(text) {
 		decoder := jsontext.NewDecoder(bytes.NewBuffer(text))
@@ -58,6 +64,15 @@ func ReadDump(file File) (*Dump, error) {
 			return nil, cmp.Or(errs.Err(), fmt.Errorf("%s is not the output of kubectl get -o yaml or -o json: %w", file.Name, err))
 		}
 	}
+}
+
+var noBreakIndent = regexp.MustCompile(`(?m)^[ -]*\x{00A0}`)
+
+func findNoBreakIndent(text []byte) []int {
+	if !bytes.ContainsRune(text, '\u00a0') { // This is far quicker, and dumps are large.
+		return nil
+	}
+	return noBreakIndent.FindIndex(text)
 }
 
 func yamlDocuments(text []byte) func() ([]byte, error) {

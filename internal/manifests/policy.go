@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,12 +37,13 @@ func Objects(file File, errs *yamldoc.Errors) []yamldoc.Value {
 }
 
 // Policy joins files as the keys of one ConfigMap would be joined. A file holds
-// policy documents, or manifests with the policy ConfigMap among them.
-func Policy(files []File) (*policy.Policy, error) {
+// policy documents, or manifests with the policy ConfigMap among them. warn is
+// told of whatever in a manifest the cluster would not read.
+func Policy(files []File, warn func(string)) (*policy.Policy, error) {
 	var errs yamldoc.Errors
 	keys, places := map[string][]byte{}, map[string]place{}
 	for _, file := range files {
-		found := configMapKeys(file, &errs, places)
+		found := configMapKeys(file, &errs, places, warn)
 		if found == nil {
 			found = map[string][]byte{file.Name: file.Data}
 		}
@@ -82,11 +84,14 @@ func (p place) locate(e yamldoc.Error) yamldoc.Error {
 }
 
 // configMapKeys returns nil for a file that has no ConfigMap in it.
-func configMapKeys(file File, errs *yamldoc.Errors, places map[string]place) map[string][]byte {
+func configMapKeys(file File, errs *yamldoc.Errors, places map[string]place, warn func(string)) map[string][]byte {
 	var fileErrs yamldoc.Errors
-	var all, named []yamldoc.Value
+	var all, named, bare []yamldoc.Value
 	for _, object := range Objects(file, &fileErrs) {
-		if object.Get("kind").Text() == "ConfigMap" {
+		switch object.Get("kind").Text() {
+		case "TaintPolicy":
+			bare = append(bare, object)
+		case "ConfigMap":
 			all = append(all, object)
 			if object.Get("metadata", "name").Text() == names.PolicyConfigMap {
 				named = append(named, object)
@@ -99,6 +104,10 @@ func configMapKeys(file File, errs *yamldoc.Errors, places map[string]place) map
 	defer func() { *errs = append(*errs, fileErrs...) }()
 	if len(named) == 0 && len(all) == 1 {
 		named = all
+		warn(fmt.Sprintf("%s: taintkeeper reads only a ConfigMap named %s", all[0].Place(), names.PolicyConfigMap))
+	}
+	for _, document := range bare {
+		document.Errorf("a policy document cannot stand beside a ConfigMap; put it in the ConfigMap, or in a file of its own")
 	}
 	if len(named) != 1 {
 		all[0].Errorf("expected one ConfigMap named %s, found %d", names.PolicyConfigMap, len(named))
@@ -124,6 +133,11 @@ func configMapKeys(file File, errs *yamldoc.Errors, places map[string]place) map
 		}
 	}
 	keys := policy.Files(configMap)
+	for _, name := range slices.Sorted(maps.Keys(configMap.BinaryData)) {
+		if _, read := keys[name]; !read {
+			warn(name + " is ignored: only keys ending in .yaml, .yml or .json are read")
+		}
+	}
 	if len(keys) == 0 {
 		named[0].Errorf("the ConfigMap has no key ending in .yaml, .yml or .json")
 	}

@@ -90,9 +90,12 @@ func (r *listReader) pair(pair yamldoc.Pair) {
 	if !pair.Value.Sound(func() { rest = pair.Value.Text() }) {
 		return
 	}
-	if strings.Contains(rest, ":") {
+	switch {
+	case rest == "":
+		r.text(pair.Key, pair.Name)
+	case strings.Contains(rest, ":"):
 		r.text(pair.Key, pair.Name+"="+rest)
-	} else {
+	default:
 		r.text(pair.Key, pair.Name+":"+rest)
 	}
 }

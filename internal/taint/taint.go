@@ -118,10 +118,10 @@ func invalid(what, text string, problems []string) error {
 	}
 	// The API server's messages end in examples and a regular expression.
 	problem, _, _ := strings.Cut(problems[0], " (e.g.")
-	switch {
-	case strings.ContainsRune(text, '\u00a0'):
-		problem = "it holds a no-break space (U+00A0)"
-	case strings.ContainsAny(text, " \t"):
+	if hint := yamldoc.PasteHint(text); hint != "" {
+		return fmt.Errorf("invalid %s %s%s", what, yamldoc.Quote(text), hint)
+	}
+	if strings.ContainsAny(text, " \t") {
 		problem = "it holds a space"
 	}
 	return fmt.Errorf("invalid %s %s: %s", what, yamldoc.Quote(text), problem)

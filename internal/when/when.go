@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"runtime"
 	"strings"
 	"sync"
+	"weak"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/types"
@@ -35,8 +37,29 @@ type Condition struct {
 	Unknown []string
 }
 
+// compiled maps an expression to its Condition, for as long as some policy holds
+// that. Compiling takes most of the time of loading a policy, and an edit leaves
+// most expressions as they were.
+var compiled sync.Map
+
 // Compile checks an expression and prepares it to run.
 func Compile(expression string) (*Condition, error) {
+	cached, _ := compiled.Load(expression)
+	if pointer, ok := cached.(weak.Pointer[Condition]); ok {
+		if c := pointer.Value(); c != nil {
+			return c, nil
+		}
+	}
+	c, err := compile(expression)
+	if err == nil {
+		pointer := weak.Make(c)
+		compiled.Store(expression, pointer)
+		runtime.AddCleanup(c, func(key string) { compiled.CompareAndDelete(key, pointer) }, expression)
+	}
+	return c, err
+}
+
+func compile(expression string) (*Condition, error) {
 	e, err := env()
 	if err != nil {
 		return nil, err

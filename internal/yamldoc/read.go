@@ -30,7 +30,8 @@ func Text(data []byte) []byte {
 	if err != nil {
 		return data // The parser that follows names the bad byte.
 	}
-	return text
+	// Files that were joined keep their marks.
+	return bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
 }
 
 // Read returns the documents in a file, leaving out empty ones. Mistakes, now
@@ -40,6 +41,10 @@ func Read(file string, data []byte, errs *Errors) []Value {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	budget := maxAliased + len(text)
 	var documents []Value
+	var lines []string
+	if bareTag.Match(text) {
+		lines = strings.Split(string(text), "\n")
+	}
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -54,6 +59,9 @@ func Read(file string, data []byte, errs *Errors) []Value {
 		if !withinLimits(root.node, 0, &budget) {
 			root.Errorf("aliases or nesting run away: the limits are %d values from aliases and %d levels", maxAliased, maxDepth)
 			return documents
+		}
+		if len(lines) > 0 {
+			restoreBareTags(root.node, lines)
 		}
 		if !root.IsNull() {
 			documents = append(documents, root)
@@ -76,6 +84,27 @@ func withinLimits(node *yaml.Node, depth int, budget *int) bool {
 		}
 	}
 	return true
+}
+
+var bareTag = regexp.MustCompile(`!\s`)
+
+// restoreBareTags marks the scalars that begin with a lone "!". The parser drops
+// it without a trace, which would turn the selector `! spot` into its opposite.
+func restoreBareTags(node *yaml.Node, lines []string) {
+	if node.Kind == yaml.ScalarNode && node.Style&yaml.TaggedStyle == 0 && node.Line <= len(lines) {
+		column := 0
+		for _, r := range lines[node.Line-1] {
+			if column++; column == node.Column {
+				if r == '!' {
+					node.Tag = "!"
+				}
+				break
+			}
+		}
+	}
+	for _, child := range node.Content {
+		restoreBareTags(child, lines)
+	}
 }
 
 var parserMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)

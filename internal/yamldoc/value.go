@@ -105,12 +105,13 @@ func (v Value) expected(what string) {
 	case v.IsNull():
 		found = "nothing"
 	case v.IsScalar():
-		found = Quote(v.node.Value) + pasteHint(v.node.Value)
+		found = Quote(v.node.Value) + PasteHint(v.node.Value)
 	}
 	v.Errorf("expected %s, found %s", what, found)
 }
 
-func pasteHint(text string) string {
+// PasteHint names damage from copying and pasting, as a clause to follow the quoted text.
+func PasteHint(text string) string {
 	switch {
 	case strings.ContainsRune(text, '\u00a0'):
 		return ", which holds a no-break space (U+00A0) where YAML needs a plain space"
@@ -163,7 +164,7 @@ func (v Value) OneOf(choices ...string) string {
 			return choice
 		}
 	}
-	v.Errorf("unknown value %s%s; %s", Quote(text), pasteHint(text), Hint(text, choices))
+	v.Errorf("unknown value %s%s; %s", Quote(text), PasteHint(text), Hint(text, choices))
 	return choices[0]
 }
 
@@ -190,6 +191,8 @@ func (v Value) Items() []Value {
 	return v.List()
 }
 
+const invisible = "\u00a0\u200b\ufeff"
+
 // Pairs returns the entries of a mapping with its << keys merged in. A
 // repeated key is a mistake.
 func (v Value) Pairs() []Pair {
@@ -208,11 +211,15 @@ func (v Value) Pairs() []Pair {
 			continue
 		}
 		name := key.node.Value
-		if !key.IsScalar() {
+		switch line, repeated := seen[name]; {
+		case !key.IsScalar():
 			key.expected("a field name")
-		} else if line, repeated := seen[name]; repeated {
+		case strings.ContainsAny(name, invisible):
+			// In a format whose unknown fields are passed over, this one would be lost.
+			key.Errorf("field %s holds a no-break space or another invisible character; retype it", Quote(name))
+		case repeated:
 			key.Errorf("repeated field %s; it is already on line %d", Quote(name), line)
-		} else {
+		default:
 			seen[name] = key.Line()
 			pairs = append(pairs, Pair{Name: name, Key: key, Value: value})
 		}
@@ -244,7 +251,7 @@ func (v Value) Fields(known ...string) map[string]Value {
 		if slices.Contains(known, pair.Name) {
 			fields[pair.Name] = pair.Value
 		} else {
-			pair.Key.Errorf("unknown field %s%s; %s", Quote(pair.Name), pasteHint(pair.Name), Hint(pair.Name, known))
+			pair.Key.Errorf("unknown field %s%s; %s", Quote(pair.Name), PasteHint(pair.Name), Hint(pair.Name, known))
 		}
 	}
 	return fields

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 
@@ -101,7 +100,7 @@ func TestADenialIsRecordedOnceEverywhere(t *testing.T) {
 
 	_, err = h.As("dev").SetTaints("audited")
 	require.ErrorContains(t, err, `"dev" may not remove taint `+gpu+` on node audited: it is protected by rule "gpu", which allows group ops`)
-	require.EqualValues(t, http.StatusForbidden, err.(apierrors.APIStatus).Status().Code) //nolint:errcheck,errorlint // client-go does not wrap it.
+	require.True(t, apierrors.IsForbidden(err))
 
 	records := h.Records("audited", audit.Denied)
 	require.Len(t, records, 1)

@@ -65,10 +65,13 @@ var faults = []fault{
 		f.service.stuck.Store(nil)
 	}},
 	{"a replica is on a stale policy", func(f *fleet) {
-		resume := f.replicas[f.random.IntN(2)].api.holdConfigMaps()
-		f.load.editPolicy(func(p *policyState) { p.lateRules++ })
-		f.load.advance(60)
-		resume()
+		// Each takes a turn, since one of them leads and the API server favours one's connections.
+		for _, r := range f.replicas {
+			resume := r.api.holdConfigMaps()
+			f.load.editPolicy(func(p *policyState) { p.lateRules++ })
+			f.load.advance(100)
+			resume()
+		}
 	}},
 	{"the API server restarts", func(f *fleet) {
 		f.load.apiDown.Lock()

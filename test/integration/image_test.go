@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -63,7 +64,7 @@ func TestImage(t *testing.T) {
 	require.NoError(t, err)
 	server, err := url.Parse(h.Config.Host)
 	require.NoError(t, err)
-	run := append(storage, "run", "--isolation=chroot", "--cap-drop=all", "--volume="+account+":/var/run/secrets/kubernetes.io/serviceaccount:ro",
+	run := append(slices.Clone(storage), "run", "--isolation=chroot", "--cap-drop=all", "--volume="+account+":/var/run/secrets/kubernetes.io/serviceaccount:ro",
 		"--env=KUBERNETES_SERVICE_HOST="+server.Hostname(), "--env=KUBERNETES_SERVICE_PORT="+server.Port(),
 		buildah("from", "--pull-never", "localhost/taintkeeper"), "--", "/taintkeeper")
 	for _, arg := range deployment.Spec.Template.Spec.Containers[0].Args {

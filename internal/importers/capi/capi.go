@@ -4,6 +4,7 @@ package capi
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -55,6 +56,7 @@ func Import(files []manifests.File, cluster string) (*importers.Document, error)
 	var ordered []object
 	for _, file := range files {
 		for _, v := range manifests.Objects(file, &errs) {
+			im.reportStray(v)
 			if o, ok := im.register(v); ok {
 				ordered = append(ordered, o)
 			}
@@ -71,6 +73,38 @@ func Import(files []manifests.File, cluster string) (*importers.Document, error)
 	im.writeRules()
 	return im.document, errs.Err()
 }
+
+// taintsAt lists, for each kind that is read, where it has taints.
+var taintsAt = map[string][]string{
+	"Machine":                     {"spec.taints"},
+	"MachineSet":                  {"spec.template.spec.taints"},
+	"MachineDeployment":           {"spec.template.spec.taints"},
+	"MachinePool":                 {"spec.template.spec.taints"},
+	"KubeadmControlPlane":         {"spec.machineTemplate.spec.taints", "spec.machineTemplate.taints"},
+	"KubeadmControlPlaneTemplate": {"spec.template.spec.machineTemplate.spec.taints", "spec.template.spec.machineTemplate.taints"},
+	"ClusterClass":                {"spec.controlPlane.taints", "spec.workers.machineDeployments.taints", "spec.workers.machinePools.taints"},
+	"Cluster": {
+		"spec.topology.controlPlane.taints", "spec.topology.workers.machineDeployments.taints", "spec.topology.workers.machinePools.taints",
+	},
+}
+
+// reportStray tells of taints that are not imported. Those of kubeadm, a provider
+// or a class's variables are somebody else's to set; any other is misplaced.
+func (im *importer) reportStray(v yamldoc.Value) {
+	kind := v.Get("kind").Text()
+	if !strings.Contains(v.Get("apiVersion").Text(), "cluster.x-k8s.io/") {
+		return
+	}
+	importers.Stray(v, taintsAt[kind], func(at yamldoc.Value, path string) {
+		if taintsAt[kind] == nil || setByOthers.MatchString(path) {
+			im.document.Warnings = append(im.document.Warnings, fmt.Sprintf("%s: %s is left to whatever sets it, and is not imported", at.Place(), path))
+		} else {
+			at.Errorf("a %s has no %s; its taints are at %s", kind, path, strings.Join(taintsAt[kind], " or "))
+		}
+	})
+}
+
+var setByOthers = regexp.MustCompile(`\.(nodeRegistration|variables|patches)\.`)
 
 func (im *importer) register(v yamldoc.Value) (object, bool) {
 	apiGroup, _, _ := strings.Cut(v.Get("apiVersion").Text(), "/")

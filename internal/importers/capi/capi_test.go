@@ -109,6 +109,17 @@ func TestObjectsWithoutATopology(t *testing.T) {
 	require.NotContains(t, p.Names(), owned.Name, "what only repeats its owner gets no rule")
 }
 
+func TestTaintsThatAreNotImportedAreNamed(t *testing.T) {
+	in := func(spec string) []manifests.File {
+		return []manifests.File{{Name: "in.yaml", Data: []byte("apiVersion: controlplane.cluster.x-k8s.io/v1beta2\nkind: KubeadmControlPlane\nmetadata: {name: cp}\nspec: " + spec)}}
+	}
+	_, err := Import(in("{taints: [a:NoSchedule]}"), "")
+	require.ErrorContains(t, err, "in.yaml:4:8: a KubeadmControlPlane has no spec.taints")
+	document, err := Import(in("{kubeadmConfigSpec: {joinConfiguration: {nodeRegistration: {taints: [a:NoSchedule]}}}}"), "")
+	require.NoError(t, err)
+	require.Contains(t, document.Warnings[0], "nodeRegistration.taints is left")
+}
+
 func TestWhatCannotBeTranslatedIsReported(t *testing.T) {
 	class, cluster := topology()
 	_, err := Import(files(t, cluster), "")

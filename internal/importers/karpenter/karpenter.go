@@ -32,6 +32,9 @@ func Import(files []manifests.File) (*importers.Document, error) {
 			} else if place, repeated := seen[name.Text()]; repeated {
 				name.Errorf("NodePool %s is already at %s", name.Text(), place)
 			}
+			importers.Stray(object, []string{"spec.template.spec.taints", "spec.template.spec.startupTaints"}, func(at yamldoc.Value, path string) {
+				at.Errorf("a NodePool has no %s; its taints are under spec.template.spec", path)
+			})
 			seen[name.Text()] = object.Place()
 			if taints := taintsOf(object.Get("spec", "template", "spec")); len(taints) > 0 {
 				d.Add(importers.Rule{Name: name.Text(), Taints: taints,

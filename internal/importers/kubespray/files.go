@@ -75,6 +75,23 @@ func isVault(text []byte) bool {
 	return bytes.HasPrefix(bytes.TrimSpace(text), []byte("$ANSIBLE_VAULT"))
 }
 
+// unusedVars warns of files that set taints for a group or host that the inventory
+// does not have. Ansible passes over them too, but the name may be misspelt.
+func unusedVars(folder string, known map[string]*member) (warnings []string) {
+	entries, _ := os.ReadDir(folder) // There need be no such folder.
+	for _, entry := range entries {
+		name, set := entry.Name(), vars{}
+		if known[name] == nil && known[strings.TrimSuffix(name, filepath.Ext(name))] == nil {
+			// What is wrong in a file that is not used is no obstacle.
+			_ = newInventory(&yamldoc.Errors{}).readVarsPath(filepath.Join(folder, name), set, Options{})
+		}
+		if v := set[varTaints]; v.Exists() {
+			warnings = append(warnings, v.Place()+": the inventory has no group or host of this name, so these taints are not imported")
+		}
+	}
+	return warnings
+}
+
 // readVars reads a member's variables from the first file or folder that has its name.
 func (inv *inventory) readVars(folder string, m *member, o Options) error {
 	m.filed = vars{}

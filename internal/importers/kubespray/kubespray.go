@@ -59,6 +59,7 @@ func Import(path string, o Options) (*importers.Document, error) {
 		err = errors.Join(err, inv.readVars(filepath.Join(folder, "group_vars"), group, o))
 	}
 	d := inv.translate(path, o)
+	d.Warnings = slices.Concat(unusedVars(filepath.Join(folder, "group_vars"), inv.groups), unusedVars(filepath.Join(folder, "host_vars"), inv.hosts))
 	return d, errors.Join(err, errs.Err())
 }
 

@@ -93,17 +93,18 @@ all:
 func TestWhatCannotBeTranslatedIsReported(t *testing.T) {
 	vars := func(text string) tree { return tree{"hosts": "n", "group_vars/all.yml": "a: b\n" + text} }
 	for want, files := range map[string]tree{
-		"all.yml:2:15: the Jinja template":       vars(`node_taints: ["a={{ b }}:NoSchedule"]`),
-		"all.yml:2:14: a vault value":            vars("node_taints: !vault x"),
-		`all.yml:2:15: "a-" removes a taint`:     vars("node_taints: [a-]"),
-		"n.yml:1: the file is encrypted":         {"hosts": "n", "host_vars/n.yml": "$ANSIBLE_VAULT;1.1;AES256\n00"},
-		"hosts:2: the Jinja template":            {"hosts": "[g]\nn node_taints='{{ x }}'"},
-		`hosts:1: taint "a=b" has no effect`:     {"hosts": `n node_taints="['a=b']"`},
-		`hosts:4: group "a" would contain`:       {"hosts": "[a:children]\nb\n[b:children]\na"},
-		"more than the limit of 100000 hosts":    {"hosts": "n[0:999][0:999]"},
-		"hosts:1: a dynamic inventory":           {"hosts": "#!/bin/sh"},
-		"hosts.ini:1: host \"```ini\": expected": {"hosts.ini": "```ini"},
-		"holds no inventory file":                {"notes.md": ""},
+		"all.yml:2:15: the Jinja template":    vars(`node_taints: ["a={{ b }}:NoSchedule"]`),
+		"all.yml:2:14: a vault value":         vars("node_taints: !vault x"),
+		`all.yml:2:15: "a-" removes a taint`:  vars("node_taints: [a-]"),
+		"n.yml:1: the file is encrypted":      {"hosts": "n", "host_vars/n.yml": "$ANSIBLE_VAULT;1.1;AES256\n00"},
+		"hosts:2: the Jinja template":         {"hosts": "[g]\nn node_taints='{{ x }}'"},
+		`hosts:1: taint "a=b" has no effect`:  {"hosts": `n node_taints="['a=b']"`},
+		`hosts:4: group "a" would contain`:    {"hosts": "[a:children]\nb\n[b:children]\na"},
+		"more than the limit of 100000 hosts": {"hosts": "n[0:999][0:999]"},
+		"hosts:1: a dynamic inventory":        {"hosts": "#!/bin/sh"},
+		"hosts.ini:1: a Markdown code fence":  {"hosts.ini": "```ini"},
+		"holds a no-break space":              vars("\u00a0node_taints: [a:NoSchedule]"),
+		"holds no inventory file":             {"notes.md": ""},
 	} {
 		_, err := read(t, files, Options{})
 		assert.ErrorContains(t, err, want)

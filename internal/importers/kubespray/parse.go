@@ -26,6 +26,8 @@ func (inv *inventory) readINI(file string, data []byte) {
 		case line == "" || line[0] == '#' || line[0] == ';':
 		case strings.ContainsRune(line, '\u00a0'):
 			err = errors.New("a no-break space (U+00A0) stands where a plain space is needed")
+		case strings.HasPrefix(line, "```"):
+			err = errors.New("a Markdown code fence is not part of an inventory; delete this line")
 		case header != nil:
 			group, kind = inv.group(header[1]), header[2]
 			if !slices.Contains([]string{"", "hosts", "vars", "children"}, kind) {
@@ -130,8 +132,6 @@ func wanted(mapping yamldoc.Value, to vars) vars {
 	for _, pair := range mapping.Pairs() {
 		if slices.Contains(wantedVars, pair.Name) {
 			to[pair.Name] = pair.Value
-		} else if strings.HasPrefix(pair.Name, varTaints+":") {
-			pair.Key.Errorf("%s needs a plain space after its colon", varTaints)
 		}
 	}
 	return to

@@ -144,7 +144,6 @@ func (c *Cluster) Stop(keepLogs bool) error {
 // RestartAPIServer keeps etcd, the port and all credentials.
 func (c *Cluster) RestartAPIServer() error {
 	server := c.env.ControlPlane.GetAPIServer()
-	server.Args = nil // envtest has filled these in, and would add to them.
 	return errors.Join(server.Stop(), server.Start())
 }
 
