@@ -49,7 +49,7 @@ rules:
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
-# To keep the caBundle.
+# To keep the CA that the API server trusts.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [taintkeeper]
@@ -263,6 +263,8 @@ spec:
           readOnlyRootFilesystem: true
           capabilities:
             drop: [ALL]
+        env:
+        - {name: GOMEMLIMIT, value: 220MiB}
         resources:
           limits:
             memory: 256Mi

@@ -61,10 +61,7 @@ var unknownProtector = &rule{kind: kindRule, restrictsRemove: true}
 
 // look works out who has a say in each mark of the node.
 func (s *planner) look(node *corev1.Node, on marks) *outlook {
-	seen := view(node, on.visible(&s.ledger))
-	if s.policy.reads.Has("metadata.annotations") {
-		seen.Annotations = withoutOurs(seen.Annotations)
-	}
+	seen := s.policy.view(node, on.visible(&s.ledger))
 	o := &outlook{claims: map[mark]claims{}}
 	for _, r := range s.policy.index.candidates(seen.Name, seen.Labels) {
 		if m, ok := s.test(r, seen, labels.Set(seen.Labels)); ok {

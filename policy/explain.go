@@ -75,8 +75,7 @@ func (p *Policy) Explain(world World, node *corev1.Node) Explanation {
 		x.Taints = append(x.Taints, s.explainTaint(m, stored.entries[m]))
 	}
 
-	seen := view(node, s.stored.visible(&stored))
-	seen.Annotations = withoutOurs(seen.Annotations)
+	seen := p.view(node, s.stored.visible(&stored))
 	for _, r := range p.rules {
 		x.Rules = append(x.Rules, explainRule(r, seen, world.Sources))
 	}

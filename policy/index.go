@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -84,9 +85,14 @@ func (x *index) file(r *rule, n need) {
 // candidates returns, in policy order, every rule that could select the node.
 func (x *index) candidates(name string, labels map[string]string) []*rule {
 	found := slices.Concat(x.rest, x.byName[name])
-	for key, value := range labels {
-		if label := x.byLabel[key]; label != nil {
-			found = append(append(found, label.byValue[value]...), label.anyValue...)
+	// Policies tend to select by a few keys, and nodes to have a few dozen.
+	keys := maps.Keys(x.byLabel)
+	if len(labels) < len(x.byLabel) {
+		keys = maps.Keys(labels)
+	}
+	for key := range keys {
+		if value, present := labels[key]; present && x.byLabel[key] != nil {
+			found = append(append(found, x.byLabel[key].byValue[value]...), x.byLabel[key].anyValue...)
 		}
 	}
 	slices.SortFunc(found, func(a, b *rule) int { return a.order - b.order })

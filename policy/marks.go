@@ -2,6 +2,7 @@ package policy
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -40,7 +41,12 @@ func (s marks) agreeOn(m mark, other marks) bool {
 }
 
 func (s marks) same(other marks) bool {
-	return maps.Equal(s.labels, other.labels) && len(editsBetween(s.taints, other.taints)) == 0
+	return sameLabels(s.labels, other.labels) && len(editsBetween(s.taints, other.taints)) == 0
+}
+
+// sameLabels is quick in the usual case, where nothing has made a copy of the map.
+func sameLabels(a, b map[string]string) bool {
+	return reflect.ValueOf(a).UnsafePointer() == reflect.ValueOf(b).UnsafePointer() || maps.Equal(a, b)
 }
 
 // with leaves a taint's place in the list, and its timeAdded, as they are.
@@ -117,8 +123,15 @@ func (s marks) withoutGate() marks {
 
 // view returns the node that selection sees. It lacks what changes with every
 // write, which would make a when change its answer because it was acted on.
-func view(node *corev1.Node, visible marks) *corev1.Node {
+func (p *Policy) view(node *corev1.Node, visible marks) *corev1.Node {
+	// Without a when, selection reads so little that the copy can be spared.
+	if !p.hasWhen && sameLabels(node.Labels, visible.labels) {
+		return node
+	}
 	v := *node
+	if p.reads.Has("metadata.annotations") {
+		v.Annotations = withoutOurs(v.Annotations)
+	}
 	v.Kind, v.APIVersion = "Node", "v1"
 	v.Spec.Taints, v.Labels = visible.taints, visible.labels
 	v.ResourceVersion, v.Generation, v.ManagedFields = "", 0, nil

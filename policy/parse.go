@@ -192,6 +192,7 @@ func (ps *parser) finish() *Policy {
 		r.order = i
 		p.byName[r.name] = r
 		if r.when != nil {
+			p.hasWhen = true
 			p.reads.Add(r.when.Reads)
 		}
 		p.warnings = append(p.warnings, lint(r)...)

@@ -40,6 +40,7 @@ type Policy struct {
 	evictionInterval time.Duration
 	paused           bool
 
+	hasWhen  bool
 	reads    when.Reads
 	warnings []string
 }

@@ -37,6 +37,9 @@ type request[T any] struct {
 	admissionv1.AdmissionRequest
 	Object    *T `json:"object"`
 	OldObject *T `json:"oldObject"`
+
+	// body is the whole review, and is valid until it has been answered.
+	body []byte
 }
 
 // The API server's own JSON is never ambiguous, so the checks for that are not paid for.
@@ -59,7 +62,9 @@ func handle[T any](name string, log *slog.Logger, answer func(context.Context, *
 			duration.Observe(time.Since(start).Seconds())
 		}()
 
-		req, err := decode[T](w, r)
+		body := buffers.Get().(*bytes.Buffer) //nolint:errcheck // The pool holds nothing else.
+		defer buffers.Put(body)
+		req, err := decode[T](w, r, body)
 		var response admissionv1.AdmissionResponse
 		if err == nil {
 			response, err = answer(r.Context(), req)
@@ -77,12 +82,10 @@ func handle[T any](name string, log *slog.Logger, answer func(context.Context, *
 	})
 }
 
-func decode[T any](w http.ResponseWriter, r *http.Request) (*request[T], error) {
+func decode[T any](w http.ResponseWriter, r *http.Request, body *bytes.Buffer) (*request[T], error) {
 	if mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); r.Method != http.MethodPost || mediaType != "application/json" {
 		return nil, errors.New("expected a POST of application/json")
 	}
-	body := buffers.Get().(*bytes.Buffer) //nolint:errcheck // The pool holds nothing else.
-	defer buffers.Put(body)
 	body.Reset()
 	if _, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxReview)); err != nil {
 		return nil, fmt.Errorf("reading the review: %w", err)
@@ -99,6 +102,7 @@ func decode[T any](w http.ResponseWriter, r *http.Request) (*request[T], error) 
 	case review.Request.Object == nil:
 		return nil, errors.New("the review has no object")
 	}
+	review.Request.body = body.Bytes()
 	return review.Request, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -35,6 +36,9 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 		m.Node.Annotations[names.Seal] = seal(keys[0], w, m.Node.Annotations)
 	}
 	if operations := patch(w.New, m.Node); len(operations) > 0 {
+		if req.Object.Spec == nil {
+			operations = slices.Insert(operations, 0, operation{"add", "/spec", struct{}{}})
+		}
 		if response.Patch, err = json.Marshal(operations, lenient); err != nil {
 			return response, fmt.Errorf("encoding the patch: %w", err)
 		}

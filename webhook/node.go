@@ -20,23 +20,38 @@ import (
 type node struct {
 	Metadata struct {
 		metav1.ObjectMeta
-		ManagedFields skipped `json:"managedFields"`
+		Labels        labelSet `json:"labels"`
+		ManagedFields span     `json:"managedFields"`
 	} `json:"metadata"`
 	Spec   *corev1.NodeSpec `json:"spec"`
-	Status jsontext.Value   `json:"status"`
+	Status span             `json:"status"`
 }
 
-type skipped struct{}
+// span is where a value stands in the review's body.
+type span struct{ start, end int64 }
 
-func (*skipped) UnmarshalJSONFrom(decoder *jsontext.Decoder) error { return decoder.SkipValue() }
+func (s *span) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	value, err := decoder.ReadValue()
+	s.start, s.end = decoder.InputOffset()-int64(len(value)), decoder.InputOffset()
+	return err
+}
 
-func (n *node) typed(p *policy.Policy) (*corev1.Node, error) {
-	if n.Spec == nil {
-		return nil, errors.New("the node has no spec")
+// labelSet is made large enough at once, since growing it costs more than filling it.
+type labelSet map[string]string
+
+func (l *labelSet) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	*l = make(labelSet, 28)
+	return json.UnmarshalDecode(decoder, (*map[string]string)(l))
+}
+
+func (n *node) typed(body []byte, p *policy.Policy) (*corev1.Node, error) {
+	typed := &corev1.Node{ObjectMeta: n.Metadata.ObjectMeta}
+	if n.Spec != nil {
+		typed.Spec = *n.Spec
 	}
-	typed := &corev1.Node{ObjectMeta: n.Metadata.ObjectMeta, Spec: *n.Spec}
-	if p.Reads("status") && len(n.Status) > 0 {
-		if err := json.Unmarshal(n.Status, &typed.Status, lenient); err != nil {
+	typed.Labels = n.Metadata.Labels
+	if p.Reads("status") && n.Status.end > 0 {
+		if err := json.Unmarshal(body[n.Status.start:n.Status.end], &typed.Status, lenient); err != nil {
 			return nil, fmt.Errorf("decoding the node's status: %w", err)
 		}
 	}
@@ -54,8 +69,8 @@ func writeOf(req *request[node], p *policy.Policy) (w policy.Write, err error) {
 		return w, errors.New("the review of an UPDATE has no oldObject")
 	}
 	w = policy.Write{Actor: req.UserInfo, Subresource: req.SubResource}
-	if w.New, err = req.Object.typed(p); err == nil && update {
-		w.Old, err = req.OldObject.typed(p)
+	if w.New, err = req.Object.typed(req.body, p); err == nil && update {
+		w.Old, err = req.OldObject.typed(req.body, p)
 	}
 	return w, err
 }

@@ -90,6 +90,8 @@ resources:
     memory: 128Mi
   limits:
     memory: 256Mi
+# Makes the garbage collector work harder before the pod meets its limit. Raise both together.
+goMemoryLimit: 220MiB
 
 priorityClassName: system-cluster-critical
 podDisruptionBudget:

@@ -3,6 +3,7 @@ package audit
 import (
 	"io"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +31,7 @@ type Log struct {
 	wake     chan struct{}
 
 	mu    sync.Mutex
-	queue []*line // the first may be partly written
+	queue []*line // the first few may be partly written
 	size  int
 }
 
@@ -105,28 +106,29 @@ func (l *Log) enqueue(entry *line) bool {
 	return true
 }
 
+// drain writes all that has gathered at once, which under load saves most system calls.
 func (l *Log) drain() {
+	var text []byte
 	for range l.wake {
-		for entry := l.next(nil); entry != nil; entry = l.next(entry) {
-			l.writeAll(entry.text)
+		l.mu.Lock()
+		batch := l.queue
+		l.mu.Unlock()
+		text = text[:0]
+		for _, entry := range batch {
+			text = append(text, entry.text...)
+		}
+		if len(text) > 0 {
+			l.writeAll(text)
+		}
+
+		l.mu.Lock()
+		l.queue, l.size = slices.Clone(l.queue[len(batch):]), l.size-len(text)
+		metrics.AuditBacklog.Set(float64(l.size))
+		l.mu.Unlock()
+		for _, entry := range batch {
 			close(entry.written)
 		}
 	}
-}
-
-// next takes done off the queue, and returns the line that is then first.
-func (l *Log) next(done *line) *line {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if done != nil {
-		l.queue[0], l.queue = nil, l.queue[1:]
-		l.size -= len(done.text)
-		metrics.AuditBacklog.Set(float64(l.size))
-	}
-	if len(l.queue) == 0 {
-		return nil
-	}
-	return l.queue[0]
 }
 
 // writeAll carries on from where a failed write stopped, so that no line is torn.

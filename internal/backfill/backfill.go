@@ -26,8 +26,11 @@ import (
 const (
 	// DefaultConcurrency is how many touches are in flight unless told otherwise.
 	DefaultConcurrency = 8
-	// roundPause lets changes gather, since each round surveys the whole cluster.
-	roundPause = 50 * time.Millisecond
+	// Changes gather between rounds, since each surveys the whole cluster. Within
+	// these bounds the pause keeps that to a fiftieth of a core.
+	roundPause   = 50 * time.Millisecond
+	longestPause = 500 * time.Millisecond
+
 	firstRetry = 50 * time.Millisecond
 	lastRetry  = 10 * time.Second
 )
@@ -128,8 +131,11 @@ func (b *Backfill) Run(ctx context.Context) {
 		group.Go(func() { b.paceEvictions(ctx) })
 	}
 	for next := time.Duration(0); b.wake.Wait(ctx, next); {
+		start := time.Now()
 		next = b.planRound()
-		kube.Signal(nil).Wait(ctx, roundPause)
+		pause := min(max(roundPause, 50*time.Since(start)), longestPause)
+		kube.Signal(nil).Wait(ctx, pause)
+		next -= pause
 	}
 }
 

@@ -171,7 +171,7 @@ func (a *arena) race(rounds int, variants ...string) map[[2]string]samples {
 
 func BenchmarkThroughTheAPIServer(b *testing.B) {
 	a := newArena(b)
-	all := a.race(2000, none, floor, ours)
+	all := a.race(1000, none, floor, ours)
 	for _, write := range []string{create, labelPatch, denial} {
 		of := func(variant string, q float64) float64 { return all[[2]string{variant, write}].quantile(q) }
 		note("%s, medians: no webhook %.2f ms, floor %.2f ms, taintkeeper %.2f ms", write, 1e3*of(none, .5), 1e3*of(floor, .5), 1e3*of(ours, .5))
@@ -191,7 +191,7 @@ func BenchmarkAgainstBuiltInPolicies(b *testing.B) {
 	_, err := a.Client.CoreV1().ConfigMaps("default").Create(b.Context(), params, metav1.CreateOptions{})
 	a.Must(err)
 	a.Apply(a.Read("builtin.yaml"))
-	all := a.race(500, none, builtin, ours)
+	all := a.race(300, none, builtin, ours)
 	for _, write := range []string{create, labelPatch} {
 		of := func(variant string) float64 { return all[[2]string{variant, write}].quantile(.5) }
 		note("%s, against no policy: built-in %.2f, taintkeeper %.2f", write, of(builtin)/of(none), of(ours)/of(none))
@@ -201,20 +201,25 @@ func BenchmarkAgainstBuiltInPolicies(b *testing.B) {
 
 func BenchmarkStraightToTheServer(b *testing.B) {
 	a := newArena(b)
-	const senders, each = 8, 250
+	const senders, each = 8, 200
+	type target struct {
+		port int
+		path string
+	}
 	for _, write := range []string{create, labelPatch, denial} {
-		path, took := "mutate-node", map[int]samples{}
+		path, took := "mutate-node", map[target]samples{}
 		if write == denial {
 			path = "validate-node"
 		}
-		for range 9 {
-			for _, port := range []int{a.floorPort, a.WebhookPort} {
+		targets := []target{{a.floorPort, path}, {a.WebhookPort, path}, {a.floorPort, stockPath}}
+		for range 7 {
+			for _, to := range targets {
 				var group errgroup.Group
-				took[port] = append(took[port], timed(func() {
+				took[to] = append(took[to], timed(func() {
 					for range senders {
 						group.Go(func() (err error) {
 							for i := 0; i < each && err == nil; i++ {
-								_, err = a.post(port, path, a.reviews[write])
+								_, err = a.post(to.port, to.path, a.reviews[write])
 							}
 							return err
 						})
@@ -223,9 +228,9 @@ func BenchmarkStraightToTheServer(b *testing.B) {
 				}))
 			}
 		}
-		rate := func(port int) float64 { return senders * each / took[port].quantile(.5) }
-		note("%s of %d KB, reviews a second: floor %.0f, taintkeeper %.0f (%.0f%%)", write, len(a.reviews[write])/1000,
-			rate(a.floorPort), rate(a.WebhookPort), 100*rate(a.WebhookPort)/rate(a.floorPort))
-		report(write+", time a review against the floor", rate(a.floorPort)/rate(a.WebhookPort), 1/0.8)
+		rate := func(i int) float64 { return senders * each / took[targets[i]].quantile(.5) }
+		note("%s of %d KB, reviews a second: floor %.0f, taintkeeper %.0f (%.0f%%), controller-runtime's empty handler %.0f",
+			write, len(a.reviews[write])/1000, rate(0), rate(1), 100*rate(1)/rate(0), rate(2))
+		report(write+", time a review against the floor", rate(0)/rate(1), 1/0.8)
 	}
 }

@@ -15,11 +15,14 @@ import (
 	"github.com/go-logr/logr"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
 const (
 	floorEnv     = "FLOOR_DIR"
 	floorPortEnv = "FLOOR_PORT"
+	// stockPath serves what most webhooks are built on, doing nothing. It is for comparison, and is not the floor.
+	stockPath = "stock"
 	// cannedUID stands in the canned answers for the request's own.
 	cannedUID = "canned-uid"
 )
@@ -58,5 +61,8 @@ func serveFloor(dir string) error {
 			_, _ = w.Write(bytes.Replace(canned[review.Request.Operation], []byte(cannedUID), []byte(review.Request.UID), 1))
 		}))
 	}
+	server.Register("/"+stockPath, &admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
+		return admission.Allowed("")
+	})})
 	return server.Start(context.Background())
 }

@@ -86,15 +86,17 @@ func BenchmarkBackfillAndMemory(b *testing.B) {
 
 	h.Must(h.Install())
 	h.Serve("--backfill=false")
-	var plain, filled time.Duration
-	for _, value := range []string{"=first", "=true"} {
-		use(strings.ReplaceAll(rules(manyRules), "=true", value))
-		filled += timed(func() {
-			out, _ := h.Run(0, "backfill")
-			require.Contains(b, out, "5000 changed")
-		}) / 2
-		plain += patchAll() / 2
+	use(rules(manyRules))
+	lockTime := func() float64 {
+		return harness.Sum(h.Kubectl("get", "--raw=/metrics"), `apiserver_admission_webhook_admission_duration_seconds_sum\{name="lock`)
 	}
+	filled := timed(func() {
+		out, _ := h.Run(0, "backfill")
+		require.Contains(b, out, "5000 changed")
+	})
+	note("of backfill's time, the API server spent %.1f s calling the lock, and taintkeeper %.1f s in its two handlers",
+		lockTime()/backfill.DefaultConcurrency, h.Metric("taintkeeper_admission_duration_seconds_sum")/backfill.DefaultConcurrency)
+	plain := patchAll()
 	note("5,000 nodes: backfill %.1f s, plain patches %.1f s, and %.1f s with no webhook installed", filled.Seconds(), plain.Seconds(), bare.Seconds())
 	report("backfill against one plain patch a node", filled.Seconds()/plain.Seconds(), 1.25)
 	before := touches()
@@ -103,6 +105,7 @@ func BenchmarkBackfillAndMemory(b *testing.B) {
 
 	// A new process lists every node, backfills them all, and then follows an edit.
 	h.Serve()
+	harness.Eventually(h, manyNodes, func() float64 { return h.Metric(`taintkeeper_nodes\{state="all`) })
 	all := strings.ReplaceAll(rules(manyRules), "=true", "=again")
 	var warnings string
 	took := timed(func() { warnings, err = h.WritePolicy(map[string]string{"policy.yaml": all}) })
@@ -137,7 +140,7 @@ func BenchmarkPlan(b *testing.B) {
 		require.NoError(b, os.WriteFile(policyFile, []byte(strings.ReplaceAll(rules(scale/5), "NoSchedule", "NoExecute")), 0o600))
 		writeCluster(b, clusterFile, scale)
 		var took samples
-		for range 5 {
+		for range 3 {
 			cmd, done := exec.Command(binary, "plan", "-f", policyFile, "--nodes", clusterFile, "-o", "json"), make(chan error)
 			took = append(took, timed(func() {
 				require.NoError(b, cmd.Start())

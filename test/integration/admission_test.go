@@ -52,6 +52,8 @@ func TestAKubeletIsNeverMutatedAndHeartbeatsCostNothing(t *testing.T) {
 		h.Has(h.OK(h.Kubelet(path[:1]).Label(path, "pool", "gpu")))
 		h.Gets(path[:1], gpu)
 	}
+	// The watch delivers in order, so once it has brought a new node it has brought all before it.
+	h.Register("before", "")
 	h.Settle()
 
 	calls, plans := h.Metric("taintkeeper_admission_duration_seconds_count"), h.Metric("taintkeeper_backfill_plans_total")
@@ -60,8 +62,7 @@ func TestAKubeletIsNeverMutatedAndHeartbeatsCostNothing(t *testing.T) {
 		heartbeat(i)
 	}
 	require.Equal(t, calls, h.Metric("taintkeeper_admission_duration_seconds_count"))
-	// The watch delivers in order, so once it has brought this node it has brought the heartbeats.
-	h.Register("c", "")
+	h.Register("after", "")
 	h.Settle()
 	require.Equal(t, plans+1, h.Metric("taintkeeper_backfill_plans_total"))
 	require.Equal(t, touches, h.Metric("taintkeeper_backfill_touches_total"))
@@ -102,8 +103,7 @@ func TestADenialIsRecordedOnceEverywhere(t *testing.T) {
 	require.ErrorContains(t, err, `"dev" may not remove taint `+gpu+` on node audited: it is protected by rule "gpu", which allows group ops`)
 	require.True(t, apierrors.IsForbidden(err))
 
-	records := h.Records("audited", audit.Denied)
-	require.Len(t, records, 1)
+	records := h.AwaitRecords("audited", audit.Denied, 1)
 	require.Equal(t, []policy.Change{{Taint: gpu, Action: policy.Remove, Rule: "gpu"}}, records[0].Changes)
 	require.Equal(t, []string{"dev", "UPDATE", h.PolicyHash()}, []string{records[0].User, records[0].Operation, records[0].Policy})
 	h.AwaitText("Denied an update by dev", func() string { return h.Kubectl("describe", "node", "audited") })
@@ -135,7 +135,7 @@ func TestAReleaseRunsOut(t *testing.T) {
 	h.Policy(protected + "  releaseFor: 1h")
 	h.Register("n", "pool=gpu")
 	h.Has(h.OK(h.As("ops", "ops").SetTaints("n")))
-	require.Len(t, h.Records("n", audit.Released), 1)
+	h.AwaitRecords("n", audit.Released, 1)
 	out, _ := h.Run(0, "explain", "n")
 	require.Regexp(t, `released by ops at \S+, until \S+ \((59m|1h)`, out)
 	h.Policy(protected + "  releaseFor: 3s")
@@ -167,8 +167,7 @@ func TestWarnModeIsAuditedForBackfillToo(t *testing.T) {
 	h := shared(t)
 	version := h.Register("n", "pool=gpu", hand).ResourceVersion
 	h.Policy("mode: Warn\n" + protected + "authoritative: {allNodes: true}")
-	harness.Eventually(h, 1, func() int { return len(h.Records("n", audit.Warned)) })
-	require.Len(t, h.Records("n", audit.Warned)[0].Changes, 2)
+	require.Len(t, h.AwaitRecords("n", audit.Warned, 1)[0].Changes, 2)
 	require.Equal(t, version, h.Get("n").ResourceVersion)
 }
 
@@ -219,6 +218,6 @@ func TestAnOutage(t *testing.T) {
 	for _, name := range []string{"copied", "garbage-0", "garbage-1", "garbage-2", "garbage-3"} {
 		h.Gets(name, gpu)
 	}
-	require.Contains(t, h.Records("garbage-1", audit.Backfilled)[0].Message, "rebuilt")
+	require.Contains(t, h.AwaitRecords("garbage-1", audit.Backfilled, 1)[0].Message, "rebuilt")
 	h.Has(h.Get("released"))
 }

@@ -65,7 +65,7 @@ spec: {policyName: refuse, validationActions: [Deny]}`
 	out, _ = h.Run(1, "backfill", own)
 	require.Contains(t, out, "5 nodes: 2 changed, 0 held, 1 failed")
 	require.Contains(t, out, "not this one")
-	require.Len(t, h.Records("b", audit.Backfilled), 1)
+	h.AwaitRecords("b", audit.Backfilled, 1)
 
 	h.Kubectl("delete", "node", "refused")
 	before = versions(h)
@@ -149,8 +149,7 @@ func TestNoExecuteIsHeldAndThenPacedAcrossAJobAndTheLeader(t *testing.T) {
 
 	h.Policy(rule + "  maxEvictingNodes: 5")
 	h.Run(0, "backfill")
-	records := h.Records("", audit.Backfilled)
-	require.Len(t, records, 5)
+	records := h.AwaitRecords("", audit.Backfilled, 5)
 	for i := range records[1:] {
 		require.GreaterOrEqual(t, records[i+1].Time.Sub(records[i].Time), 500*time.Millisecond)
 	}

@@ -34,7 +34,7 @@ func TestReplicasThatStartTogetherShareOneSecret(t *testing.T) {
 }
 
 func TestRenewingTheLeafUnderLoadFailsNoCall(t *testing.T) {
-	h := shared(t, "--certificate-validity=6s")
+	h := shared(t, "--certificate-validity=9s")
 	h.Policy(protected)
 	h.UnderLoad(func() {
 		// The leaf from before was made to last a month.

@@ -28,7 +28,7 @@ func TestTheChartRendersTheSameAndDoesNotDrift(t *testing.T) {
 	first, err := render()
 	require.NoError(t, err)
 	require.Equal(t, strings.TrimSpace(h.Read(filepath.Join(cluster.Root(), "deploy", "install.yaml"))), first, `run "make manifests"`)
-	require.NotContains(t, first, "caBundle:")
+	require.NotContains(t, first, "caBundle")
 	require.NotContains(t, first, "kind: ConfigMap")
 
 	// What a GitOps controller does: apply again, and see whether anything would change.
@@ -98,7 +98,7 @@ func TestTheGateAndExemptGroups(t *testing.T) {
 	rescuer := h.As("rescuer", "rescue")
 	h.Denied(rescuer.SetTaints("up"))
 	h.Denied(rescuer.Patch("up/status", wipe))
-	require.Len(t, h.Records("up", "denied"), 2)
+	h.AwaitRecords("up", "denied", 2)
 
 	h.StopServing()
 	h.Locked(h.As("dev").SetTaints("up"))

@@ -31,8 +31,15 @@ type checker struct {
 	rejoined map[types.UID]bool
 	versions int
 	revision uint64
-	// evicted holds when each running node was seen to get NoExecute.
+	// evicted holds, for each running node that got NoExecute, a time before it did.
 	evicted []time.Time
+	// clock holds times at which etcd had not yet passed a revision.
+	clock []reading
+}
+
+type reading struct {
+	at       time.Time
+	revision uint64
 }
 
 func newChecker(h harness.H) *checker {
@@ -41,6 +48,18 @@ func newChecker(h harness.H) *checker {
 	h.Must(err)
 	h.T.Cleanup(func() { _ = etcd.Close() })
 	changes := etcd.Watch(context.Background(), "/registry/minions/", clientv3.WithPrefix(), clientv3.WithRev(1))
+	go func() {
+		for range time.Tick(20 * time.Millisecond) {
+			at := time.Now()
+			reply, err := etcd.Get(h.T.Context(), "clock")
+			if err != nil {
+				return
+			}
+			c.mu.Lock()
+			c.clock = append(c.clock, reading{at, uint64(reply.Header.Revision)})
+			c.mu.Unlock()
+		}
+	}()
 	go func() {
 		for batch := range changes {
 			for _, event := range batch.Events {
@@ -89,11 +108,17 @@ func (c *checker) check(node *corev1.Node, revision uint64) (violations []string
 	if slices.ContainsFunc(now, func(text string) bool {
 		return strings.HasPrefix(text, "example.com/evict") && !slices.Contains(before, text)
 	}) {
-		// The watch may bring the earlier write late, which would make the gap look short.
-		if n := len(c.evicted); n > 0 && time.Since(c.evicted[n-1]) < evictionInterval*3/4 {
+		// The gap is measured from before the earlier write to after this one, so a slow watch cannot shorten it.
+		if n := len(c.evicted); n > 0 && time.Since(c.evicted[n-1]) < evictionInterval {
 			violations = append(violations, fmt.Sprint("got NoExecute only ", time.Since(c.evicted[n-1]), " after another"))
 		}
-		c.evicted = append(c.evicted, time.Now())
+		var earlier time.Time
+		for _, r := range c.clock {
+			if r.revision < revision {
+				earlier = r.at
+			}
+		}
+		c.evicted = append(c.evicted, earlier)
 	}
 	return violations
 }

@@ -32,6 +32,9 @@ type service struct {
 	next     int
 	// stuck hangs, and no probe has noticed yet.
 	stuck atomic.Pointer[replica]
+	// stalls counts the connections to it that the API server has given up on.
+	stalls atomic.Int64
+	open   sync.Map // net.Conn to *replica
 }
 
 func newService(t *testing.T, port int) *service {
@@ -53,6 +56,14 @@ func (s *service) add(r *replica) {
 	s.replicas = append(s.replicas, r)
 }
 
+func (s *service) dropHealthyConnections() {
+	for connection, r := range s.open.Range {
+		if closer, ok := connection.(io.Closer); ok && r != s.stuck.Load() {
+			_ = closer.Close()
+		}
+	}
+}
+
 func (s *service) forward(client net.Conn) {
 	defer client.Close()
 	s.mu.Lock()
@@ -72,8 +83,12 @@ func (s *service) forward(client net.Conn) {
 		}
 		if server, err := net.Dial("tcp", r.Webhook); err == nil {
 			defer server.Close()
+			s.open.Store(client, r)
+			defer s.open.Delete(client)
 			go func() {
-				_, _ = io.Copy(server, client)
+				if _, _ = io.Copy(server, client); r == s.stuck.Load() {
+					s.stalls.Add(1)
+				}
 				_ = server.Close()
 			}()
 			_, _ = io.Copy(client, server)

@@ -57,10 +57,15 @@ var faults = []fault{
 		f.start(1)
 	}},
 	{"a replica hangs", func(f *fleet) {
-		hung, failedOpen := f.replicas[f.random.IntN(2)], f.FailedOpen()
-		f.Must(hung.Cmd.Process.Signal(syscall.SIGSTOP))
+		hung, stalls := f.replicas[f.random.IntN(2)], f.service.stalls.Load()
 		f.service.stuck.Store(hung)
-		harness.Eventually(f.H, true, func() bool { return f.FailedOpen() >= failedOpen+2 })
+		f.Must(hung.Cmd.Process.Signal(syscall.SIGSTOP))
+		// The API server would soon keep only its connections to the other replica.
+		harness.Eventually(f.H, true, func() bool {
+			f.service.dropHealthyConnections()
+			f.load.advance(6)
+			return f.service.stalls.Load() >= stalls+4
+		})
 		f.Must(hung.Cmd.Process.Signal(syscall.SIGCONT))
 		f.service.stuck.Store(nil)
 	}},
@@ -80,6 +85,7 @@ var faults = []fault{
 		// Until it has loaded its webhook configurations and RBAC, it refuses writes of its own accord.
 		f.Await(f.Reached)
 		f.AwaitText("ok", func() string { out, _ := f.Cluster.Kubectl("", "get", "--raw=/readyz"); return out })
+		f.awaitGate()
 	}},
 	{"a second mutating webhook runs after ours", func(f *fleet) {
 		defer f.meddle()()
@@ -128,8 +134,8 @@ func TestFaults(t *testing.T) {
 	f.load.stop()
 
 	// Afterwards every node converges.
+	f.Await(func() error { _, err := cluster.Output(f.Command(binary, "plan", "--exit-code")); return err })
 	f.Settle()
-	f.Run(0, "plan", "--exit-code")
 	for _, node := range f.Nodes() {
 		if node.Labels["pool"] == "gpu" {
 			require.Contains(t, harness.TaintsOf(&node), gpu, node.Name)
@@ -178,6 +184,7 @@ func newFleet(t *testing.T) *fleet {
 	f.start(0)
 	f.start(1)
 	f.Await(f.Reached)
+	f.awaitGate()
 	f.checker = newChecker(f.H)
 	f.load = newWorkload(f.H, f.checker)
 	f.load.editPolicy(func(*policyState) {})
@@ -185,6 +192,17 @@ func newFleet(t *testing.T) *fleet {
 		f.AwaitText("policy in force", func() string { return f.Read(r.Log) })
 	}
 	return f
+}
+
+// awaitGate waits until a new API server has compiled the gate. The webhook takes
+// the gate's taint off again, so it shows only in the audit log.
+func (f *fleet) awaitGate() {
+	if name := fmt.Sprint("gate-", time.Now().UnixNano()); f.ServesGate() {
+		f.AwaitText(`"node":"`+name, func() string {
+			f.DryRun(harness.Node(name, ""))
+			return f.Read(f.Path("audit.log"))
+		})
+	}
 }
 
 // start puts a new replica in a place, and waits until the Service has it.

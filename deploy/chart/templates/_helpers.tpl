@@ -49,6 +49,10 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
+{{- with .Values.goMemoryLimit }}
+env:
+- {name: GOMEMLIMIT, value: {{ . }}}
+{{- end }}
 resources:
   {{- toYaml .Values.resources | nindent 2 }}
 {{- end }}

@@ -24,7 +24,7 @@ rules:
   resources: [nodes]
   verbs: [get, list, watch, patch]
 {{- if not .Values.certManager.enabled }}
-# To keep the caBundle.
+# To keep the CA that the API server trusts.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [taintkeeper]

@@ -95,7 +95,7 @@ func Start(flags ...string) (_ *Cluster, err error) {
 	if err != nil {
 		return nil, err
 	}
-	c.env = &envtest.Environment{BinaryAssetsDirectory: c.Programs, ControlPlaneStartTimeout: 2 * time.Minute, UseExistingCluster: new(false)}
+	c.env = &envtest.Environment{BinaryAssetsDirectory: c.Programs, ControlPlaneStartTimeout: 2 * time.Minute, ControlPlaneStopTimeout: 5 * time.Second, UseExistingCluster: new(false)}
 	server := c.env.ControlPlane.GetAPIServer()
 	server.CertDir, server.Err = c.Path("pki"), log
 	flags = append([]string{
@@ -133,18 +133,22 @@ func (c *Cluster) Stop(keepLogs bool) error {
 	for _, p := range c.processes {
 		p.Kill()
 	}
-	err := c.env.Stop()
+	// An API server that is slow to end is killed, which is no fault of taintkeeper's.
+	if err := c.env.Stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "stopping the control plane:", err)
+	}
 	if keepLogs {
 		fmt.Fprintln(os.Stderr, "logs are in", c.Dir)
-		return err
+		return nil
 	}
-	return errors.Join(err, os.RemoveAll(c.Dir))
+	return os.RemoveAll(c.Dir)
 }
 
 // RestartAPIServer keeps etcd, the port and all credentials.
 func (c *Cluster) RestartAPIServer() error {
 	server := c.env.ControlPlane.GetAPIServer()
-	return errors.Join(server.Stop(), server.Start())
+	_ = server.Stop() // If it is slow to end, it is killed.
+	return server.Start()
 }
 
 // WriteKubeconfig writes a file with the credentials embedded, and returns its path.

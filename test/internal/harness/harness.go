@@ -221,6 +221,14 @@ func (h H) Records(node string, decision audit.Decision) []audit.Record {
 	return records
 }
 
+// AwaitRecords returns a node's records once there are exactly n. Only a denial
+// is written before its reply is sent.
+func (h H) AwaitRecords(node string, decision audit.Decision, n int) []audit.Record {
+	h.T.Helper()
+	Eventually(h, n, func() int { return len(h.Records(node, decision)) })
+	return h.Records(node, decision)
+}
+
 // Sum adds up the series of a metrics page whose name and labels match a pattern.
 func Sum(page, pattern string) float64 {
 	total := 0.0
