@@ -199,7 +199,7 @@ func (b *Backfill) planNode(p *policy.Policy, world policy.World, name string, n
 		b.Warned(p, name, plan.Findings)
 	}
 	switch {
-	case !plan.Write && len(plan.Evictions) == 0:
+	case !plan.Write && (len(plan.Evictions) == 0 || previous != nil && previous.Write):
 		b.succeeded(name)
 	// A failing node keeps to its backoff, or a touch that half works would loop on its own echo.
 	case plan.Write && b.selected[name] && b.Concurrency > 0 && (newPolicy || b.queue.NumRequeues(name) == 0):

@@ -4,19 +4,15 @@ package server
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
-	"net/http"
 	"strconv"
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
-	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/taintkeeper/taintkeeper/certs"
@@ -96,11 +92,7 @@ func Run(stop context.Context, cluster kube.Cluster, log *slog.Logger, o Options
 	}
 
 	group.Go(func() error { return serveHTTP(ctx, "--health-address", o.HealthAddress, s.health()) })
-	group.Go(func() error {
-		mux := http.NewServeMux()
-		mux.Handle("/metrics", promhttp.HandlerFor(ctrlmetrics.Registry, promhttp.HandlerOpts{}))
-		return serveHTTP(ctx, "--metrics-address", o.MetricsAddress, mux)
-	})
+	group.Go(func() error { return serveHTTP(ctx, "--metrics-address", o.MetricsAddress, metricsHandler()) })
 	background(s.keeper.Run)
 	background(s.policies.Follow)
 	background(s.policies.KeepStatus)
@@ -163,60 +155,5 @@ func (s *server) setUpWebhooks() error {
 			return forecast.Preview(ctx, proposed, s.nodes, s.sources)
 		},
 	})
-	return nil
-}
-
-// drainingServer closes each connection after its next answer once the drain
-// has begun. The API server keeps connections open, and would otherwise still be
-// using them when the port closes.
-type drainingServer struct {
-	ctrlwebhook.Server
-	draining *atomic.Bool
-}
-
-func (d drainingServer) Register(path string, hook http.Handler) {
-	d.Server.Register(path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if d.draining.Load() {
-			w.Header().Set("Connection", "close")
-		}
-		hook.ServeHTTP(w, r)
-	}))
-}
-
-func (s *server) health() http.Handler {
-	listening := s.hooks.StartedChecker()
-	probe := func(check func(*http.Request) error) http.HandlerFunc {
-		return func(w http.ResponseWriter, r *http.Request) {
-			if err := check(r); err != nil {
-				http.Error(w, err.Error(), http.StatusServiceUnavailable)
-				return
-			}
-			_, _ = io.WriteString(w, "ok\n")
-		}
-	}
-	mux := http.NewServeMux()
-	mux.Handle("/healthz", probe(func(*http.Request) error { return nil }))
-	// Once ready, a replica stays so whatever the API server or a source does: it can still answer from memory.
-	mux.Handle("/readyz", probe(func(r *http.Request) error {
-		switch {
-		case s.draining.Load():
-			return errors.New("shutting down")
-		case !s.keeper.Ready():
-			return errors.New("waiting for the certificate")
-		case !s.serving.Load():
-			return errors.New("waiting for the policy cache")
-		default:
-			return listening(r)
-		}
-	}))
-	return mux
-}
-
-func serveHTTP(ctx context.Context, flag, address string, handler http.Handler) error {
-	server := &http.Server{Addr: address, Handler: handler, ReadHeaderTimeout: 10 * time.Second}
-	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("%s: %w", flag, err)
-	}
 	return nil
 }
