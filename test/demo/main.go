@@ -152,7 +152,7 @@ func (d *demo) applyPolicy(policy string) {
 	d.expect("taintkeeper-policy", fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "data": {"policy.yaml": %q},
 		"metadata": {"name": "taintkeeper-policy", "namespace": "taintkeeper-system"}}`, policy), "apply", "-f-")
 	d.await("in force", func() (string, error) {
-		out, err := d.Kubectl(node("probe", "gpu"), "create", "-f-", "--dry-run=server", columns)
+		out, err := d.Kubectl(node("probe", "gpu"), "create", "-f-", "--dry-run=server", "-ojson")
 		if strings.Contains(out, gpu) {
 			out = "in force"
 		}
