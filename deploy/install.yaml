@@ -375,7 +375,7 @@ webhooks:
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
       object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
         object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch'] ||
-      oldObject.metadata.?annotations[?'taintkeeper.io/protected'].hasValue() && has(oldObject.spec.taints) &&
+      oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
           40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
@@ -405,7 +405,7 @@ webhooks:
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
       object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
         object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch'] ||
-      oldObject.metadata.?annotations[?'taintkeeper.io/protected'].hasValue() && has(oldObject.spec.taints) &&
+      oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
           40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||

@@ -21,10 +21,11 @@ The write drops or alters a taint that the old ledger lists as protected.
 
 Each old taint costs a search of the new taints and one of the list. Where that
 could come near CEL's cost limit, which takes about 140 taints or an annotation
-padded far beyond any real list, every change to the taints counts.
+padded far beyond any real list, every change to the taints counts. An empty
+list is ruled out first, because on Kubernetes 1.30 indexOf fails on an empty string.
 */}}
 {{- define "taintkeeper.shedsProtected" -}}
-oldObject.metadata.?annotations[?'taintkeeper.io/protected'].hasValue() && has(oldObject.spec.taints) &&
+oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
 {{ include "taintkeeper.changesTaints" . }} && (
   size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
     40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
