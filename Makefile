@@ -6,6 +6,9 @@ FUZZTIME ?= 30s
 SOAK ?= 10m
 export KUBERNETES_VERSION ?= 1.34.3
 
+# Minimizing each new input would otherwise take up all of a short run.
+fuzz_flags = -fuzztime=$(FUZZTIME) -fuzzminimizetime=20x
+
 # An image is REPOSITORY[:TAG] or REPOSITORY@DIGEST, and a registry may have a port.
 image_tag = $(word 2,$(subst :, ,$(notdir $(IMAGE))))
 ifneq ($(findstring @,$(IMAGE)),)
@@ -45,10 +48,10 @@ soak: ## Run the fault suite for SOAK, with a new seed
 	go test -count=1 -timeout=0 -v -run TestFaults ./test/integration -soak=$(SOAK) -seed=$$(date +%s)
 
 fuzz: ## Fuzz each parser for FUZZTIME
-	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(FUZZTIME) ./internal/taint
-	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(FUZZTIME) ./policy
-	go test -run='^$$' -fuzz=FuzzLedger -fuzztime=$(FUZZTIME) ./policy
-	go test -run='^$$' -fuzz=FuzzInventory -fuzztime=$(FUZZTIME) ./internal/importers/kubespray
+	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./internal/taint
+	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./policy
+	go test -run='^$$' -fuzz=FuzzLedger $(fuzz_flags) ./policy
+	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/importers/kubespray
 
 bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP
 	go test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=40m ./test/bench

@@ -6,31 +6,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
-	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 )
-
-// drainingServer closes each connection after its next answer once the drain
-// has begun. The API server keeps connections open, and would otherwise still be
-// using them when the port closes.
-type drainingServer struct {
-	ctrlwebhook.Server
-	draining *atomic.Bool
-}
-
-func (d drainingServer) Register(path string, hook http.Handler) {
-	d.Server.Register(path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if d.draining.Load() {
-			w.Header().Set("Connection", "close")
-		}
-		hook.ServeHTTP(w, r)
-	}))
-}
 
 func (s *server) health() http.Handler {
 	listening := s.hooks.StartedChecker()
@@ -48,7 +29,7 @@ func (s *server) health() http.Handler {
 	// Once ready, a replica stays so whatever the API server or a source does: it can still answer from memory.
 	mux.Handle("/readyz", probe(func(r *http.Request) error {
 		switch {
-		case s.draining.Load():
+		case s.hooks.draining.Load():
 			return errors.New("shutting down")
 		case !s.keeper.Ready():
 			return errors.New("waiting for the certificate")

@@ -56,10 +56,10 @@ type server struct {
 	nodes    *nodecache.Cache
 	sources  *sources.Set
 	auditor  *audit.Auditor
-	hooks    ctrlwebhook.Server
+	hooks    *drainingServer
 	backfill atomic.Pointer[backfill.Backfill]
 
-	serving, draining atomic.Bool
+	serving atomic.Bool
 }
 
 // Run serves until stop ends, and then drains.
@@ -102,7 +102,7 @@ func Run(stop context.Context, cluster kube.Cluster, log *slog.Logger, o Options
 		working, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(stop, func() {
-			s.draining.Store(true)
+			s.hooks.draining.Store(true)
 			cancel()
 		})()
 		if !s.awaitCaches(working) {
@@ -115,6 +115,7 @@ func Run(stop context.Context, cluster kube.Cluster, log *slog.Logger, o Options
 		// The Service goes on sending requests here until it has heard that the pod is ending.
 		log.Info("draining", "delay", o.ShutdownDelay.String())
 		kube.Signal(nil).Wait(ctx, o.ShutdownDelay)
+		s.hooks.closeUnused()
 	})
 	return group.Wait()
 }
@@ -141,14 +142,16 @@ func (s *server) setUpWebhooks() error {
 	if err != nil || port < 1 || port > 65535 {
 		return fmt.Errorf("--webhook-address %q is not HOST:PORT", s.WebhookAddress)
 	}
-	s.hooks = drainingServer{draining: &s.draining, Server: ctrlwebhook.NewServer(ctrlwebhook.Options{
+	s.hooks = &drainingServer{}
+	s.hooks.Server = ctrlwebhook.NewServer(ctrlwebhook.Options{
 		Host: host, Port: port,
 		TLSOpts: []func(*tls.Config){func(config *tls.Config) {
 			config.GetCertificate, config.MinVersion = s.keeper.GetCertificate, tls.VersionTLS12
+			config.GetConfigForClient = s.hooks.noteConnection
 			// HTTP/2 would pin each API server to one replica, and is open to rapid resets.
 			config.NextProtos = []string{"http/1.1"}
 		}},
-	})}
+	})
 	webhook.Register(s.hooks, webhook.Options{
 		Policy: s.policies.Policy, Sources: s.sources, SealKeys: s.keeper.SealKeys, Audit: s.auditor.Record, Log: s.log,
 		Preview: func(ctx context.Context, proposed *policy.Policy) []string {
