@@ -13,4 +13,4 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: restricted
 YAML
-"$helm" template taintkeeper deploy/chart --namespace taintkeeper-system "$@"
+"$helm" template taintkeeper deploy/chart --namespace taintkeeper-system --kube-version 1.30.0 "$@"

@@ -2,7 +2,8 @@
 # Prints where a development tool is, and installs it on first use.
 #
 #   hack/tool.sh kubernetes [VERSION]   the folder with etcd, kube-apiserver and kubectl
-#   hack/tool.sh helm | golangci-lint   the program
+#   hack/tool.sh node                   the root of containerd, runc, iptables and the CNI plugins
+#   hack/tool.sh helm | golangci-lint | actionlint | promtool   the program
 set -euo pipefail
 
 cache=${TAINTKEEPER_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/taintkeeper}
@@ -28,6 +29,27 @@ built() {
   echo "$folder/$1"
 }
 
+# unpacked FOLDER PACKAGE... unpacks Debian packages, and those of their dependencies
+# that this machine lacks. It installs nothing, so it needs no root and starts no service.
+unpacked() {
+  local prefix=$cache/$1 package
+  shift
+  [ -e "$prefix/.complete" ] && return
+  if ! command -v apt-get >/dev/null; then
+    echo "$* must come from Debian's packages, and there is no apt-get" >&2
+    return 1
+  fi
+  echo "unpacking $* from Debian's packages" >&2
+  rm -rf "$prefix"
+  mkdir -p "$prefix"/apt/{lists,archives}/partial
+  local apt=(apt-get -qq -o "Dir::State::Lists=$prefix/apt/lists" -o "Dir::Cache=$prefix/apt" -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update >&2
+  "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends "$@" >&2
+  for package in "$prefix"/apt/archives/*.deb; do dpkg -x "$package" "$prefix"; done
+  rm -rf "$prefix/apt"
+  touch "$prefix/.complete"
+}
+
 case ${1:-} in
 kubernetes)
   version=${2:-${KUBERNETES_VERSION:-1.34.3}}
@@ -50,8 +72,25 @@ golangci-lint)
     built golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
   fi
   ;;
+actionlint)
+  if conda actionlint actionlint; then echo "$cache/actionlint/bin/actionlint"; else built actionlint github.com/rhysd/actionlint/cmd/actionlint@v1.7.7; fi
+  ;;
+node)
+  unpacked node containerd runc containernetworking-plugins iptables iproute2
+  mkdir -p "$cache/node/bin"
+  for name in {iptables,ip6tables}{,-save,-restore}; do
+    [ -e "$cache/node/bin/$name" ] || ln -s ../usr/sbin/xtables-nft-multi "$cache/node/bin/$name"
+  done
+  echo "$cache/node"
+  ;;
+promtool)
+  if ! command -v promtool; then
+    unpacked prometheus prometheus
+    echo "$cache/prometheus/usr/bin/promtool"
+  fi
+  ;;
 *)
-  echo "usage: $0 kubernetes [VERSION] | helm | golangci-lint" >&2
+  echo "usage: $0 kubernetes [VERSION] | node | helm | golangci-lint | actionlint | promtool" >&2
   exit 2
   ;;
 esac
