@@ -51,7 +51,7 @@ fuzz: ## Fuzz each parser for FUZZTIME
 	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./internal/taint
 	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./policy
 	go test -run='^$$' -fuzz=FuzzLedger $(fuzz_flags) ./policy
-	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/importers/kubespray
+	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/input/importers/kubespray
 
 bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP
 	go test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=40m ./test/bench

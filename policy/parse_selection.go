@@ -11,8 +11,8 @@ import (
 	k8sselection "k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/when"
-	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
 )
 
 var sourceFields = []string{

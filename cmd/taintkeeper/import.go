@@ -6,11 +6,11 @@ import (
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/importers"
-	"github.com/taintkeeper/taintkeeper/internal/importers/capi"
-	"github.com/taintkeeper/taintkeeper/internal/importers/karpenter"
-	"github.com/taintkeeper/taintkeeper/internal/importers/kubespray"
-	"github.com/taintkeeper/taintkeeper/internal/importers/livenodes"
+	"github.com/taintkeeper/taintkeeper/internal/input/importers"
+	"github.com/taintkeeper/taintkeeper/internal/input/importers/capi"
+	"github.com/taintkeeper/taintkeeper/internal/input/importers/karpenter"
+	"github.com/taintkeeper/taintkeeper/internal/input/importers/kubespray"
+	"github.com/taintkeeper/taintkeeper/internal/input/importers/livenodes"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 )
 
 // Pattern is KEY or KEY:EFFECT, where * matches any text.

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 )
 
 // ID is what makes a taint that taint. A Node may hold each ID once.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/shlex"
 
-	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 )
 
 var section = regexp.MustCompile(`^\[([^\]:\s]+)(?::(\w+))?\]\s*(?:[#;].*)?$`)

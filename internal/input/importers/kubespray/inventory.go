@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 )
 
 // The variables that bear on taints. No other is looked at, so a template or a

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/taintkeeper/taintkeeper/internal/importers"
+	"github.com/taintkeeper/taintkeeper/internal/input/importers"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/taintkeeper/taintkeeper/internal/importers"
+	"github.com/taintkeeper/taintkeeper/internal/input/importers"
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/manifests"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
 )
 
 const clusterNameKey = "cluster.x-k8s.io/cluster-name"

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 )
 
 // varsExtensions are in the order in which Ansible looks for them.

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/taintkeeper/taintkeeper/internal/importers"
+	"github.com/taintkeeper/taintkeeper/internal/input/importers"
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/manifests"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/internal/yamldoc"
 )
 
 // Import gives each NodePool that has taints a rule. Other kinds are passed over.
