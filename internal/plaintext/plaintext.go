@@ -50,6 +50,14 @@ func Count(n int, noun string) string {
 	return strconv.Itoa(n) + " " + noun + "s"
 }
 
+// Have writes a number with its noun and a verb that agrees: "1 node has", "2 nodes have".
+func Have(n int, noun string) string {
+	if n == 1 {
+		return Count(n, noun) + " has"
+	}
+	return Count(n, noun) + " have"
+}
+
 // Some joins the first few items, and counts the rest.
 func Some(items []string, few int) string {
 	if len(items) <= few {

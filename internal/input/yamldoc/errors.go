@@ -8,14 +8,17 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 )
 
 // Error is a mistake at a place in a file. Line and Column count from 1, and
 // are 0 where they are not known.
 type Error struct {
-	File         string
-	Line, Column int
-	Message      string
+	File    string `json:"file"`
+	Line    int    `json:"line"`
+	Column  int    `json:"column"`
+	Message string `json:"message"`
 }
 
 func (e Error) Error() string {
@@ -37,9 +40,18 @@ type Errors []Error
 func (e Errors) Error() string {
 	lines := make([]string, len(e))
 	for i, one := range e {
-		lines[i] = one.Error()
+		lines[i] = plaintext.Line(one.Error())
 	}
 	return strings.Join(lines, "\n")
+}
+
+// Unwrap lets errors.As find the first [Error].
+func (e Errors) Unwrap() []error {
+	all := make([]error, len(e))
+	for i, one := range e {
+		all[i] = one
+	}
+	return all
 }
 
 // Add records a mistake.
@@ -69,18 +81,23 @@ func Quote(text string) string {
 	return strconv.Quote(text)
 }
 
-// Hint names the choice that word is a slip for, or else lists the choices.
-func Hint(word string, choices []string) string {
-	best, least := "", 1+max(2, len(word)/3)
-	if len(word) <= 64 {
-		for _, choice := range choices {
-			distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(choice))
-			if distance < least {
-				best, least = choice, distance
-			}
+// Nearest returns the choice that word is a slip for, or "".
+func Nearest(word string, choices []string) (best string) {
+	if len(word) > 64 {
+		return ""
+	}
+	least := 1 + max(2, len(word)/3)
+	for _, choice := range choices {
+		if distance := levenshtein.ComputeDistance(strings.ToLower(word), strings.ToLower(choice)); distance < least {
+			best, least = choice, distance
 		}
 	}
-	switch {
+	return best
+}
+
+// Hint names the choice that word is a slip for, or else lists the choices.
+func Hint(word string, choices []string) string {
+	switch best := Nearest(word, choices); {
 	case best != "":
 		return fmt.Sprintf("did you mean %q?", best)
 	case len(choices) == 0:

@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 const (
@@ -41,10 +42,7 @@ func Read(file string, data []byte, errs *Errors) []Value {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	budget := maxAliased + len(text)
 	var documents []Value
-	var lines []string
-	if bareTag.Match(text) {
-		lines = strings.Split(string(text), "\n")
-	}
+	tags := findBareTags(text)
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
@@ -60,8 +58,12 @@ func Read(file string, data []byte, errs *Errors) []Value {
 			root.Errorf("aliases or nesting run away: the limits are %d values from aliases and %d levels", maxAliased, maxDepth)
 			return documents
 		}
-		if len(lines) > 0 {
-			restoreBareTags(root.node, lines)
+		if len(tags) > 0 {
+			restoreBareTags(root.node, tags)
+		}
+		if at := findTemplate(root.node); at != nil {
+			root.at(at).Errorf("%s", templateMessage)
+			continue
 		}
 		if !root.IsNull() {
 			documents = append(documents, root)
@@ -88,23 +90,46 @@ func withinLimits(node *yaml.Node, depth int, budget *int) bool {
 
 var bareTag = regexp.MustCompile(`!\s`)
 
+type position struct{ line, column int }
+
+// findBareTags returns where a lone "!" stands, counting as the parser does.
+func findBareTags(text []byte) sets.Set[position] {
+	found, at, from := sets.New[position](), position{1, 1}, 0
+	for _, match := range bareTag.FindAllIndex(text, -1) {
+		passed := text[from:match[0]]
+		if i := bytes.LastIndexByte(passed, '\n'); i >= 0 {
+			at, passed = position{at.line + bytes.Count(passed, []byte("\n")), 1}, passed[i+1:]
+		}
+		at.column, from = at.column+utf8.RuneCount(passed), match[0]
+		found.Insert(at)
+	}
+	return found
+}
+
 // restoreBareTags marks the scalars that begin with a lone "!". The parser drops
 // it without a trace, which would turn the selector `! spot` into its opposite.
-func restoreBareTags(node *yaml.Node, lines []string) {
-	if node.Kind == yaml.ScalarNode && node.Style&yaml.TaggedStyle == 0 && node.Line <= len(lines) {
-		column := 0
-		for _, r := range lines[node.Line-1] {
-			if column++; column == node.Column {
-				if r == '!' {
-					node.Tag = "!"
-				}
-				break
-			}
-		}
+func restoreBareTags(node *yaml.Node, tags sets.Set[position]) {
+	if node.Kind == yaml.ScalarNode && node.Style&yaml.TaggedStyle == 0 && tags.Has(position{node.Line, node.Column}) {
+		node.Tag = "!"
 	}
 	for _, child := range node.Content {
-		restoreBareTags(child, lines)
+		restoreBareTags(child, tags)
 	}
+}
+
+const templateMessage = "this is a template (Helm, Go or Jinja), not YAML; render it first, for instance with helm template"
+
+// findTemplate returns the first {{ ... }}, which the parser takes for a mapping whose key is a mapping.
+func findTemplate(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.MappingNode && node.Style == yaml.FlowStyle && len(node.Content) > 0 && node.Content[0].Kind == yaml.MappingNode {
+		return node
+	}
+	for _, child := range node.Content {
+		if found := findTemplate(child); found != nil {
+			return found
+		}
+	}
+	return nil
 }
 
 var parserMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
@@ -118,6 +143,7 @@ var pasteDamage = []struct {
 	{regexp.MustCompile("(?m)^ *(```|~~~)"), "a Markdown code fence is not YAML; delete this line"},
 	{regexp.MustCompile(`(?m)^(?:[^#\n]*[:,-])?[ ]*(\x{00A0})`), "a no-break space (U+00A0) stands where YAML needs a plain space"},
 	{regexp.MustCompile(`(?m)^ *-?(\t)[ \t]*[^\s#]`), "a tab is used for indentation; YAML needs spaces"},
+	{regexp.MustCompile(`(\{\{-?\s*(?:[.$]|/\*|(?:if|range|with|end|include|template|define|toYaml)\b))`), templateMessage},
 	{regexp.MustCompile(`(\x00)`), "a NUL byte: save the file as UTF-8, or as UTF-16 with a byte-order mark"},
 }
 

@@ -14,12 +14,32 @@ type Value struct {
 	node *yaml.Node
 	file string
 	errs *Errors
+	// lastWins is set by [Value.LastWins].
+	lastWins bool
 }
 
 // Pair is one entry of a mapping.
 type Pair struct {
 	Name       string
 	Key, Value Value
+	// Replaces is the line of an earlier entry with the same name, or 0. See [Value.LastWins].
+	Replaces int
+}
+
+// LastWins returns the value for a format in which a repeated key is no mistake, but replaces the earlier one.
+func (v Value) LastWins() Value {
+	v.lastWins = true
+	return v
+}
+
+// Untag makes the scalars that have a tag, in the value and below it, plain text.
+func (v Value) Untag(tag string) {
+	if v.IsScalar() && v.node.Tag == tag {
+		v.node.Tag = "!!str"
+	}
+	for _, child := range v.node.Content {
+		v.at(child).Untag(tag)
+	}
 }
 
 func (v Value) at(node *yaml.Node) Value {
@@ -48,6 +68,9 @@ func (v Value) IsMap() bool { return v.node != nil && v.node.Kind == yaml.Mappin
 // IsLiteralBlock reports whether the value is a | block, whose lines are the file's own.
 func (v Value) IsLiteralBlock() bool { return v.IsScalar() && v.node.Style&yaml.LiteralStyle != 0 }
 
+// IsUnquoted reports whether the value is a scalar with no quotes round it.
+func (v Value) IsUnquoted() bool { return v.IsScalar() && v.node.Style == 0 }
+
 // Tag returns the value's YAML tag, such as !vault.
 func (v Value) Tag() string {
 	if v.node == nil {
@@ -60,7 +83,12 @@ func (v Value) Tag() string {
 func (v Value) Line() int { return v.node.Line }
 
 // Place returns FILE:LINE.
-func (v Value) Place() string { return fmt.Sprintf("%s:%d", v.file, v.node.Line) }
+func (v Value) Place() string {
+	return strings.TrimSuffix(fmt.Sprintf("%s:%d", v.file, v.node.Line), ":0")
+}
+
+// Position returns an Error with no message, at this value.
+func (v Value) Position() Error { return Error{File: v.file, Line: v.node.Line, Column: v.node.Column} }
 
 // Or returns v if it exists, and otherwise the fallback.
 func (v Value) Or(fallback Value) Value {
@@ -117,6 +145,8 @@ func PasteHint(text string) string {
 		return ", which holds a no-break space (U+00A0) where YAML needs a plain space"
 	case strings.ContainsAny(text, "“”‘’"):
 		return ", which holds typographic quotes where YAML needs plain ones"
+	case strings.Contains(text, "{{"):
+		return ", which is a Helm or Go template; render it first"
 	default:
 		return ""
 	}
@@ -211,22 +241,24 @@ func (v Value) Pairs() []Pair {
 			continue
 		}
 		name := key.node.Value
-		switch line, repeated := seen[name]; {
+		switch earlier, repeated := seen[name]; {
 		case !key.IsScalar():
 			key.expected("a field name")
 		case strings.ContainsAny(name, invisible):
 			// In a format whose unknown fields are passed over, this one would be lost.
 			key.Errorf("field %s holds a no-break space or another invisible character; retype it", Quote(name))
+		case repeated && v.lastWins:
+			pairs[earlier] = Pair{Name: name, Key: key, Value: value, Replaces: pairs[earlier].Key.Line()}
 		case repeated:
-			key.Errorf("repeated field %s; it is already on line %d", Quote(name), line)
+			key.Errorf("repeated field %s; it is already on line %d", Quote(name), pairs[earlier].Key.Line())
 		default:
-			seen[name] = key.Line()
+			seen[name] = len(pairs)
 			pairs = append(pairs, Pair{Name: name, Key: key, Value: value})
 		}
 	}
 	for _, pair := range merged {
 		if _, overridden := seen[pair.Name]; !overridden {
-			seen[pair.Name] = pair.Key.Line()
+			seen[pair.Name] = len(pairs)
 			pairs = append(pairs, pair)
 		}
 	}
