@@ -13,18 +13,23 @@ var factory = promauto.With(ctrlmetrics.Registry)
 // The metrics. Their help texts describe them.
 var (
 	Decisions = counters("decisions_total", "Admission decisions, dry runs aside.",
-		"decision", "denied", "released", "mutated", "backfilled", "warned")
+		"decision", "denied", "released", "mutated", "backfilled", "warned", "allowed", "ended", "policy-changed", "policy-denied")
 	AdmissionDuration = factory.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "taintkeeper_admission_duration_seconds", Help: "Time to answer an admission review.",
 		Buckets: prometheus.ExponentialBuckets(0.000125, 2, 15),
 	}, []string{"webhook"})
 
 	Nodes = gauges("nodes", "Nodes by state, as the leader sees them. Due nodes have drifted from the policy.",
-		"state", "all", "due", "held", "released", "frozen")
-	Plans   = counter("backfill_plans_total", "Times that backfill has planned a node.")
-	Touches = counters("backfill_touches_total", "Touches by backfill.", "result", "done", "failed")
-	Leader  = gauge("leader", "1 on the replica that runs backfill.")
+		"state", "all", "due", "held", "released", "frozen", "waiting", "draining", "overdue")
+	Plans     = counter("backfill_plans_total", "Times that backfill has planned a node.")
+	Touches   = counters("backfill_touches_total", "Touches by backfill.", "result", "done", "failed")
+	Evictions = counters("drain_evictions_total", "Evictions that drains asked for.", "result", "done", "refused")
+	Leader    = gauge("leader", "1 on the replica that runs backfill.")
 
+	Ready          = gauge("ready", "1 while this replica answers admission requests.")
+	ReplicasWanted = gauge("replicas_wanted", "Replicas that the Deployment asks for.")
+
+	PolicyStaleness    = gauge("policy_staleness_seconds", "Time since this replica last confirmed its policy with the API server.")
 	PolicyReloadErrors = counter("policy_reload_errors_total", "Versions of the policy ConfigMap that could not be loaded.")
 	PolicyValid        = gauge("policy_valid", "1 while the policy ConfigMap is the policy in force.")
 	PolicyPaused       = gauge("policy_paused", "1 while the policy stops backfill.")
@@ -33,10 +38,14 @@ var (
 	CertificateExpiry = factory.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "taintkeeper_certificate_expiry_timestamp_seconds", Help: "When the serving certificate and its CA expire.",
 	}, []string{"certificate"})
+	// CertificateRenewal has no series until the time is known.
+	CertificateRenewal = factory.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "taintkeeper_certificate_renewal_timestamp_seconds", Help: "When the serving certificate is to be renewed.",
+	}, nil)
 	CertificateReady = gauge("certificate_ready", "1 while the serving certificate is valid and is being renewed.")
 
 	AuditBacklog = gauge("audit_backlog_bytes", "Audit records that wait for their destination.")
-	AuditDropped = counter("audit_dropped_total", "Audit records, never denials, lost to a blocked destination.")
+	AuditDropped = counter("audit_dropped_total", "Audit records lost to a blocked destination. A denial is lost only if standard error is blocked too.")
 )
 
 func counter(name, help string) prometheus.Counter {

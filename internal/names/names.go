@@ -13,10 +13,25 @@ const (
 	// PodSelector selects the replicas, and not the backfill Jobs.
 	PodSelector = "app.kubernetes.io/name=taintkeeper,app.kubernetes.io/component=webhook"
 
+	// Gate names the MutatingAdmissionPolicy and its binding.
+	Gate = "taintkeeper-gate"
+
+	// TolerationPolicy names the ValidatingAdmissionPolicy that refuses pods, and its binding.
+	TolerationPolicy = App
+	// TolerationWarnings names the one that only warns, and its binding.
+	TolerationWarnings = App + "-warnings"
+
+	// LockFailure is in the API server's error when the lock refuses a write because no replica answers.
+	LockFailure = `failed calling webhook "lock.taintkeeper.io"`
+
 	// PolicyConfigMap is written by admins.
 	PolicyConfigMap = "taintkeeper-policy"
 	// StatusConfigMap is written by taintkeeper.
 	StatusConfigMap = "taintkeeper-status"
+	// HistoryConfigMap holds the last good policies.
+	HistoryConfigMap = "taintkeeper-history"
+	// JournalConfigMap holds the latest audit records.
+	JournalConfigMap = "taintkeeper-journal"
 	// Secret holds the seal key and the self-managed certificates.
 	Secret = "taintkeeper-certs"
 	// CertManagerSecret is written by cert-manager.
@@ -37,6 +52,16 @@ const (
 	Seal = Prefix + "seal"
 	// Touch asks the mutating webhook for everything that is due. It is never stored.
 	Touch = Prefix + "touch"
+	// Probe marks a dry run by which a command questions a replica. It is never stored.
+	Probe = Prefix + "probe"
+)
+
+// Annotations on the policy ConfigMap.
+const (
+	// Confirm holds the hash of a policy that the editor has confirmed.
+	Confirm = Prefix + "confirm"
+	// Paused pauses the policy without changing its text.
+	Paused = Prefix + "paused"
 )
 
 // PendingTaint is the key of the gate's taint.

@@ -1,0 +1,97 @@
+// Package pods says what Kubernetes does with a pod on a node that has certain labels and taints.
+package pods
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/go-logr/logr"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+)
+
+// Selects reports whether the pod's node selector and required affinity match the node.
+func Selects(spec *corev1.PodSpec, node *corev1.Node) bool {
+	pod := corev1.Pod{Spec: corev1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity}}
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(&pod).Match(node) // An invalid term matches nothing.
+	return matches
+}
+
+// Untolerated returns those of the taints that keep a pod with these tolerations from being scheduled.
+func Untolerated(tolerations []corev1.Toleration, taints []corev1.Taint) (all []corev1.Taint) {
+	for i, t := range taints {
+		if t.Effect != corev1.TaintEffectPreferNoSchedule && !schedulinghelpers.TolerationsTolerateTaint(logr.Discard(), tolerations, &taints[i], true) {
+			all = append(all, t)
+		}
+	}
+	return all
+}
+
+// Fits reports whether labels and taints let the pod onto the node. It knows nothing of capacity.
+func Fits(spec *corev1.PodSpec, node *corev1.Node) bool {
+	named := cmp.Or(spec.NodeName, node.Name) == node.Name
+	return named && len(Untolerated(spec.Tolerations, node.Spec.Taints)) == 0 && Selects(spec, node)
+}
+
+// EvictedAfter follows the taint eviction controller: for each NoExecute taint the first
+// toleration that matches counts, and the shortest tolerationSeconds wins.
+func EvictedAfter(pod *corev1.Pod, taints []corev1.Taint) (seconds int64, evicted bool) {
+	for i := range taints {
+		first := slices.IndexFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+			return t.ToleratesTaint(logr.Discard(), &taints[i], true)
+		})
+		if first < 0 {
+			return 0, true
+		}
+		limit := pod.Spec.Tolerations[first].TolerationSeconds
+		if limit == nil {
+			continue
+		}
+		if !evicted || *limit < seconds {
+			seconds, evicted = max(*limit, 0), true
+		}
+	}
+	return seconds, evicted
+}
+
+// Ready returns the pod's Ready condition, or nil unless that is true and the pod is not terminating.
+func Ready(pod *corev1.Pod) *corev1.PodCondition {
+	for i, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil {
+			return &pod.Status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+// Finished reports whether the pod has run to its end.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Mirror reports whether the pod is a static one, which its kubelet runs whatever the API says.
+func Mirror(pod *corev1.Pod) bool {
+	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	return static
+}
+
+// Owner returns KIND/NAME of the pod's workload. A pod without a controller is its own.
+func Owner(pod *corev1.Pod) string {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil {
+		return "Pod/" + pod.Name
+	}
+	if hash := pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]; owner.Kind == "ReplicaSet" && hash != "" {
+		if deployment, ok := strings.CutSuffix(owner.Name, "-"+hash); ok {
+			return "Deployment/" + deployment
+		}
+	}
+	return owner.Kind + "/" + owner.Name
+}
+
+// OfDaemonSet reports whether a DaemonSet controls the pod.
+func OfDaemonSet(pod *corev1.Pod) bool { return strings.HasPrefix(Owner(pod), "DaemonSet/") }
