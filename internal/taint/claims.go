@@ -14,6 +14,7 @@ var claims = []struct {
 	lists             func(text string, id ID) bool
 }{
 	{"cluster.x-k8s.io/taints-from-machine", "Cluster API", inCommaList},
+	{"node.gke.io/last-applied-node-taints", "GKE", inCommaList},
 	{"nfd.node.kubernetes.io/taints", "Node Feature Discovery", inCommaList},
 	{"talos.dev/owned-taints", "Talos", inKeyList},
 	{"node.machine.sapcloud.io/last-applied-anno-labels-taints", "Gardener", inNodeTemplate},

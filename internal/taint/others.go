@@ -2,6 +2,7 @@ package taint
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -31,15 +32,16 @@ var reserved = []owned{
 // wellKnown taints are passed over by wildcards and by authoritative, but a
 // policy may name one exactly.
 var wellKnown = []owned{
-	{"Kubernetes", []string{"kubernetes.io/*", "*.kubernetes.io/*", "k8s.io/*", "*.k8s.io/*", "x-k8s.io/*", "*.x-k8s.io/*"}},
+	{"Kubernetes", under("kubernetes.io", "k8s.io", "x-k8s.io")},
 	{"Cilium", []string{"node.cilium.io/agent-not-ready"}},
 	{"Istio", []string{"cni.istio.io/not-ready"}},
-	{"AWS", []string{
-		"ebs.csi.aws.com/agent-not-ready", "efs.csi.aws.com/agent-not-ready",
-		"aws-node-termination-handler/*", "NodeWithImpairedVolumes",
-	}},
-	{"GKE", []string{"cloud.google.com/*"}},
-	{"AKS", []string{"kubernetes.azure.com/*"}},
+	{"Datadog", []string{"agent.datadoghq.com/not-ready"}},
+	{"NVIDIA's node operator", []string{"skyhook.nvidia.com", "nodewright.nvidia.com"}},
+	{"AWS", append(under("eks.amazonaws.com"),
+		"ebs.csi.aws.com/agent-not-ready", "efs.csi.aws.com/agent-not-ready", "aws-node-termination-handler/*", "NodeWithImpairedVolumes")},
+	{"an agent or a CSI driver", []string{"*/agent-not-ready"}},
+	{"GKE", append(under("gke.io"), "cloud.google.com/*")},
+	{"AKS", under("kubernetes.azure.com")},
 	{"AKS, k3s or RKE2", []string{"CriticalAddonsOnly"}},
 	{"kured", []string{"weave.works/kured-node-reboot"}},
 	{"medik8s", []string{"medik8s.io/*", "remediation.medik8s.io/*"}},
@@ -47,6 +49,14 @@ var wellKnown = []owned{
 	{"OpenShift", []string{"UpdateInProgress"}},
 	{"Gardener", []string{"node.gardener.cloud/*", "node.machine.sapcloud.io/*", "deployment.machine.sapcloud.io/*"}},
 	{"nidhogg", []string{"nidhogg.uswitch.com/*"}},
+}
+
+// under returns the patterns for all keys in some domains and their subdomains.
+func under(domains ...string) (patterns []string) {
+	for _, domain := range domains {
+		patterns = append(patterns, domain+"/*", "*."+domain+"/*")
+	}
+	return patterns
 }
 
 const (
@@ -74,16 +84,28 @@ func Owner(key string) string {
 	return ownerIn(wellKnown, key)
 }
 
-// Starting reports whether the list holds a taint that marks a node as not yet initialized.
+// IsOwnRole reports whether a key is a node role that Kubernetes does not set, so that the admin must have.
+func IsOwnRole(key string) bool {
+	role, isRole := strings.CutPrefix(key, "node-role.kubernetes.io/")
+	return isRole && role != "control-plane" && role != "master"
+}
+
+// Passing reports whether a key is known to be one that its owner takes off again by itself.
+func Passing(key string) bool {
+	return Reserved(key) || ownerIn(passing, key) != ""
+}
+
+var passing = []owned{{"an agent", []string{
+	"*not-ready", "readiness.k8s.io/*", "startup-taint.cluster-autoscaler.kubernetes.io/*", "nidhogg.uswitch.com/*",
+	"skyhook.nvidia.com", "nodewright.nvidia.com",
+}}}
+
+// StartupKeys are the keys of the taints that mark a node as not yet initialized.
+var StartupKeys = []string{cloudUninitialized, capiUninitialized, "karpenter.sh/unregistered", names.PendingTaint}
+
+// Starting reports whether the list holds a startup taint.
 func Starting(taints []corev1.Taint) bool {
-	return slices.ContainsFunc(taints, func(t corev1.Taint) bool {
-		switch t.Key {
-		case cloudUninitialized, capiUninitialized, "karpenter.sh/unregistered", names.PendingTaint:
-			return true
-		default:
-			return false
-		}
-	})
+	return slices.ContainsFunc(taints, func(t corev1.Taint) bool { return slices.Contains(StartupKeys, t.Key) })
 }
 
 // KarpenterPoolLabel names the NodePool that a node came from.
@@ -93,4 +115,17 @@ const KarpenterPoolLabel = "karpenter.sh/nodepool"
 var NodeGroupLabels = []string{
 	"eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name", "cloud.google.com/gke-nodepool",
 	"kubernetes.azure.com/agentpool", "kops.k8s.io/instancegroup", "worker.gardener.cloud/pool", "doks.digitalocean.com/node-pool",
+}
+
+// AutoscalerDomain is that of the cluster autoscaler's own keys.
+const AutoscalerDomain = "cluster-autoscaler.kubernetes.io/"
+
+// HasStartupPrefix reports whether the cluster autoscaler takes a key for a startup taint without being told.
+func HasStartupPrefix(key string) bool {
+	return strings.HasPrefix(key, "startup-taint."+AutoscalerDomain) || strings.HasPrefix(key, "ignore-taint."+AutoscalerDomain)
+}
+
+// HasStatusPrefix reports whether it takes a key for one that follows a condition.
+func HasStatusPrefix(key string) bool {
+	return strings.HasPrefix(key, "status-taint."+AutoscalerDomain)
 }

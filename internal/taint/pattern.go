@@ -1,6 +1,7 @@
 package taint
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -42,12 +43,15 @@ func ParsePattern(text string) (Pattern, error) {
 	}
 }
 
+// String returns KEY or KEY:EFFECT.
+func (p Pattern) String() string { return strings.TrimSuffix(ID(p).String(), ":") }
+
 // Wild reports whether the pattern can match more than one key.
 func (p Pattern) Wild() bool { return strings.Contains(p.Key, "*") }
 
 // Matches reports whether the pattern covers a taint.
 func (p Pattern) Matches(id ID) bool {
-	return (p.Effect == "" || p.Effect == id.Effect) && glob(p.Key, id.Key)
+	return cmp.Or(p.Effect, id.Effect) == id.Effect && glob(p.Key, id.Key)
 }
 
 // glob differs from path.Match in that * also matches a slash.

@@ -3,6 +3,7 @@ package taint
 import (
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
@@ -15,13 +16,33 @@ type Declared struct {
 	Once bool
 }
 
+// MarshalYAML writes the taint as kubectl does, unless it has a propagation.
+func (t Declared) MarshalYAML() (any, error) {
+	if !t.Once {
+		return Text(t.Taint), nil
+	}
+	var node yaml.Node
+	err := node.Encode(struct {
+		Key         string
+		Value       string `yaml:",omitempty"`
+		Effect      string
+		Propagation string
+	}{t.Key, t.Value, string(t.Effect), "OnInitialization"})
+	node.Style = yaml.FlowStyle
+	return &node, err
+}
+
 var objectFields = []string{"key", "value", "effect", "propagation", "timeAdded"}
 
 // ReadList reads taints in any of the forms that people write: a list of texts
 // or objects, one text with commas, or a map from key to [VALUE:]EFFECT. An
 // entry that is invalid, repeated or reserved is reported and left out.
-func ReadList(list yamldoc.Value) []Declared {
-	r := listReader{seen: map[ID]bool{}}
+func ReadList(list yamldoc.Value) []Declared { return ReadListOf(list, nil) }
+
+// ReadListOf is ReadList for another system's list, in which a reserved taint is no mistake.
+// It is left out all the same, and shown to reserved.
+func ReadListOf(list yamldoc.Value, reserved func(corev1.Taint)) []Declared {
+	r := listReader{seen: map[ID]bool{}, reserved: reserved}
 	switch {
 	case list.IsMap() && list.Get("key").Exists() && list.Get("effect").Exists():
 		r.object(list)
@@ -45,8 +66,9 @@ func ReadItem(item yamldoc.Value) []Declared {
 }
 
 type listReader struct {
-	taints []Declared
-	seen   map[ID]bool
+	taints   []Declared
+	seen     map[ID]bool
+	reserved func(corev1.Taint)
 }
 
 func (r *listReader) item(item yamldoc.Value) {
@@ -138,6 +160,8 @@ func (r *listReader) object(object yamldoc.Value) {
 func (r *listReader) add(at yamldoc.Value, t Declared) {
 	id := IDOf(t.Taint)
 	switch {
+	case Reserved(t.Key) && r.reserved != nil:
+		r.reserved(t.Taint)
 	case Reserved(t.Key):
 		at.Errorf("taint %s belongs to %s, so a policy cannot declare it", yamldoc.Quote(t.Key), Owner(t.Key))
 	case r.seen[id]:

@@ -43,6 +43,19 @@ func Index(taints []corev1.Taint, id ID) int {
 // Text writes a taint as kubectl does.
 func Text(t corev1.Taint) string { return t.ToString() }
 
+// Named reports whether a name is the taint's KEY, KEY:EFFECT, KEY=VALUE or KEY=VALUE:EFFECT.
+func Named(t corev1.Taint, name string) bool {
+	pair, effect, hasEffect := strings.Cut(strings.TrimSpace(name), ":")
+	key, value, hasValue := strings.Cut(pair, "=")
+	if parsed, _ := ParseEffect(effect); hasEffect && parsed != t.Effect {
+		return false
+	}
+	if hasValue && unquote(value) != t.Value {
+		return false
+	}
+	return key == t.Key
+}
+
 var effects = []string{
 	string(corev1.TaintEffectNoSchedule), string(corev1.TaintEffectPreferNoSchedule), string(corev1.TaintEffectNoExecute),
 }
@@ -78,7 +91,7 @@ func Parse(text string) (corev1.Taint, error) {
 }
 
 func unquote(value string) string {
-	if n := len(value); n >= 2 && value[0] == value[n-1] && (value[0] == '"' || value[0] == '\'') {
+	if n := len(value); n >= 2 && value[0] == value[n-1] && strings.ContainsAny(value[:1], `"'`) {
 		return value[1 : n-1]
 	}
 	return value
