@@ -1,0 +1,103 @@
+// Package when compiles and runs the CEL conditions of a policy.
+package when
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"runtime"
+	"strings"
+	"sync"
+	"weak"
+
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common/types"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apiserver/pkg/cel/environment"
+)
+
+// The compatibility version picks the Kubernetes libraries. It may rise but
+// never fall, or a stored policy could stop compiling.
+var baseEnv = sync.OnceValue(func() *cel.Env {
+	return environment.MustBaseEnvSet(version.MajorMinor(1, 34)).NewExpressionsEnv()
+})
+
+// env leaves node untyped, because an expression that fails the type check must still run.
+var env = sync.OnceValues(func() (*cel.Env, error) { return baseEnv().Extend(cel.Variable("node", cel.DynType)) })
+
+// Condition is a compiled expression over node.
+type Condition struct {
+	program cel.Program
+	// Reads is what the expression can see of a node.
+	Reads Reads
+	// TypeMistakes describes what in the expression does not fit a Node.
+	TypeMistakes func() []string
+}
+
+// compiled maps an expression to its Condition, for as long as some policy holds
+// that. Compiling takes most of the time of loading a policy, and an edit leaves
+// most expressions as they were.
+var compiled sync.Map
+
+// Compile checks an expression and prepares it to run.
+func Compile(expression string) (*Condition, error) {
+	cached, _ := compiled.Load(expression)
+	if pointer, ok := cached.(weak.Pointer[Condition]); ok {
+		if c := pointer.Value(); c != nil {
+			return c, nil
+		}
+	}
+	c, err := compile(expression)
+	if err == nil {
+		pointer := weak.Make(c)
+		compiled.Store(expression, pointer)
+		runtime.AddCleanup(c, func(key string) { compiled.CompareAndDelete(key, pointer) }, expression)
+	}
+	return c, err
+}
+
+func compile(expression string) (*Condition, error) {
+	e, err := env()
+	if err != nil {
+		return nil, err
+	}
+	checked, issues := e.Compile(expression)
+	if issues.Err() != nil {
+		var problems []string
+		for _, issue := range issues.Errors() {
+			problems = append(problems, fmt.Sprintf("%s (at %d:%d of the expression)",
+				issue.Message, issue.Location.Line(), issue.Location.Column()+1))
+		}
+		return nil, errors.New(strings.Join(problems, "; "))
+	}
+	if kind := checked.OutputType().Kind(); kind != types.BoolKind && kind != types.DynKind {
+		return nil, fmt.Errorf("the expression gives %s, not true or false", checked.OutputType())
+	}
+	program, err := e.Program(checked, cel.CostLimit(expressionLimit))
+	if err != nil {
+		return nil, err
+	}
+	c := &Condition{program: program, Reads: analyze(checked.NativeRep())}
+	c.TypeMistakes = sync.OnceValue(func() []string { return typeMistakes(expression) })
+	c.Reads.heartbeats = strings.Contains(expression, "lastHeartbeatTime")
+	return c, nil
+}
+
+// run evaluates the condition. It does not change the node.
+func (c *Condition) run(node *corev1.Node) outcome {
+	result, details, err := c.program.Eval(map[string]any{"node": wrap(reflect.ValueOf(node))})
+	o := outcome{err: err, cost: expressionLimit}
+	if cost := details.ActualCost(); cost != nil {
+		o.cost = min(*cost, expressionLimit) + startCost
+	}
+	if err != nil {
+		return o
+	}
+	holds, ok := result.(types.Bool)
+	if !ok {
+		o.err = fmt.Errorf("the expression gave %s, not true or false", result.Type().TypeName())
+	}
+	o.holds = bool(holds)
+	return o
+}
