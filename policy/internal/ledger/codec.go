@@ -1,0 +1,227 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+)
+
+// The first release drops fields that it does not know, but leaves whole a ledger
+// of a later version. So a ledger has version 2 exactly while it needs such a field.
+// From version 2 on, unknown fields are kept, and a new field needs no new version.
+const (
+	version1 = 1
+	version2 = 2
+)
+
+// Annotations are those that hold a ledger.
+var Annotations = []string{names.Ledger, names.Protected, names.Seal}
+
+// Present reports whether there is any ledger in the annotations.
+func Present(annotations map[string]string) bool { return !Same(annotations, nil) }
+
+// Same reports whether two sets of annotations hold the same ledger.
+func Same(a, b map[string]string) bool {
+	return !slices.ContainsFunc(Annotations, func(key string) bool { return !SameAnnotation(a, b, key) })
+}
+
+// SameAnnotation tells an empty annotation from one that is absent.
+func SameAnnotation(a, b map[string]string, key string) bool {
+	x, inA := a[key]
+	y, inB := b[key]
+	return x == y && inA == inB
+}
+
+// header is the part of the format that no later version may change.
+type header struct {
+	Version int `json:"version"`
+	Stamp
+}
+
+// document is the annotation's JSON. Reading leaves each record raw, so that a bad one spoils no other.
+type document[E, P any] struct {
+	header
+	Initializing bool           `json:"initializing,omitzero"`
+	Taints       map[string]E   `json:"taints,omitempty"`
+	Labels       map[string]E   `json:"labels,omitempty"`
+	Rules        map[string]P   `json:"rules,omitempty"`
+	Unknown      jsontext.Value `json:",embed"`
+}
+
+type storedEntry struct {
+	Entry
+	StoredRelease *Grant         `json:"release,omitempty"`
+	Unknown       jsontext.Value `json:",embed"`
+}
+
+// Decode returns the ledger as it is written. One that cannot be read has no
+// entries, and one that is too new has an entry for each protected taint.
+func Decode(annotations map[string]string) Ledger {
+	if !Present(annotations) {
+		return Ledger{}
+	}
+	l, err := decodeDocument([]byte(annotations[names.Ledger]))
+	if err != nil {
+		return unreadable(err)
+	}
+	// The list is derived from the policy, so a broken one is just written again.
+	var listed []string
+	_ = json.Unmarshal([]byte(annotations[names.Protected]), &listed)
+	for _, text := range listed {
+		if id, err := parseID(text); err == nil {
+			e := l.Entries[id]
+			e.Protected = true
+			l.Entries[id] = e
+		}
+	}
+	return l
+}
+
+func unreadable(cause error) Ledger {
+	return Ledger{Problem: fmt.Errorf("the ledger cannot be read, and is rebuilt: %w", cause)}
+}
+
+func decodeDocument(text []byte) (Ledger, error) {
+	var d document[jsontext.Value, jsontext.Value]
+	err := json.Unmarshal(text, &d)
+	if err != nil {
+		// A newer format may have changed any field but these.
+		d.header = header{}
+		_ = json.Unmarshal(text, &d.header)
+	}
+	l := Ledger{Stamp: d.Stamp, Entries: make(map[taint.ID]Entry, len(d.Taints)+len(d.Labels))}
+	switch {
+	case d.Version > version2:
+		l.Problem = ErrNewer
+		return l, nil
+	case err != nil:
+		return l, errors.New("it is not the JSON that taintkeeper writes")
+	case d.Version < version1:
+		return l, errors.New("it has no version")
+	}
+	l.Initializing, l.version, l.unknown = d.Initializing, d.Version, d.Unknown
+
+	var bad []string
+	for key, raw := range d.Taints {
+		if id, err := parseID(key); err != nil || !l.decodeEntry(id, raw) {
+			bad = append(bad, key)
+		}
+	}
+	for key, raw := range d.Labels {
+		if !l.decodeEntry(taint.ID{Key: key}, raw) {
+			bad = append(bad, key)
+		}
+	}
+	for key, raw := range d.Rules {
+		if !l.decodeProgress(key, raw) {
+			bad = append(bad, key)
+		}
+	}
+	if len(bad) > 0 {
+		l.Problem = fmt.Errorf("the ledger's entry for %.100q cannot be read, and is rebuilt", slices.Min(bad))
+	}
+	return l, nil
+}
+
+func parseID(text string) (taint.ID, error) {
+	key, effect, _ := strings.Cut(text, ":")
+	if effect == "" || taint.Reserved(key) {
+		return taint.ID{}, fmt.Errorf("%q is not a taint that a policy can name", text)
+	}
+	return taint.ID{Key: key, Effect: corev1.TaintEffect(effect)}, nil
+}
+
+// decodeEntry adds an entry, unless it is malformed or could bring something invalid into a patch.
+func (l *Ledger) decodeEntry(id taint.ID, raw jsontext.Value) bool {
+	var stored storedEntry
+	if json.Unmarshal(raw, &stored) != nil || !slices.Contains([]Origin{Foreign, Added, Overrode, Adopted}, stored.Origin) {
+		return false
+	}
+	if stored.Previous != "" && taint.CheckValue(stored.Previous) != nil {
+		return false
+	}
+	e := stored.Entry
+	e.unknown = stored.Unknown
+	if release := stored.StoredRelease; release != nil {
+		e.State, e.Release = Revalued, *release
+		if release.Removed {
+			e.State = Released
+		}
+	}
+	l.Entries[id] = e
+	return true
+}
+
+func (l *Ledger) decodeProgress(key string, raw jsontext.Value) bool {
+	var p Progress
+	if json.Unmarshal(raw, &p) != nil {
+		return false
+	}
+	if l.Rules == nil {
+		l.Rules = map[string]Progress{}
+	}
+	l.Rules[key] = p
+	return true
+}
+
+// Encode returns the two annotations. protected is empty if no taint is.
+func (l Ledger) Encode() (text, protected string) {
+	d := document[storedEntry, Progress]{
+		header: header{Version: l.neededVersion(), Stamp: l.Stamp}, Initializing: l.Initializing,
+		Taints: map[string]storedEntry{}, Labels: map[string]storedEntry{}, Rules: l.Rules, Unknown: l.unknown,
+	}
+	var listed []string
+	for _, id := range slices.SortedFunc(maps.Keys(l.Entries), taint.Compare) {
+		e := l.Entries[id]
+		stored := storedEntry{Entry: e, Unknown: e.unknown}
+		if e.HasRelease() {
+			stored.StoredRelease = new(e.Release)
+			stored.StoredRelease.Removed = e.State == Released
+		}
+		if id.Effect == "" {
+			d.Labels[id.Key] = stored
+			continue
+		}
+		d.Taints[id.String()] = stored
+		if e.Protected {
+			listed = append(listed, id.String())
+		}
+	}
+	if listed != nil {
+		protected = marshal(listed)
+	}
+	return marshal(d), protected
+}
+
+func (l Ledger) neededVersion() int {
+	hasUnknown := len(l.unknown) > 0
+	for _, e := range l.Entries {
+		if e.Until || e.Timer.IsSet() || !e.Release.Until.IsZero() || e.Release.Reason != "" {
+			return version2
+		}
+		hasUnknown = hasUnknown || len(e.unknown)+len(e.Release.Unknown) > 0
+	}
+	switch {
+	case len(l.Rules) > 0:
+		return version2
+	case hasUnknown: // Whoever wrote them knew which version they need.
+		return max(l.version, version1)
+	default:
+		return version1
+	}
+}
+
+func marshal(v any) string {
+	// Only what was decoded, and strings, integers and times from the caller's clock, get here. None can fail.
+	text, _ := json.Marshal(v, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	return string(text)
+}

@@ -1,0 +1,181 @@
+// Package ledger is what taintkeeper records on a Node that the node itself cannot
+// show, and the annotations that store it.
+package ledger
+
+import (
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+)
+
+// Ledger is the record of one node. Its maps are shared by copies, so use Clone before changing them.
+type Ledger struct {
+	Stamp        Stamp
+	Initializing bool
+	// Entries is keyed by taint or, with no effect, by label.
+	Entries map[taint.ID]Entry
+	// Rules holds how far a rule has come on the node, where that takes time. A rule
+	// can have a record here while none of its taints is on the node.
+	Rules map[string]Progress
+
+	// Own is whether the node holds a readable ledger that was written for it.
+	Own bool
+	// Problem is why the stored ledger, or a part of it, could not be used.
+	Problem error
+
+	// version is the one that was read, and unknown holds fields that a later release added.
+	version int
+	unknown jsontext.Value
+}
+
+// ErrNewer is the problem of a ledger in a format that this release must not rewrite.
+var ErrNewer = errors.New("the ledger was written by a newer taintkeeper, and is left as it is")
+
+// Clone returns a ledger whose maps can be changed.
+func (l Ledger) Clone() Ledger {
+	entries := make(map[taint.ID]Entry, len(l.Entries)+1)
+	maps.Copy(entries, l.Entries)
+	l.Entries, l.Rules = entries, maps.Clone(l.Rules)
+	return l
+}
+
+// Empty reports whether the ledger says nothing of any taint, label or rule.
+func (l Ledger) Empty() bool { return len(l.Entries) == 0 && len(l.Rules) == 0 }
+
+// State says where a taint or label stands. docs/how-it-works.md draws the moves between them.
+type State int
+
+// The states of an [Entry].
+const (
+	// On means that it is on the node, or for a mark with no entry that nothing is known.
+	On State = iota
+	// Revalued means that an allowed actor changed its value, which is left so.
+	Revalued
+	// Released means that an allowed actor removed it, and it is not put back.
+	Released
+	// Spent means that it was taken off an initializing node, and is not given again.
+	Spent
+)
+
+// Origin says how a mark came to be ours, and so what happens when its rule ends.
+type Origin string
+
+// The origins of an [Entry].
+const (
+	Foreign  Origin = ""         // It is not ours, and stays.
+	Added    Origin = "added"    // It goes.
+	Overrode Origin = "overrode" // Previous comes back.
+	Adopted  Origin = "adopted"  // It goes, but selection still sees Previous.
+)
+
+// Entry is the record of one taint or label.
+type Entry struct {
+	State State `json:"-"`
+	// Value is as the mutating webhook last left it.
+	Value    string `json:"value,omitempty"`
+	Rule     string `json:"rule,omitempty"`
+	Origin   Origin `json:"origin,omitempty"`
+	Previous string `json:"previous,omitempty"`
+	// Matched holds the labels that each selector with a say in the taint matched.
+	Matched []MatchedLabels `json:"matched,omitempty"`
+	// Once is whether an OnInitialization rule has given it, so that it is not given again, nor removed.
+	Once bool `json:"once,omitzero"`
+	// Until is whether that rule has an until, so that it does go with the rule. It needs version 2.
+	Until bool `json:"until,omitzero"`
+	// Sourced is whether it came from a source object, and not from the rule's own text.
+	Sourced bool `json:"sourced,omitzero"`
+	// WarnOnly is whether its rule has been switched to Warn.
+	WarnOnly bool `json:"dormant,omitzero"`
+	// Evicted is whether backfill gave this NoExecute taint to a running node.
+	Evicted bool `json:"evicted,omitzero"`
+	// Release counts in the states Revalued and Released.
+	Release Grant `json:"-"`
+	// Timer is set on a taint that somebody added for a limited time. It needs version 2.
+	Timer Grant `json:"timer,omitzero"`
+	// Protected is stored as the annotation that the lock reads.
+	Protected bool `json:"-"`
+
+	unknown jsontext.Value
+}
+
+// Grant says who made a release or set a timer, when and why.
+type Grant struct {
+	By string    `json:"by"`
+	At time.Time `json:"at"`
+	// Until and Reason need version 2.
+	Until  time.Time `json:"until,omitzero"`
+	Reason string    `json:"reason,omitempty"`
+	// Groups holds those of the maker's that let them set a timer. It is judged again when it runs out.
+	Groups []string `json:"groups,omitempty"`
+	// Removed is how State is stored. Nothing but the codec uses it.
+	Removed bool           `json:"removed,omitzero"`
+	Unknown jsontext.Value `json:",embed"`
+}
+
+// IsSet reports whether there is a grant at all.
+func (g Grant) IsSet() bool { return !g.At.IsZero() }
+
+// Progress is how far a rule has come on a node. It needs version 2.
+type Progress struct {
+	// Rule is the rule's name, which its key in Ledger.Rules need not be.
+	Rule  string    `json:"rule"`
+	Phase string    `json:"phase"`
+	Since time.Time `json:"since,omitzero"`
+	// BootID is the node's at that time.
+	BootID string `json:"bootID,omitempty"`
+	// Pods stands for the awaited pods as they were Ready: in this boot if the wait is over, and otherwise in the one before.
+	Pods    []string       `json:"pods,omitempty"`
+	Unknown jsontext.Value `json:",embed"`
+}
+
+// Ours reports whether taintkeeper has a hold on the mark.
+func (e Entry) Ours() bool { return e.Origin != Foreign }
+
+// HasRelease reports whether an allowed removal or change stands.
+func (e Entry) HasRelease() bool { return e.State == Released || e.State == Revalued }
+
+// WithoutRelease returns the entry with any release ended.
+func (e Entry) WithoutRelease() Entry {
+	e.State, e.Release = On, Grant{}
+	return e
+}
+
+// Disowned returns the entry without any hold on its mark.
+func (e Entry) Disowned() Entry {
+	return Entry{Value: e.Value, Rule: e.Rule, Matched: e.Matched, Once: e.Once, Timer: e.Timer, Protected: e.Protected, unknown: e.unknown}
+}
+
+// AfterRemoval returns the entry without the value that the mark had before it was ours.
+func (e Entry) AfterRemoval() Entry {
+	if e.Ours() {
+		e.Origin, e.Previous = Added, ""
+	}
+	return e
+}
+
+// Stamp says where and under which policy a ledger was written. A new stamp is
+// no reason to write a node.
+type Stamp struct {
+	// Node is the Node's UID. At creation there is none yet, so it is the name, and
+	// Born, the Unix time, tells this Node from a later one of that name.
+	Node string `json:"node"`
+	Born int64  `json:"born,omitzero"`
+	// Revision is a resourceVersion of the policy ConfigMap, and can be compared with no other.
+	Revision uint64 `json:"revision,omitzero"`
+}
+
+// birthSlack covers the rest of a create's admission, and some clock skew. A
+// ledger that misses it is only stamped anew.
+const birthSlack = 3
+
+func (s Stamp) hasUIDOf(node *corev1.Node) bool { return s.Node != "" && s.Node == string(node.UID) }
+
+func (s Stamp) isFor(node *corev1.Node) bool {
+	bornAs := s.Node == node.Name && node.CreationTimestamp.Unix() <= s.Born+birthSlack
+	return bornAs || s.hasUIDOf(node)
+}
