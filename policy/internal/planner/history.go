@@ -1,0 +1,159 @@
+package planner
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/taintkeeper/taintkeeper/policy/internal/language"
+	"github.com/taintkeeper/taintkeeper/policy/internal/ledger"
+)
+
+// withHistory returns the demand on a mark that has a ledger entry, with the rules
+// and guards added that have a say only because of what that entry records.
+func withHistory(r request, ev evaluation, s state, m mark) demand {
+	d, e := ev.demands[m], s.ledger.Entries[m]
+	if e.Protected && knewMore(r.policy, s.ledger) {
+		return demand{protectedByNewerPolicy: true, recordedRule: e.Rule}
+	}
+	if !language.IsLabel(m) && s.marks.get(m).present {
+		d = withRelabelled(d, relabelledClauses(r, ev.subject, m, e, d), s.ledger.Initializing)
+	}
+	if rule := warnOnlyRule(r, ev.subject, m, e, d); rule != nil {
+		d.claims = append(d.claims, claim{basis{standing: warnOnly}, language.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule})
+	}
+	slices.SortStableFunc(d.claims, func(a, b claim) int { return a.rule.Order - b.rule.Order })
+	slices.SortStableFunc(d.covers, func(a, b cover) int { return a.guard.Order - b.guard.Order })
+	return d
+}
+
+// knewMore reports whether what wrote the ledger knew more than this policy does.
+func knewMore(p *language.Policy, l ledger.Ledger) bool {
+	laterRevision := p.Revision != 0 && l.Stamp.Revision > p.Revision
+	return laterRevision || p.Hash == "" || errors.Is(l.Problem, ledger.ErrNewer)
+}
+
+// recordedRuleFits reports whether the rule or guard that has the entry's name now
+// could have made the entry. If not, the one that did was renamed, edited or deleted.
+func recordedRuleFits(p *language.Policy, subject language.Subject, m mark, e ledger.Entry) bool {
+	if rule := p.Rules.Named(e.Rule); rule != nil {
+		return couldSet(rule, m, e) && rule.SelectsName(subject.Node.Name)
+	}
+	guard := p.Guards.Named(e.Rule)
+	return guard != nil && guard.Covers(m) && guard.SelectsName(subject.Node.Name)
+}
+
+// selectedEarlier reports whether the rule's selector matches any labels that the entry records.
+func selectedEarlier(rule *language.Rule, subject language.Subject, e ledger.Entry) bool {
+	return slices.ContainsFunc(e.Matched, func(was ledger.MatchedLabels) bool { return rule.SelectsLabels(was.Over(subject.Labels)) })
+}
+
+func couldSet(rule *language.Rule, m mark, e ledger.Entry) bool {
+	if _, declares := rule.Declares(m); declares || rule.Fences(m) {
+		return true
+	}
+	return e.Sourced && rule.Supplies(m)
+}
+
+// relabelledClauses finds the rules and guards that have no say in a taint, but
+// would with the labels that the node used to have.
+func relabelledClauses(r request, now language.Subject, m mark, e ledger.Entry, d demand) (found demand) {
+	outdated := slices.DeleteFunc(slices.Clone(e.Matched), func(was ledger.MatchedLabels) bool { return was.Current(now.Labels) })
+	slices.SortStableFunc(outdated, func(a, b ledger.MatchedLabels) int { return len(a) - len(b) })
+	// A record of all the labels that a selector reads is exact. For a protected
+	// taint a partial one counts too: the selector may have been narrowed since.
+	for _, partial := range []bool{false, e.Protected} {
+		for _, was := range outdated {
+			earlier := now
+			earlier.Labels = was.Over(now.Labels)
+			test := func(h *language.Header) (language.Verdict, basis, bool) {
+				known := d.has(h.Clause.Name) || found.has(h.Clause.Name)
+				recorded := partial || was.Covers(h.Selector)
+				if known || !recorded || len(h.Selector) == 0 || !r.enforces(h) {
+					return language.Verdict{}, basis{}, false
+				}
+				v := h.Test(earlier)
+				return v, basis{standing: relabelled, matched: was.With(h.Selector, earlier.Labels), unproven: v.Unknown != nil && !e.Protected}, !v.RuledOut()
+			}
+			for _, rule := range r.policy.Rules.Candidates(now.Node.Name, earlier.Labels) {
+				if v, b, ok := test(&rule.Header); ok {
+					if w, wanted := wantIn(rule, v, m, e, d); wanted {
+						found.claims = append(found.claims, claim{b, w, rule})
+					}
+				}
+			}
+			for _, guard := range r.policy.Guards.Candidates(now.Node.Name, earlier.Labels) {
+				if _, b, ok := test(&guard.Header); ok && guard.Covers(m) && !b.unproven {
+					found.covers = append(found.covers, cover{b, guard})
+				}
+			}
+		}
+	}
+	return found
+}
+
+func wantIn(rule *language.Rule, v language.Verdict, m mark, e ledger.Entry, d demand) (language.Want, bool) {
+	if v.Unknown != nil {
+		return frozenWant(rule, m, e, d)
+	}
+	v.Sourced = rule.Adapt(v.Sourced)
+	return language.Find(wantsOf(rule, v), m)
+}
+
+// withRelabelled adds those of the found clauses that count. A rule does only if the taint
+// is protected, and not while the node initializes, when its labels are still being put right.
+func withRelabelled(d, found demand, initializing bool) demand {
+	d.covers = append(d.covers, found.covers...)
+	if initializing {
+		return d
+	}
+	// Neither a guard nor an OnInitialization rule keeps a taint on by itself.
+	guarded := slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.RestrictsRemove }) ||
+		slices.ContainsFunc(slices.Concat(d.claims, found.claims), func(c claim) bool { return c.Once && c.rule.Protected })
+	for _, c := range found.claims {
+		if c.rule.Protected || guarded {
+			d.claims = append(d.claims, c)
+		}
+	}
+	return d
+}
+
+// warnOnlyRule returns the rule that set the mark and has since been switched to Warn, or nil.
+func warnOnlyRule(r request, subject language.Subject, m mark, e ledger.Entry, d demand) *language.Rule {
+	if r.enforceWarn {
+		return nil
+	}
+	if !e.Ours() && !e.HasRelease() {
+		return nil
+	}
+	named, enforcedAgain := r.policy.Rules.Named(e.Rule), false
+	if named != nil && named.Warn {
+		return named
+	}
+	if named != nil && d.recordedRuleFits {
+		enforcedAgain = named.SelectsLabels(subject.Labels) || selectedEarlier(named, subject, e)
+	}
+	if e.WarnOnly && !enforcedAgain { // It may have been renamed since.
+		all := r.policy.Rules.All
+		if i := slices.IndexFunc(all, func(rule *language.Rule) bool { return rule.Warn && couldSet(rule, m, e) }); i >= 0 {
+			return all[i]
+		}
+	}
+	return nil
+}
+
+// releaseOutlivedItsRule reports whether the rule that a release was made under has
+// stopped applying. The release then ends, even if another rule now wants the taint.
+//
+// The rule is known by its name, which another may have taken in an edit of the
+// policy. So after an edit it takes more than the name, since a rename ends no release.
+func releaseOutlivedItsRule(o outcome, m mark) bool {
+	d, e := o.after.demands[m], o.next.ledger.Entries[m]
+	rule := o.policy.Rules.Named(e.Rule)
+	if !e.HasRelease() || rule == nil || d.has(e.Rule) {
+		return false
+	}
+	samePolicy := o.policy.Revision != 0 && o.policy.Revision == o.next.ledger.Stamp.Revision
+	endedByThisWrite := o.before.demands[m].has(e.Rule)
+	endedByARelabel := d.recordedRuleFits && !rule.SelectsLabels(o.after.subject.Labels) && selectedEarlier(rule, o.after.subject, e)
+	return samePolicy || endedByThisWrite || endedByARelabel || !d.protected()
+}
