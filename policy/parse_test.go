@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy/internal/language"
 )
 
 const ruleHead = "rules:\n- name: r\n  allNodes: true\n"
@@ -71,7 +73,7 @@ func TestMistakesAreNamedWithTheirPlace(t *testing.T) {
 		ruleHead + "  labels: {a: b}\nguards: [{name: r, taints: a}]": `the name "r" may stand only once`,
 		"rules: &a [*a]": "aliases or nesting run away",
 		"rules: " + strings.Repeat("[", 500) + strings.Repeat("]", 500): "aliases or nesting run away",
-		"rules: []\n#" + strings.Repeat("x", maxSize):                   "larger than the limit",
+		"rules: []\n#" + strings.Repeat("x", 4<<20):                     "larger than the limit",
 	} {
 		_, err := parseText(text)
 		assert.ErrorContains(t, err, want)
@@ -123,7 +125,19 @@ func TestAFullConfigMapOfRulesLoads(t *testing.T) {
 	newSim(t, text).register(label("env=prod"), label("pool=p9999")).has("example.com/p9999=true:NoSchedule")
 }
 
-func TestTheSchemaKnowsTheParsersFieldsAndTheExamples(t *testing.T) {
+// fieldsOf returns the YAML names of a document type's fields.
+func fieldsOf(t reflect.Type) (all []string) {
+	for field := range t.Fields() {
+		if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name != "" {
+			all = append(all, name)
+		} else {
+			all = append(all, fieldsOf(field.Type)...)
+		}
+	}
+	return all
+}
+
+func TestTheParserTheSchemaAndTheDocumentTypesHaveTheSameFields(t *testing.T) {
 	type object struct{ Properties map[string]any }
 	var schema struct {
 		object
@@ -131,13 +145,18 @@ func TestTheSchemaKnowsTheParsersFieldsAndTheExamples(t *testing.T) {
 	}
 	require.NoError(t, json.Unmarshal([]byte(Schema()), &schema))
 	schema.Defs[""] = schema.object
-	for name, want := range map[string][]string{
-		"": documentFields, "rule": ruleFields, "guard": guardFields, "authoritative": authoritativeFields,
-		"class": classFields, "source": sourceFields, "allow": actorFields,
+	for name, typed := range map[string][]string{
+		"": append(fieldsOf(reflect.TypeFor[Document]()), "apiVersion", "kind"), "rule": fieldsOf(reflect.TypeFor[Rule]()),
+		"toleratedBy": fieldsOf(reflect.TypeFor[ToleratedBy]()), "until": fieldsOf(reflect.TypeFor[Until]()), "drain": fieldsOf(reflect.TypeFor[Drain]()),
+		"guard": fieldsOf(reflect.TypeFor[Guard]()), "authoritative": fieldsOf(reflect.TypeFor[Authoritative]()),
+		"class": fieldsOf(reflect.TypeFor[Class]()), "source": fieldsOf(reflect.TypeFor[SourceSpec]()), "allow": fieldsOf(reflect.TypeFor[Actors]()),
 	} {
-		assert.ElementsMatch(t, want, slices.Collect(maps.Keys(schema.Defs[name].Properties)), name)
+		assert.ElementsMatch(t, language.Fields[name], slices.Collect(maps.Keys(schema.Defs[name].Properties)), name)
+		assert.ElementsMatch(t, language.Fields[name], typed, name)
 	}
+}
 
+func TestTheSchemaTakesTheExamples(t *testing.T) {
 	compiled, err := jsonschema.NewCompiler().Compile("schema.json")
 	require.NoError(t, err)
 	check := func(text []byte) error {
@@ -180,7 +199,8 @@ func FuzzParse(f *testing.F) {
 func FuzzLedger(f *testing.F) {
 	f.Add(`{"version":1,"node":"unseen","revision":1,"taints":{"gpu:NoSchedule":{"value":"true","origin":"overrode","previous":"x","matched":[null,{"pool":null}]}}}`, `["gpu:NoSchedule"]`)
 	f.Add(`{"version":1,"node":"n","initializing":true,"labels":{"pool":{"value":"gpu","origin":"adopted","previous":"gpu"}}}`, `["node.kubernetes.io/not-ready:NoSchedule"]`)
-	f.Add(`{"version":2}`, `{`)
+	f.Add(`{"version":2,"node":"unseen","x":[1],"rules":{"a":{"phase":"p"},"b":7},"taints":{"gpu:NoSchedule":{"y":{},"timer":{"by":"u"}}}}`, ``)
+	f.Add(`{"version":3}`, `{`)
 	f.Fuzz(func(t *testing.T, ledger, listed string) {
 		notReady := "node.kubernetes.io/not-ready:NoSchedule"
 		s := newSim(t, protected).registerUnseen(inPool, put(gpu, notReady), annotate(names.Ledger, ledger), annotate(names.Protected, listed))

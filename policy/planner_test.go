@@ -47,25 +47,34 @@ func TestOwnership(t *testing.T) {
 	old := put("gpu=old:NoSchedule")
 	run(t, map[string]func(*testing.T){
 		"Override gives the old value back": func(t *testing.T) {
-			newSim(t, plain).register(inPool, old).has(gpu).use(none).backfill().has("gpu=old:NoSchedule").noLedger()
+			newSim(t, plain).register(inPool, old).has(gpu).
+				use(none).backfill().has("gpu=old:NoSchedule").noLedger()
 		},
 		"Keep leaves a taint as it is": func(t *testing.T) {
-			newSim(t, gpuRule("existing: Keep")).register(inPool, old).has("gpu=old:NoSchedule").use(none).backfill().has("gpu=old:NoSchedule")
+			newSim(t, gpuRule("existing: Keep")).register(inPool, old).has("gpu=old:NoSchedule").
+				use(none).backfill().has("gpu=old:NoSchedule")
 		},
 		"Adopt takes the taint with the rule": func(t *testing.T) {
-			newSim(t, gpuRule("existing: Adopt")).register(inPool, old).has(gpu).use(none).backfill().has().noLedger()
+			newSim(t, gpuRule("existing: Adopt")).register(inPool, old).has(gpu).
+				use(none).backfill().has().noLedger()
 		},
 		"a removal forgets the old value": func(t *testing.T) {
-			newSim(t, plain).register(inPool, old).do(dev, drop(gpu)).has(gpu).warned("put back").use(none).backfill().has()
+			newSim(t, plain).register(inPool, old).
+				do(dev, drop(gpu)).has(gpu).warned("put back").
+				use(none).backfill().has()
 		},
 		"a change of value that was undone leaves nothing behind": func(t *testing.T) {
 			newSim(t, plain).register(inPool).do(dev, old).has(gpu).use(none).backfill().has()
 		},
 		"a taint that another system has claimed stays": func(t *testing.T) {
-			newSim(t, plain).register(inPool).do(dev, annotate("nfd.node.kubernetes.io/taints", gpu)).use(none).backfill().has(gpu).noLedger()
+			newSim(t, plain).register(inPool).
+				do(dev, annotate("nfd.node.kubernetes.io/taints", gpu)).
+				use(none).backfill().has(gpu).noLedger()
 		},
 		"an ordinary write leaves a retired rule's taint to backfill": func(t *testing.T) {
-			newSim(t, plain).register(inPool).use(none).do(dev, label("x=y")).has(gpu).backfill().has()
+			newSim(t, plain).register(inPool).
+				use(none).
+				do(dev, label("x=y")).has(gpu).backfill().has()
 		},
 		"the later rule wins, and the earlier takes over": func(t *testing.T) {
 			s := newSim(t, "rules: [{name: a, allNodes: true, taints: 'k=a:NoSchedule'}, {name: b, nodeSelector: pool, taints: 'k=b:NoSchedule'}]")
@@ -81,7 +90,8 @@ func TestOwnership(t *testing.T) {
 				register().labelled().backfill().labelled("pool=gpu").backfill().has("a:NoSchedule")
 		},
 		"a rule that sets its own selector's label still ends at a relabel": func(t *testing.T) {
-			newSim(t, gpuRule("labels: {pool: gpu}")).register(inPool).backfill().do(dev, label("pool=web")).has().labelled("pool=web").noLedger()
+			newSim(t, gpuRule("labels: {pool: gpu}")).register(inPool).backfill().
+				do(dev, label("pool=web")).has().labelled("pool=web").noLedger()
 		},
 	})
 }
@@ -91,28 +101,45 @@ func TestProtection(t *testing.T) {
 	guard := "guards: [{name: g, nodeSelector: pool=gpu, taints: ['*'], allow: {groups: [ops]}}]\n"
 	run(t, map[string]func(*testing.T){
 		"removal, a new value and a new effect are denied": func(t *testing.T) {
-			newSim(t, protected).register(inPool).denied(Forbidden, dev, drop(gpu)).denied(Forbidden, dev, put("gpu=no:NoSchedule")).
-				denied(Forbidden, dev, drop(gpu), put("gpu=true:PreferNoSchedule")).denied(Forbidden, dev, drop(gpu), away, wipeAnnotations)
+			newSim(t, protected).register(inPool).
+				denied(Forbidden, dev, drop(gpu)).
+				denied(Forbidden, dev, put("gpu=no:NoSchedule")).
+				denied(Forbidden, dev, drop(gpu), put("gpu=true:PreferNoSchedule")).
+				denied(Forbidden, dev, drop(gpu), away, wipeAnnotations)
 		},
 		"every protector must allow the actor": func(t *testing.T) {
 			both := protected + "guards: [{name: g, taints: gpu}]\n"
-			newSim(t, both).register(inPool).denied(Forbidden, ops, drop(gpu)).use(both+"allow: {users: [ops]}").do(ops, drop(gpu)).has()
+			newSim(t, both).register(inPool).
+				denied(Forbidden, ops, drop(gpu)).
+				use(both+"allow: {users: [ops]}").
+				do(ops, drop(gpu)).has()
 		},
 		"the policy protects before the ledger does": func(t *testing.T) {
-			newSim(t, protected).registerUnseen(inPool, put(gpu)).denied(Forbidden, dev, drop(gpu)).do(dev, away).denied(Forbidden, dev, drop(gpu))
+			newSim(t, protected).registerUnseen(inPool, put(gpu)).
+				denied(Forbidden, dev, drop(gpu)).
+				do(dev, away).
+				denied(Forbidden, dev, drop(gpu))
 		},
 		"the policy stops protecting before the ledger does": func(t *testing.T) {
 			newSim(t, protected).register(inPool).use(none).do(dev, drop(gpu)).has().noLedger()
 		},
 		"a release lasts through a rename until the taint is put back": func(t *testing.T) {
-			newSim(t, protected).register(inPool).do(ops, drop(gpu)).use(strings.Replace(protected, "name: gpu", "name: new", 1)).
-				backfill().has().do(dev, put(gpu)).denied(Forbidden, dev, drop(gpu)).use(none).backfill().has()
+			newSim(t, protected).register(inPool).
+				do(ops, drop(gpu)).
+				use(strings.Replace(protected, "name: gpu", "name: new", 1)).
+				backfill().has().
+				do(dev, put(gpu)).
+				denied(Forbidden, dev, drop(gpu)).
+				use(none).backfill().has()
 		},
 		"a released value stays, and stays protected": func(t *testing.T) {
-			newSim(t, protected).register(inPool).do(ops, put("gpu=low:NoSchedule")).backfill().has("gpu=low:NoSchedule").denied(Forbidden, dev, drop(gpu))
+			newSim(t, protected).register(inPool).
+				do(ops, put("gpu=low:NoSchedule")).backfill().has("gpu=low:NoSchedule").
+				denied(Forbidden, dev, drop(gpu))
 		},
 		"a release runs out": func(t *testing.T) {
-			s := newSim(t, gpuRule("protected: true, allow: {groups: ops}, releaseFor: 4h")).register(inPool).do(ops, drop(gpu))
+			s := newSim(t, gpuRule("protected: true, allow: {groups: ops}, releaseFor: 4h")).register(inPool).
+				do(ops, drop(gpu))
 			require.Equal(t, s.now.Add(4*time.Hour), s.p.Plan(s.world(), s.node).Recheck)
 			s.now = s.now.Add(4*time.Hour - time.Second)
 			s.backfill().has()
@@ -120,54 +147,73 @@ func TestProtection(t *testing.T) {
 			s.backfill().has(gpu)
 		},
 		"a release ends when the rule stops applying": func(t *testing.T) {
-			newSim(t, protected).register(inPool).do(ops, drop(gpu)).do(dev, away).noLedger().do(dev, inPool).has(gpu)
+			newSim(t, protected).register(inPool).
+				do(ops, drop(gpu)).
+				do(dev, away).noLedger().
+				do(dev, inPool).has(gpu)
 		},
 		"a relabel leaves the taint until the rule's selection is edited": func(t *testing.T) {
-			newSim(t, protected).register(inPool).do(dev, away).warned("stays").do(ops, label("x=y")).
+			newSim(t, protected).register(inPool).
+				do(dev, away).warned("stays").
+				do(ops, label("x=y")).
 				use(strings.Replace(protected, "name: gpu", "name: new", 1)).backfill().has(gpu).
 				use(strings.Replace(protected, "pool=gpu", "'pool in (gpu,tpu)'", 1)).backfill().has(gpu).
 				use(strings.Replace(protected, "pool=gpu", "pool=tpu", 1)).backfill().has().noLedger()
 		},
 		"a kubelet's relabel leaves the taint": func(t *testing.T) {
-			newSim(t, protected).register(inPool).do(kubelet, away).backfill().has(gpu).do(ops, drop(gpu)).noLedger()
+			newSim(t, protected).register(inPool).
+				do(kubelet, away).backfill().has(gpu).
+				do(ops, drop(gpu)).noLedger()
 		},
 		"an allowed relabel is a release": func(t *testing.T) {
 			s := newSim(t, protected).register(inPool).do(ops, away).has().noLedger()
 			require.Equal(t, []Change{{Taint: gpu, Action: Remove, Rule: "gpu"}}, s.last.Released)
 		},
 		"a relabel does not shed a guard": func(t *testing.T) {
-			newSim(t, guard).register(inPool, put(gpu)).do(kubelet, away).backfill().denied(Forbidden, dev, drop(gpu)).do(ops, drop(gpu)).noLedger()
+			newSim(t, guard).register(inPool, put(gpu)).
+				do(kubelet, away).backfill().
+				denied(Forbidden, dev, drop(gpu)).
+				do(ops, drop(gpu)).noLedger()
 		},
 		"a guarded rule taint stays at a relabel, and goes with its rule": func(t *testing.T) {
-			newSim(t, plain+guard).register(inPool).do(dev, away).has(gpu).use(guard).backfill().has().noLedger()
+			newSim(t, plain+guard).register(inPool).
+				do(dev, away).has(gpu).
+				use(guard).backfill().has().noLedger()
 		},
 		"a wildcard passes over others' taints": func(t *testing.T) {
 			cilium := "node.cilium.io/agent-not-ready:NoSchedule"
 			newSim(t, guard).register(inPool, put(cilium)).noLedger().do(dev, drop(cilium))
 		},
 		"restricting Add does not stop a rule": func(t *testing.T) {
-			newSim(t, plain+"guards: [{name: g, taints: gpu, restrict: Add}]").register().denied(Forbidden, dev, put(gpu)).do(dev, inPool).has(gpu)
+			newSim(t, plain+"guards: [{name: g, taints: gpu, restrict: Add}]").register().
+				denied(Forbidden, dev, put(gpu)).
+				do(dev, inPool).has(gpu)
 		},
 		"a relabel into a later rule does not change the value, nor carry a release": func(t *testing.T) {
 			both := strings.Replace(protected, "}]\n", "}, {name: web, nodeSelector: pool=web, taints: 'gpu=web:NoSchedule'}]", 1)
 			newSim(t, both).register(inPool).do(dev, away).backfill().has(gpu)
-			newSim(t, both).register(inPool).do(ops, drop(gpu)).do(dev, away).has("gpu=web:NoSchedule")
+			newSim(t, both).register(inPool).
+				do(ops, drop(gpu)).
+				do(dev, away).has("gpu=web:NoSchedule")
 		},
 		"a guarded taint is listed in the write that adds it": func(t *testing.T) {
 			require.Equal(t, `["gpu:NoSchedule"]`, newSim(t, plain+guard).register(inPool).node.Annotations[names.Protected])
 		},
 		"authoritative does not get a relabel denied": func(t *testing.T) {
-			newSim(t, plain+"authoritative: {allNodes: true}").register(inPool, put(gpu)).do(dev, away).has(gpu).backfill().has()
+			newSim(t, plain+"authoritative: {allNodes: true}").register(inPool, put(gpu)).
+				do(dev, away).has(gpu).backfill().has()
 		},
 		"a touch gains no allow": func(t *testing.T) {
 			s := newSim(t, protected).register(inPool)
-			s.denied(Forbidden, dev, annotate(s.p.Touch()), drop(gpu)).do(dev, annotate(s.p.Touch()), away).has(gpu)
+			s.denied(Forbidden, dev, annotate(s.p.Touch()), drop(gpu)).
+				do(dev, annotate(s.p.Touch()), away).has(gpu)
 		},
 		"a replica on a stale policy gives up nothing": func(t *testing.T) {
 			s := newSim(t, none)
 			stale := s.p
 			s.use(protected).register(inPool).p = stale
-			s.denied(Unrecorded, dev, drop(gpu)).do(dev, annotate(stale.Touch()), away).backfill().has(gpu)
+			s.denied(Unrecorded, dev, drop(gpu)).
+				do(dev, annotate(stale.Touch()), away).backfill().has(gpu)
 		},
 		"with no policy a protected taint stays protected": func(t *testing.T) {
 			s := newSim(t, protected).register(inPool)
@@ -188,30 +234,43 @@ func TestProtection(t *testing.T) {
 func TestInitialization(t *testing.T) {
 	run(t, map[string]func(*testing.T){
 		"labels that arrive in the last write count": func(t *testing.T) {
-			newSim(t, once).register(put(cloud)).noLedger().do(dev, inPool, drop(cloud)).has("once:NoSchedule").use(none).backfill().has("once:NoSchedule").noLedger()
+			newSim(t, once).register(put(cloud)).noLedger().
+				do(dev, inPool, drop(cloud)).has("once:NoSchedule").
+				use(none).backfill().has("once:NoSchedule").noLedger()
 		},
 		"it overrides a value that is there": func(t *testing.T) {
-			newSim(t, once).register(inPool, put("once=old:NoSchedule")).backfill().has("once:NoSchedule").use(none).backfill().has("once=old:NoSchedule")
+			newSim(t, once).register(inPool, put("once=old:NoSchedule")).backfill().has("once:NoSchedule").
+				use(none).backfill().has("once=old:NoSchedule")
 		},
 		"a taint is given once": func(t *testing.T) {
-			newSim(t, once).register(inPool, put(cloud)).do(dev, drop("once:NoSchedule")).do(dev, drop(cloud)).backfill().has().noLedger()
+			newSim(t, once).register(inPool, put(cloud)).
+				do(dev, drop("once:NoSchedule")).
+				do(dev, drop(cloud)).backfill().has().noLedger()
 		},
 		"a startup taint on a running node reopens nothing": func(t *testing.T) {
-			newSim(t, once).register().do(dev, put(cloud)).do(dev, inPool).backfill().do(dev, drop(cloud)).has().noLedger()
-			newSim(t, protected).register(inPool).do(dev, put(cloud)).denied(Forbidden, dev, drop(gpu))
+			newSim(t, once).register().
+				do(dev, put(cloud)).
+				do(dev, inPool).backfill().
+				do(dev, drop(cloud)).has().noLedger()
+			newSim(t, protected).register(inPool).
+				do(dev, put(cloud)).
+				denied(Forbidden, dev, drop(gpu))
 		},
 		"a forbidden removal is put right": func(t *testing.T) {
-			s := newSim(t, protected).register(inPool, put(cloud)).do(dev, drop(gpu), drop(cloud)).has(gpu)
+			s := newSim(t, protected).register(inPool, put(cloud)).
+				do(dev, drop(gpu), drop(cloud)).has(gpu)
 			require.Equal(t, []Change{{Taint: gpu, Action: Restore, Rule: "gpu"}}, s.last.Changes)
 			s.denied(Forbidden, dev, drop(gpu))
 		},
 		"a protected taint goes when its rule stops matching": func(t *testing.T) {
-			newSim(t, protected).register(inPool, put(cloud)).do(dev, label("pool=web"), drop(cloud)).has().noLedger()
+			newSim(t, protected).register(inPool, put(cloud)).
+				do(dev, label("pool=web"), drop(cloud)).has().noLedger()
 		},
 		"backfill finishes a gated node": func(t *testing.T) {
 			s := newSim(t, once).registerUnseen(inPool, put(pending)).backfill().has("once:NoSchedule")
 			s.p = None()
-			s.registerUnseen(put(pending)).backfill().has().register(put(pending)).has().noLedger()
+			s.registerUnseen(put(pending)).backfill().has().
+				register(put(pending)).has().noLedger()
 		},
 	})
 }
@@ -229,10 +288,12 @@ func TestNoExecute(t *testing.T) {
 			require.Equal(t, []string{"e"}, s.p.Plan(s.world(), s.node).Evicted)
 		},
 		"giving back an old value is paced too": func(t *testing.T) {
-			newSim(t, rule).register(inPool, put("evict=old:NoExecute")).do(dev, label("pool")).has(evict).backfill().has("evict=old:NoExecute").noLedger()
+			newSim(t, rule).register(inPool, put("evict=old:NoExecute")).
+				do(dev, label("pool")).has(evict).backfill().has("evict=old:NoExecute").noLedger()
 		},
 		"a touch from another policy, or a paused one, does nothing": func(t *testing.T) {
-			s := newSim(t, plain).registerUnseen(inPool).do(dev, annotate(mustParse(t, none).Touch())).has().noLedger()
+			s := newSim(t, plain).registerUnseen(inPool).
+				do(dev, annotate(mustParse(t, none).Touch())).has().noLedger()
 			s.use(plain+"paused: true").do(dev, annotate(s.p.Touch())).has()
 		},
 	})
@@ -242,13 +303,21 @@ func TestNoExecute(t *testing.T) {
 
 func TestWarnMode(t *testing.T) {
 	warn := gpuRule("protected: true, mode: Warn")
-	newSim(t, warn).register(inPool).warned("would add").has().noLedger().do(dev, put(gpu)).do(dev, drop(gpu)).warned("would deny")
+	newSim(t, warn).register(inPool).warned("would add").has().noLedger().
+		do(dev, put(gpu)).
+		do(dev, drop(gpu)).warned("would deny")
 
-	s := newSim(t, protected).register(inPool).use(warn).backfill().do(dev, label("pool=web")).has(gpu)
+	s := newSim(t, protected).register(inPool).
+		use(warn).backfill().
+		do(dev, label("pool=web")).has(gpu)
 	require.NotContains(t, s.node.Annotations, names.Protected)
-	s.use(strings.Replace(warn, "name: gpu", "name: new", 1)).backfill().has(gpu).use(none).backfill().has().noLedger()
+	s.use(strings.Replace(warn, "name: gpu", "name: new", 1)).backfill().has(gpu).
+		use(none).backfill().has().noLedger()
 
-	newSim(t, protected).register(inPool).do(dev, label("pool")).use(warn).backfill().use(protected).backfill().has(gpu)
+	newSim(t, protected).register(inPool).
+		do(dev, label("pool")).
+		use(warn).backfill().
+		use(protected).backfill().has(gpu)
 	newSim(t, protected).register(inPool).use(warn).do(dev, drop(gpu)).has().noLedger()
 }
 
@@ -274,7 +343,8 @@ func TestSources(t *testing.T) {
 	require.Len(t, found[0].Problems, 1)
 
 	s.source.err = errors.New("forbidden")
-	s.use(strings.Replace(rule, "name: m", "name: new", 1)).do(dev, put("other:NoSchedule")).backfill().has(gpu, "other:NoSchedule").labelled("a=1.10")
+	s.use(strings.Replace(rule, "name: m", "name: new", 1)).
+		do(dev, put("other:NoSchedule")).backfill().has(gpu, "other:NoSchedule").labelled("a=1.10")
 	require.Equal(t, []Problem{{Rule: "new", Message: "source M: forbidden"}}, s.p.Plan(s.world(), s.node).Problems)
 
 	s.source = objects{}
@@ -293,17 +363,22 @@ func TestWhen(t *testing.T) {
 		"node.spec.unschedulable || has(node.spec.providerID)":                  false,
 		"node.metadata.annotations[?'a'].orValue('b') == 'b'":                   true,
 	} {
-		s := newSim(t, fmt.Sprintf("rules: [{name: w, allNodes: true, when: %q, taints: '%s'}]", expression, gpu)).register(node)
+		s := newSim(t, fmt.Sprintf("rules: [{name: w, allNodes: true, when: %q, taints: '%s'}]", expression, gpu)).
+			register(node)
 		require.Empty(t, s.last.Problems, expression)
 		require.Equal(t, want, len(s.taints()) == 1, expression)
 	}
 
 	ten := "[0,1,2,3,4,5,6,7,8,9]"
-	s := newSim(t, "rules: [{name: w, allNodes: true, taints: '"+gpu+"', when: '"+strings.Repeat(ten+".all(x, ", 6)+"true))))))'}]").register().has()
+	s := newSim(t, "rules: [{name: w, allNodes: true, taints: '"+gpu+"', when: '"+strings.Repeat(ten+".all(x, ", 6)+"true))))))'}]").
+		register().has()
 	require.Contains(t, s.last.Problems[0].Message, "cost limit")
 
-	newSim(t, gpuRule(`protected: true, when: "int(node.metadata.labels.n) > 0"`)).register(inPool, label("n=1")).
-		do(dev, label("n=x")).backfill().has(gpu).denied(Forbidden, dev, drop(gpu)).do(dev, label("n=0")).has().noLedger()
+	newSim(t, gpuRule(`protected: true, when: "int(node.metadata.labels.n) > 0"`)).
+		register(inPool, label("n=1")).
+		do(dev, label("n=x")).backfill().has(gpu).
+		denied(Forbidden, dev, drop(gpu)).
+		do(dev, label("n=0")).has().noLedger()
 }
 
 func TestLedger(t *testing.T) {
@@ -316,7 +391,8 @@ func TestLedger(t *testing.T) {
 			newSim(t, protected).registerUnseen(inPool, bring(released)).backfill().has(gpu)
 		},
 		"one brought in an outage owns only what is on the node": func(t *testing.T) {
-			newSim(t, none).registerUnseen(bring(newSim(t, plain).register(inPool))).do(dev, put(gpu)).backfill().has(gpu).noLedger()
+			newSim(t, none).registerUnseen(bring(newSim(t, plain).register(inPool))).
+				do(dev, put(gpu)).backfill().has(gpu).noLedger()
 		},
 		"one that cannot be read is rebuilt, and removes nothing": func(t *testing.T) {
 			for _, text := range []string{"", "{", `{"version":99}`, `{"version":1,"taints":{"gpu:NoSchedule":{"origin":"overrode","previous":"not valid"}}}`} {
@@ -326,13 +402,16 @@ func TestLedger(t *testing.T) {
 			}
 		},
 		"a newer one is left whole": func(t *testing.T) {
-			newer := map[string]string{names.Ledger: `{"version":2,"node":"unseen","taints":[7]}`, names.Protected: `["old:NoSchedule"]`, names.Prefix + "more": "x"}
+			newer := map[string]string{names.Ledger: `{"version":3,"node":"unseen","taints":[7]}`, names.Protected: `["old:NoSchedule"]`, names.Prefix + "more": "x"}
 			s := newSim(t, plain).registerUnseen(inPool, put("old:NoSchedule"), func(n *corev1.Node) { n.Annotations = maps.Clone(newer) })
-			s.backfill().has(gpu, "old:NoSchedule").denied(Unrecorded, dev, drop("old:NoSchedule")).use(none).do(dev, label("x=y")).backfill()
+			s.backfill().has(gpu, "old:NoSchedule").
+				denied(Unrecorded, dev, drop("old:NoSchedule")).
+				use(none).
+				do(dev, label("x=y")).backfill()
 			require.Equal(t, newer, s.node.Annotations)
 		},
 		"a newer one is no way out of protection": func(t *testing.T) {
-			newSim(t, protected).registerUnseen(inPool, annotate(names.Ledger, `{"version":2,"node":"n"}`)).
+			newSim(t, protected).registerUnseen(inPool, annotate(names.Ledger, `{"version":3,"node":"n"}`)).
 				backfill().do(dev, label("pool")).denied(Unrecorded, dev, drop(gpu))
 		},
 		"one from an earlier node of the same name does not end initialization": func(t *testing.T) {

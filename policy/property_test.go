@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 	"pgregory.net/rapid"
 
+	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
@@ -61,10 +61,14 @@ func drawPolicy(t *rapid.T, f features) string {
 		if f.lasting {
 			propagation, existing = pick(t, "propagation", "Always", "Always", "OnInitialization"), pick(t, "adopt", existing, existing, "Adopt")
 		}
-		rules = append(rules, fmt.Sprintf("{name: %s%d, %s, taints: [{key: %s, value: '%s', effect: %s, propagation: %s}], existing: %s%s%s%s}",
+		rule := fmt.Sprintf("name: %s%d, %s, taints: [{key: %s, value: '%s', effect: %s, propagation: %s}], existing: %s%s%s%s",
 			pick(t, "name", "r", "r", "s"), i, pick(t, "selection", from...), wanted.Key, wanted.Value, wanted.Effect, propagation, existing,
 			pick(t, "protection", "", ", protected: true, allow: {groups: ops}", ", class: locked, releaseFor: 1h"),
-			pick(t, "labels", "", "", "", ", labels: {tier: '2'}", ", labels: {pool: y}"), pick(t, "mode", "", "", "", "", ", mode: Warn")))
+			pick(t, "labels", "", "", "", ", labels: {tier: '2'}", ", labels: {pool: y}"), pick(t, "mode", "", "", "", "", ", mode: Warn"))
+		if f.trusted {
+			rule = withLife(t, rule, f)
+		}
+		rules = append(rules, "{"+rule+"}")
 	}
 	if f.trusted && rapid.Bool().Draw(t, "machines") {
 		rules = append(rules, "{name: machines, source: {apiVersion: x/v1, kind: M, nodeNameFrom: node, taintsFrom: taints}}")
@@ -78,6 +82,21 @@ func drawPolicy(t *rapid.T, f features) string {
 		text += "authoritative: {" + pick(t, "selection", from...) + "}\n"
 	}
 	return text
+}
+
+// withLife adds up to two of the fields that follow a node over time, where the rule can take them.
+func withLife(t *rapid.T, rule string, f features) string {
+	from := []string{"for: 1h", "clearAfter: 1h", "maxNodes: 1", "drain: {}", "drain: {timeout: 1m, onTimeout: Evict}"}
+	if f.lasting { // These take off taints that a node had before.
+		from = append(from, "until: {daemonSets: a/b}", "until: {daemonSets: a/b, again: OnReboot, timeout: 1h, onTimeout: Remove}", `until: {when: "'zone' in node.metadata.labels"}`)
+	}
+	for range rapid.IntRange(0, 2).Draw(t, "life") {
+		longer := rule + ", " + pick(t, "field", from...)
+		if _, err := parseText("classes: {locked: {protected: true}}\nrules: [{" + longer + "}]"); err == nil {
+			rule = longer
+		}
+	}
+	return rule
 }
 
 func drawChanges(t *rapid.T, most int, taints ...string) []change {
@@ -114,7 +133,7 @@ func lifetime(t *rapid.T, check func(s *sim, before *corev1.Node, write []change
 	for range rapid.IntRange(1, 10).Draw(t, "steps") {
 		before := s.node
 		var write []change
-		switch pick(t, "step", "write", "write", "write", "backfill", "relabel", "outage", "policy", "source", "time") {
+		switch pick(t, "step", "write", "write", "write", "backfill", "relabel", "outage", "policy", "source", "time", "pod", "reboot") {
 		case "write":
 			write = drawChanges(t, 3, cloud, pending)
 			if denial := s.try(pick(t, "actor", dev, ops), write...); denial != nil {
@@ -126,10 +145,7 @@ func lifetime(t *rapid.T, check func(s *sim, before *corev1.Node, write []change
 		case "relabel":
 			s.do(kubelet, label(pick(t, "label", someLabels...)))
 		case "outage":
-			// The lock lets through what changes neither the ledger nor a listed taint.
-			node, listed := changed(s.node, drawChanges(t, 2, cloud, pending)), decodeLedger(s.node.Annotations).entries
-			if sameLedger(node.Annotations, s.node.Annotations) &&
-				!slices.ContainsFunc(editsBetween(s.node.Spec.Taints, node.Spec.Taints), func(e edit) bool { return e.was && listed[e.mark].protected }) {
+			if node := changed(s.node, drawChanges(t, 2, cloud, pending)); passesTheLock(s.node, node) {
 				s.store(node)
 				before = node
 			}
@@ -137,11 +153,23 @@ func lifetime(t *rapid.T, check func(s *sim, before *corev1.Node, write []change
 			s.use(drawPolicy(t, all))
 		case "source":
 			s.source = drawSource(t)
+		case "pod":
+			s.workloads = pick(t, "workloads", workloads{}, workloads{pod: "a"}, workloads{pod: "b"}, workloads{err: errors.New("down")})
+		case "reboot":
+			s.do(kubelet, boot(pick(t, "boot", "1", "2", "3")))
 		default:
 			s.now = s.now.Add(40 * time.Minute)
 		}
 		check(s, before, write)
 	}
+}
+
+// passesTheLock reports whether a write changes neither the ledger nor a taint that it lists.
+func passesTheLock(old, node *corev1.Node) bool {
+	return maps.Equal(old.Annotations, node.Annotations) && !slices.ContainsFunc(old.Spec.Taints, func(t corev1.Taint) bool {
+		listed := strings.Contains(old.Annotations[names.Protected], fmt.Sprintf(`"%s:%s"`, t.Key, t.Effect))
+		return listed && valueOf(node, t.ToString()) != t.ToString()
+	})
 }
 
 // settle backfills until nothing is due. One touch can make a further eviction
@@ -167,7 +195,8 @@ func TestPlanForetellsTheTouch(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
 			trial := *s
-			plan := s.p.Plan(s.world(), s.node, s.p.Plan(s.world(), s.node).Evictions...)
+			due := s.p.Plan(s.world(), s.node)
+			plan := s.p.PlanTouch(s.world(), s.node, Touch{NoExecute: Taints(due.Paced), Capped: Taints(due.Capped)})
 			want := s.taints()
 			for _, c := range plan.Changes {
 				want = slices.DeleteFunc(want, func(text string) bool { return text == c.From || text == c.Taint })
@@ -187,85 +216,36 @@ func TestNoResultRepeatsATaintOrTouchesOthers(t *testing.T) {
 				require.Equal(t, i, taint.Index(s.node.Spec.Taints, taint.IDOf(one)), s.taints())
 			}
 			for _, text := range append([]string{cloud}, others...) {
-				require.True(t, marksOf(s.node).agreeOn(taint.IDOf(parsed(text)), marksOf(changed(before, write))), text)
+				require.Equal(t, valueOf(changed(before, write), text), valueOf(s.node, text))
 			}
 		})
 	})
 }
 
-func TestOnlyBackfillBringsNoExecuteToARunningNode(t *testing.T) {
+func TestASecondCallOnACreateChangesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		lifetime(t, func(s *sim, before *corev1.Node, write []change) {
-			if write == nil || taint.Starting(before.Spec.Taints) {
-				return
-			}
-			for _, one := range s.node.Spec.Taints {
-				if one.Effect == corev1.TaintEffectNoExecute {
-					require.Contains(t, slices.Concat(before.Spec.Taints, changed(before, write).Spec.Taints), one)
-				}
-			}
-		})
+		text, node, source := drawPolicy(t, features{trusted: true, lasting: true}), blank(drawChanges(t, 5, cloud, pending)), drawSource(t)
+		first, second := newSim(t, text), newSim(t, text)
+		first.source, second.source = source, source
+		require.Equal(t, first.create(node).node, second.create(node, nil).node)
 	})
 }
 
-func TestACordonIsNeverDeniedWhateverTheValidatorHolds(t *testing.T) {
+func TestATallyKeptUpToDateEqualsOneMadeAfresh(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
-			trial := *s
-			trial.validator = mustParse(t, drawPolicy(t, features{trusted: true, lasting: true}))
-			if !readLedger(s.node).initializing {
-				trial.do(dev, func(n *corev1.Node) { n.Spec.Unschedulable = true })
+		s := newSim(t, drawPolicy(t, features{trusted: true, lasting: true}))
+		tally, nodes := s.p.NewTally(), map[string]*corev1.Node{}
+		for range rapid.IntRange(1, 20).Draw(t, "steps") {
+			name := pick(t, "node", "n", "n1", "n2", "m")
+			if rapid.IntRange(0, 4).Draw(t, "delete") == 0 {
+				delete(nodes, name)
+				tally.Delete(name)
+				continue
 			}
-		})
-	})
-}
-
-func TestRetiringEveryRuleLeavesTheNodeAsItWas(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		s := newSim(t, none).registerUnseen(drawChanges(t, 6)...)
-		taints, labels := s.taints(), maps.Clone(s.node.Labels)
-		for range rapid.IntRange(1, 4).Draw(t, "policies") {
-			s.source = drawSource(t)
-			s.use(drawPolicy(t, features{trusted: true})).do(dev, annotate("note", "x")).backfill()
+			nodes[name] = blank(drawChanges(t, 4))
+			nodes[name].Name = name
+			tally.Set(name, s.p.Plan(s.world(), nodes[name]))
 		}
-		settle(s.use(none))
-		s.has(taints...).noLedger()
-		require.True(t, maps.Equal(labels, s.node.Labels), "%v became %v", labels, s.node.Labels)
-	})
-}
-
-func TestNoWritesByAnActorWhoIsNotAllowedShedAProtectedTaint(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		s := newSim(t, drawPolicy(t, features{lasting: true})).register(drawChanges(t, 5)...)
-		settle(s)
-		var protected []mark
-		for range rapid.IntRange(1, 12).Draw(t, "steps") {
-			for m, e := range readLedger(s.node).entries {
-				if e.protected {
-					protected = append(protected, m)
-				}
-			}
-			switch actor := pick(t, "actor", dev, dev, kubelet, authenticationv1.UserInfo{}); actor.Username {
-			case "":
-				s.backfill()
-			case kubelet.Username:
-				s.try(actor, pick(t, "kubelet", label(pick(t, "label", someLabels...)), wipeAnnotations))
-			default:
-				s.try(actor, append(drawChanges(t, 3, cloud, pending), pick(t, "touch", annotate("note", "x"), annotate(s.p.Touch())))...)
-			}
-			for _, m := range protected {
-				require.True(t, readLedger(s.node).entries[m].protected, "%s is lost: %v %v", m, s.taints(), s.node.Annotations)
-			}
-		}
-	})
-}
-
-func TestTheIndexAgreesWithPlainEvaluation(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
-			unindexed := *s.p
-			unindexed.index = index{rest: s.p.rules}
-			require.Equal(t, unindexed.Plan(s.world(), s.node), s.p.Plan(s.world(), s.node))
-		})
+		require.Equal(t, s.p.PlanCluster(s.world(), maps.Values(nodes)).Summary, tally.Summary())
 	})
 }

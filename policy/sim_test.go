@@ -50,6 +50,20 @@ func (o *objects) Naming(source Source, node *corev1.Node) (found []SourceObject
 	return found, o.err
 }
 
+// workloads has every DaemonSet, with at most one pod. That pod is Ready unless its text is empty.
+type workloads struct {
+	template corev1.PodSpec
+	pod      string
+	drivers  []string
+	err      error
+}
+
+func (w workloads) DaemonSet(string, string) (Daemon, error) {
+	return Daemon{Template: &w.template, Placed: w.pod != "", Ready: strings.Fields(w.pod)}, w.err
+}
+func (w workloads) CSIDrivers(string) ([]string, error) { return w.drivers, w.err }
+func (w workloads) MayDrain() error                     { return w.err }
+
 // sim takes one node through the planner in the order that the API server does.
 // The integration tests show that the API server really does.
 type sim struct {
@@ -60,7 +74,9 @@ type sim struct {
 	node      *corev1.Node
 	now       time.Time
 	source    objects
+	workloads workloads
 	version   int
+	lost      []uint64
 	last      Mutation
 }
 
@@ -76,7 +92,9 @@ func (s *sim) use(policy string) *sim {
 	return s
 }
 
-func (s *sim) world() World { return World{Now: s.now, Sources: &s.source} }
+func (s *sim) world() World {
+	return World{Now: s.now, Sources: &s.source, Workloads: s.workloads, LostRevisions: &s.lost}
+}
 
 type change func(*corev1.Node)
 
@@ -88,17 +106,43 @@ func parsed(text string) corev1.Taint {
 	return t
 }
 
+func indexOf(n *corev1.Node, text string) int {
+	wanted := parsed(text)
+	return slices.IndexFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&wanted) })
+}
+
+// valueOf returns the node's taint that has this key and effect, or "".
+func valueOf(n *corev1.Node, text string) string {
+	if i := indexOf(n, text); i >= 0 {
+		return n.Spec.Taints[i].ToString()
+	}
+	return ""
+}
+
 // put adds a taint or changes its value.
 func put(texts ...string) change {
 	return func(n *corev1.Node) {
 		for _, text := range texts {
-			n.Spec.Taints = marksOf(n).with(taint.IDOf(parsed(text)), parsed(text).Value).taints
+			if i := indexOf(n, text); i >= 0 {
+				n.Spec.Taints[i].Value = parsed(text).Value
+			} else {
+				repeat(text)(n)
+			}
 		}
 	}
 }
 
+// repeat adds a taint even if the node has its key and effect.
+func repeat(text string) change {
+	return func(n *corev1.Node) { n.Spec.Taints = append(n.Spec.Taints, parsed(text)) }
+}
+
 func drop(text string) change {
-	return func(n *corev1.Node) { n.Spec.Taints = marksOf(n).without(taint.IDOf(parsed(text))).taints }
+	return func(n *corev1.Node) {
+		if i := indexOf(n, text); i >= 0 {
+			n.Spec.Taints = slices.Delete(n.Spec.Taints, i, i+1)
+		}
+	}
 }
 
 // label takes KEY=VALUE, or KEY alone to remove it.
@@ -154,6 +198,18 @@ func (s *sim) register(changes ...change) *sim {
 	return s
 }
 
+// create is a registration by an admin, such as a restore. Each further list of changes is
+// made by a later webhook, after which the API server calls the mutating webhook again.
+func (s *sim) create(node *corev1.Node, later ...[]change) *sim {
+	node = s.mutate(Write{New: node.DeepCopy(), Actor: dev})
+	for _, changes := range later {
+		node = s.mutate(Write{New: changed(node, changes), Actor: dev})
+	}
+	node.UID = "created"
+	s.store(node)
+	return s
+}
+
 // registerUnseen registers the node before the policy, or during an outage.
 func (s *sim) registerUnseen(changes ...change) *sim {
 	node := blank(changes)
@@ -190,9 +246,13 @@ func (s *sim) denied(reason Reason, actor authenticationv1.UserInfo, changes ...
 
 // backfill touches the node as backfill would, with every eviction let through.
 func (s *sim) backfill() *sim {
-	evictions := s.p.Plan(s.world(), s.node).Evictions
-	if s.p.Plan(s.world(), s.node, evictions...).Write {
-		s.do(authenticationv1.UserInfo{Username: "backfill"}, annotate(s.p.Touch(evictions...)))
+	plan := s.p.Plan(s.world(), s.node)
+	return s.touch(Touch{NoExecute: Taints(plan.Paced), Capped: Taints(plan.Capped)})
+}
+
+func (s *sim) touch(t Touch) *sim {
+	if s.p.PlanTouch(s.world(), s.node, t).Write {
+		s.do(authenticationv1.UserInfo{Username: "backfill"}, annotate(s.p.TouchAnnotation(t)))
 	}
 	return s
 }

@@ -91,7 +91,7 @@ Workloads that could no longer be scheduled on any node:
 warning: 1 running node will get NoExecute, one every 10s; pods that do not tolerate it are evicted
 warning: NoExecute is held: 2 running nodes, more than maxEvictingNodes (1) of rule "wide"
 warning: rule "idle" is protected but has a when: whoever can change what it reads can lift it
-warning: rule "idle": when reads node.spec.unschedulabel, which no Node has
+warning: rule "idle": when reads the unknown field 'unschedulabel' (at 1:10 of the expression)
 warning: Karpenter NodePool "gpu" may not expect k=new:NoSchedule; declare it there too, or scale-ups are misjudged (on a)
 warning: Karpenter NodePool "gpu" may not expect w:NoExecute; declare it there too, or scale-ups are misjudged (on a)
 warning: authoritative takes stale:NoSchedule from Karpenter NodePool "gpu"; if the pool sets it, declare or keep it (on a)
