@@ -121,7 +121,7 @@ func (k *Keeper) Run(ctx context.Context) {
 			metrics.SetBool(metrics.CertificateReady, err == nil)
 		}
 		// Whatever keeps undoing the caBundle must not draw us into a tight loop.
-		kube.Signal(nil).Wait(ctx, 100*time.Millisecond)
+		kube.Sleep(ctx, 100*time.Millisecond)
 	}
 }
 

@@ -153,7 +153,7 @@ func (f *clusterFlags) completeNodes(cmd *cobra.Command, _ []string, prefix stri
 	}
 	var found []string
 	// What has been listed before a failure is still worth offering.
-	_ = kube.Each(ctx, client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")), func(node *metav1.PartialObjectMetadata) error {
+	_ = kube.Each(ctx, client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")), metav1.ListOptions{}, func(node *metav1.PartialObjectMetadata) error {
 		if strings.HasPrefix(node.Name, prefix) {
 			found = append(found, node.Name)
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/importers"
 	"github.com/taintkeeper/taintkeeper/internal/input/importers/capi"
@@ -118,7 +119,7 @@ by name. Taints of Kubernetes and of other known systems are left to them.`,
 				return nil, err
 			}
 			nodes := map[string]*corev1.Node{}
-			err = kube.Each(cmd.Context(), cluster.CoreV1().Nodes(), func(node *corev1.Node) error {
+			err = kube.Each(cmd.Context(), cluster.CoreV1().Nodes(), metav1.ListOptions{}, func(node *corev1.Node) error {
 				node.ManagedFields, node.Status = nil, corev1.NodeStatus{}
 				nodes[node.Name] = node
 				return nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
@@ -97,7 +98,7 @@ func planCluster(ctx context.Context, flags *clusterFlags, p *policy.Policy) (*f
 
 	assessor := forecast.NewAssessor(f, s.nodes)
 	if len(f.Nodes) > 0 {
-		err = kube.Each(ctx, s.cluster.CoreV1().Pods(""), func(pod *corev1.Pod) error { assessor.Add(pod); return nil })
+		err = kube.Each(ctx, s.cluster.CoreV1().Pods(""), metav1.ListOptions{}, func(pod *corev1.Pod) error { assessor.Add(pod); return nil })
 	}
 	if err == nil {
 		f.Impact = assessor.Impact()

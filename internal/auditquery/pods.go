@@ -63,7 +63,7 @@ func (q *Query) FollowPods(ctx context.Context, cluster kube.Cluster, failed fun
 			})
 		}
 		mu.Unlock()
-		if !kube.Signal(nil).Wait(ctx, 2*time.Second) {
+		if !kube.Sleep(ctx, 2*time.Second) {
 			return nil
 		}
 		pods, _ = replicas(ctx, cluster) // There may be none in the middle of a restart.

@@ -111,7 +111,7 @@ func (q *Query) take(records []audit.Record) {
 func Tail(ctx context.Context, file io.Reader) io.Reader {
 	return readerFunc(func(p []byte) (int, error) {
 		for {
-			if n, err := file.Read(p); n > 0 || !errors.Is(err, io.EOF) || !kube.Signal(nil).Wait(ctx, 200*time.Millisecond) {
+			if n, err := file.Read(p); n > 0 || !errors.Is(err, io.EOF) || !kube.Sleep(ctx, 200*time.Millisecond) {
 				return n, err
 			}
 		}

@@ -134,7 +134,7 @@ func (b *Backfill) Run(ctx context.Context) {
 		start := time.Now()
 		next = b.planRound()
 		pause := min(max(roundPause, 50*time.Since(start)), longestPause)
-		kube.Signal(nil).Wait(ctx, pause)
+		kube.Sleep(ctx, pause)
 		next -= pause
 	}
 }

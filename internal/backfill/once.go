@@ -42,7 +42,7 @@ func (b *Backfill) Once(ctx context.Context, progress func(Summary)) (Summary, e
 
 	var summary Summary
 	reached := time.Now()
-	for kube.Signal(nil).Wait(ctx, 2*roundPause) {
+	for kube.Sleep(ctx, 2*roundPause) {
 		var settled bool
 		var unreachable error
 		if summary, settled, unreachable = b.summary(); summary.Survey == nil {

@@ -57,7 +57,7 @@ func Run(ctx context.Context, cluster kube.Cluster, o Options, done func(Result)
 			return err
 		}
 	}
-	return kube.Each(ctx, cluster.CoreV1().Nodes(), func(node *corev1.Node) error {
+	return kube.Each(ctx, cluster.CoreV1().Nodes(), metav1.ListOptions{}, func(node *corev1.Node) error {
 		result, needed := Result{Node: node.Name}, false
 		// An API server hears a little later that the webhooks have gone.
 		transient := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsInternalError(err) }

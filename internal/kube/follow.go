@@ -4,26 +4,36 @@ package kube
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math"
 	"time"
 
-	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
 )
 
-// pageSize bounds how many untrimmed objects are in memory at once.
-const pageSize = 250
+const (
+	// pageSize and pageBytes bound the untrimmed objects that are in memory at once.
+	pageSize  = 250
+	pageBytes = 4 << 20
+	// PageTimeout is how long one page of a list may take.
+	PageTimeout = 15 * time.Second
+	// watchPeriod is how long a watch lasts before it is renewed.
+	watchPeriod = 5 * time.Minute
+	// provenAfter is how long a silent watch must last to count as working.
+	provenAfter = time.Second
+)
 
-// RetryPeriod is the pause before a failed list or watch is tried again. It does
-// not grow: an informer's backoff would leave a replica on a stale policy for up
-// to a minute after the API server is back.
-const RetryPeriod = time.Second
+// Backoff returns the pauses between tries of a list or watch. They stay short,
+// or a replica would keep a stale policy long after the API server is back.
+func Backoff() wait.Backoff {
+	return wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: 4 * time.Second}
+}
 
 // Collection is the part of a typed or dynamic client that lists and watches.
 type Collection[L runtime.Object] interface {
@@ -35,117 +45,140 @@ type Collection[L runtime.Object] interface {
 type Mirror[T any] interface {
 	// Trim reduces an object to what is kept. A list is trimmed page by page.
 	Trim(runtime.Object) T
+	// Replace is given a whole list, never a part of one.
 	Replace([]T)
 	Put(T)
 	Delete(T)
+	// Health is told of each failure, and with nil that the watch works.
+	Health(error)
 }
 
-// Follow lists a collection and then watches it, until ctx ends or something
-// fails. Unlike an informer it tells of a failure, which a caller must know in
-// order to distrust what it holds.
-func Follow[L runtime.Object, T any](ctx context.Context, from Collection[L], selection metav1.ListOptions, to Mirror[T]) error {
-	narrow := func(o metav1.ListOptions) metav1.ListOptions {
-		o.LabelSelector, o.FieldSelector = selection.LabelSelector, selection.FieldSelector
-		return o
-	}
-	source := &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
-			// The API server's cache may be stale, and sends everything at once.
-			o.ResourceVersion, o.Limit = "", pageSize
-			page, err := from.List(ctx, narrow(o))
-			if err != nil {
-				return nil, err
-			}
-			return trimPage(page, to)
-		},
-		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
-			w, err := from.Watch(ctx, narrow(o))
-			if err != nil {
-				// The reflector would retry some errors for ever, without a word.
-				return nil, errors.New("failed to watch: " + err.Error())
-			}
-			return w, nil
-		},
-	}
-	reflector := cache.NewReflectorWithOptions(listFirst{source}, nil, store[T]{to}, cache.ReflectorOptions{Name: "taintkeeper"})
-	return reflector.ListAndWatchWithContext(logr.NewContext(ctx, logr.Discard()))
-}
-
-// Retry calls follow until ctx ends, and tells failed of each error.
-func Retry(ctx context.Context, follow func(context.Context) error, failed func(error)) {
-	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-		if err := follow(ctx); err != nil && ctx.Err() == nil {
-			failed(err)
+// Follow lists a collection and then watches it, until ctx ends. It lists again
+// only if the API server cannot resume the watch.
+//
+// An informer would not do: it keeps whole objects while it lists, and it does not
+// tell of every failure, which a caller must know in order to distrust what it holds.
+func Follow[L runtime.Object, T any](ctx context.Context, from Collection[L], selection metav1.ListOptions, to Mirror[T]) {
+	f := follower[L, T]{from: from, selection: selection, to: to, backoff: Backoff()}
+	for ctx.Err() == nil {
+		step := f.watch
+		if !f.listed {
+			step = f.list
 		}
-	}, RetryPeriod, 0.2, true)
+		if err := step(ctx); err != nil && ctx.Err() == nil {
+			to.Health(err)
+			Sleep(ctx, f.backoff.Step())
+		}
+	}
+}
+
+type follower[L runtime.Object, T any] struct {
+	from      Collection[L]
+	selection metav1.ListOptions
+	to        Mirror[T]
+	backoff   wait.Backoff
+	listed    bool
+	// version is the resourceVersion that the mirror has got to.
+	version string
+}
+
+func (f *follower[L, T]) list(ctx context.Context) error {
+	var all []T
+	version, err := list(ctx, f.from, f.selection, func(object runtime.Object) error {
+		all = append(all, f.to.Trim(object))
+		return nil
+	})
+	if err == nil {
+		f.listed, f.version = true, version
+		f.to.Replace(all)
+	}
+	return err
+}
+
+var errClosedAtOnce = errors.New("the API server closed it at once")
+
+func (f *follower[L, T]) watch(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, watchPeriod+PageTimeout)
+	defer cancel()
+	o := f.selection
+	o.ResourceVersion, o.AllowWatchBookmarks, o.TimeoutSeconds = f.version, true, new(int64(watchPeriod.Seconds()))
+	w, err := f.from.Watch(ctx, o)
+	if err == nil {
+		defer w.Stop()
+		err = f.receive(ctx, w)
+	}
+	if err == nil {
+		return nil
+	}
+	// The API server no longer has that version, has gone back behind it, or has lost the kind.
+	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.IsNotFound(err) ||
+		apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
+		f.listed = false
+	}
+	return fmt.Errorf("watching: %w", err)
+}
+
+func (f *follower[L, T]) receive(ctx context.Context, w watch.Interface) error {
+	proven, ifClosed := time.After(provenAfter), errClosedAtOnce
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-proven:
+			f.backoff, ifClosed = Backoff(), nil
+			f.to.Health(nil)
+		case event, open := <-w.ResultChan():
+			if !open {
+				return ifClosed
+			}
+			if err := f.apply(event); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (f *follower[L, T]) apply(event watch.Event) error {
+	if event.Type == watch.Error {
+		return apierrors.FromObject(event.Object)
+	}
+	object, err := meta.Accessor(event.Object)
+	if err != nil {
+		return err
+	}
+	f.version = object.GetResourceVersion()
+	switch event.Type {
+	case watch.Added, watch.Modified:
+		f.to.Put(f.to.Trim(event.Object))
+	case watch.Deleted:
+		f.to.Delete(f.to.Trim(event.Object))
+	}
+	return nil
 }
 
 // FollowOne calls changed with each version of a named object, and with nil
 // while there is none. It needs permission for that name only.
 func FollowOne[T any, L runtime.Object](ctx context.Context, from Collection[L], name string, changed func(*T), failed func(error)) {
 	selection := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
-	Retry(ctx, func(ctx context.Context) error { return Follow(ctx, from, selection, one[T](changed)) }, failed)
+	Follow(ctx, from, selection, one[T]{changed, failed})
 }
 
-type one[T any] func(*T)
+type one[T any] struct {
+	changed func(*T)
+	failed  func(error)
+}
 
 func (one[T]) Trim(object runtime.Object) *T {
 	typed, _ := any(object).(*T)
 	return typed
 }
 
-func (f one[T]) Replace(all []*T) { f(append(all, nil)[0]) }
-func (f one[T]) Put(object *T)    { f(object) }
-func (f one[T]) Delete(*T)        { f(nil) }
+func (o one[T]) Replace(all []*T) { o.changed(append(all, nil)[0]) }
+func (o one[T]) Put(object *T)    { o.changed(object) }
+func (o one[T]) Delete(*T)        { o.changed(nil) }
 
-// listFirst turns off streamed lists, which would not pass through trimPage.
-type listFirst struct{ *cache.ListWatch }
-
-func (listFirst) IsWatchListSemanticsUnSupported() bool { return true }
-
-// trimmed carries a trimmed object through the reflector.
-type trimmed[T any] struct {
-	metav1.TypeMeta
-	value T
-}
-
-func (t *trimmed[T]) DeepCopyObject() runtime.Object { return t } // It is never changed.
-
-func trimPage[T any](page runtime.Object, to Mirror[T]) (runtime.Object, error) {
-	position, err := meta.ListAccessor(page)
+func (o one[T]) Health(err error) {
 	if err != nil {
-		return nil, err
+		o.failed(err)
 	}
-	list := &metainternalversion.List{ListMeta: metav1.ListMeta{ResourceVersion: position.GetResourceVersion(), Continue: position.GetContinue()}}
-	return list, meta.EachListItem(page, func(object runtime.Object) error {
-		list.Items = append(list.Items, &trimmed[T]{value: to.Trim(object)})
-		return nil
-	})
-}
-
-// store adapts a Mirror to the reflector.
-type store[T any] struct{ to Mirror[T] }
-
-func (s store[T]) with(object any, use func(T)) error {
-	switch o := object.(type) {
-	case *trimmed[T]:
-		use(o.value)
-	case runtime.Object:
-		use(s.to.Trim(o))
-	}
-	return nil
-}
-
-func (s store[T]) Add(object any) error    { return s.with(object, s.to.Put) }
-func (s store[T]) Update(object any) error { return s.with(object, s.to.Put) }
-func (s store[T]) Delete(object any) error { return s.with(object, s.to.Delete) }
-func (s store[T]) Resync() error           { return nil }
-
-func (s store[T]) Replace(objects []any, _ string) error {
-	all := make([]T, 0, len(objects))
-	for _, object := range objects {
-		_ = s.with(object, func(value T) { all = append(all, value) })
-	}
-	s.to.Replace(all)
-	return nil
 }

@@ -3,10 +3,11 @@ package kube
 import (
 	"context"
 	"log/slog"
+	"net/http"
 	"strconv"
-	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -26,7 +27,22 @@ type Cluster struct {
 // Connect leaves throttling to the API server's priority and fairness.
 func Connect(config *rest.Config, namespace string) (Cluster, error) {
 	config = rest.CopyConfig(config)
-	config.QPS, config.UserAgent, config.WarningHandler = -1, names.App, rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return countingTransport{next} })
+	return connect(config, namespace, rest.NoWarnings{})
+}
+
+// WithWarnings returns a connection that passes on the API server's warnings.
+func (c Cluster) WithWarnings(show func(string)) (Cluster, error) {
+	return connect(c.Config, c.Namespace, warner(show))
+}
+
+type warner func(string)
+
+func (w warner) HandleWarningHeader(_ int, _, text string) { w(text) }
+
+func connect(config *rest.Config, namespace string, warnings rest.WarningHandler) (Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.UserAgent, config.WarningHandler = -1, names.App, warnings
 	binary := rest.CopyConfig(config)
 	binary.ContentType = runtime.ContentTypeProtobuf
 	client, err := kubernetes.NewForConfig(binary)
@@ -58,7 +74,7 @@ func (s Signal) Raise() {
 }
 
 // Wait returns when the signal is raised or limit has passed, and reports
-// whether ctx still runs. A nil Signal makes it a sleep.
+// whether ctx still runs.
 func (s Signal) Wait(ctx context.Context, limit time.Duration) bool {
 	timer := time.NewTimer(limit)
 	defer timer.Stop()
@@ -70,16 +86,15 @@ func (s Signal) Wait(ctx context.Context, limit time.Duration) bool {
 	return ctx.Err() == nil
 }
 
+// Sleep returns after a while, or when ctx ends, and reports whether ctx still runs.
+func Sleep(ctx context.Context, d time.Duration) bool { return NewSignal().Wait(ctx, d) }
+
 // LogFailures returns a function that logs an error at most twice a minute,
-// for things that are retried every second.
+// for things that are retried every few seconds.
 func LogFailures(log *slog.Logger, message string) func(error) {
-	var mu sync.Mutex
-	var last time.Time
+	limiter := rate.NewLimiter(rate.Every(30*time.Second), 1)
 	return func(err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		if time.Since(last) > 30*time.Second {
-			last = time.Now()
+		if limiter.Allow() {
 			log.Error(message, "error", err)
 		}
 	}

@@ -55,7 +55,7 @@ func (c *Cache) Run(ctx context.Context, failed func(error)) {
 		c.relist = cancel
 		m := mirror{cache: c, images: c.policy.Reads(imagesPath)}
 		c.mu.Unlock()
-		if err := kube.Follow(ctx, c.nodes, metav1.ListOptions{}, m); ctx.Err() == nil {
+		if err := kube.Reflect(ctx, c.nodes, metav1.ListOptions{}, m); ctx.Err() == nil {
 			return err
 		}
 		return nil

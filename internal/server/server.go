@@ -114,7 +114,7 @@ func Run(stop context.Context, cluster kube.Cluster, log *slog.Logger, o Options
 		s.runBackfill(working)
 		// The Service goes on sending requests here until it has heard that the pod is ending.
 		log.Info("draining", "delay", o.ShutdownDelay.String())
-		kube.Signal(nil).Wait(ctx, o.ShutdownDelay)
+		kube.Sleep(ctx, o.ShutdownDelay)
 		s.hooks.closeUnused()
 	})
 	return group.Wait()
@@ -128,7 +128,7 @@ func (s *server) replan() {
 
 func (s *server) awaitCaches(ctx context.Context) bool {
 	for !s.keeper.Ready() || !s.policies.Synced() {
-		if !kube.Signal(nil).Wait(ctx, 10*time.Millisecond) {
+		if !kube.Sleep(ctx, 10*time.Millisecond) {
 			return false
 		}
 	}

@@ -36,7 +36,7 @@ func remoteConfig(ctx context.Context, cluster kube.Cluster, source policy.Sourc
 		return nil, fmt.Errorf("kubeconfigSecret %s: %w", source.KubeconfigSecret, err)
 	}
 	go func() {
-		for kube.Signal(nil).Wait(ctx, secretPeriod) {
+		for kube.Sleep(ctx, secretPeriod) {
 			now, err := readKubeconfig(ctx, cluster, source)
 			if err == nil && !bytes.Equal(now, text) || apierrors.IsNotFound(err) || errors.Is(err, errNoKubeconfig) {
 				replaced()

@@ -84,7 +84,7 @@ func (s *Set) Await(ctx context.Context, limit time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	unread := func(w *watcher) bool { return errors.Is(w.failure(), ErrUnread) }
-	for slices.ContainsFunc(s.all(), unread) && kube.Signal(nil).Wait(ctx, 10*time.Millisecond) {
+	for slices.ContainsFunc(s.all(), unread) && kube.Sleep(ctx, 10*time.Millisecond) {
 		continue
 	}
 }

@@ -50,7 +50,7 @@ func (w *watcher) follow(ctx context.Context) error {
 	}
 	objects, err := collection(ctx, config, w.source)
 	if err == nil {
-		err = kube.Follow(ctx, objects, metav1.ListOptions{LabelSelector: w.source.Selector}, w)
+		err = kube.Reflect(ctx, objects, metav1.ListOptions{LabelSelector: w.source.Selector}, w)
 	}
 	if ctx.Err() != nil {
 		return nil // The credentials were replaced, or the rule has gone.

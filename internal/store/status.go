@@ -51,7 +51,7 @@ func (s *Store) KeepStatus(ctx context.Context) {
 			}
 		}
 		// Reports can change with every node that is touched.
-		kube.Signal(nil).Wait(ctx, 200*time.Millisecond)
+		kube.Sleep(ctx, 200*time.Millisecond)
 	}
 }
 
