@@ -32,7 +32,10 @@ func (k *Keeper) followCertManager(ctx context.Context) (time.Duration, error) {
 	}
 	leaf, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
 	if err != nil {
-		return 0, fmt.Errorf("waiting for cert-manager to mend Secret %s: %w", names.CertManagerSecret, err)
+		return 0, fmt.Errorf("waiting for cert-manager to fix Secret %s: %w", names.CertManagerSecret, err)
+	}
+	if time.Now().Before(leaf.Leaf.NotBefore) {
+		return 0, fmt.Errorf("the certificate in Secret %s is not valid until %s; check the clocks", names.CertManagerSecret, leaf.Leaf.NotBefore)
 	}
 	k.serve(&leaf)
 	if cas := parseCertificates(secret.Data[cmmeta.TLSCAKey]); len(cas) > 0 {
@@ -41,6 +44,9 @@ func (k *Keeper) followCertManager(ctx context.Context) (time.Duration, error) {
 	certificate, err := readCertificate(ctx, cluster)
 	if err != nil {
 		return 0, err
+	}
+	if at := certificate.Status.RenewalTime; at != nil {
+		metrics.CertificateRenewal.WithLabelValues().Set(float64(at.Unix()))
 	}
 	return checkPeriod, readiness(certificate)
 }

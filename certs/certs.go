@@ -115,7 +115,7 @@ func (k *Keeper) Run(ctx context.Context) {
 			next = 0
 		case err != nil && ctx.Err() == nil:
 			failed(err)
-			next = kube.RetryPeriod
+			next = time.Second
 			fallthrough
 		default:
 			metrics.SetBool(metrics.CertificateReady, err == nil)
@@ -125,8 +125,8 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
-// keepSecret gives our Secret a seal key and whatever mend adds, and returns its data.
-func (k *Keeper) keepSecret(ctx context.Context, mend func(data map[string][]byte) error) (map[string][]byte, error) {
+// keepSecret gives our Secret a seal key and whatever fix adds, and returns its data.
+func (k *Keeper) keepSecret(ctx context.Context, fix func(data map[string][]byte) error) (map[string][]byte, error) {
 	cluster := k.options.Cluster
 	secrets := cluster.CoreV1().Secrets(cluster.Namespace)
 	secret, err := secrets.Get(ctx, names.Secret, metav1.GetOptions{})
@@ -147,7 +147,7 @@ func (k *Keeper) keepSecret(ctx context.Context, mend func(data map[string][]byt
 		data[keySeal] = make([]byte, sealKeySize)
 		_, _ = rand.Read(data[keySeal]) // It cannot fail.
 	}
-	if err := mend(data); err != nil {
+	if err := fix(data); err != nil {
 		return nil, err
 	}
 	if !maps.EqualFunc(data, secret.Data, bytes.Equal) {

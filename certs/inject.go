@@ -69,11 +69,7 @@ func trustedBy(configurations []configuration) []*x509.Certificate {
 	var trusted []*x509.Certificate
 	for _, c := range configurations {
 		for _, e := range c.entries {
-			for _, ca := range parseCertificates(e.bundle) {
-				if !slices.ContainsFunc(trusted, ca.Equal) {
-					trusted = append(trusted, ca)
-				}
-			}
+			trusted = appendNew(trusted, parseCertificates(e.bundle))
 		}
 	}
 	return trusted

@@ -22,7 +22,7 @@ type State struct {
 }
 
 // Inspect returns what it could learn, and an error if the certificate is
-// missing, not ready, or overdue for renewal.
+// missing, not ready, not yet valid, or overdue for renewal.
 func Inspect(ctx context.Context, cluster kube.Cluster) (State, error) {
 	hooks, err := cluster.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
 	if err == nil && hooks.Annotations[cmapi.WantInjectAnnotation] != "" {
@@ -31,11 +31,12 @@ func Inspect(ctx context.Context, cluster kube.Cluster) (State, error) {
 		if err != nil {
 			return state, err
 		}
-		if err := readiness(certificate); err != nil || certificate.Status.NotAfter == nil || certificate.Status.NotBefore == nil {
+		status := certificate.Status
+		if err := readiness(certificate); err != nil || status.NotAfter == nil || status.NotBefore == nil || status.RenewalTime == nil {
 			return state, err
 		}
-		state.NotAfter = certificate.Status.NotAfter.Time
-		return state, overdue(certificate.Status.NotBefore.Time, state.NotAfter)
+		state.NotAfter = status.NotAfter.Time
+		return state, checkLifetime(status.NotBefore.Time, status.RenewalTime.Time, state.NotAfter, time.Now())
 	}
 
 	state := State{Manager: names.App}
@@ -48,15 +49,18 @@ func Inspect(ctx context.Context, cluster kube.Cluster) (State, error) {
 		return state, fmt.Errorf("there is no certificate in Secret %s", names.Secret)
 	}
 	state.NotAfter = chain[0].NotAfter
-	return state, overdue(chain[0].NotBefore.Add(clockSkew), state.NotAfter)
+	lifetime := state.NotAfter.Sub(chain[0].NotBefore.Add(clockSkew))
+	return state, checkLifetime(chain[0].NotBefore, state.NotAfter.Add(-lifetime/3), state.NotAfter, time.Now())
 }
 
-// overdue complains once half of the time for renewal, the last third of the lifetime, has passed.
-func overdue(notBefore, notAfter time.Time) error {
-	switch left := time.Until(notAfter); {
-	case left <= 0:
+// checkLifetime calls a renewal overdue once half of the time for it has passed.
+func checkLifetime(notBefore, renewal, notAfter, now time.Time) error {
+	switch {
+	case now.Before(notBefore):
+		return fmt.Errorf("the certificate is not valid until %s", notBefore.UTC().Format(time.RFC3339))
+	case !now.Before(notAfter):
 		return errors.New("the certificate has expired")
-	case left < notAfter.Sub(notBefore)/6:
+	case now.Sub(renewal) > notAfter.Sub(now):
 		return errors.New("the certificate is overdue for renewal")
 	default:
 		return nil

@@ -33,7 +33,7 @@ func (k *Keeper) selfManage(ctx context.Context) (time.Duration, error) {
 	// Configurations that cannot be read must not keep a replica from getting its certificate.
 	configurations, hooksErr := readConfigurations(ctx, k.options.Cluster)
 	data, err := k.keepSecret(ctx, func(data map[string][]byte) error {
-		return mend(data, serviceHost(k.options.Cluster.Namespace), k.options.Validity, trustedBy(configurations), time.Now())
+		return fix(data, serviceHost(k.options.Cluster.Namespace), k.options.Validity, trustedBy(configurations), time.Now())
 	})
 	if err != nil {
 		return 0, err
@@ -51,40 +51,71 @@ func (k *Keeper) selfManage(ctx context.Context) (time.Duration, error) {
 		k.trusted, k.trustedSince = bundle[0].Raw, time.Now()
 	}
 
+	// The API server trusts what is being served now, and may not yet trust the new CA.
 	current := k.serving.Load()
-	onReplacedCA := current != nil && time.Now().Before(current.Leaf.NotAfter) && signedByAny(current.Leaf, bundle[1:])
-	if onReplacedCA && (!bytes.Equal(k.trusted, bundle[0].Raw) || time.Since(k.trustedSince) < settle) {
+	onReplacedCA := current != nil && validAt(current.Leaf, time.Now()) && current.Leaf.CheckSignatureFrom(bundle[0]) != nil
+	settled := bytes.Equal(k.trusted, bundle[0].Raw) && time.Since(k.trustedSince) >= settle
+	if onReplacedCA && !settled {
 		return time.Second, hooksErr
 	}
+	metrics.CertificateRenewal.WithLabelValues().Set(float64(leaf.Leaf.NotAfter.Add(-k.options.Validity / 3).Unix()))
 	k.serve(&leaf)
 	return min(checkPeriod, k.options.Validity/10), hooksErr
 }
 
-// mend replaces whatever in the Secret's data is missing, corrupt or near its end.
-func mend(data map[string][]byte, host string, validity time.Duration, trusted []*x509.Certificate, now time.Time) error {
-	ca, err := tls.X509KeyPair(data[keyBundle], data[keyCAKey])
-	if err != nil || !ca.Leaf.IsCA || now.Add(caRenewal).After(ca.Leaf.NotAfter) {
-		if data[keyBundle], data[keyCAKey], err = issue(caTemplate(now), nil); err != nil {
-			return err
-		}
-		if ca, err = tls.X509KeyPair(data[keyBundle], data[keyCAKey]); err != nil {
-			return err
-		}
-		// Replicas are still serving under whatever the API server trusts now.
-		data[keyBundle] = append(data[keyBundle], encodeCertificates(trusted)...)
-	} else if now.After(ca.Leaf.NotBefore.Add(clockSkew + overlap)) {
-		data[keyBundle] = encodeCertificates([]*x509.Certificate{ca.Leaf})
+// fix replaces whatever in the Secret's data is missing, corrupt, not yet valid or near its end.
+func fix(data map[string][]byte, host string, validity time.Duration, trusted []*x509.Certificate, now time.Time) error {
+	ca, err := mendCA(data, trusted, now)
+	if err != nil {
+		return err
 	}
-
+	template := leafTemplate(host, now, validity)
 	leaf, err := tls.X509KeyPair(data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey])
-	if err == nil && leaf.Leaf.VerifyHostname(host) == nil && leaf.Leaf.CheckSignatureFrom(ca.Leaf) == nil &&
-		now.Add(validity/3).Before(leaf.Leaf.NotAfter) {
+	switch {
+	case err != nil:
+	case now.Before(leaf.Leaf.NotBefore):
+		// A replica whose clock is ahead made it, and would replace again one that ends sooner.
+		if leaf.Leaf.NotAfter.After(template.NotAfter) {
+			template.NotAfter = leaf.Leaf.NotAfter
+		}
+	case leaf.Leaf.VerifyHostname(host) == nil && leaf.Leaf.CheckSignatureFrom(ca.Leaf) == nil && now.Add(validity/3).Before(leaf.Leaf.NotAfter):
 		return nil
 	}
-	data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey], err = issue(leafTemplate(host, now, validity), &ca)
+	data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey], err = issue(template, ca)
 	return err
 }
 
-func signedByAny(leaf *x509.Certificate, cas []*x509.Certificate) bool {
-	return slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return leaf.CheckSignatureFrom(ca) == nil })
+// mendCA returns the signing CA. For a while after that is made, the bundle also
+// holds whatever the API server trusts, since replicas are still serving under it.
+// That is added at every pass, because the pass that made the CA may not have known it.
+func mendCA(data map[string][]byte, trusted []*x509.Certificate, now time.Time) (*tls.Certificate, error) {
+	bundle := parseCertificates(data[keyBundle])
+	ca, err := tls.X509KeyPair(data[keyBundle], data[keyCAKey])
+	if err != nil || !ca.Leaf.IsCA || !validAt(ca.Leaf, now) || !validAt(ca.Leaf, now.Add(caRenewal)) {
+		if data[keyBundle], data[keyCAKey], err = issue(caTemplate(now), nil); err != nil {
+			return nil, err
+		}
+		if ca, err = tls.X509KeyPair(data[keyBundle], data[keyCAKey]); err != nil {
+			return nil, err
+		}
+	}
+	kept := []*x509.Certificate{ca.Leaf}
+	if !now.After(ca.Leaf.NotBefore.Add(clockSkew + overlap)) {
+		kept = appendNew(kept, slices.Concat(bundle, trusted))
+	}
+	data[keyBundle] = encodeCertificates(kept)
+	return &ca, nil
+}
+
+func validAt(certificate *x509.Certificate, at time.Time) bool {
+	return !at.Before(certificate.NotBefore) && at.Before(certificate.NotAfter)
+}
+
+func appendNew(list, more []*x509.Certificate) []*x509.Certificate {
+	for _, certificate := range more {
+		if !slices.ContainsFunc(list, certificate.Equal) {
+			list = append(list, certificate)
+		}
+	}
+	return list
 }
