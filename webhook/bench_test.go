@@ -26,7 +26,7 @@ func BenchmarkHandler(b *testing.B) {
 	log := slog.New(slog.DiscardHandler)
 	o := Options{
 		Policy: func() *policy.Policy { return p }, SealKeys: func() [][]byte { return [][]byte{[]byte("key")} },
-		Audit: audit.NewLog(io.Discard, log).Write, Log: log,
+		Audit: audit.NewLog(io.Discard, nil).Record, Log: log,
 	}
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}
 	for i := range 50 {

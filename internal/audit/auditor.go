@@ -18,7 +18,7 @@ import (
 // eventDelay lets the API server answer the denied write before it has an Event to store.
 const eventDelay = 100 * time.Millisecond
 
-// Auditor sends each record to the log, the metrics and, for a denial, an Event.
+// Auditor sends each record to the log, the metrics and, for what somebody on call should see, an Event.
 type Auditor struct {
 	log    *Log
 	events record.EventRecorder
@@ -35,25 +35,41 @@ func NewAuditor(ctx context.Context, log *Log, client corev1client.EventsGetter)
 
 // Record audits one decision.
 func (a *Auditor) Record(r Record) {
-	a.log.Write(r)
+	a.log.Record(r)
 	if r.DryRun {
 		return
 	}
 	metrics.Decisions.WithLabelValues(string(r.Decision)).Inc()
-	if r.Decision == Denied {
-		a.sendEvent(r)
+	switch r.Decision {
+	case Denied:
+		a.sendEvent(r, corev1.EventTypeWarning, "TaintChangeDenied", "Denied an update by "+r.User+": "+r.Message)
+	case Released:
+		a.sendEvent(r, corev1.EventTypeNormal, "TaintReleased", "Released by "+r.User+": "+r.Summary())
+	case Allowed:
+		a.sendEvent(r, corev1.EventTypeNormal, "TaintAdded", "Added by "+r.User+": "+r.Summary())
+	case Ended:
+		a.sendEvent(r, corev1.EventTypeNormal, "TimeEnded", r.Message)
+	}
+	for _, note := range r.Notes {
+		if note.Event != "" {
+			a.sendEvent(r, corev1.EventTypeNormal, note.Event, note.Message)
+		}
 	}
 }
 
-func (a *Auditor) sendEvent(r Record) {
-	key := [...]string{string(r.NodeUID), r.User, r.Message}
+// Warn sends a Warning Event about a node.
+func (a *Auditor) Warn(node *corev1.Node, reason, message string) {
+	a.sendEvent(Record{Node: node.Name, NodeUID: node.UID}, corev1.EventTypeWarning, reason, message)
+}
+
+func (a *Auditor) sendEvent(r Record, kind, reason, message string) {
+	key := [...]string{string(r.NodeUID), reason, message}
 	if _, repeated := a.waiting.LoadOrStore(key, true); repeated {
 		return
 	}
 	time.AfterFunc(eventDelay, func() {
 		a.waiting.Delete(key)
 		node := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: r.Node, UID: r.NodeUID}
-		message := plaintext.Line("Denied an update by " + r.User + ": " + r.Message)
-		a.events.Event(node, corev1.EventTypeWarning, "TaintChangeDenied", plaintext.Clip(message, 1000))
+		a.events.Event(node, kind, reason, plaintext.Clip(plaintext.Line(message), 1000))
 	})
 }

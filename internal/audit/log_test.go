@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"log/slog"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -12,6 +13,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/internal/linequeue"
 )
 
 // disk takes only as many bytes as it has room for.
@@ -42,14 +45,13 @@ func (d *disk) grow() string {
 func TestAFullDestinationLosesNoDenialAndTearsNoLine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		out, fallback := &disk{room: 10}, &disk{room: 1 << 30}
-		log := NewLog(out, slog.New(slog.NewJSONHandler(fallback, nil)))
-		defer close(log.wake)
+		log := NewLog(out, linequeue.New(fallback, func(error) {}))
 		large := Record{Message: strings.Repeat("x", 1<<20)}
 		for range 20 {
-			log.Write(large.With(Mutated, nil))
+			log.Record(large.With(Mutated, nil))
 		}
 		start := time.Now()
-		log.Write(Record{User: "line\nbreak"}.With(Denied, nil))
+		log.Record(Record{User: "line\nbreak"}.With(Denied, nil))
 		require.Equal(t, denialWait, time.Since(start))
 		require.Contains(t, fallback.grow(), `"user":"line\nbreak"`)
 
@@ -62,5 +64,33 @@ func TestAFullDestinationLosesNoDenialAndTearsNoLine(t *testing.T) {
 			decisions = append(decisions, r.Decision)
 		}
 		require.Equal(t, []Decision{Mutated, Mutated, Mutated, Mutated, Denied}, decisions)
+	})
+}
+
+// blockedWriter takes nothing until it is closed.
+type blockedWriter chan struct{}
+
+func (b blockedWriter) Write(p []byte) (int, error) {
+	<-b
+	return len(p), nil
+}
+
+func TestWithBothLogsBlockedNothingGrows(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		blocked := make(blockedWriter)
+		fallback := linequeue.New(blocked, func(error) {})
+		log := NewLog(blocked, fallback)
+		start, goroutines := time.Now(), runtime.NumGoroutine()
+		for range 3000 {
+			log.Record(Record{Message: strings.Repeat("x", 10<<10)}.With(Denied, nil))
+			slog.New(slog.NewJSONHandler(fallback, nil)).Info("any other line")
+		}
+		require.Equal(t, 2*denialWait, time.Since(start), "only the first denial waits")
+		require.LessOrEqual(t, runtime.NumGoroutine(), goroutines+2)
+		require.Less(t, log.Size()+fallback.Size(), 17<<20)
+
+		close(blocked)
+		synctest.Wait()
+		require.Zero(t, log.Size()+fallback.Size())
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/backfill"
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/internal/linequeue"
 	"github.com/taintkeeper/taintkeeper/internal/nodecache"
 	"github.com/taintkeeper/taintkeeper/internal/sources"
 	"github.com/taintkeeper/taintkeeper/internal/store"
@@ -72,7 +74,7 @@ func Run(stop context.Context, cluster kube.Cluster, log *slog.Logger, o Options
 		group.Go(func() error { run(ctx); return nil })
 	}
 
-	auditLog := audit.NewLog(o.AuditLog, log)
+	auditLog := audit.NewLog(o.AuditLog, linequeue.New(os.Stderr, func(error) {}))
 	defer auditLog.Flush(2 * time.Second)
 	s := &server{
 		Options: o, cluster: cluster, log: log,
