@@ -1,0 +1,42 @@
+package schedule
+
+import (
+	"time"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// Progress is how far backfill has come with the nodes that it may touch.
+type Progress struct {
+	// Summary counts all nodes.
+	policy.Summary
+	// Waiting counts the nodes that are still to be touched, and Held those with a taint that is held.
+	Waiting, Held int
+	// Failing holds the lasting trouble of each node that has any, and Failed that of the nodes that were given up.
+	Failing, Failed map[string]error
+}
+
+// Progress sums up, at a cost that grows only with the nodes that have work.
+func (s *Scheduler) Progress(now time.Time) Progress {
+	p := Progress{Summary: s.tally.Summary(), Failing: map[string]error{}, Failed: map[string]error{}}
+	for name, n := range s.nodes {
+		paced, held := s.tally.Split(n.paced)
+		capped, heldCapped := s.tally.Split(n.capped)
+		_, _, touchDue := s.nextAction(now, name, n)
+		turnDue := !exhausted(n.turn, s.MaxAttempts) && s.turnOf(name, n).IsTurn()
+		trouble := n.trouble()
+		switch {
+		case touchDue || turnDue || n.busy:
+			p.Waiting++
+		case n.write || len(paced)+len(capped) > 0:
+			p.Failed[name] = trouble
+		}
+		if len(held)+len(heldCapped) > 0 {
+			p.Held++
+		}
+		if trouble != nil {
+			p.Failing[name] = trouble
+		}
+	}
+	return p
+}
