@@ -1,0 +1,93 @@
+// Package summary puts a cluster's counts into words, and into the report that
+// the leader publishes in the status ConfigMap.
+package summary
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// HoldText says why a rule is held.
+func HoldText(r policy.RuleCounts) string {
+	if r.Tainting > r.MaxNodes {
+		return fmt.Sprintf("%s or are due its taints, more than maxNodes (%d) of rule %q", plaintext.Have(r.Tainting, "node"), r.MaxNodes, r.Name)
+	}
+	return fmt.Sprintf("%s, more than maxEvictingNodes (%d) of rule %q", plaintext.Count(r.Evicting, "running node"), r.Limit, r.Name)
+}
+
+// HoldSentence also says what is held.
+func HoldSentence(r policy.RuleCounts) string {
+	if r.Tainting > r.MaxNodes {
+		return "a rule is held: " + HoldText(r)
+	}
+	return "NoExecute is held: " + HoldText(r)
+}
+
+// FreezeText says where and why a rule is frozen.
+func FreezeText(r policy.RuleCounts) string {
+	return fmt.Sprintf("%q is frozen on %s: %s", r.Name, plaintext.Count(r.Frozen, "node"), r.Problem)
+}
+
+// Report is the leader's view of the cluster.
+type Report struct {
+	Policy string `json:"policy"`
+	Paused bool   `json:"paused"`
+	Nodes  int    `json:"nodes"`
+	policy.Counts
+	// Rules holds those that need attention first, and MoreRules counts the ones left out.
+	Rules     []policy.RuleCounts `json:"rules"`
+	MoreRules int                 `json:"moreRules,omitempty"`
+	Problems  []string            `json:"problems"`
+	// Sources holds those that the leader cannot read.
+	Sources []replicas.SourceFailure `json:"sources,omitempty"`
+	// Workloads says why the leader cannot use each DaemonSet, the CSINodes or drain.
+	Workloads map[string]string `json:"workloads,omitempty"`
+	// Failing counts the nodes that backfill keeps failing on, and BackfillOff is whether the leader only reports.
+	Failing     int  `json:"failing,omitempty"`
+	BackfillOff bool `json:"backfillOff,omitempty"`
+}
+
+// These keep a report near 100 KiB, so that it fits beside the saved policy.
+const (
+	maxRules    = 100
+	maxProblems = 20
+	maxText     = 400
+)
+
+// Publish fills in a report from a summary, and returns it as JSON.
+func Publish(p *policy.Policy, s policy.Summary, r Report) string {
+	problems := slices.Concat(r.Problems, s.LedgerProblems)
+	r.Policy, r.Paused, r.Nodes, r.Counts, r.Rules, r.Problems = p.Hash(), p.Paused(), s.Nodes, s.Total, []policy.RuleCounts{}, []string{}
+	rules := s.Rules
+	if len(rules) > maxRules {
+		urgency := func(r policy.RuleCounts) int { return 2*min(r.Held+r.Frozen+r.Overdue, 1) + min(r.Due+r.Released, 1) }
+		rules = slices.SortedStableFunc(slices.Values(rules), func(a, b policy.RuleCounts) int { return urgency(b) - urgency(a) })
+		rules, r.MoreRules = rules[:maxRules], len(rules)-maxRules
+	}
+	for _, rule := range rules {
+		rule.Problem, rule.Late = plaintext.Clip(rule.Problem, maxText), plaintext.Clip(rule.Late, maxText)
+		r.Rules = append(r.Rules, rule)
+	}
+	for _, problem := range problems[:min(len(problems), maxProblems)] {
+		r.Problems = append(r.Problems, plaintext.Clip(problem, maxText))
+	}
+	if more := len(problems) - maxProblems; more > 0 {
+		r.Problems = append(r.Problems, "and "+plaintext.Count(more, "more problem"))
+	}
+	text, _ := json.MarshalIndent(r, "", "  ") // Strings and numbers cannot fail to encode.
+	return string(text)
+}
+
+// Parse reads a report. One that is missing, damaged or of another policy gives nil.
+func Parse(text, policyHash string) *Report {
+	var r Report
+	if json.Unmarshal([]byte(text), &r) != nil || r.Policy != policyHash {
+		return nil
+	}
+	return &r
+}
