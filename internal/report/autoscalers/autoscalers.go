@@ -1,0 +1,58 @@
+// Package autoscalers warns where an autoscaler expects other taints on a new node than the policy
+// gives it. It then adds nodes for pods that cannot run on them, or adds none for pods that could.
+package autoscalers
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// Review compares a policy with what the autoscalers are known to expect.
+type Review struct {
+	Policy *policy.Policy
+	World  policy.World
+	Nodes  iter.Seq[*corev1.Node]
+	// Edits returns what is going to change on a node. It may be nil.
+	Edits func(node string) []policy.Edit
+
+	// Pools is Karpenter's NodePools. Unread says why they are not known, if they are not.
+	Pools  []NodePool
+	Unread error
+}
+
+// Warnings returns the findings, each once and in order.
+func (r Review) Warnings() []string {
+	found, members, groups := sets.New[string](), map[string][]*corev1.Node{}, map[string]sets.Set[string]{}
+	for node := range r.Nodes {
+		var edits []policy.Edit
+		if r.Edits != nil {
+			edits = slices.DeleteFunc(slices.Clone(r.Edits(node.Name)), func(e policy.Edit) bool { return e.IsLabel() || !matters(e.Taint) })
+		}
+		if pool := node.Labels[taint.KarpenterPoolLabel]; pool != "" {
+			members[pool] = append(members[pool], node)
+			found.Insert(r.ofUnreadPool(pool, edits)...)
+		} else if group, scaled := groupOf(node); scaled {
+			for _, text := range r.ofGroup(node, edits) {
+				groups[text] = sets.New(group).Union(groups[text])
+			}
+		}
+	}
+	for text, names := range groups {
+		found.Insert(fmt.Sprintf("%s (in %s)", text, plaintext.Some(sets.List(names), 2)))
+	}
+	for _, pool := range r.Pools {
+		found.Insert(r.ofPool(pool, members[pool.Name])...)
+	}
+	return sets.List(found)
+}
+
+// matters is false for a taint that keeps no pod off a node.
+func matters(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }
