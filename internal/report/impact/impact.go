@@ -1,0 +1,171 @@
+// Package impact says what backfill will do under a policy, before it does.
+package impact
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/taintkeeper/taintkeeper/internal/report/autoscalers"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// Nodes is a cluster's nodes, from a cache or a file.
+type Nodes interface {
+	// Names returns the names in order.
+	Names() []string
+	// Get returns what the policy reads of a node, or nil if it has gone.
+	Get(name string, p *policy.Policy) *corev1.Node
+}
+
+// All yields each node's metadata and spec, in order.
+func All(nodes Nodes) iter.Seq[*corev1.Node] { return Each(context.Background(), nodes, policy.None()) }
+
+// Each yields what the policy reads of each node, in order, until ctx ends.
+func Each(ctx context.Context, nodes Nodes, p *policy.Policy) iter.Seq[*corev1.Node] {
+	return func(yield func(*corev1.Node) bool) {
+		for _, name := range nodes.Names() {
+			if ctx.Err() != nil {
+				return
+			}
+			if node := nodes.Get(name, p); node != nil && !yield(node) {
+				return
+			}
+		}
+	}
+}
+
+// Snapshot is Nodes that are held whole.
+type Snapshot map[string]*corev1.Node
+
+// Names implements Nodes.
+func (s Snapshot) Names() []string { return slices.Sorted(maps.Keys(s)) }
+
+// Get implements Nodes.
+func (s Snapshot) Get(name string, _ *policy.Policy) *corev1.Node { return s[name] }
+
+// Report is what "taintkeeper plan -o json" prints.
+type Report struct {
+	// Hash is the planned policy's, and Current that of the policy that it was compared with, if any.
+	Hash     string     `json:"policy"`
+	Current  string     `json:"current,omitempty"`
+	Weakened []Weakened `json:"weakened"`
+	// ToConfirm says why the current policy's confirmAbove needs this edit to be confirmed.
+	ToConfirm []string `json:"toConfirm,omitempty"`
+	// Nodes holds those whose taints or labels would change, or are held.
+	Nodes []Node `json:"nodes"`
+	// Waits holds what rules would be waiting for, by node.
+	Waits map[string][]policy.Wait `json:"waits,omitempty"`
+	// LedgerOnly names the nodes on which only ownership or protection would change.
+	LedgerOnly []string `json:"ledgerOnly"`
+	Warnings   []string `json:"warnings"`
+	// PodImpact is nil if the pods are not known.
+	*PodImpact
+
+	Policy *policy.Policy `json:"-"`
+	Counts policy.Summary `json:"-"`
+}
+
+// Node is what will happen to one node. A change of value is a removal and an addition.
+type Node struct {
+	Name         string   `json:"name"`
+	Add          []string `json:"add"`
+	Remove       []string `json:"remove"`
+	Held         []string `json:"held"`
+	AddLabels    []string `json:"addLabels"`
+	RemoveLabels []string `json:"removeLabels"`
+	// These say the same, with the rule behind each change.
+	Changes     []policy.Change `json:"changes"`
+	HeldChanges []policy.Change `json:"heldChanges"`
+	// Paced is whether the node waits for its turn to get NoExecute.
+	Paced bool `json:"paced"`
+
+	Edits, HeldEdits []policy.Edit `json:"-"`
+	initializing     bool
+}
+
+// New predicts a whole run of backfill, paced evictions included. If ctx ends
+// first, it covers the nodes that it got to.
+func New(ctx context.Context, p *policy.Policy, world policy.World, nodes Nodes) *Report {
+	own := p.Warnings() // This can take a while too, so it comes before the deadline.
+	cluster := p.PlanCluster(world, Each(ctx, nodes, p))
+	r := &Report{Hash: p.Hash(), Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]policy.Wait{}, Policy: p, Counts: cluster.Summary}
+	lint := linter{}
+	for _, n := range cluster.Plans {
+		lint.plan(n.Name, n.Plan)
+		if len(n.Plan.Waits) > 0 {
+			r.Waits[n.Name] = n.Plan.Waits
+		}
+		if len(n.Edits)+len(n.Held) == 0 {
+			if n.Plan.Write {
+				r.LedgerOnly = append(r.LedgerOnly, n.Name)
+			}
+			continue
+		}
+		r.Nodes = append(r.Nodes, newNode(n))
+	}
+	r.Warnings = lint.warnings(r, append(own, Intolerant(p, world)...), ctx.Err() == nil)
+	return r
+}
+
+// changesOf returns what will happen to a node, and whether anything will.
+func (report *Report) changesOf(name string) (Node, bool) {
+	i, changes := slices.BinarySearchFunc(report.Nodes, name, func(n Node, name string) int { return strings.Compare(n.Name, name) })
+	if !changes {
+		return Node{}, false
+	}
+	return report.Nodes[i], true
+}
+
+// autoscalers warns where one would disagree with the policy. unread says why Karpenter's pools are not known.
+func (report *Report) autoscalers(ctx context.Context, world policy.World, nodes Nodes, pools []autoscalers.NodePool, unread error) []string {
+	edits := func(name string) []policy.Edit {
+		n, _ := report.changesOf(name)
+		return slices.Concat(n.Edits, n.HeldEdits)
+	}
+	return autoscalers.Review{Policy: report.Policy, World: world, Nodes: Each(ctx, nodes, policy.None()), Edits: edits, Pools: pools, Unread: unread}.Warnings()
+}
+
+// Narrow leaves out the nodes that the selector does not match.
+func (report *Report) Narrow(nodes Nodes, selector labels.Selector) {
+	wanted := func(name string) bool {
+		node := nodes.Get(name, policy.None())
+		return node != nil && selector.Matches(labels.Set(node.Labels))
+	}
+	report.Nodes = slices.DeleteFunc(report.Nodes, func(n Node) bool { return !wanted(n.Name) })
+	report.LedgerOnly = slices.DeleteFunc(report.LedgerOnly, func(name string) bool { return !wanted(name) })
+}
+
+func newNode(plan policy.NodePlan) Node {
+	n := Node{
+		Name: plan.Name, Add: []string{}, Remove: []string{}, Held: []string{}, AddLabels: []string{}, RemoveLabels: []string{},
+		Changes: []policy.Change{}, HeldChanges: []policy.Change{}, Paced: plan.Paced, Edits: plan.Edits, HeldEdits: plan.Held,
+		initializing: plan.Plan.Initializing,
+	}
+	for _, e := range plan.Edits {
+		c := e.Change()
+		n.Changes = append(n.Changes, c)
+		add, remove := &n.Add, &n.Remove
+		if e.IsLabel() {
+			add, remove = &n.AddLabels, &n.RemoveLabels
+		}
+		if e.Action == policy.Remove {
+			*remove = append(*remove, c.Taint+c.Label)
+			continue
+		}
+		*add = append(*add, c.Taint+c.Label)
+		if e.Replaces {
+			*remove = append(*remove, c.From)
+		}
+	}
+	for _, e := range plan.Held {
+		n.Held, n.HeldChanges = append(n.Held, taint.Text(e.Taint)), append(n.HeldChanges, e.Change())
+	}
+	return n
+}
