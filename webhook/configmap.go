@@ -1,44 +1,180 @@
 package webhook
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"net/http"
+	"runtime/debug"
 	"slices"
+	"strings"
 	"time"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// previewBudget leaves the rest of the entry's 2 s timeout for the network.
-const previewBudget = 1200 * time.Millisecond
+const (
+	// previewBudget leaves time to sum up before reviewBudget, and that leaves time to
+	// answer before the entry's 2 s timeout, at which any edit would be let through.
+	previewBudget = 1300 * time.Millisecond
+	reviewBudget  = 1600 * time.Millisecond
+	// maxMistakes is how many a refusal lists.
+	maxMistakes = 10
+)
 
-// validatePolicy denies an invalid policy, and says what a valid one will do.
+// validatePolicy denies a policy that is invalid or that needs confirming, says what a valid one will do, and records the edit.
 func (o Options) validatePolicy(ctx context.Context, req *request[corev1.ConfigMap]) (admissionv1.AdmissionResponse, error) {
+	name := cmp.Or(req.subject().Name, names.PolicyConfigMap)
+	switch {
+	case req.Kind.Kind != "ConfigMap":
+		return admissionv1.AdmissionResponse{}, fmt.Errorf("expected a ConfigMap, not %q", req.Kind.Kind)
+	case name != names.PolicyConfigMap:
+		return admit(nearMiss(req)...), nil
+	case o.State != nil && isProbe(req, req.subject()):
+		return o.answerProbe(req), nil
+	case req.Operation == admissionv1.Delete:
+		return o.recordEdit(req, admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\"")), nil
+	default:
+		return o.recordEdit(req, o.judgeEdit(ctx, req)), nil
+	}
+}
+
+func admit(warnings ...string) admissionv1.AdmissionResponse {
+	return admissionv1.AdmissionResponse{Allowed: true, Warnings: warnings}
+}
+
+func nearMiss(req *request[corev1.ConfigMap]) []string {
+	if req.Operation == admissionv1.Delete {
+		return nil
+	}
+	for _, data := range policy.Files(req.Object) {
+		if bytes.Contains(data, []byte("TaintPolicy")) {
+			return policyfiles.NearMiss(req.Object.Name)
+		}
+	}
+	return nil
+}
+
+func hashOf(configMap *corev1.ConfigMap) string {
+	if configMap == nil {
+		return ""
+	}
+	return policyfiles.Hash(policy.Files(configMap))
+}
+
+func (o Options) judgeEdit(ctx context.Context, req *request[corev1.ConfigMap]) admissionv1.AdmissionResponse {
+	hash := hashOf(req.Object)
+	review, err := o.reviewInTime(ctx, req)
+	switch {
+	case err != nil && hash == hashOf(req.OldObject):
+		// A broken policy that got in during an outage must not stop a pause, or a finalizer's removal.
+		return admit("the policy in this ConfigMap is invalid, and is not in force; see taintkeeper status")
+	case err != nil:
+		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "the taint policy is invalid:\n"+firstMistakes(err))
+	case len(review.ToConfirm) > 0 && req.Object.Annotations[names.Confirm] != hash:
+		response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf(
+			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan\". To go ahead, use \"taintkeeper apply\", "+
+				"or give the ConfigMap this annotation in the same edit:\n  %s: %q", strings.Join(review.ToConfirm, "; "), names.Confirm, hash))
+		response.Warnings = review.Warnings
+		return response
+	}
+	for _, key := range slices.Sorted(maps.Keys(req.Object.Data)) {
+		if !policyfiles.IsKey(key) {
+			review.Warnings = append(review.Warnings, fmt.Sprintf("key %q is ignored: only keys ending in .yaml, .yml or .json are read", key))
+		}
+	}
+	return admit(review.Warnings...)
+}
+
+func firstMistakes(err error) string {
+	lines := strings.SplitN(err.Error(), "\n", maxMistakes+1)
+	if len(lines) > maxMistakes {
+		lines[maxMistakes] = fmt.Sprintf("and %d more; \"taintkeeper validate\" lists them all", 1+strings.Count(lines[maxMistakes], "\n"))
+	}
+	for i, line := range lines {
+		lines[i] = plaintext.Clip(line, 350)
+	}
+	return strings.Join(lines, "\n")
+}
+
+// reviewInTime gives up on a policy that takes too long even to read.
+func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap]) (impact.Review, error) {
 	ctx, cancel := context.WithTimeout(ctx, previewBudget)
 	defer cancel()
-	if req.Kind.Kind != "ConfigMap" {
-		return admissionv1.AdmissionResponse{}, fmt.Errorf("expected a ConfigMap, not %q", req.Kind.Kind)
+	type result struct {
+		impact.Review
+		err error
 	}
-	files := policy.Files(req.Object)
-	proposed, err := policy.Parse(files)
+	unfinished := impact.Unfinished(o.Policy(), hashOf(req.Object))
+	done := make(chan result, 1)
+	go func() {
+		r := result{Review: unfinished}
+		defer func() {
+			if cause := recover(); cause != nil {
+				o.Log.Error("the preview panicked", "cause", cause, "stack", string(debug.Stack()))
+			}
+			done <- r
+		}()
+		r.Review, r.err = o.review(ctx, req.Object, req.OldObject)
+	}()
+	select {
+	case r := <-done:
+		return r.Review, r.err
+	case <-time.After(reviewBudget):
+		return unfinished, nil
+	}
+}
+
+func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (impact.Review, error) {
+	proposed, err := policy.Parse(policy.Files(edited))
 	if err != nil {
-		// A broken policy that got in during an outage must not stop a finalizer's removal.
-		if req.Object.DeletionTimestamp != nil {
-			return admissionv1.AdmissionResponse{Allowed: true}, nil
-		}
-		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "the taint policy is invalid:\n"+err.Error()), nil
+		return impact.Review{}, err
 	}
-	warnings := o.Preview(ctx, proposed)
-	for _, key := range slices.Sorted(maps.Keys(req.Object.Data)) {
-		if _, read := files[key]; !read {
-			warnings = append(warnings, fmt.Sprintf("key %q is ignored: only keys ending in .yaml, .yml or .json are read", key))
+	if o.Review == nil {
+		return impact.Review{Warnings: o.Preview(ctx, proposed)}, nil
+	}
+	if policyfiles.Paused(edited) {
+		proposed = proposed.Pause()
+	}
+	// This replica may not have heard of the last edit yet.
+	current := o.Policy()
+	if old != nil && hashOf(old) != current.Hash() {
+		if stored, err := policy.Parse(policy.Files(old)); err == nil {
+			current = stored
 		}
 	}
-	return admissionv1.AdmissionResponse{Allowed: true, Warnings: warnings}, nil
+	return o.Review(ctx, proposed, current), nil
+}
+
+// recordEdit audits a refusal, and an edit that changes the text or the pause.
+func (o Options) recordEdit(req *request[corev1.ConfigMap], response admissionv1.AdmissionResponse) admissionv1.AdmissionResponse {
+	record := req.record().With(audit.PolicyChanged, nil)
+	record.Policy, record.Previous = hashOf(req.Object), cmp.Or(hashOf(req.OldObject), o.Policy().Hash())
+	paused := policyfiles.Paused(req.Object)
+	switch {
+	case !response.Allowed:
+		record.Decision, record.Message = audit.PolicyDenied, response.Result.Message
+	case req.Operation == admissionv1.Delete:
+		record.Policy, record.Message = "", "the ConfigMap was deleted"
+	case paused != policyfiles.Paused(req.OldObject):
+		record.Message = map[bool]string{true: "paused", false: "resumed"}[paused]
+	case record.Policy == hashOf(req.OldObject):
+		return response
+	}
+	o.Audit(record)
+	response.AuditAnnotations = map[string]string{
+		audit.AnnotationDecision: string(record.Decision), audit.AnnotationPolicy: record.Policy, audit.AnnotationPrevious: record.Previous,
+	}
+	return response
 }

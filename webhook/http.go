@@ -22,11 +22,16 @@ import (
 )
 
 const (
-	// maxReview holds two objects of the API server's largest size, 3 MiB, and the rest of a review.
-	maxReview = 7 << 20
+	// maxReview holds two objects of the API server's largest size, 3 MiB, and the rest
+	// of a review, even if JSON takes six bytes for every one of theirs, as it does for "<".
+	maxReview = 2*3*6<<20 + 1<<20
+	// maxPooled keeps a rare large review from holding on to its memory.
+	maxPooled = 1 << 20
 	// Kubernetes asks that a warning fit in 120 characters, and may drop any past 4 KiB in all.
 	warningWidth = 120
 	maxWarnings  = 20
+	// maxMessage bounds a refusal, which the API server passes on and logs whole.
+	maxMessage = 4000
 )
 
 var reviewType = metav1.TypeMeta{APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: "AdmissionReview"}
@@ -40,7 +45,19 @@ type request[T any] struct {
 
 	// body is the whole review, and is valid until it has been answered.
 	body []byte
+	// replyHeader is the HTTP header of the answer.
+	replyHeader http.Header
 }
+
+// subject returns the object that is to be stored, or deleted.
+func (r *request[T]) subject() *T {
+	if r.Operation == admissionv1.Delete {
+		return r.OldObject
+	}
+	return r.Object
+}
+
+func (r *request[T]) dryRun() bool { return r.DryRun != nil && *r.DryRun }
 
 // The API server's own JSON is never ambiguous, so the checks for that are not paid for.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
@@ -63,7 +80,11 @@ func handle[T any](name string, log *slog.Logger, answer func(context.Context, *
 		}()
 
 		body := buffers.Get().(*bytes.Buffer) //nolint:errcheck // The pool holds nothing else.
-		defer buffers.Put(body)
+		defer func() {
+			if body.Cap() <= maxPooled {
+				buffers.Put(body)
+			}
+		}()
 		req, err := decode[T](w, r, body)
 		var response admissionv1.AdmissionResponse
 		if err == nil {
@@ -87,6 +108,7 @@ func decode[T any](w http.ResponseWriter, r *http.Request, body *bytes.Buffer) (
 		return nil, errors.New("expected a POST of application/json")
 	}
 	body.Reset()
+	body.Grow(int(min(max(r.ContentLength, 0), maxReview)) + bytes.MinRead)
 	if _, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxReview)); err != nil {
 		return nil, fmt.Errorf("reading the review: %w", err)
 	}
@@ -99,10 +121,10 @@ func decode[T any](w http.ResponseWriter, r *http.Request, body *bytes.Buffer) (
 		return nil, fmt.Errorf("decoding the review: %w", err)
 	case review.TypeMeta != reviewType || review.Request == nil || review.Request.UID == "":
 		return nil, errors.New("expected an admission.k8s.io/v1 AdmissionReview with a request and a uid")
-	case review.Request.Object == nil:
+	case review.Request.subject() == nil:
 		return nil, errors.New("the review has no object")
 	}
-	review.Request.body = body.Bytes()
+	review.Request.body, review.Request.replyHeader = body.Bytes(), w.Header()
 	return review.Request, nil
 }
 
@@ -118,6 +140,6 @@ func fit(warnings []string) []string {
 
 func deny(code int32, reason metav1.StatusReason, message string) admissionv1.AdmissionResponse {
 	return admissionv1.AdmissionResponse{Result: &metav1.Status{
-		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: plaintext.Lines(message),
+		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: plaintext.Clip(plaintext.Lines(message), maxMessage),
 	}}
 }

@@ -1,10 +1,12 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -35,6 +37,10 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 		}
 		m.Node.Annotations[names.Seal] = seal(keys[0], w, m.Node.Annotations)
 	}
+	if isProbe(req, w.New) {
+		// A second call for the same request finds the first one's answer.
+		m.Node.Annotations[names.Probe] = cmp.Or(w.New.Annotations[names.Probe], gateReport(w.New))
+	}
 	if operations := patch(w.New, m.Node); len(operations) > 0 {
 		if req.Object.Spec == nil {
 			operations = slices.Insert(operations, 0, operation{"add", "/spec", struct{}{}})
@@ -50,25 +56,46 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 }
 
 func (o Options) auditMutation(record audit.Record, w policy.Write, m policy.Mutation) {
+	tell := func(decision audit.Decision, message string, changes ...policy.Change) {
+		told := record.With(decision, slices.DeleteFunc(changes, func(c policy.Change) bool { return c == policy.Change{} }))
+		told.Message = message
+		o.Audit(told)
+	}
 	if len(m.Released) > 0 {
-		o.Audit(record.With(audit.Released, m.Released))
+		tell(audit.Released, m.Terms, m.Released...)
+	}
+	if len(m.Allowed) > 0 {
+		tell(audit.Allowed, m.Terms, m.Allowed...)
+	}
+	for _, ending := range m.Ended {
+		tell(audit.Ended, ending.Message, ending.Change)
 	}
 	if len(m.Findings) > 0 {
-		o.Audit(record.With(audit.Warned, m.Findings))
+		finding := record.With(audit.Warned, m.Findings)
+		finding.Would = audit.WouldChange
+		if m.WouldDeny {
+			finding.Would = audit.WouldDeny
+		}
+		o.Audit(finding)
 	}
 
 	rewritten := w.Old != nil && ledgerText(m.Node.Annotations) != ledgerText(w.Old.Annotations)
 	if w.Old != nil && ledgerText(w.New.Annotations) != ledgerText(w.Old.Annotations) {
 		record.Message = "the write changed the ledger, which was put back"
 	}
+	didSomething := rewritten || len(m.Changes) > 0
 	for _, problem := range m.Problems {
-		if problem.Rule == "" && (rewritten || len(m.Changes) > 0) {
+		if problem.Rule == "" && didSomething {
 			record.Message = problem.Message
 			o.Log.Warn(problem.Message, "node", record.Node)
 		}
 	}
+	for _, note := range m.Notes {
+		record.Message = strings.TrimPrefix(record.Message+"; "+note.Message, "; ")
+	}
+	record.Notes = m.Notes
 	switch {
-	case m.Touched && (len(m.Changes) > 0 || rewritten):
+	case m.Touched && didSomething:
 		o.Audit(record.With(audit.Backfilled, m.Changes))
 	case len(m.Changes) > 0 || record.Message != "":
 		o.Audit(record.With(audit.Mutated, m.Changes))

@@ -1,6 +1,8 @@
 package webhook
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -10,18 +12,19 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// node is a Node with its two large parts left undecoded: managedFields, which
-// nothing reads, and the status, which only a when does.
+// node is a Node with its large parts left undecoded: managedFields, which nothing
+// reads, the status, which only a when does, and the labels, which an update seldom changes.
 type node struct {
 	Metadata struct {
 		metav1.ObjectMeta
-		Labels        labelSet `json:"labels"`
-		ManagedFields span     `json:"managedFields"`
+		Labels        span `json:"labels"`
+		ManagedFields span `json:"managedFields"`
 	} `json:"metadata"`
 	Spec   *corev1.NodeSpec `json:"spec"`
 	Status span             `json:"status"`
@@ -36,26 +39,68 @@ func (s *span) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	return err
 }
 
-// labelSet is made large enough at once, since growing it costs more than filling it.
-type labelSet map[string]string
-
-func (l *labelSet) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
-	*l = make(labelSet, 28)
-	return json.UnmarshalDecode(decoder, (*map[string]string)(l))
+// decode fills a value from the span, if the review had one.
+func (s span) decode(body []byte, into any) error {
+	if s.end == 0 {
+		return nil
+	}
+	return json.Unmarshal(body[s.start:s.end], into, lenient)
 }
 
-func (n *node) typed(body []byte, p *policy.Policy) (*corev1.Node, error) {
-	typed := &corev1.Node{ObjectMeta: n.Metadata.ObjectMeta}
-	if n.Spec != nil {
-		typed.Spec = *n.Spec
+func (s span) equals(other span, body []byte) bool {
+	return bytes.Equal(body[s.start:s.end], body[other.start:other.end])
+}
+
+// status is a NodeStatus with its images, which are most of it, left undecoded.
+type status struct {
+	corev1.NodeStatus
+	Images span `json:"images"`
+}
+
+func (n *node) bare() *corev1.Node {
+	return &corev1.Node{ObjectMeta: n.Metadata.ObjectMeta, Spec: ptr.Deref(n.Spec, corev1.NodeSpec{})}
+}
+
+func (n *node) labels(body []byte) (map[string]string, error) {
+	labels := make(map[string]string, 28) // Growing it would cost more than filling it.
+	err := n.Metadata.Labels.decode(body, &labels)
+	return labels, err
+}
+
+// status decodes what the policy reads of it.
+func (n *node) status(body []byte, p *policy.Policy) (_ corev1.NodeStatus, err error) {
+	if !p.Reads("status") {
+		return corev1.NodeStatus{}, nil
 	}
-	typed.Labels = n.Metadata.Labels
-	if p.Reads("status") && n.Status.end > 0 {
-		if err := json.Unmarshal(body[n.Status.start:n.Status.end], &typed.Status, lenient); err != nil {
-			return nil, fmt.Errorf("decoding the node's status: %w", err)
+	var s status
+	if p.Reads("status.images") {
+		err = n.Status.decode(body, &s.NodeStatus)
+	} else {
+		err = n.Status.decode(body, &s)
+	}
+	return s.NodeStatus, err
+}
+
+// nodesOf decodes the old and the new node, and a part that is the same in both only once. The planner changes neither.
+func nodesOf(req *request[node], p *policy.Policy) (old, next *corev1.Node, err error) {
+	var errs [4]error
+	next = req.Object.bare()
+	next.Labels, errs[0] = req.Object.labels(req.body)
+	next.Status, errs[1] = req.Object.status(req.body, p)
+	if req.Operation == admissionv1.Update {
+		old = req.OldObject.bare()
+		old.Labels, old.Status = next.Labels, next.Status
+		if !req.OldObject.Metadata.Labels.equals(req.Object.Metadata.Labels, req.body) {
+			old.Labels, errs[2] = req.OldObject.labels(req.body)
+		}
+		if p.Reads("status") && !req.OldObject.Status.equals(req.Object.Status, req.body) {
+			old.Status, errs[3] = req.OldObject.status(req.body, p)
 		}
 	}
-	return typed, nil
+	if err := cmp.Or(errs[:]...); err != nil {
+		return nil, nil, fmt.Errorf("decoding the node: %w", err)
+	}
+	return old, next, nil
 }
 
 func writeOf(req *request[node], p *policy.Policy) (w policy.Write, err error) {
@@ -69,19 +114,26 @@ func writeOf(req *request[node], p *policy.Policy) (w policy.Write, err error) {
 		return w, errors.New("the review of an UPDATE has no oldObject")
 	}
 	w = policy.Write{Actor: req.UserInfo, Subresource: req.SubResource}
-	if w.New, err = req.Object.typed(req.body, p); err == nil && update {
-		w.Old, err = req.OldObject.typed(req.body, p)
-	}
+	w.Old, w.New, err = nodesOf(req, p)
 	return w, err
 }
 
 func (o Options) world() policy.World {
+	if o.World != nil {
+		return o.World()
+	}
 	return policy.World{Now: time.Now(), Sources: o.Sources}
 }
 
 func recordOf(req *request[node], w policy.Write, p *policy.Policy) audit.Record {
+	record := req.record()
+	record.Node, record.NodeUID, record.Policy = w.New.Name, w.New.UID, p.Hash()
+	return record
+}
+
+func (r *request[T]) record() audit.Record {
 	return audit.Record{
-		Time: time.Now().UTC(), Node: w.New.Name, NodeUID: w.New.UID, User: w.Actor.Username, Groups: w.Actor.Groups,
-		Operation: string(req.Operation), RequestUID: string(req.UID), DryRun: req.DryRun != nil && *req.DryRun, Policy: p.Hash(),
+		Time: time.Now().UTC(), User: r.UserInfo.Username, Groups: r.UserInfo.Groups,
+		Operation: string(r.Operation), RequestUID: string(r.UID), DryRun: r.dryRun(),
 	}
 }

@@ -28,7 +28,8 @@ func patch(from, to *corev1.Node) []operation {
 	)
 }
 
-// patchTaints relies on the planner never reordering the taints that it keeps.
+// patchTaints relies on the planner never reordering the taints that it keeps. Of a
+// taint that from has twice, it keeps the first.
 func patchTaints(from, to []corev1.Taint) []operation {
 	if len(from) == 0 && len(to) > 0 {
 		return []operation{{"add", "/spec/taints", to}}

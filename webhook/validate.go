@@ -25,6 +25,9 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 		return admissionv1.AdmissionResponse{Allowed: true}, nil
 	}
 
+	if denial.Reason == policy.Invalid {
+		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, denial.Message), nil
+	}
 	response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, denial.Message)
 	if denial.Reason == policy.Unrecorded || denial.Reason == policy.Unhandled {
 		// Controllers retry a conflict at once, which is what these two need.
@@ -35,7 +38,8 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 	}
 
 	record := recordOf(req, w, p).With(audit.Denied, denial.Changes)
-	record.Reason, record.Message = denial.Reason, denial.Message
+	record.Reason, record.Message = denial.Reason, response.Result.Message
+	record.ResourceVersion, record.Stale = w.Old.ResourceVersion, o.Replaced != nil && o.Replaced(w.Old)
 	o.Audit(record)
 	changes, _ := json.Marshal(record.Changes, lenient) // Strings cannot fail to encode.
 	response.AuditAnnotations = map[string]string{

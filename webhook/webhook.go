@@ -1,7 +1,7 @@
 // Package webhook is taintkeeper's admission edge: a request comes in, the
 // planner is asked, and a patch or a denial goes out and is audited.
 //
-// It makes no API call. It is wired up by "taintkeeper serve", and unlike
+// It makes no API call for a Node. It is wired up by "taintkeeper serve", and unlike
 // package policy it is not meant for other programs.
 package webhook
 
@@ -9,14 +9,17 @@ import (
 	"context"
 	"log/slog"
 
+	corev1 "k8s.io/api/core/v1"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
+	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // Options connects the webhooks to the rest of the process. Every function is
-// called during admission, and must answer from memory.
+// called during admission. All but Preview and Review must answer from memory.
 type Options struct {
 	// Policy returns the policy in force, which is never nil.
 	Policy  func() *policy.Policy
@@ -27,6 +30,14 @@ type Options struct {
 	// Preview says in a few lines what a proposed policy will do, before ctx ends.
 	Preview func(ctx context.Context, proposed *policy.Policy) []string
 	Log     *slog.Logger
+	// World, if set, takes the place of Sources and the system's clock.
+	World func() policy.World
+	// State, if set, is what the replica tells a probe of itself.
+	State func() replicas.State
+	// Review, if set, takes the place of Preview. It compares a proposed policy with the one that it would replace.
+	Review func(ctx context.Context, proposed, current *policy.Policy) impact.Review
+	// Replaced, if set, reports whether a later version of the node is known to be stored.
+	Replaced func(*corev1.Node) bool
 }
 
 // Register serves the three webhooks at the paths that the chart names.
