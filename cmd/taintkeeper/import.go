@@ -12,6 +12,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/input/importers/karpenter"
 	"github.com/taintkeeper/taintkeeper/internal/input/importers/kubespray"
 	"github.com/taintkeeper/taintkeeper/internal/input/importers/livenodes"
+	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 )
 
@@ -33,7 +34,7 @@ policy is printed, and the exit status is 1.`,
 		Example: "  kubectl get nodepools -o yaml | taintkeeper import karpenter -",
 		Args:    needs("a file", cobra.MinimumNArgs(1)),
 		RunE: printImport(func(cmd *cobra.Command, paths []string) (*importers.Document, error) {
-			files, err := readFiles(cmd, paths)
+			files, err := userfiles.Read(paths, cmd.InOrStdin())
 			if err != nil {
 				return nil, err
 			}
@@ -68,7 +69,7 @@ ClusterClasses and Clusters. A Cluster's list of taints replaces its class's.`,
 		Example: "  taintkeeper import capi clusterclass.yaml cluster.yaml",
 		Args:    needs("a file", cobra.MinimumNArgs(1)),
 		RunE: printImport(func(cmd *cobra.Command, paths []string) (*importers.Document, error) {
-			files, err := readFiles(cmd, paths)
+			files, err := userfiles.Read(paths, cmd.InOrStdin())
 			if err != nil {
 				return nil, err
 			}
@@ -82,13 +83,16 @@ ClusterClasses and Clusters. A Cluster's list of taints replaces its class's.`,
 func newImportKubesprayCommand() *cobra.Command {
 	var o kubespray.Options
 	cmd := &cobra.Command{
-		Use:     "kubespray DIR",
-		Short:   "Translate the node_taints of a kubespray inventory",
-		Long:    "Reads an inventory folder, or one inventory file and the group_vars and host_vars beside it.",
-		Example: "  taintkeeper import kubespray inventory/mycluster --authoritative",
-		Args:    needs("an inventory folder or file", cobra.ExactArgs(1)),
-		RunE: printImport(func(_ *cobra.Command, args []string) (*importers.Document, error) {
-			return kubespray.Import(args[0], o)
+		Use:   "kubespray DIR",
+		Short: "Translate the node_taints of a kubespray inventory",
+		Long: `Reads an inventory folder, or one inventory file and the group_vars and host_vars
+beside it. It also takes the JSON that ansible-inventory --list prints, from a file
+or from "-". That works for every inventory that Ansible can read.`,
+		Example: `  taintkeeper import kubespray inventory/mycluster --authoritative
+  ansible-inventory -i inventory/mycluster --list | taintkeeper import kubespray -`,
+		Args: needs("an inventory folder or file", cobra.ExactArgs(1)),
+		RunE: printImport(func(cmd *cobra.Command, args []string) (*importers.Document, error) {
+			return kubespray.Import(args[0], cmd.InOrStdin(), o)
 		}),
 	}
 	cmd.Flags().BoolVar(&o.Authoritative, "authoritative", false, "Also remove taints that the inventory does not list from its nodes")
@@ -103,7 +107,8 @@ func newImportNodesCommand(flags *clusterFlags) *cobra.Command {
 		Use:   "nodes",
 		Short: "Propose a policy from the taints that the cluster's nodes have",
 		Long: `Gives a taint to a pool if every node of the pool has it, and otherwise to nodes
-by name. Taints of Kubernetes and of other known systems are left to them.`,
+by name. Taints of Kubernetes and of other known systems are left to them.
+A taint that looks passing gets a warning, and a rule with mode: Warn.`,
 		Args: cobra.NoArgs,
 		RunE: printImport(func(cmd *cobra.Command, _ []string) (*importers.Document, error) {
 			if nodesFile != "" {
@@ -120,7 +125,7 @@ by name. Taints of Kubernetes and of other known systems are left to them.`,
 			}
 			nodes := map[string]*corev1.Node{}
 			err = kube.Each(cmd.Context(), cluster.CoreV1().Nodes(), metav1.ListOptions{}, func(node *corev1.Node) error {
-				node.ManagedFields, node.Status = nil, corev1.NodeStatus{}
+				node.ManagedFields, node.Status = nil, corev1.NodeStatus{Conditions: node.Status.Conditions}
 				nodes[node.Name] = node
 				return nil
 			})

@@ -139,9 +139,12 @@ func TestImportKarpenter(t *testing.T) {
 apiVersion: karpenter.sh/v1
 kind: NodePool
 metadata: {name: gpu}
-spec: {template: {spec: {taints: [{key: gpu, value: "true", effect: NoSchedule}], startupTaints: [{key: driver, effect: NoExecute}]}}}`, "import", "karpenter", "-")
+spec: {template: {spec: {taints: [{key: gpu, value: "true", effect: NoSchedule}], startupTaints: [{key: driver, effect: NoExecute}, {key: taintkeeper.io/pending, effect: NoSchedule}]}}}`, "import", "karpenter", "-")
 	require.NoError(t, err)
-	require.Equal(t, header+`rules:
+	comments, out, _ := strings.Cut(out, header)
+	require.Contains(t, comments, "\n# Left to taintkeeper itself: taintkeeper.io/pending:NoSchedule\n")
+	require.Contains(t, comments, "warning: a node that registers without karpenter.sh/unregistered")
+	require.Equal(t, `rules:
 - name: gpu
   nodeSelector: karpenter.sh/nodepool=gpu
   taints:

@@ -5,11 +5,10 @@ package importers
 import (
 	"bytes"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
@@ -19,14 +18,11 @@ import (
 
 // Document is a policy in the making.
 type Document struct {
-	Classes map[string]Class `yaml:"classes,omitempty"`
-	Rules   []Rule           `yaml:"rules"`
-	// Authoritative is nil to leave undeclared taints alone.
-	Authoritative *Selection `yaml:"authoritative,omitempty"`
+	policy.Document
 	// Notes become comments at the top.
-	Notes []string `yaml:"-"`
+	Notes []string
 	// Warnings do too, and are about input that may not do what its author meant.
-	Warnings []string `yaml:"-"`
+	Warnings []string
 }
 
 // Cautions returns all that a user must not miss.
@@ -38,64 +34,26 @@ func (d *Document) Cautions() []string {
 	return all
 }
 
-// Class holds taints that rules share.
-type Class struct {
-	Taints Taints `yaml:"taints"`
+// Warnf adds a warning.
+func (d *Document) Warnf(format string, args ...any) {
+	d.Warnings = append(d.Warnings, fmt.Sprintf(format, args...))
 }
 
-// Selection says which nodes.
-type Selection struct {
-	NodeSelector string `yaml:"nodeSelector,omitempty"`
-	NodeNames    Names  `yaml:"nodeNames,omitempty"`
-	AllNodes     bool   `yaml:"allNodes,omitempty"`
-	When         string `yaml:"when,omitempty"`
-}
-
-// Rule is one rule. Add names it and makes it adopt.
-type Rule struct {
-	Name      string `yaml:"name"`
-	Selection `yaml:",inline"`
-	Class     string `yaml:"class,omitempty"`
-	Taints    Taints `yaml:"taints,omitempty"`
-	Existing  string `yaml:"existing"`
-}
-
-// Names are written on one line while they fit on one.
-type Names []string
-
-// MarshalYAML implements yaml.Marshaler.
-func (n Names) MarshalYAML() (any, error) {
-	var node yaml.Node
-	err := node.Encode([]string(n))
-	if len(strings.Join(n, ", ")) <= 80 {
-		node.Style = yaml.FlowStyle
+// LeaveTo notes that a taint is another system's, and is not imported.
+func (d *Document) LeaveTo(owner string, t corev1.Taint) {
+	note := fmt.Sprintf("Left to %s: %s", owner, taint.IDOf(t))
+	if i, noted := slices.BinarySearch(d.Notes, note); !noted {
+		d.Notes = slices.Insert(d.Notes, i, note)
 	}
-	return &node, err
 }
 
-// Taints are written as kubectl writes them, unless they have a propagation.
-type Taints []taint.Declared
-
-// MarshalYAML implements yaml.Marshaler.
-func (all Taints) MarshalYAML() (any, error) {
-	items := make([]any, len(all))
-	for i, t := range all {
-		if items[i] = taint.Text(t.Taint); !t.Once {
-			continue
-		}
-		node := &yaml.Node{}
-		if err := node.Encode(struct {
-			Key         string
-			Value       string `yaml:",omitempty"`
-			Effect      string
-			Propagation string
-		}{t.Key, t.Value, string(t.Effect), "OnInitialization"}); err != nil {
-			return nil, err
-		}
-		node.Style, items[i] = yaml.FlowStyle, node
-	}
-	return items, nil
+// ReadTaints reads another system's list, and leaves out what a policy cannot declare.
+func (d *Document) ReadTaints(list yamldoc.Value) Taints {
+	return taint.ReadListOf(list, func(t corev1.Taint) { d.LeaveTo(taint.Owner(t.Key), t) })
 }
+
+// Taints is a list that rules can be grouped by.
+type Taints []policy.Taint
 
 // Key is the same for two lists of the same taints, in any order.
 func (all Taints) Key() string {
@@ -109,37 +67,13 @@ func (all Taints) Key() string {
 
 // Add appends a rule under a name that no other has. The taints are already on
 // the nodes, so the rule adopts them: deleting it later removes them.
-func (d *Document) Add(r Rule) {
+func (d *Document) Add(r policy.Rule) {
 	base := plaintext.Clip(plaintext.Line(r.Name), 200)
 	r.Name, r.Existing = base, "Adopt"
-	for n := 2; r.Name == "authoritative" || slices.ContainsFunc(d.Rules, func(other Rule) bool { return other.Name == r.Name }); n++ {
+	for n := 2; slices.ContainsFunc(d.Rules, func(other policy.Rule) bool { return other.Name == r.Name }); n++ {
 		r.Name = fmt.Sprintf("%s-%d", base, n)
 	}
 	d.Rules = append(d.Rules, r)
-}
-
-var taintsField = regexp.MustCompile(`(?i)^(startup)?taints?$`)
-
-// Stray calls found for each list of taints in an object's spec that is not at
-// one of the expected dotted paths, so that none is dropped without a word.
-func Stray(object yamldoc.Value, expected []string, found func(at yamldoc.Value, path string)) {
-	var walk func(v yamldoc.Value, path string)
-	walk = func(v yamldoc.Value, path string) {
-		if v.IsList() {
-			for _, item := range v.List() {
-				walk(item, path)
-			}
-		} else if v.IsMap() {
-			for _, pair := range v.Pairs() {
-				if below := path + "." + pair.Name; !taintsField.MatchString(pair.Name) {
-					walk(pair.Value, below)
-				} else if pair.Value.IsList() && len(pair.Value.List()) > 0 && !slices.Contains(expected, below) {
-					found(pair.Key, below)
-				}
-			}
-		}
-	}
-	walk(object.Get("spec"), "spec")
 }
 
 // YAML writes the policy, having checked that it is valid.
@@ -148,13 +82,11 @@ func (d *Document) YAML() ([]byte, error) {
 	for _, note := range slices.Concat(d.Notes, d.Cautions()) {
 		out.WriteString("# " + plaintext.Line(note) + "\n")
 	}
-	out.WriteString("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n")
-	encoder := yaml.NewEncoder(&out)
-	encoder.SetIndent(2)
-	encoder.CompactSeqIndent()
-	if err := encoder.Encode(d); err != nil {
+	text, err := d.Document.YAML()
+	if err != nil {
 		return nil, err
 	}
+	out.Write(text)
 	if _, err := policy.Parse(map[string][]byte{"the imported policy": out.Bytes()}); err != nil {
 		return nil, err
 	}

@@ -5,15 +5,17 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/importers"
+	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/manifests"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 const clusterNameKey = "cluster.x-k8s.io/cluster-name"
@@ -38,8 +40,16 @@ type group struct {
 	// class names the policy class that holds the taints, if they are a ClusterClass's.
 	class string
 	// Either selection is set, or the nodes are told by their owner.
-	selection importers.Selection
+	selection policy.Selection
 	owner     owner
+}
+
+// isControlPlane is false for a Machine that is told by its node's name or provider ID, which are there at registration.
+func (g *group) isControlPlane() bool {
+	if g.kind == "Machine" {
+		return g.at.Get("metadata", "labels", "cluster.x-k8s.io/control-plane").Exists() && strings.Contains(g.selection.When, annotation("machine"))
+	}
+	return g.owner.kind != "MachineSet" && g.owner.kind != "MachinePool"
 }
 
 type importer struct {
@@ -50,12 +60,12 @@ type importer struct {
 
 // Import translates the objects of one cluster, or of all if cluster is empty.
 // Kinds that carry no taints are passed over.
-func Import(files []manifests.File, cluster string) (*importers.Document, error) {
+func Import(files []userfiles.File, cluster string) (*importers.Document, error) {
 	var errs yamldoc.Errors
-	im := &importer{objects: map[reference]object{}, document: &importers.Document{Classes: map[string]importers.Class{}}}
+	im := &importer{objects: map[reference]object{}, document: &importers.Document{Document: policy.Document{Classes: map[string]policy.Class{}}}}
 	var ordered []object
 	for _, file := range files {
-		for _, v := range manifests.Objects(file, &errs) {
+		for _, v := range userfiles.Objects(file, &errs) {
 			im.reportStray(v)
 			if o, ok := im.register(v); ok {
 				ordered = append(ordered, o)
@@ -97,12 +107,21 @@ func (im *importer) reportStray(v yamldoc.Value) {
 	}
 	importers.Stray(v, taintsAt[kind], func(at yamldoc.Value, path string) {
 		if taintsAt[kind] == nil || setByOthers.MatchString(path) {
-			im.document.Warnings = append(im.document.Warnings, fmt.Sprintf("%s: %s is left to whatever sets it, and is not imported", at.Place(), path))
+			im.document.Warnf("%s: %s is left to whatever sets it, and is not imported", at.Place(), path)
 		} else {
 			at.Errorf("a %s has no %s; its taints are at %s", kind, path, strings.Join(taintsAt[kind], " or "))
 		}
 	})
+	importers.Walk(v, func(field yamldoc.Pair, _ string) {
+		// The flag is a key in v1beta1, a name in a list in v1beta2, and either in the template of a patch.
+		isNamed := field.Value.Tag() == "!!str" && strings.Contains(field.Value.Text(), kubeletFlag)
+		if isNamed || strings.Contains(field.Name, kubeletFlag) {
+			im.document.Warnf("%s: the kubelet's %s is left to the kubelet, and is not imported", field.Key.Place(), kubeletFlag)
+		}
+	})
 }
+
+const kubeletFlag = "register-with-taints"
 
 var setByOthers = regexp.MustCompile(`\.(nodeRegistration|variables|patches)\.`)
 
@@ -166,7 +185,7 @@ func (im *importer) read(o object) {
 	default:
 		return
 	}
-	g.taints = taint.ReadList(taints)
+	g.taints = im.document.ReadTaints(taints)
 	im.groups = append(im.groups, g)
 }
 
@@ -195,12 +214,12 @@ func (o object) parent() reference {
 	return reference{}
 }
 
-func selectMachine(o object) importers.Selection {
+func selectMachine(o object) policy.Selection {
 	if o.Get("status", "nodeRef", "name").Exists() {
-		return importers.Selection{NodeNames: []string{nameAt(o.Value, "status", "nodeRef", "name")}}
+		return policy.Selection{NodeNames: []string{nameAt(o.Value, "status", "nodeRef", "name")}}
 	}
 	if id := o.Get("spec", "providerID").Text(); id != "" {
-		return importers.Selection{AllNodes: true, When: fmt.Sprintf("node.spec.providerID == %q", id)}
+		return policy.Selection{AllNodes: true, When: fmt.Sprintf("node.spec.providerID == %q", id)}
 	}
 	return selectBy(o.cluster(), annotation("machine")+" == '"+o.name+"'")
 }
@@ -221,12 +240,16 @@ func (im *importer) writeRules() {
 		if len(g.taints) == 0 {
 			continue
 		}
-		r := importers.Rule{Name: g.name, Selection: g.selection, Class: g.class}
+		r := policy.Rule{Name: g.name, Selection: g.selection, ClassName: g.class}
 		if g.owner.kind != "" {
 			r.Selection = g.selectByOwner(distinct)
 		}
 		if g.class == "" {
 			r.Taints = g.taints
+		}
+		if g.isControlPlane() && slices.ContainsFunc(g.taints, func(t taint.Declared) bool { return t.Once }) {
+			im.document.Warnf("%s: a control plane node is running before Cluster API annotates it, so rule %q never gives its OnInitialization taints; "+
+				"leave them to Cluster API, or use a source with providerIDFrom", g.at.Place(), g.name)
 		}
 		im.document.Add(r)
 	}

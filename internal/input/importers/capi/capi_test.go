@@ -12,7 +12,7 @@ import (
 	kubeadm "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	core "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/taintkeeper/taintkeeper/internal/manifests"
+	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -26,14 +26,14 @@ func kind(name string) metav1.TypeMeta {
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 
-func files(t *testing.T, objects ...any) []manifests.File {
+func files(t *testing.T, objects ...any) []userfiles.File {
 	text, err := json.MarshalIndent(map[string]any{"kind": "List", "items": objects}, "", " ")
 	require.NoError(t, err)
-	return []manifests.File{{Name: "in.json", Data: text}}
+	return []userfiles.File{{Name: "in.json", Data: text}}
 }
 
 // check takes "CLUSTER KIND OWNER" for a node, and the keys of the taints that it must get.
-func check(t *testing.T, in []manifests.File, want map[string]string) *policy.Policy {
+func check(t *testing.T, in []userfiles.File, want map[string]string) *policy.Policy {
 	document, err := Import(in, "")
 	require.NoError(t, err)
 	text, err := document.YAML()
@@ -99,25 +99,35 @@ func TestObjectsWithoutATopology(t *testing.T) {
 	owned.OwnerReferences = []metav1.OwnerReference{{Kind: "MachineDeployment", Name: "gpu"}}
 	p := check(t, files(t, controlPlane, owned,
 		core.MachineDeployment{TypeMeta: kind("MachineDeployment"), ObjectMeta: named("gpu"), Spec: core.MachineDeploymentSpec{ClusterName: "c", Template: template("deployment")}},
+		core.MachineDeployment{TypeMeta: kind("MachineDeployment"), ObjectMeta: named("gpu-h100x8"), Spec: core.MachineDeploymentSpec{ClusterName: "c", Template: template("h100")}},
 		core.MachineSet{TypeMeta: kind("MachineSet"), ObjectMeta: named("gpu-large"), Spec: core.MachineSetSpec{ClusterName: "c", Template: template("set")}},
 		core.MachinePool{TypeMeta: kind("MachinePool"), ObjectMeta: named("gpu"), Spec: core.MachinePoolSpec{ClusterName: "c", Template: template("pool")}},
 		machine("by-node", core.MachineSpec{}, "n1"), machine("by-id", core.MachineSpec{ProviderID: `metal://"n2`}, ""), machine("by-name", core.MachineSpec{}, ""),
 	), map[string]string{
 		"c MachineSet gpu-b2c4d": "deployment", "c MachineSet gpu-large": "set", "c MachineSet gpu-large-b2c4d": "", "c MachinePool gpu": "pool",
+		"c MachineSet gpu-6c47d8f5b9": "deployment", "c MachineSet gpu-6c47d8f5b9xb2c4d": "deployment", "c MachineSet gpu-6c47d8f5b-b2c4d": "deployment",
+		"c MachineSet gpu-large-6c47d8f5b9": "", "c MachineSet gpu-medium": "", "c MachineSet gpu-h100x8-b2c4d": "h100",
 		"c KubeadmControlPlane cp": "cp", "c none n1": "by-node", "c none n2": "by-id", "c none by-name": "by-name",
 	})
 	require.NotContains(t, p.Names(), owned.Name, "what only repeats its owner gets no rule")
 }
 
 func TestTaintsThatAreNotImportedAreNamed(t *testing.T) {
-	in := func(spec string) []manifests.File {
-		return []manifests.File{{Name: "in.yaml", Data: []byte("apiVersion: controlplane.cluster.x-k8s.io/v1beta2\nkind: KubeadmControlPlane\nmetadata: {name: cp}\nspec: " + spec)}}
+	in := func(spec string) []userfiles.File {
+		return []userfiles.File{{Name: "in.yaml", Data: []byte("apiVersion: controlplane.cluster.x-k8s.io/v1beta2\nkind: KubeadmControlPlane\nmetadata: {name: cp}\nspec: " + spec)}}
 	}
 	_, err := Import(in("{taints: [a:NoSchedule]}"), "")
 	require.ErrorContains(t, err, "in.yaml:4:8: a KubeadmControlPlane has no spec.taints")
-	document, err := Import(in("{kubeadmConfigSpec: {joinConfiguration: {nodeRegistration: {taints: [a:NoSchedule]}}}}"), "")
-	require.NoError(t, err)
-	require.Contains(t, document.Warnings[0], "nodeRegistration.taints is left")
+	for spec, want := range map[string]string{
+		"{kubeadmConfigSpec: {joinConfiguration: {nodeRegistration: {taints: [a:NoSchedule]}}}}":             "nodeRegistration.taints is left",
+		"{nodeRegistration: {kubeletExtraArgs: {register-with-taints: a:NoSchedule}}}":                       "register-with-taints is left",
+		"{nodeRegistration: {kubeletExtraArgs: [{name: register-with-taints, value: a:NoSchedule}]}}":        "register-with-taints is left",
+		"{machineTemplate: {spec: {taints: [{key: a, effect: NoSchedule, propagation: OnInitialization}]}}}": "never gives its OnInitialization taints",
+	} {
+		document, err := Import(in(spec), "")
+		require.NoError(t, err)
+		assert.Regexp(t, "^in.yaml:[14]: .*"+want, strings.Join(document.Warnings, ""))
+	}
 }
 
 func TestWhatCannotBeTranslatedIsReported(t *testing.T) {

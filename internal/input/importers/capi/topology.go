@@ -9,9 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/importers"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // The parts of a topology, by their field names.
@@ -38,8 +37,8 @@ func className(class object, part, name string) string {
 
 func (im *importer) readClass(class object) {
 	add := func(name string, list yamldoc.Value) {
-		if taints := taint.ReadList(list); len(taints) > 0 {
-			im.document.Classes[name] = importers.Class{Taints: taints}
+		if taints := im.document.ReadTaints(list); len(taints) > 0 {
+			im.document.Classes[name] = policy.Class{Taints: taints}
 		}
 	}
 	add(className(class, controlPlane, ""), class.Get("spec", controlPlane, "taints"))
@@ -74,9 +73,9 @@ func (im *importer) readTopology(cluster object) {
 // resolve gives the group the Cluster's list if there is one, even an empty one, and else its class's.
 func (im *importer) resolve(g *group, own, inherited yamldoc.Value, class string) {
 	if own.IsNull() {
-		g.taints, g.class = taint.ReadList(inherited), class
+		g.taints, g.class = im.document.ReadTaints(inherited), class
 	} else {
-		g.taints = taint.ReadList(own)
+		g.taints = im.document.ReadTaints(own)
 	}
 	im.groups = append(im.groups, g)
 }

@@ -6,17 +6,18 @@ import (
 	"strings"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/importers"
+	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/manifests"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // Import gives each NodePool that has taints a rule. Other kinds are passed over.
-func Import(files []manifests.File) (*importers.Document, error) {
+func Import(files []userfiles.File) (*importers.Document, error) {
 	var errs yamldoc.Errors
 	d, seen := &importers.Document{}, map[string]string{}
 	for _, file := range files {
-		for _, object := range manifests.Objects(file, &errs) {
+		for _, object := range userfiles.Objects(file, &errs) {
 			if !strings.HasPrefix(object.Get("apiVersion").Text(), "karpenter.sh/") {
 				continue
 			}
@@ -36,9 +37,9 @@ func Import(files []manifests.File) (*importers.Document, error) {
 				at.Errorf("a NodePool has no %s; its taints are under spec.template.spec", path)
 			})
 			seen[name.Text()] = object.Place()
-			if taints := taintsOf(object.Get("spec", "template", "spec")); len(taints) > 0 {
-				d.Add(importers.Rule{Name: name.Text(), Taints: taints,
-					Selection: importers.Selection{NodeSelector: taint.KarpenterPoolLabel + "=" + name.Text()}})
+			if taints := taintsOf(d, object); len(taints) > 0 {
+				d.Add(policy.Rule{Name: name.Text(), Class: policy.Class{Taints: taints},
+					Selection: policy.Selection{NodeSelector: taint.KarpenterPoolLabel + "=" + name.Text()}})
 			}
 		}
 	}
@@ -48,9 +49,14 @@ func Import(files []manifests.File) (*importers.Document, error) {
 	return d, errs.Err()
 }
 
-func taintsOf(spec yamldoc.Value) importers.Taints {
-	taints := taint.ReadList(spec.Get("taints"))
-	for _, t := range taint.ReadList(spec.Get("startupTaints")) {
+func taintsOf(d *importers.Document, pool yamldoc.Value) importers.Taints {
+	spec := pool.Get("spec", "template", "spec")
+	taints, startup := d.ReadTaints(spec.Get("taints")), d.ReadTaints(spec.Get("startupTaints"))
+	if len(startup) > 0 {
+		d.Warnf("a node that registers without karpenter.sh/unregistered may get its pool's label too late for an OnInitialization taint; " +
+			"keep startupTaints in the pool, and have custom images register with that taint")
+	}
+	for _, t := range startup {
 		// Something else removes a startup taint, so it must not be put back.
 		t.Once = true
 		if !slices.ContainsFunc(taints, func(other taint.Declared) bool { return other.MatchTaint(&t.Taint) }) {

@@ -40,14 +40,20 @@ type member struct {
 }
 
 type inventory struct {
+	Options
 	hosts, groups map[string]*member
 	// order holds the hosts as they first appear.
-	order []*member
-	errs  *yamldoc.Errors
+	order    []*member
+	errs     *yamldoc.Errors
+	warnings []string
 }
 
-func newInventory(errs *yamldoc.Errors) *inventory {
-	return &inventory{hosts: map[string]*member{}, groups: map[string]*member{}, errs: errs}
+func newInventory(o Options) *inventory {
+	return &inventory{Options: o, hosts: map[string]*member{}, groups: map[string]*member{}, errs: &yamldoc.Errors{}}
+}
+
+func (inv *inventory) warnf(format string, args ...any) {
+	inv.warnings = append(inv.warnings, fmt.Sprintf(format, args...))
 }
 
 func (inv *inventory) group(name string) *member {

@@ -9,23 +9,32 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/taintkeeper/taintkeeper/internal/input/importers"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
 type tree map[string]string
 
-// read returns each node's taint keys.
-func read(t *testing.T, files tree, o Options) (map[string]string, error) {
+func (files tree) save(t *testing.T) string {
 	dir := t.TempDir()
 	for name, text := range files {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
-	document, err := Import(dir, o)
+	return dir
+}
+
+// read returns each node's taint keys.
+func read(t *testing.T, files tree, o Options) (map[string]string, error) {
+	document, err := Import(files.save(t), nil, o)
 	if err != nil {
 		return nil, err
 	}
-	_, err = document.YAML()
+	return keysOf(t, document), nil
+}
+
+func keysOf(t *testing.T, document *importers.Document) map[string]string {
+	_, err := document.YAML()
 	require.NoError(t, err, "what imports must be valid")
 	keys := map[string]string{}
 	for _, rule := range document.Rules {
@@ -35,7 +44,7 @@ func read(t *testing.T, files tree, o Options) (map[string]string, error) {
 			}
 		}
 	}
-	return keys, nil
+	return keys
 }
 
 const ini = `; a comment
@@ -63,7 +72,7 @@ func TestAnsiblesPrecedence(t *testing.T) {
 	require.Equal(t, map[string]string{"w08": "inline", "w10": "inline", "line": "line=1 two", "filed": "line"}, got)
 
 	got, err = read(t, tree{
-		"inventory.ini": ini, "README": "not an inventory",
+		"inventory.ini": ini, "README": "not an inventory", "ips.txt": "10.0.0.1",
 		"group_vars/all/a.yml":       "node_taints: ['{{ overridden }}']\npassword: !vault x\nother: '{{ x }}'",
 		"group_vars/k8s_cluster.yml": "node_taints: [implied:NoSchedule]\nnvidia_accelerator_enabled: true\nnvidia_gpu_nodes: [rb]",
 		"group_vars/kube_node/1.yml": "node_taints: [early:NoSchedule]", "group_vars/kube_node/2.yaml": "node_taints: [late:NoSchedule]",
@@ -104,10 +113,37 @@ func TestWhatCannotBeTranslatedIsReported(t *testing.T) {
 		"hosts:1: a dynamic inventory":        {"hosts": "#!/bin/sh"},
 		"hosts.ini:1: a Markdown code fence":  {"hosts.ini": "```ini"},
 		"holds a no-break space":              vars("\u00a0node_taints: [a:NoSchedule]"),
+		"pool.inv:2: expected NAME=VALUE":     {"hosts": "n", "sub/pool.inv": "[g]\nn oops"},
+		"hosts.toml:1: a TOML inventory":      {"hosts.toml": "[g.hosts.n]"},
+		"cannot be the name of a Node":        {"hosts": "[kube_node]\nw_1 node_taints=\"['a:NoSchedule']\""},
 		"holds no inventory file":             {"notes.md": ""},
 	} {
 		_, err := read(t, files, Options{})
 		assert.ErrorContains(t, err, want)
+		assert.ErrorContains(t, err, "ansible-inventory -i INVENTORY --list |")
+	}
+}
+
+func TestWhatMayNotDoWhatWasMeantGetsAWarning(t *testing.T) {
+	const hosts = "kube_node: {hosts: {n: }}\n"
+	for want, files := range map[string]tree{
+		"all.yml:2: node_taints is text":             {"h.yml": hosts, "group_vars/all.yml": "a: b\nnode_taints: a:NoExecute"},
+		"all.yml:1: node_taints is a mapping":        {"h.yml": hosts, "group_vars/all.yml": "node_taints: {a: NoExecute}"},
+		"hosts:2: node_taints is text to Ansible":    {"hosts": "[kube_node]\nn node_taints=['a:NoExecute']"},
+		"hosts:4: node_taints is text to Ansible":    {"hosts": "[kube_node]\nn\n[all:vars]\nnode_taints=\"['a:NoExecute']\""},
+		`all.yml:2: "node_taints" is also on line 1`: {"h.yml": hosts, "group_vars/all.yml": "node_taints: []\nnode_taints: []"},
+		"old.ini is ignored":                         {"h.yml": hosts, "old.ini": "[g]\nn"},
+		"a.ini is one of several":                    {"a.ini": "[kube_node]\nn", "b.ini": "m"},
+		"vars.yml:1: Ansible does not take":          {"h.yml": hosts, "vars.yml": "node_taints: [a:NoSchedule]"},
+		`h.yml:2: Ansible ignores "var" in a group`:  {"h.yml": hosts + "all: {var: {node_taints: []}}"},
+		"group_vars is ignored":                      {"sub/h.yml": hosts, "sub/group_vars/all.yml": "a: b"},
+		"notes.txt is ignored":                       {"h.yml": hosts, "notes.txt": "Ask the team first."},
+		`hosts:2: kubespray ignores "Node_Taint"`:    {"hosts": "[kube_node]\nn Node_Taint=x"},
+		"no host is in k8s_cluster":                  {"hosts": "n"},
+	} {
+		document, err := Import(files.save(t), nil, Options{})
+		require.NoError(t, err, want)
+		assert.Contains(t, strings.Join(document.Warnings, "\n"), want)
 	}
 }
 

@@ -13,12 +13,15 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 )
 
-var section = regexp.MustCompile(`^\[([^\]:\s]+)(?::(\w+))?\]\s*(?:[#;].*)?$`)
+var (
+	lineBreak = regexp.MustCompile(`\r\n?|\n`)
+	section   = regexp.MustCompile(`^\[([^\]:\s]+)(?::(\w+))?\]\s*(?:[#;].*)?$`)
+)
 
 // readINI reads Ansible's INI dialect, whose host lines no general INI reader takes.
 func (inv *inventory) readINI(file string, data []byte) {
 	group, kind := inv.group("ungrouped"), "hosts"
-	for i, line := range strings.Split(string(yamldoc.Text(data)), "\n") {
+	for i, line := range lineBreak.Split(string(yamldoc.Text(data)), -1) {
 		line = strings.TrimSpace(line)
 		set := func(to vars, assignment string) error { return inv.assign(to, assignment, file, i+1) }
 		var err error
@@ -73,13 +76,15 @@ func (inv *inventory) assign(to vars, assignment, file string, line int) error {
 		return fmt.Errorf("expected NAME=VALUE, found %s; a value with spaces needs quotes", yamldoc.Quote(assignment))
 	}
 	if name, text = strings.TrimSpace(name), strings.TrimSpace(text); !slices.Contains(wantedVars, name) {
+		inv.warnMisspelt(fmt.Sprintf("%s:%d", file, line), name)
 		return nil
 	}
 	// A list may stand inside quotes of its own.
-	if n := len(text); n > 2 && (text[0] == '"' || text[0] == '\'') && text[n-1] == text[0] && text[1] == '[' {
-		text = text[1 : n-1]
+	quoted := quotedList.MatchString(text)
+	if quoted {
+		text = text[1 : len(text)-1]
 	}
-	if text == "" || !strings.ContainsAny(text[:1], `["'`) || isTemplate(text) {
+	if text == "" || !strings.ContainsAny(text[:1], `[{"'`) || isTemplate(text) {
 		text = strconv.Quote(text)
 	}
 	var errs yamldoc.Errors
@@ -87,52 +92,27 @@ func (inv *inventory) assign(to vars, assignment, file string, line int) error {
 	if len(values) != 1 || len(errs) > 0 {
 		return fmt.Errorf("%s is not a list or a text: %s", name, yamldoc.Quote(text))
 	}
-	to[name] = values[0].Relocate(line, inv.errs)
+	v := values[0].Relocate(line, inv.errs)
+	if isText := v.IsList() && (quoted || !isPython(v)); isText && name == varTaints {
+		inv.warnf(neverApplied, v.Place(), "text to Ansible because of its quotes")
+	}
+	to[name] = v
 	return nil
 }
 
-func (inv *inventory) readYAML(file string, data []byte) {
-	for _, document := range yamldoc.Read(file, data, inv.errs) {
-		if plugin := document.Get("plugin"); plugin.IsScalar() {
-			plugin.Errorf("%s", dynamicMessage)
-			continue
-		}
-		for _, pair := range document.Pairs() {
-			inv.readGroup(inv.group(pair.Name), pair.Value)
-		}
-	}
-}
+var (
+	quotedList = regexp.MustCompile(`^("\[.*"|'\[.*')$`)
+	pythonWord = regexp.MustCompile(`^(-?[\d.]+|True|False|None)$`)
+)
 
-const dynamicMessage = "a dynamic inventory cannot be read; save its result with: ansible-inventory -i SOURCE --list --yaml"
-
-func (inv *inventory) readGroup(group *member, body yamldoc.Value) {
-	fields := body.Fields("hosts", "vars", "children")
-	wanted(fields["vars"], group.inline)
-	if hosts := fields["hosts"]; hosts.IsScalar() && !hosts.IsNull() {
-		if err := inv.addHosts(hosts.Text(), group, nil); err != nil {
-			hosts.Errorf("%v", err)
-		}
-	} else {
-		for _, host := range hosts.Pairs() {
-			if err := inv.addHosts(host.Name, group, wanted(host.Value, vars{})); err != nil {
-				host.Key.Errorf("%v", err)
-			}
-		}
+// isPython reports whether all text in a value has quotes. On a host's line, those that stand alone are taken off first.
+func isPython(v yamldoc.Value) bool {
+	switch {
+	case v.IsList():
+		return !slices.ContainsFunc(v.List(), func(item yamldoc.Value) bool { return !isPython(item) })
+	case v.IsMap():
+		return !slices.ContainsFunc(v.Pairs(), func(pair yamldoc.Pair) bool { return !isPython(pair.Key) || !isPython(pair.Value) })
+	default:
+		return !v.IsUnquoted() || pythonWord.MatchString(v.Text())
 	}
-	for _, child := range fields["children"].Pairs() {
-		if err := nest(inv.group(child.Name), group); err != nil {
-			child.Key.Errorf("%v", err)
-		}
-		inv.readGroup(inv.group(child.Name), child.Value)
-	}
-}
-
-// wanted copies the variables that matter from a mapping.
-func wanted(mapping yamldoc.Value, to vars) vars {
-	for _, pair := range mapping.Pairs() {
-		if slices.Contains(wantedVars, pair.Name) {
-			to[pair.Name] = pair.Value
-		}
-	}
-	return to
 }
