@@ -12,9 +12,11 @@ func newCleanupCommand(flags *clusterFlags) *cobra.Command {
 	var o cleanup.Options
 	cmd := &cobra.Command{
 		Use:   "cleanup",
-		Short: "Remove the ledgers from nodes, after an uninstall",
+		Short: "Remove taintkeeper's annotations from nodes, after an uninstall",
 		Long: `Removes taintkeeper's annotations and the gate's taint from every node. The
-policy's taints stay unless --taints is given. The webhooks must be gone first:
+policy's taints stay unless --taints is given. Decide that first: only those
+annotations say which taints are the policy's, so after a run without --taints,
+--taints can do nothing. The webhooks must be gone:
 
   ` + cleanup.Escape,
 		Args: cobra.NoArgs,
@@ -24,7 +26,7 @@ policy's taints stay unless --taints is given. The webhooks must be gone first:
 				return err
 			}
 			out, cleaned, failed := newPrinter(cmd.OutOrStdout()), 0, 0
-			if err := cleanup.Run(cmd.Context(), cluster, o, func(r cleanup.Result) {
+			err = cleanup.Run(cmd.Context(), cluster, o, func(r cleanup.Result) {
 				if r.Err != nil {
 					failed++
 					out.stylef(color.FgRed, "failed: %s: %v", r.Node, r.Err)
@@ -34,7 +36,9 @@ policy's taints stay unless --taints is given. The webhooks must be gone first:
 				for _, c := range r.Changes {
 					out.linef("%s: %s", r.Node, c)
 				}
-			}); err != nil {
+			})
+			interrupted := cmd.Context().Err() != nil
+			if err != nil && !interrupted {
 				return err
 			}
 			verb := "cleaned"
@@ -42,7 +46,8 @@ policy's taints stay unless --taints is given. The webhooks must be gone first:
 				verb = "would be cleaned"
 			}
 			out.linef("%s %s, %d failed", plaintext.Count(cleaned, "node"), verb, failed)
-			if failed > 0 {
+			newPrinter(cmd.ErrOrStderr()).warnings(cleanupNotes(o, cleaned, interrupted))
+			if failed > 0 || interrupted {
 				return exitCode(1)
 			}
 			return nil
@@ -51,4 +56,17 @@ policy's taints stay unless --taints is given. The webhooks must be gone first:
 	cmd.Flags().BoolVar(&o.Taints, "taints", false, "Also remove the taints and labels that rules added, and give back the values that they overwrote")
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "Say what would be done, and write nothing")
 	return cmd
+}
+
+func cleanupNotes(o cleanup.Options, cleaned int, interrupted bool) []string {
+	switch {
+	case interrupted:
+		return []string{"interrupted; run the same command again to finish"}
+	case !o.Taints && cleaned > 0:
+		return []string{"the policy's taints stay; once a node's ledger is gone, cleanup --taints can do nothing there"}
+	case o.Taints && cleaned == 0:
+		return []string{"--taints needs the nodes' ledgers; after a cleanup without it, remove the taints with kubectl taint"}
+	default:
+		return nil
+	}
 }

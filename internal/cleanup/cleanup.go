@@ -3,6 +3,7 @@
 package cleanup
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
@@ -24,7 +26,7 @@ import (
 )
 
 // Escape is the command that takes taintkeeper out of every request's way.
-const Escape = "kubectl delete validatingwebhookconfiguration,mutatingwebhookconfiguration taintkeeper --ignore-not-found"
+const Escape = "kubectl delete validatingwebhookconfiguration,mutatingwebhookconfiguration,validatingadmissionpolicybinding taintkeeper --ignore-not-found"
 
 // Options says how much to remove.
 type Options struct {
@@ -42,12 +44,10 @@ type Result struct {
 
 // Run cleans every node, and tells done of each that needed it. One that fails does not stop the rest.
 func Run(ctx context.Context, cluster kube.Cluster, o Options, done func(Result)) error {
-	hooks := cluster.AdmissionregistrationV1()
-	_, mutating := hooks.MutatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
-	_, validating := hooks.ValidatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
-	if !o.DryRun && (mutating == nil || validating == nil) {
-		return errors.New("taintkeeper's webhooks are still installed, and would undo or refuse the cleanup; " +
-			"uninstall it first, or run: " + Escape)
+	if !o.DryRun {
+		if err := requireUninstalled(ctx, cluster); err != nil {
+			return err
+		}
 	}
 	// With no policy the planner only takes off the gate's taint, which nothing else now would.
 	p := policy.None()
@@ -58,30 +58,68 @@ func Run(ctx context.Context, cluster kube.Cluster, o Options, done func(Result)
 		}
 	}
 	return kube.Each(ctx, cluster.CoreV1().Nodes(), metav1.ListOptions{}, func(node *corev1.Node) error {
-		result, needed := Result{Node: node.Name}, false
-		// An API server hears a little later that the webhooks have gone.
-		transient := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsInternalError(err) }
-		result.Err = retry.OnError(wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Steps: 7}, transient, func() (err error) {
-			var patch []byte
-			if patch, result.Changes, err = patchFor(p, node); err != nil || patch == nil {
-				return err
-			}
-			if needed = true; o.DryRun {
-				return nil
-			}
-			nodes := cluster.CoreV1().Nodes()
-			if _, err = nodes.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}); apierrors.IsConflict(err) {
-				if fresh, err := nodes.Get(ctx, node.Name, metav1.GetOptions{}); err == nil {
-					node = fresh
-				}
-			}
-			return err
-		})
-		if !apierrors.IsNotFound(result.Err) && (needed || result.Err != nil) {
+		result, needed := clean(ctx, cluster.CoreV1().Nodes(), p, node, o.DryRun)
+		if result.Err != nil && ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if needed && !apierrors.IsNotFound(result.Err) {
 			done(result)
 		}
 		return nil
 	})
+}
+
+// requireUninstalled passes only if the API server says that both webhook configurations are gone.
+func requireUninstalled(ctx context.Context, cluster kube.Cluster) error {
+	hooks := cluster.AdmissionregistrationV1()
+	_, mutating := hooks.MutatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
+	_, validating := hooks.ValidatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
+	for _, err := range []error{mutating, validating} {
+		if err == nil {
+			return errors.New("taintkeeper's webhooks are still installed, and would undo or refuse the cleanup; " +
+				"uninstall it first, or run: " + Escape)
+		}
+		if !apierrors.IsNotFound(err) {
+			return fmt.Errorf("cannot tell whether taintkeeper's webhooks are gone: %w", err)
+		}
+	}
+	return nil
+}
+
+var errUndone = errors.New("the change was accepted, but an admission webhook undid it")
+
+// clean patches one node, and believes only the API server's reply.
+func clean(ctx context.Context, nodes corev1client.NodeInterface, p *policy.Policy, node *corev1.Node, dryRun bool) (result Result, needed bool) {
+	patch, changes, err := patchFor(p, node)
+	result = Result{Node: node.Name, Changes: changes, Err: err}
+	if patch == nil || dryRun {
+		return result, patch != nil || err != nil
+	}
+	// An API server hears a little later that the webhooks have gone.
+	transient := func(err error) bool {
+		passing := apierrors.IsConflict(err) || apierrors.IsInternalError(err) || errors.Is(err, errUndone)
+		return passing && ctx.Err() == nil
+	}
+	result.Err = retry.OnError(wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Steps: 7}, transient, func() error {
+		reply, failure := nodes.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		if apierrors.IsConflict(failure) {
+			if reply, err = nodes.Get(ctx, node.Name, metav1.GetOptions{}); err != nil {
+				return err
+			}
+		} else if failure != nil {
+			return failure
+		}
+		if patch, changes, err = patchFor(p, reply); patch == nil {
+			return err
+		}
+		result.Changes = changes
+		return cmp.Or(failure, errUndone)
+	})
+	// retry.OnError takes a cancelled request for the end of its own wait, and may then return nil.
+	if result.Err == nil && patch != nil {
+		result.Err = cmp.Or(ctx.Err(), context.DeadlineExceeded)
+	}
+	return result, true
 }
 
 // patchFor returns no patch for a node that is clean.
@@ -89,12 +127,13 @@ func patchFor(p *policy.Policy, node *corev1.Node) ([]byte, []policy.Change, err
 	world := policy.World{Now: time.Now()}
 	plan := p.Plan(world, node)
 	if len(plan.Problems) > 0 && p.Hash() != "" {
-		return nil, nil, fmt.Errorf("its taints cannot be told from others', so run cleanup without --taints: %s", plan.Problems[0].Message)
+		return nil, nil, fmt.Errorf("it is not known which of its taints are the policy's, so run cleanup without --taints: %s", plan.Problems[0].Message)
 	}
 	touched := *node
 	touched.Annotations = map[string]string{}
 	maps.Copy(touched.Annotations, node.Annotations)
-	key, value := p.Touch(plan.Evictions...)
+	touch := policy.Touch{NoExecute: policy.Taints(plan.Paced)}
+	key, value := p.TouchAnnotation(touch)
 	touched.Annotations[key] = value
 	m := p.Mutate(world, policy.Write{Old: node, New: &touched})
 
@@ -104,11 +143,11 @@ func patchFor(p *policy.Policy, node *corev1.Node) ([]byte, []policy.Change, err
 			annotations[key] = nil
 		}
 	}
-	for _, c := range m.Changes {
-		if key, value, _ := strings.Cut(c.Label, "="); key != "" && c.Action == policy.Remove {
-			labels[key] = nil
-		} else if key != "" {
-			labels[key] = value
+	for _, e := range p.PlanTouch(world, node, touch).Edits {
+		if e.IsLabel() && e.Action == policy.Remove {
+			labels[e.Taint.Key] = nil
+		} else if e.IsLabel() {
+			labels[e.Taint.Key] = e.Taint.Value
 		}
 	}
 	if len(annotations)+len(m.Changes) == 0 {
