@@ -2,11 +2,23 @@ groups:
 - name: taintkeeper
   rules:
   - alert: TaintkeeperDown
-    expr: absent(taintkeeper_leader)
+    expr: absent(taintkeeper_ready == 1)
     for: 5m
     labels: {severity: critical}
     annotations:
-      summary: No taintkeeper replica is up. New nodes get no taints, and nobody can remove a protected one.
+      summary: No taintkeeper replica is ready. New nodes get no taints, and nobody can remove a protected one.
+  - alert: TaintkeeperTooFewReplicas
+    expr: count(taintkeeper_ready == 1) < max(taintkeeper_replicas_wanted)
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: Fewer taintkeeper replicas are ready than wanted, so one more failure may be an outage.
+  - alert: TaintkeeperPolicyStale
+    expr: taintkeeper_policy_staleness_seconds > 60
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A replica cannot confirm its policy with the API server, and may be enforcing an old one.
   - alert: TaintkeeperUnreachable
     expr: sum(rate(apiserver_admission_webhook_fail_open_count{name=~".+[.]taintkeeper[.]io"}[5m])) > 0
     for: 10m
@@ -30,7 +42,13 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: A NoExecute taint is held back from {{ $value }} nodes, because it exceeds maxEvictingNodes.
+      summary: A taint is held back from {{ $value }} nodes, because its rule exceeds maxEvictingNodes or maxNodes.
+  - alert: TaintkeeperWaitOverdue
+    expr: max(taintkeeper_nodes{state="overdue"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} nodes are still waiting or draining after their rule's timeout."
   - alert: TaintkeeperRuleFrozen
     expr: max(taintkeeper_nodes{state="frozen"}) > 0 or max(taintkeeper_sources_failing) > 0
     for: 15m
@@ -38,8 +56,13 @@ groups:
     annotations:
       summary: A rule's when fails or its source cannot be read, so it adds and removes nothing.
   - alert: TaintkeeperCertificateNotRenewed
-    expr: min(taintkeeper_certificate_expiry_timestamp_seconds) - time() < 5 * 86400 or min(taintkeeper_certificate_ready) == 0
-    for: 30m
+    # Half of the time between the planned renewal and the expiry has gone, whatever
+    # the lifetime is, or keeping the certificate has failed for 10 minutes.
+    expr: |-
+      min(taintkeeper_certificate_renewal_timestamp_seconds + ignoring (certificate)
+        taintkeeper_certificate_expiry_timestamp_seconds{certificate="serving"}) / 2 < time()
+      or min(max_over_time(taintkeeper_certificate_ready[10m]) and taintkeeper_certificate_ready offset 10m) == 0
+    for: 1m
     labels: {severity: critical}
     annotations:
       summary: The webhook's certificate is not being renewed. Once it expires, taintkeeper is silently off.
