@@ -55,6 +55,42 @@ rules:
   resourceNames: [taintkeeper]
   verbs: [get, list, watch, patch]
 ---
+# Source: taintkeeper/templates/viewer.yaml
+# For people who may only look: status, nodes, explain, plan, get, history and audit.
+# Nothing is bound to these two. Bind both.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintkeeper-viewer
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list]
+- apiGroups: [karpenter.sh]
+  resources: [nodepools]
+  verbs: [list]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, mutatingadmissionpolicies, mutatingadmissionpolicybindings, validatingadmissionpolicies]
+  resourceNames: [taintkeeper, taintkeeper-gate]
+  verbs: [get]
+# To say which pods, disruption budgets and DaemonSets a policy would affect.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [list]
+---
 # Source: taintkeeper/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -88,11 +124,20 @@ rules:
   resources: [configmaps]
   resourceNames: [taintkeeper-policy]
   verbs: [get, list, watch]
+# To warn of a policy that would leave these pods no node, and to know how many are wanted.
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [taintkeeper]
+  verbs: [get, list, watch]
 # With a name, create covers server-side apply only, which is how these are made.
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [taintkeeper-status]
   verbs: [get, list, watch, create, patch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-history, taintkeeper-journal]
+  verbs: [get, create, patch, update]
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [taintkeeper-certs]
@@ -125,6 +170,30 @@ rules:
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
+---
+# Source: taintkeeper/templates/viewer.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper-viewer
+  namespace: "taintkeeper-system"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-policy, taintkeeper-status, taintkeeper-history, taintkeeper-journal]
+  verbs: [get, list, watch]
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [taintkeeper]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [pods, pods/log]
+  verbs: [get, list]
+
 ---
 # Source: taintkeeper/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -238,22 +307,42 @@ spec:
           key: node.kubernetes.io/unreachable
           operator: Exists
           tolerationSeconds: 60
-        - operator: Exists
+        - effect: NoExecute
+          operator: Exists
+        - key: node-role.kubernetes.io/control-plane
+          operator: Exists
+        - key: node-role.kubernetes.io/master
+          operator: Exists
+        - key: CriticalAddonsOnly
+          operator: Exists
+        - key: node.cloudprovider.kubernetes.io/uninitialized
+          operator: Exists
+        - key: node.cluster.x-k8s.io/uninitialized
+          operator: Exists
+        - key: karpenter.sh/unregistered
+          operator: Exists
+        - key: taintkeeper.io/pending
+          operator: Exists
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - podAffinityTerm:
+              labelSelector:
+                matchLabels:
+                  app.kubernetes.io/component: webhook
+                  app.kubernetes.io/name: taintkeeper
+              topologyKey: topology.kubernetes.io/zone
+            weight: 100
       topologySpreadConstraints:
-      - topologyKey: kubernetes.io/hostname
-        maxSkew: 1
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
+      - labelSelector:
           matchLabels:
-            app.kubernetes.io/name: taintkeeper
             app.kubernetes.io/component: webhook
-      - topologyKey: topology.kubernetes.io/zone
+            app.kubernetes.io/name: taintkeeper
+        matchLabelKeys:
+        - pod-template-hash
         maxSkew: 1
+        topologyKey: kubernetes.io/hostname
         whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
-          matchLabels:
-            app.kubernetes.io/name: taintkeeper
-            app.kubernetes.io/component: webhook
       containers:
       - name: taintkeeper
         image: "taintkeeper:v0.1.0"
@@ -264,6 +353,8 @@ spec:
           capabilities:
             drop: [ALL]
         env:
+        - {name: POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
+        - {name: NODE_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}}
         - {name: GOMEMLIMIT, value: 220MiB}
         resources:
           limits:
@@ -320,7 +411,8 @@ webhooks:
   timeoutSeconds: 2
   sideEffects: NoneOnDryRun
   admissionReviewVersions: [v1]
-  reinvocationPolicy: Never
+  # A later webhook may give the node the labels that select it, or replace its taints.
+  reinvocationPolicy: IfNeeded
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
 - name: update.taintkeeper.io
@@ -375,6 +467,9 @@ webhooks:
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
       object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
         object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch'] ||
+      object.metadata.?labels != oldObject.metadata.?labels &&
+      [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].exists(all,
+        size(all) > 2000 || all.map(key, size(string(key)) + size(bytes(string(all[key])))).sum() > 196608) ||
       oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
@@ -383,6 +478,20 @@ webhooks:
           !object.spec.?taints.orValue([]).exists(new,
             new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
           oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0))
+  - name: not-our-own-handled-touch
+    expression: |-
+      !(request.userInfo.?username.orValue('') == "system:serviceaccount:taintkeeper-system:taintkeeper" &&
+      !object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
+      object.metadata.?annotations[?'taintkeeper.io/seal'].hasValue() &&
+      object.metadata.annotations[?'taintkeeper.io/seal'] != oldObject.metadata.?annotations[?'taintkeeper.io/seal'] && !(
+      oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
+      object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
+        size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
+          40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
+        oldObject.spec.taints.exists(old,
+          !object.spec.?taints.orValue([]).exists(new,
+            new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
+          oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0))))
 # Every other change to taints, which the policy may protect before the ledger does.
 - name: validate.taintkeeper.io
   clientConfig:
@@ -405,6 +514,9 @@ webhooks:
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
       object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
         object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch'] ||
+      object.metadata.?labels != oldObject.metadata.?labels &&
+      [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].exists(all,
+        size(all) > 2000 || all.map(key, size(string(key)) + size(bytes(string(all[key])))).sum() > 196608) ||
       oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
@@ -425,10 +537,11 @@ webhooks:
   sideEffects: NoneOnDryRun
   admissionReviewVersions: [v1]
   rules:
-  - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
+  - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
   namespaceSelector:
     matchLabels:
       kubernetes.io/metadata.name: "taintkeeper-system"
   matchConditions:
+  # A name that only comes near it, as kustomize's do, gets a warning.
   - name: the-policy
-    expression: object.metadata.name == 'taintkeeper-policy'
+    expression: "(request.operation == 'DELETE' ? oldObject : object).metadata.name.contains('taintkeeper-policy')"

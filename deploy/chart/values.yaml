@@ -12,6 +12,8 @@ imagePullSecrets: []
 # ConfigMap, so an upgrade never undoes an edit. Prefer --set-file policy=FILE:
 # Helm reads unquoted values such as 1.10 as numbers, and a text is kept as typed.
 policy:
+# The hash of that policy, for an edit that confirmAbove wants confirmed. Use --set-string.
+policyConfirm: ""
 
 replicas: 2
 
@@ -52,6 +54,10 @@ gate:
   # Leave out the nodes that the cluster needs in order to start.
   nodeSelector: {}
 
+tolerationPolicy:
+  # Enforce the policy's toleratedBy, with two ValidatingAdmissionPolicies that the leader keeps up to date.
+  enabled: false
+
 certManager:
   # Leave certificates to cert-manager. By default taintkeeper makes its own.
   enabled: false
@@ -59,7 +65,8 @@ certManager:
   # By default the chart makes a CA Issuer.
   issuerRef: {}
   duration: 720h
-  renewBefore: 240h
+  # By default the certificate is renewed when a third of its duration is left.
+  renewBefore: ""
 
 backfill:
   # Backfill all the time, in the elected leader.
@@ -67,7 +74,8 @@ backfill:
   concurrency: 8
   # Most touches a second. 0 leaves throttling to the API server.
   qps: 0
-  # Run "taintkeeper backfill" after each install and upgrade.
+  # Run "taintkeeper backfill" after each install and upgrade. A held rule or a
+  # paused policy does not fail it.
   job:
     enabled: false
   cronJob:
@@ -81,6 +89,13 @@ rbac:
   sources: []
   # Secrets in this namespace that a kubeconfigSecret may name. Empty means any.
   kubeconfigSecrets: []
+  # For a rule's until: let the replicas watch pods, DaemonSets and CSINodes.
+  until: false
+  # For a rule's drain: let them list and evict pods.
+  drain: false
+  # Let the replicas list pods, disruption budgets and DaemonSets, so that the
+  # warnings at "kubectl apply" cover them as "taintkeeper plan" does.
+  preview: false
 
 # Sized for 5,000 nodes and 1,000 rules. There is no CPU limit, since throttling
 # would slow every Node write.
@@ -108,13 +123,26 @@ networkPolicy:
   webhookFrom: []
   metricsFrom: []
 
-# taintkeeper must be able to run when every node is tainted, yet leave a node that has failed.
+# The pods run wherever cluster DNS can, and on nodes that are still starting. No
+# NoExecute evicts them, but they leave a failed node after a minute and do not
+# land on one that is dead or cordoned. Do not add {operator: Exists}: it undoes that.
 tolerations:
 - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
 - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
-- {operator: Exists}
+- {operator: Exists, effect: NoExecute}
+- {key: node-role.kubernetes.io/control-plane, operator: Exists}
+- {key: node-role.kubernetes.io/master, operator: Exists}
+- {key: CriticalAddonsOnly, operator: Exists}
+- {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+- {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}
+- {key: karpenter.sh/unregistered, operator: Exists}
+- {key: taintkeeper.io/pending, operator: Exists}
+# Added to those. You need one if every node has a NoSchedule taint of your own, for example:
+# - {key: dedicated, operator: Exists}
+extraTolerations: []
 nodeSelector:
   kubernetes.io/os: linux
+# The replicas prefer different zones, unless this has a podAntiAffinity of its own.
 affinity: {}
 # Replaces the default, which spreads the replicas across nodes and zones.
 topologySpreadConstraints: []
@@ -129,3 +157,6 @@ podSecurityContext:
     type: RuntimeDefault
 # More flags for "taintkeeper serve".
 extraArgs: []
+# For the replicas, for example to hold the file of --audit-log.
+extraVolumes: []
+extraVolumeMounts: []

@@ -35,11 +35,35 @@ oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' &
     oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0))
 {{- end }}
 
+{{/*
+The write relabels a node whose annotations may have no room for a ledger, so
+that nothing would record which of its taints are protected. Adding up very many
+annotations could reach CEL's cost limit, so those count without it.
+*/}}
+{{- define "taintkeeper.relabelsCrowdedNode" -}}
+object.metadata.?labels != oldObject.metadata.?labels &&
+[object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].exists(all,
+  size(all) > 2000 || all.map(key, size(string(key)) + size(bytes(string(all[key])))).sum() > 196608)
+{{- end }}
+
 {{- define "taintkeeper.locked" -}}
 {{ include "taintkeeper.changesLedger" . }} ||
+{{ include "taintkeeper.relabelsCrowdedNode" . }} ||
 {{ include "taintkeeper.shedsProtected" . }}
 {{- end }}
 
 {{- define "taintkeeper.exempt" -}}
 request.userInfo.?groups.orValue([]).exists(group, group in {{ toJson .Values.lock.exemptGroups }})
+{{- end }}
+
+{{/*
+The write is taintkeeper's own, its mutating webhook has handled and sealed it, and it
+sheds no protected taint. That ServiceAccount holds the seal key, so a check would prove nothing.
+*/}}
+{{- define "taintkeeper.ownHandledTouch" -}}
+request.userInfo.?username.orValue('') == {{ printf "system:serviceaccount:%s:taintkeeper" .Release.Namespace | toJson }} &&
+!object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
+object.metadata.?annotations[?'taintkeeper.io/seal'].hasValue() &&
+object.metadata.annotations[?'taintkeeper.io/seal'] != oldObject.metadata.?annotations[?'taintkeeper.io/seal'] && !(
+{{ include "taintkeeper.shedsProtected" . }})
 {{- end }}

@@ -38,7 +38,9 @@ spec:
   - taintkeeper.{{ .Release.Namespace }}.svc
   usages: [digital signature, server auth]
   duration: {{ .Values.certManager.duration }}
-  renewBefore: {{ .Values.certManager.renewBefore }}
+  {{- with .Values.certManager.renewBefore }}
+  renewBefore: {{ . }}
+  {{- end }}
   privateKey:
     algorithm: ECDSA
     rotationPolicy: Always

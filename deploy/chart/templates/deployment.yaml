@@ -26,19 +26,7 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      topologySpreadConstraints:
-      {{- with .Values.topologySpreadConstraints }}
-      {{- toYaml . | nindent 6 }}
-      {{- else }}
-      {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-      - topologyKey: {{ . }}
-        maxSkew: 1
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
-          matchLabels:
-            {{- include "taintkeeper.selector" $ | nindent 12 }}
-      {{- end }}
-      {{- end }}
+      {{- include "taintkeeper.spread" . | nindent 6 }}
       containers:
       - {{ include "taintkeeper.container" . | indent 8 | trim }}
         args:
@@ -71,6 +59,14 @@ spec:
           httpGet: {path: /healthz, port: health}
           periodSeconds: 10
           timeoutSeconds: 5
+        {{- with .Values.extraVolumeMounts }}
+        volumeMounts:
+          {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.extraVolumes }}
+      volumes:
+        {{- toYaml . | nindent 6 }}
+      {{- end }}
 {{- if .Values.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1

@@ -2,6 +2,10 @@
 apiVersion: v1
 kind: ConfigMap
 {{ include "taintkeeper.metadata" (list $ "taintkeeper-policy") }}
+  {{- with $.Values.policyConfirm }}
+  annotations:
+    taintkeeper.io/confirm: {{ . | quote }}
+  {{- end }}
 data:
   {{- if kindIs "string" . }}
   {{- dict "policy.yaml" . | toYaml | nindent 2 }}

@@ -30,10 +30,26 @@ rules:
   resourceNames: [taintkeeper]
   verbs: [get, list, watch, patch]
 {{- end }}
-{{- range .Values.rbac.sources }}
-- apiGroups: {{ toJson .apiGroups }}
-  resources: {{ toJson .resources }}
-  verbs: [get, list, watch]
+{{- include "taintkeeper.readSources" . }}
+{{- if (.Values.tolerationPolicy).enabled }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies]
+  resourceNames: [taintkeeper, taintkeeper-warnings]
+  verbs: [get, patch]
+{{- end }}
+{{- if .Values.rbac.until }}
+{{ include "taintkeeper.readAgents" . }}
+{{- end }}
+{{- if .Values.rbac.drain }}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+{{- end }}
+{{- if .Values.rbac.preview }}
+{{ include "taintkeeper.listWorkloads" . }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -52,11 +68,20 @@ rules:
   resources: [configmaps]
   resourceNames: [taintkeeper-policy]
   verbs: [get, list, watch]
+# To warn of a policy that would leave these pods no node, and to know how many are wanted.
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [taintkeeper]
+  verbs: [get, list, watch]
 # With a name, create covers server-side apply only, which is how these are made.
 - apiGroups: [""]
   resources: [configmaps]
   resourceNames: [taintkeeper-status]
   verbs: [get, list, watch, create, patch]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-history, taintkeeper-journal]
+  verbs: [get, create, patch, update]
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [taintkeeper-certs]

@@ -39,7 +39,8 @@ kind: MutatingWebhookConfiguration
 webhooks:
 {{- /* Creates have an entry of their own because evaluating any matchCondition costs nearly as much as a call. */}}
 {{ include "taintkeeper.entry" (list . "create" "/mutate-node" "Ignore") }}
-  reinvocationPolicy: Never
+  # A later webhook may give the node the labels that select it, or replace its taints.
+  reinvocationPolicy: IfNeeded
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
 {{ include "taintkeeper.entry" (list . "update" "/mutate-node" "Ignore") }}
@@ -65,6 +66,9 @@ webhooks:
   - name: changes-the-ledger-or-a-protected-taint
     expression: |-
       {{- include "taintkeeper.locked" . | nindent 6 }}
+  - name: not-our-own-handled-touch
+    expression: |-
+      !({{ include "taintkeeper.ownHandledTouch" . | indent 6 | trim }})
   {{- if .Values.lock.exemptGroups }}
   - name: not-exempt
     expression: |-
@@ -87,10 +91,11 @@ webhooks:
       {{- end }}
 {{ include "taintkeeper.entry" (list . "policy" "/validate-policy" "Ignore") }}
   rules:
-  - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE], scope: Namespaced}
+  - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
   namespaceSelector:
     matchLabels:
       kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}
   matchConditions:
+  # A name that only comes near it, as kustomize's do, gets a warning.
   - name: the-policy
-    expression: object.metadata.name == 'taintkeeper-policy'
+    expression: "(request.operation == 'DELETE' ? oldObject : object).metadata.name.contains('taintkeeper-policy')"

@@ -1,0 +1,39 @@
+{{- if (.Values.tolerationPolicy).enabled }}
+{{- /* The leader writes match conditions, variables and validations, which are not rendered, so Helm and Argo CD have nothing to undo. */}}
+{{- range $name, $warns := dict "taintkeeper" false "taintkeeper-warnings" true }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "taintkeeper.labels" $ | nindent 4 }}
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector:
+      matchExpressions:
+      - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ $.Release.Namespace | quote }}]}
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods{{ if $warns }}, replicationcontrollers{{ end }}], operations: [CREATE, UPDATE], scope: Namespaced}
+    {{- if $warns }}
+    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, replicasets, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: Namespaced}
+    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: Namespaced}
+    {{- end }}
+  # A policy must have this or a validation. It records nothing.
+  auditAnnotations:
+  - {key: none, valueExpression: "null"}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "taintkeeper.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [{{ ternary "Warn" "Deny" $warns }}]
+{{- end }}
+{{- end }}

@@ -1,0 +1,43 @@
+# For people who may only look: status, nodes, explain, plan, get, history and audit.
+# Nothing is bound to these two. Bind both.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintkeeper-viewer
+  labels:
+    {{- include "taintkeeper.labels" . | nindent 4 }}
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list]
+- apiGroups: [karpenter.sh]
+  resources: [nodepools]
+  verbs: [list]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, mutatingadmissionpolicies, mutatingadmissionpolicybindings, validatingadmissionpolicies]
+  resourceNames: [taintkeeper, taintkeeper-gate]
+  verbs: [get]
+{{ include "taintkeeper.listWorkloads" . }}
+{{- if .Values.rbac.until }}
+{{ include "taintkeeper.readAgents" . }}
+{{- end }}
+{{- include "taintkeeper.readSources" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "taintkeeper.metadata" (list . "taintkeeper-viewer") }}
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-policy, taintkeeper-status, taintkeeper-history, taintkeeper-journal]
+  verbs: [get, list, watch]
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [taintkeeper]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [pods, pods/log]
+  verbs: [get, list]
