@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"encoding/csv"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -14,15 +16,17 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
-	"github.com/taintkeeper/taintkeeper/internal/auditquery"
+	"github.com/taintkeeper/taintkeeper/internal/audit/query"
+	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/times"
 )
 
 type auditCommand struct {
 	cluster *clusterFlags
-	query   auditquery.Query
+	query   query.Query
 	follow  bool
 	output  *format
 }
@@ -32,10 +36,11 @@ func newAuditCommand(flags *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "audit [FILE]...",
 		Short: "Show who was denied, and what was changed",
-		Long: `Reads audit records from the logs of all replicas, or from files: taintkeeper's
-own log, or the API server's audit log. "-" is standard input. Other lines are
-passed over and counted. With -o json it prints one record a line.`,
-		Example: `  taintkeeper audit --node gpu-1 --decision denied --since 24h
+		Long: `Reads audit records from the journal and the logs of all replicas, or from files:
+taintkeeper's own log, or the API server's audit log, also as EKS, AKS and GKE export
+it. "-" is standard input. Other lines are passed over and counted, and a file in which
+nothing is recognised is an error. With -o json it prints one record a line.`,
+		Example: `  taintkeeper audit --node gpu-1 --decision denied --since 7d
   taintkeeper audit --follow
   zcat kube-apiserver-audit.log.gz | taintkeeper audit -`,
 		RunE: a.run,
@@ -49,20 +54,18 @@ passed over and counted. With -o json it prints one record a line.`,
 	f.StringArrayVar(&filter.Users, "user", nil, "Only writes by this user")
 	f.StringSliceVar(&filter.Taints, "taint", nil, "Only these taints: KEY, KEY:EFFECT or KEY=VALUE:EFFECT")
 	f.StringSliceVar(&filter.Decisions, "decision", nil, "Only these decisions: "+strings.Join(decisions, ", "))
-	f.Func("since", "Only from this `time` on: an age such as 2h, a date, or RFC 3339", timeFlag(&filter.Since))
+	f.Func("since", "Only from this `time` on: an age such as 2h or 7d, a date, or RFC 3339", timeFlag(&filter.Since))
 	f.Func("until", "Only up to this `time`; a date means its first moment, in UTC", timeFlag(&filter.Until))
 	f.BoolVarP(&a.follow, "follow", "f", false, "Go on printing records as they come")
-	a.output = addFormatFlag(cmd)
+	a.output = addFormatFlag(cmd, "csv")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", flags.completeNodes))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("decision", cobra.FixedCompletions(decisions, cobra.ShellCompDirectiveNoFileComp)))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		for i, text := range filter.Taints {
-			if pair, effectText, found := strings.Cut(text, ":"); found {
-				effect, err := taint.ParseEffect(effectText)
-				if err != nil {
+		for _, text := range filter.Taints {
+			if _, effect, found := strings.Cut(text, ":"); found {
+				if _, err := taint.ParseEffect(effect); err != nil {
 					return fmt.Errorf("--taint: %w", err)
 				}
-				filter.Taints[i] = strings.TrimSuffix(pair, "=") + ":" + string(effect)
 			}
 		}
 		for _, d := range filter.Decisions {
@@ -77,7 +80,7 @@ passed over and counted. With -o json it prints one record a line.`,
 
 func timeFlag(to *time.Time) func(string) error {
 	return func(text string) (err error) {
-		if age, err := time.ParseDuration(text); err == nil {
+		if age, err := times.ParseDuration(text); err == nil {
 			*to = time.Now().Add(-age)
 			return nil
 		}
@@ -86,80 +89,126 @@ func timeFlag(to *time.Time) func(string) error {
 				return nil
 			}
 		}
-		return fmt.Errorf("expected an age such as 90m or 48h, a date in UTC such as %s, or a time such as 2006-01-02T15:04:05Z", time.DateOnly)
+		return fmt.Errorf("expected an age such as 90m or 7d, a date in UTC such as %s, or a time such as 2006-01-02T15:04:05Z", time.DateOnly)
 	}
 }
 
-var auditHeader = []string{"TIME", "DECISION", "NODE", "USER", "CHANGES"}
-
-func (a *auditCommand) run(cmd *cobra.Command, paths []string) error {
-	out, notices := newPrinter(cmd.OutOrStdout()), newPrinter(cmd.ErrOrStderr())
-	encoder := json.NewEncoder(out.out)
-	// A stream cannot be measured first, so its columns are fixed.
-	streamRow := func(row []string) {
-		out.linef("%-20s  %-10s  %-24s  %-24s  %s", row[0], row[1], row[2], row[3], row[4])
+func (a *auditCommand) run(cmd *cobra.Command, paths []string) (err error) {
+	notices, done := newPrinter(cmd.ErrOrStderr()), make(chan error, 1)
+	show, shown := a.printer(cmd), 0
+	go func() { done <- a.read(cmd, paths, notices) }()
+	var ticks <-chan time.Time
+	if a.follow {
+		ticks = time.Tick(200 * time.Millisecond)
 	}
-	var records []audit.Record
-	switch {
-	case !a.follow:
-		a.query.Found = func(r audit.Record) { records = append(records, r) }
-	case a.output.json:
-		a.query.Found = func(r audit.Record) { _ = encoder.Encode(r) }
-	default:
-		streamRow(auditHeader)
-		a.query.Found = func(r audit.Record) { streamRow(auditRow(r)) }
-	}
-	err := a.read(cmd, paths, notices)
-
-	slices.SortStableFunc(records, func(a, b audit.Record) int { return a.Time.Compare(b.Time) })
-	rows := [][]string{auditHeader}
-	for _, r := range records {
-		if !a.output.json {
-			rows = append(rows, auditRow(r))
-		} else if err := encoder.Encode(r); err != nil {
+	for reading := true; reading; {
+		patience := time.Second
+		select {
+		case err = <-done:
+			reading, patience = false, 0
+		case <-ticks:
+		}
+		records := a.query.Take(patience)
+		shown += len(records)
+		if err := show(records); err != nil {
 			return err
 		}
 	}
-	if len(rows) > 1 {
-		out.table(rows)
-	} else if len(records) == 0 && !a.follow && err == nil {
+	if shown == 0 && !a.follow && err == nil {
 		notices.linef("No record matches.")
 	}
 	if skipped := a.query.Skipped(); skipped > 0 {
-		notices.linef("Passed over %s with no audit record. A record is one line of JSON.", plaintext.Count(skipped, "line"))
+		notices.linef("Passed over %s with no audit record.", plaintext.Count(skipped, "line"))
 	}
 	return err
 }
 
-func (a *auditCommand) read(cmd *cobra.Command, paths []string, notices printer) error {
-	if len(paths) == 0 {
-		cluster, err := a.cluster.connect()
-		if err != nil {
+var auditHeader = []string{"TIME", "DECISION", "NODE", "USER", "CHANGES"}
+
+// printer returns a function that prints records, and prints any header that must come before the first.
+func (a *auditCommand) printer(cmd *cobra.Command) func([]audit.Record) error {
+	out := newPrinter(cmd.OutOrStdout())
+	each := func(show func(audit.Record) error) func([]audit.Record) error {
+		return func(records []audit.Record) (err error) {
+			for _, r := range records {
+				err = cmp.Or(err, show(r))
+			}
 			return err
 		}
-		if a.follow {
-			return a.query.FollowPods(cmd.Context(), cluster, func(err error) { notices.warnings([]string{err.Error()}) })
+	}
+	switch {
+	case a.output.json:
+		return each(func(r audit.Record) error { return json.NewEncoder(out.out).Encode(r) })
+	case a.output.name == "csv":
+		writer := csv.NewWriter(out.out)
+		_ = writer.WriteAll([][]string{query.CSVHeader}) // The next write fails too.
+		return each(func(r audit.Record) error { return writer.WriteAll([][]string{query.CSVRow(r)}) })
+	case a.follow: // A stream cannot be measured first, so its columns are fixed.
+		show := func(row []string) {
+			out.linef("%-20s  %-14s  %-24s  %-24s  %s", row[0], row[1], row[2], row[3], row[4])
 		}
-		return a.query.ReadPods(cmd.Context(), cluster)
+		show(auditHeader)
+		return each(func(r audit.Record) error { show(auditRow(r)); return nil })
+	default:
+		return func(records []audit.Record) error {
+			rows := [][]string{auditHeader}
+			for _, r := range records {
+				rows = append(rows, auditRow(r))
+			}
+			if len(records) > 0 {
+				out.table(rows)
+			}
+			return nil
+		}
+	}
+}
+
+func (a *auditCommand) read(cmd *cobra.Command, paths []string, notices printer) error {
+	if len(paths) == 0 {
+		return a.readCluster(cmd, notices)
 	}
 	group, ctx := errgroup.WithContext(cmd.Context())
 	for _, path := range paths {
-		group.Go(func() error {
-			if path == "-" {
-				return a.query.Read(interruptible(ctx, cmd.InOrStdin()))
+		group.Go(func() (err error) {
+			var file io.ReadCloser
+			switch {
+			case path == "-":
+				file = io.NopCloser(interruptible(ctx, cmd.InOrStdin()))
+			case a.follow:
+				file, err = query.OpenTail(ctx, path)
+			default:
+				file, err = os.Open(path)
 			}
-			file, err := os.Open(path)
 			if err != nil {
 				return err
 			}
 			defer file.Close()
-			if a.follow {
-				return a.query.Read(auditquery.Tail(ctx, file))
+			if err := a.query.Read(file); err != nil {
+				return fmt.Errorf("%s: %w", cmp.Or(strings.TrimPrefix(path, "-"), userfiles.Stdin), err)
 			}
-			return a.query.Read(file)
+			return nil
 		})
 	}
 	return group.Wait()
+}
+
+func (a *auditCommand) readCluster(cmd *cobra.Command, notices printer) error {
+	cluster, err := a.cluster.connect()
+	if err != nil {
+		return err
+	}
+	// The two readings overlap, since the nodes' clocks may differ from ours.
+	since := time.Now().Add(-30 * time.Second)
+	err = a.query.ReadCluster(cmd.Context(), cluster)
+	if !a.follow {
+		return err
+	}
+	failed := func(err error) { notices.warnings([]string{err.Error()}) }
+	if err != nil {
+		failed(err)
+	}
+	a.query.FollowPods(cmd.Context(), cluster, since, failed)
+	return nil
 }
 
 // interruptible ends when ctx does, which a read of standard input would not.
@@ -174,19 +223,15 @@ func interruptible(ctx context.Context, from io.Reader) io.Reader {
 }
 
 func auditRow(r audit.Record) []string {
-	var changes []string
-	for _, c := range slices.Concat(r.Changes, r.LabelChanges) {
-		changes = append(changes, fmt.Sprintf("%s (%s)", c, c.Rule))
+	what := r.Summary()
+	if r.Count > 1 {
+		what += fmt.Sprintf(" [%d times since %s]", r.Count, r.First.UTC().Format(time.RFC3339))
 	}
-	what := strings.Join(changes, ", ")
-	if what == "" {
-		what = plaintext.Clip(r.Message, 120)
-	}
-	if what == "" {
-		what = "the ledger only"
+	if r.Stale {
+		what += " [stale]"
 	}
 	if r.DryRun {
 		what += " [dry run]"
 	}
-	return []string{r.Time.UTC().Format(time.RFC3339), string(r.Decision), r.Node, r.User, what}
+	return []string{r.Time.UTC().Format(time.RFC3339), string(r.Decision), cmp.Or(r.Node, "-"), r.User, what}
 }

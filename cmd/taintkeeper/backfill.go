@@ -1,22 +1,22 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/store"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/internal/report/checkup"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
+	"github.com/taintkeeper/taintkeeper/internal/report/summary"
+	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/internal/state/policystore"
 )
 
 const exitHeld = exitCode(3)
@@ -28,8 +28,8 @@ type paceFlags struct {
 
 func addPaceFlags(cmd *cobra.Command) *paceFlags {
 	p := &paceFlags{}
-	cmd.Flags().IntVar(&p.concurrency, "concurrency", backfill.DefaultConcurrency, "How many nodes backfill touches at once")
-	cmd.Flags().Float64Var(&p.qps, "qps", 0, "Most touches a second; 0 leaves throttling to the API server")
+	cmd.Flags().IntVar(&p.concurrency, "concurrency", backfill.DefaultConcurrency, "How many nodes backfill works on at once")
+	cmd.Flags().Float64Var(&p.qps, "qps", 0, "The most nodes that backfill changes in a second; 0 leaves the limit to the API server")
 	return p
 }
 
@@ -41,17 +41,20 @@ func (p *paceFlags) check() error {
 }
 
 func newBackfillCommand(flags *clusterFlags) *cobra.Command {
-	var dryRun bool
+	var dryRun, allowHeld bool
 	var selectorText string
 	var pace *paceFlags
 	cmd := &cobra.Command{
 		Use:   "backfill",
 		Short: "Bring existing nodes in line with the policy, once",
-		Long: `Touches each node that has something due, so that the webhook does it. It waits
-for the turns of nodes that get NoExecute. "serve" does the same all the time.
+		Long: `Sends each node that needs a change through the webhook, which makes the change. Nodes
+get NoExecute one at a time, and this waits for them. You seldom need it, because the
+leader does the same all the time.
 
-Exit status: 0 when every node is right, 1 when some failed, 3 when the rest are
-only held, or the policy is paused.`,
+Exit status:
+  0  every node is right, or is only waiting; a frozen rule is reported, but is no failure
+  1  some nodes failed, a drain passed its timeout, or the webhook cannot be reached
+  3  a rule is held, or the policy is paused`,
 		Example: "  taintkeeper backfill --dry-run\n  taintkeeper backfill --selector pool=gpu",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -62,91 +65,62 @@ only held, or the policy is paused.`,
 			if err := pace.check(); err != nil {
 				return err
 			}
-			ctx, cancel := context.WithCancel(cmd.Context())
-			defer cancel()
-			s, err := flags.open(ctx)
+			s, err := flags.open(cmd)
 			if err != nil {
 				return err
 			}
 			// With no policy at all there may still be gated nodes to finish.
-			if err := s.noPolicy(); errors.Is(err, store.ErrMissing) {
+			if err := s.RequirePolicy(); errors.Is(err, policystore.ErrMissing) {
 				newPrinter(cmd.ErrOrStderr()).warnings([]string{err.Error()})
 			} else if err != nil {
 				return err
 			}
-			p := s.policies.Policy()
-			world := s.readSources(ctx, p)
-			if err := s.readNodes(ctx, p); err != nil {
+			world := checkup.ReplicasWorld(cmd.Context(), s)
+			if err := s.ReadNodes(cmd.Context(), s.Policy()); err != nil {
 				return err
 			}
 			if dryRun {
-				f := forecast.New(ctx, p, world, s.nodes)
-				f.Narrow(func(name string) bool {
-					node := s.nodes.Get(name, p)
-					return node != nil && selector.Matches(labels.Set(node.Labels))
-				})
-				printForecast(newPrinter(cmd.OutOrStdout()), f)
+				report := impact.New(cmd.Context(), s.Policy(), world(), s.Nodes)
+				report.Narrow(s.Nodes, selector)
+				printImpact(newPrinter(cmd.OutOrStdout()), report)
 				return nil
 			}
-			return runBackfill(ctx, cmd, s, backfill.Options{Concurrency: pace.concurrency, QPS: pace.qps, Selector: selector})
+			err = runBackfill(cmd, s, backfill.Options{World: world, Concurrency: pace.concurrency, QPS: pace.qps, Selector: selector})
+			if allowHeld && errors.Is(err, exitHeld) {
+				return nil
+			}
+			return err
 		},
 	}
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Say what is due, and write nothing")
-	cmd.Flags().StringVarP(&selectorText, "selector", "l", "", "Touch only the nodes with these labels")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Say what would change, and write nothing")
+	cmd.Flags().BoolVar(&allowHeld, "allow-held", false, "Exit with 0, not 3, when a rule is held or the policy is paused")
+	cmd.Flags().StringVarP(&selectorText, "selector", "l", "", "Change only the nodes with these labels")
 	pace = addPaceFlags(cmd)
 	return cmd
 }
 
-func runBackfill(ctx context.Context, cmd *cobra.Command, s *session, o backfill.Options) error {
-	o.Cluster, o.Nodes, o.Policy, o.Sources, o.Log = s.cluster, s.nodes, s.policies.Policy, s.sources, quiet
-	b := backfill.New(o)
-	s.policies.Subscribe(func(p *policy.Policy) {
-		s.sources.Use(p)
-		s.changed.Raise()
+func runBackfill(cmd *cobra.Command, s *state.State, o backfill.Options) error {
+	status := newProgress(cmd)
+	outcome, err := backfill.Once(cmd.Context(), s, o, func(now backfill.Outcome) {
+		status.show(fmt.Sprintf("%d changed, %d to go, %d failed", now.Changed, now.Waiting, len(now.Failed)))
 	})
-	go s.policies.Follow(ctx)
-	go func() {
-		for s.changed.Wait(ctx, time.Hour) {
-			b.Replan()
-		}
-	}()
-
-	status := newPrinter(cmd.ErrOrStderr())
-	redraw := func(text string) {
-		if status.terminal {
-			_, _ = fmt.Fprint(status.out, "\r\x1b[K"+text)
-		}
-	}
-	summary, err := b.Once(ctx, func(now backfill.Summary) {
-		redraw(fmt.Sprintf("%d changed, %d to go, %d failed", now.Changed, now.Waiting, len(now.Failed)))
-	})
-	redraw("")
-	if summary.Survey == nil {
+	status.show("")
+	if outcome == nil {
 		return err
 	}
-	status.warnings(s.sources.Problems())
-	return printSummary(newPrinter(cmd.OutOrStdout()), summary, err)
+	status.warnings(s.Sources.Problems())
+	return printOutcome(newPrinter(cmd.OutOrStdout()), outcome, err)
 }
 
-func printSummary(out printer, s backfill.Summary, err error) error {
+func printOutcome(out printer, s *backfill.Outcome, err error) error {
 	unreachable := errors.Is(err, backfill.ErrUnreachable)
 	for _, name := range slices.Sorted(maps.Keys(s.Failed)) {
 		if !unreachable || !errors.Is(s.Failed[name], backfill.ErrUnreachable) {
 			out.stylef(color.FgRed, "failed: %s: %v", name, s.Failed[name])
 		}
 	}
-	for _, r := range s.Survey.Rules() {
-		if r.Held > 0 && len(s.Held) > 0 {
-			out.stylef(color.FgYellow, "held: %s", r.HoldText())
-		}
-		if r.Frozen > 0 {
-			out.stylef(color.FgYellow, "%s", r.FreezeText())
-		}
-	}
-	if s.Waiting > 0 && s.Survey.Policy.Paused() {
-		out.stylef(color.FgYellow, "paused: the policy stops backfill, with %s due", plaintext.Count(s.Waiting, "node"))
-	}
-	out.linef("%s: %d changed, %d held, %d failed, %d still due", plaintext.Count(s.Nodes, "node"), s.Changed, len(s.Held), len(s.Failed), s.Waiting)
+	printStandstills(out, s)
+	out.linef("%s: %d changed, %d held, %d failed, %d still due", plaintext.Count(s.Selected, "node"), s.Changed, s.Held, len(s.Failed), s.Waiting)
 	switch {
 	case unreachable:
 		return fmt.Errorf("%w\nBackfill works through the webhook, so it must be running; see \"taintkeeper status\"", err)
@@ -154,9 +128,24 @@ func printSummary(out printer, s backfill.Summary, err error) error {
 		return err
 	case len(s.Failed) > 0:
 		return exitCode(1)
-	case len(s.Held)+s.Waiting > 0:
+	case s.Held+s.Waiting > 0:
 		return exitHeld
 	default:
 		return nil
+	}
+}
+
+// printStandstills says what keeps backfill from finishing, short of a failure.
+func printStandstills(out printer, s *backfill.Outcome) {
+	for _, r := range s.Rules {
+		if r.Held > 0 && s.Held > 0 {
+			out.stylef(color.FgYellow, "held: %s", summary.HoldText(r))
+		}
+		if r.Frozen > 0 {
+			out.stylef(color.FgYellow, "%s", summary.FreezeText(r))
+		}
+	}
+	if s.Waiting > 0 && s.Paused {
+		out.stylef(color.FgYellow, "paused: the policy stops backfill, with %s due", plaintext.Count(s.Waiting, "node"))
 	}
 }

@@ -1,37 +1,36 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/forecast"
-	"github.com/taintkeeper/taintkeeper/internal/survey"
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/report/nodeinfo"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-type explanation struct {
-	Node   string `json:"node"`
-	Policy string `json:"policy"`
-	policy.Explanation
-	// Held lists the NoExecute taints that are due but held.
-	Held     []string         `json:"held"`
-	Problems []policy.Problem `json:"problems,omitempty"`
-
-	holds map[string]survey.Rule
-}
-
 func newExplainCommand(flags *clusterFlags) *cobra.Command {
+	var o planFlags
 	var output *format
 	cmd := &cobra.Command{
-		Use:   "explain NODE",
-		Short: "Say why a node has each taint, and who may remove it",
-		Args:  needs("the name of one node", cobra.ExactArgs(1)),
+		Use:   "explain NODE | pod/NAMESPACE/NAME",
+		Short: "Say why a node has each taint, or which taints keep a pod off its nodes",
+		Long: `For a node, it gives each taint's rule or owner and who may remove it. It says if a taint
+is released, held or due, and what the node is waiting for. It then lists the rules that
+apply, and why each other one does not.
+
+For a pod, it lists the taints that keep it off the nodes that it could otherwise use,
+and the toleration that each needs.`,
+		Example: `  taintkeeper explain gpu-1
+  taintkeeper explain pod/shop/trainer
+  taintkeeper explain node/gpu-1 -f policy.yaml --nodes cluster.json`,
+		Args: needs("one node or pod", cobra.ExactArgs(1)),
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 			if len(args) > 0 {
 				return nil, cobra.ShellCompDirectiveNoFileComp
@@ -39,59 +38,87 @@ func newExplainCommand(flags *clusterFlags) *cobra.Command {
 			return flags.completeNodes(cmd, args, prefix)
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx, cancel := context.WithCancel(cmd.Context())
-			defer cancel()
-			s, err := flags.open(ctx)
+			parts := strings.Split(args[0], "/")
+			kind := strings.TrimSuffix(strings.ToLower(parts[0]), "s")
+			isPod, isNode := kind == "pod" && len(parts) == 3, len(parts) == 1 || kind == "node" && len(parts) == 2
+			if !isPod && !isNode {
+				return fmt.Errorf("%q is not NODE, node/NAME or pod/NAMESPACE/NAME", args[0])
+			}
+			view, err := o.view(cmd, flags)
 			if err != nil {
 				return err
 			}
-			if problem := s.policies.Problem(); problem != nil {
-				newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy ConfigMap is missing or invalid; see \"taintkeeper status\""})
+			if isPod {
+				x, err := view.ExplainPod(cmd.Context(), parts[1], parts[2])
+				return show(cmd, output, x, err, printPodExplanation)
 			}
-			x, err := explain(ctx, s, args[0])
-			if err != nil {
-				return err
-			}
-			if output.json {
-				return printJSON(cmd, x)
-			}
-			x.print(newPrinter(cmd.OutOrStdout()))
-			return nil
+			x, err := view.Explain(cmd.Context(), parts[len(parts)-1])
+			return show(cmd, output, x, err, printExplanation)
 		},
 	}
+	o.addTo(cmd)
 	output = addFormatFlag(cmd)
 	return cmd
 }
 
-func explain(ctx context.Context, s *session, name string) (*explanation, error) {
-	node, err := s.cluster.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+func show[T any](cmd *cobra.Command, output *format, value T, err error, asText func(printer, T)) error {
+	switch {
+	case err != nil:
+		return err
+	case output.json:
+		return printJSON(cmd, value)
+	default:
+		asText(newPrinter(cmd.OutOrStdout()), value)
+		return nil
+	}
+}
+
+func (o *planFlags) view(cmd *cobra.Command, flags *clusterFlags) (*nodeinfo.View, error) {
+	p, nodes, others, err := o.read(cmd)
 	if err != nil {
 		return nil, err
 	}
-	p := s.policies.Policy()
-	world := s.readSources(ctx, p)
-	plan := p.Plan(world, node)
-	x := &explanation{Node: name, Policy: p.Hash(), Explanation: p.Explain(world, node), Held: []string{}, Problems: plan.Problems,
-		holds: map[string]survey.Rule{}}
-	if len(plan.Evictions) == 0 {
-		return x, nil
+	if nodes != nil {
+		return nodeinfo.OfDump(p, nodes, cmp.Or(others, nodes), flags.namespace())
 	}
-	// Whether a NoExecute is held depends on all the other nodes.
-	if err := s.readNodes(ctx, p); err != nil {
+	s, err := flags.open(cmd)
+	if err != nil {
 		return nil, err
 	}
-	found, _ := forecast.Survey(ctx, p, world, s.nodes)
-	_, held := found.Split(plan.Evictions)
-	for _, c := range held {
-		x.Held = append(x.Held, c.Taint)
+	if p == nil && s.Policies.Problem() != nil {
+		newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy ConfigMap is missing or invalid; see \"taintkeeper status\""})
 	}
-	for _, r := range found.Rules() {
-		x.holds[r.Name] = r
-	}
-	return x, ctx.Err()
+	return nodeinfo.OfCluster(cmd.Context(), s, p), nil
 }
 
-func (x *explanation) print(out printer) {
+func printPodExplanation(out printer, x *nodeinfo.PodExplanation) {
+	if x.Node != "" {
+		out.linef("Pod %s is on node %s.", x.Pod, x.Node)
+	}
+	out.linef("Pod %s selects %s. Taints keep it off %d of them.", x.Pod, plaintext.Count(x.Selected, "node"), x.Selected-x.Open)
+	for i, o := range x.Obstacles {
+		if i == 0 || x.Obstacles[i-1].Rule != o.Rule || x.Obstacles[i-1].Owner != o.Owner {
+			out.blank()
+			out.stylef(color.Bold, "%s%s", cmp.Or(o.Owner, fmt.Sprintf("rule %q", o.Rule)), aside(o.Description))
+		}
+		out.linef("  %s  on %s: %s", o.Taint, plaintext.Count(len(o.Nodes), "node"), plaintext.Some(o.Nodes, namesShown))
+		out.linef("    needs the toleration {key: %q, operator: Equal, value: %q, effect: %s}", o.Toleration.Key, o.Toleration.Value, o.Toleration.Effect)
+		if o.Refusal != "" {
+			out.stylef(color.FgYellow, "    but in its namespace %s", o.Refusal)
+		}
+	}
+	out.warnings(x.Warnings)
+}
+
+// aside puts somebody's text in brackets, if there is any.
+func aside(text string) string {
+	if text == "" {
+		return ""
+	}
+	return " (" + text + ")"
+}
+
+func printExplanation(out printer, x *nodeinfo.Explanation) {
 	state := "running"
 	if x.Initializing {
 		state = "initializing"
@@ -102,7 +129,11 @@ func (x *explanation) print(out printer) {
 		out.linef("It has no taints, and none is due.")
 	}
 	for _, t := range x.Taints {
-		x.printTaint(out, t)
+		printTaint(out, t, x.Holds)
+	}
+	for _, w := range x.Waits {
+		out.blank()
+		out.stylef(color.FgYellow, "%s", nodeinfo.WaitText(w))
 	}
 	for _, section := range []struct {
 		heading string
@@ -111,7 +142,7 @@ func (x *explanation) print(out printer) {
 		var rows [][]string
 		for _, r := range x.Rules {
 			if r.Applies == section.applies {
-				rows = append(rows, slices.DeleteFunc([]string{"  " + r.Kind, r.Name, r.Reason}, func(cell string) bool { return cell == "" }))
+				rows = append(rows, slices.DeleteFunc([]string{"  " + r.Kind, r.Name + aside(r.Description), r.Reason}, func(cell string) bool { return cell == "" }))
 			}
 		}
 		if rows != nil {
@@ -127,7 +158,7 @@ func (x *explanation) print(out printer) {
 	}
 }
 
-func (x *explanation) printTaint(out printer, t policy.TaintExplanation) {
+func printTaint(out printer, t policy.TaintExplanation, holds map[string]string) {
 	if t.Present {
 		out.stylef(color.Bold, "%s", t.Taint)
 	} else {
@@ -135,7 +166,9 @@ func (x *explanation) printTaint(out printer, t policy.TaintExplanation) {
 	}
 	switch {
 	case t.Rule != "":
-		out.linef("  set by rule %q", t.Rule)
+		out.linef("  set by rule %q%s", t.Rule, aside(t.Description))
+	case t.Timer != nil:
+		out.stylef(color.FgYellow, "  added %s", grantText(t.Timer))
 	case t.Owner != "":
 		out.linef("  belongs to %s", t.Owner)
 	default:
@@ -145,7 +178,10 @@ func (x *explanation) printTaint(out printer, t policy.TaintExplanation) {
 		out.linef("  %s", note)
 	}
 	for _, p := range t.Protection {
-		out.linef("  protected by %s; may be removed by %s", p.By, p.Allowed)
+		if p.Description == t.Description {
+			p.Description = ""
+		}
+		out.linef("  protected by %s%s; may be removed by %s", p.By, aside(p.Description), p.Allowed)
 	}
 	if t.Present && len(t.Protection) == 0 {
 		out.linef("  not protected")
@@ -153,18 +189,22 @@ func (x *explanation) printTaint(out printer, t policy.TaintExplanation) {
 	if t.Left {
 		out.stylef(color.FgYellow, "  left after a relabel: the node no longer matches, but a relabel does not lift protection")
 	}
-	if r := t.Release; r != nil {
-		until := "it is put back"
-		if !r.Until.IsZero() {
-			until = fmt.Sprintf("%s (%s from now)", r.Until.Format(time.RFC3339), time.Until(r.Until).Round(time.Second))
-		}
-		out.stylef(color.FgYellow, "  released by %s at %s, until %s", r.By, r.At.Format(time.RFC3339), until)
+	if t.Release != nil {
+		out.stylef(color.FgYellow, "  released %s", grantText(t.Release))
 	}
-	if t.Due != nil && slices.Contains(x.Held, t.Due.Taint) {
-		out.stylef(color.FgMagenta, "  held: %s", x.holds[t.Due.Rule].HoldText())
+	if t.Due != nil && holds[t.Due.Taint] != "" {
+		out.stylef(color.FgMagenta, "  held: %s", holds[t.Due.Taint])
 	} else if t.Due != nil {
 		out.stylef(color.FgYellow, "  due: backfill will %s, for %q", t.Due, t.Due.Rule)
 	}
+}
+
+func grantText(g *policy.Release) string {
+	until := "it is put back"
+	if !g.Until.IsZero() {
+		until = fmt.Sprintf("%s (%s from now)", g.Until.Format(time.RFC3339), time.Until(g.Until).Round(time.Second))
+	}
+	return strings.TrimSuffix(fmt.Sprintf("by %s at %s, until %s: %s", g.By, g.At.Format(time.RFC3339), until, g.Reason), ": ")
 }
 
 func orNone(text string) string {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	_ "time/tzdata" // A when may name a time zone, and the image holds no files.
 )
 
 // exitCode ends a command that has already said all that there is to say.

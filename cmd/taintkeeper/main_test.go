@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -92,10 +93,10 @@ warning: 1 running node will get NoExecute, one every 10s; pods that do not tole
 warning: NoExecute is held: 2 running nodes, more than maxEvictingNodes (1) of rule "wide"
 warning: rule "idle" is protected but has a when: whoever can change what it reads can lift it
 warning: rule "idle": when reads the unknown field 'unschedulabel' (at 1:10 of the expression)
-warning: Karpenter NodePool "gpu" may not expect k=new:NoSchedule; declare it there too, or scale-ups are misjudged (on a)
-warning: Karpenter NodePool "gpu" may not expect w:NoExecute; declare it there too, or scale-ups are misjudged (on a)
-warning: authoritative takes stale:NoSchedule from Karpenter NodePool "gpu"; if the pool sets it, declare or keep it (on a)
 warning: "idle" matches no node
+warning: "idle" has a when but no maxNodes, so one bad condition could taint all of its nodes
+warning: taints change on nodes of Karpenter NodePool "gpu", which was not compared: save nodepools with the nodes to have them compared
+Policy HASH
 2 of 2 nodes will change: 2 taints added, 2 taints removed, 2 taints held, 1 label changed
 `
 	asJSON, err := yaml.YAMLToJSON([]byte(cluster))
@@ -105,7 +106,7 @@ warning: "idle" matches no node
 	for _, nodes := range []string{cluster, "\ufeff" + string(asJSON), utf16} {
 		out, err := run(nodes, "plan", "-f", policy, "--nodes", "-", "--exit-code")
 		require.Equal(t, exitChanges, err)
-		require.Equal(t, want, out)
+		require.Equal(t, want, regexp.MustCompile(`[0-9a-f]{16}`).ReplaceAllString(out, "HASH"))
 	}
 	for nodes, want := range map[string]string{"kind: List": "holds no Node", "```\n" + cluster: "1:1: a Markdown code fence", "{": "invalid YAML"} {
 		_, err := run(nodes, "plan", "-f", policy, "--nodes", "-")
@@ -124,7 +125,7 @@ func TestAuditFiltersAndPassesOverOtherLines(t *testing.T) {
 	require.Equal(t, `TIME                  DECISION  NODE  USER   CHANGES
 2030-01-01T00:00:00Z  mutated   b     y      the ledger only
 2030-01-02T00:00:00Z  denied    a     x\x1b  remove taint k=v:NoSchedule (r)
-Passed over 2 lines with no audit record. A record is one line of JSON.
+Passed over 2 lines with no audit record.
 `, out)
 	for filter, want := range map[string]string{"--taint=k": "a", "--taint=k:NO_SCHEDULE": "a", "--user=y": "b", "--since=2030-01-02": "a", "--until=2030-01-01T12:00:00Z": "b", "--decision=mutated": "b"} {
 		out, err := run(log, "audit", "-", "-ojson", filter)

@@ -1,142 +1,124 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"errors"
-	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/forecast"
-	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/manifests"
+	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 const exitChanges = exitCode(2)
 
+type planFlags struct {
+	files, against []string
+	nodes, pods    string
+}
+
 func newPlanCommand(flags *clusterFlags) *cobra.Command {
-	var policyFiles []string
-	var nodesFile, podsFile string
+	var o planFlags
 	var withExitCode bool
 	var output *format
 	cmd := &cobra.Command{
 		Use:   "plan [-f POLICY]...",
 		Short: "Show what a policy would do to nodes and pods",
-		Long: `Shows the taints and labels that backfill would add, remove and hold, the running
-pods that NoExecute would evict, and the workloads that no node would then take.
-It writes nothing. The files replace the whole policy; without -f, the policy in
-force is planned.`,
+		Long: `Shows the taints and labels that would be added, removed or held, and any protection
+that would be weakened. It also shows the pods, disruption budgets and DaemonSets that
+would suffer. It writes nothing.
+
+The files stand for the whole policy. Without -f, it plans the policy in force.
+
+The JSON has "policy", which is the hash, "nodes" and "weakened". Each node has "name",
+"add", "remove" and "held". A change of value is in both "add" and "remove". Each entry
+of "weakened" has "rule", "change" and "nodes".`,
 		Example: `  taintkeeper plan -f policy.yaml
-  kubectl get nodes,pods -A -o json > cluster.json
-  taintkeeper plan -f policy.yaml --nodes cluster.json -o json`,
-		Args: needs("its policy after -f", cobra.NoArgs),
+  kubectl get nodes,pods,pdb,daemonsets -A -o json > cluster.json
+  taintkeeper plan -f policy/ --against main/policy/ --nodes cluster.json -o json`,
+		Args: afterF(&o.files),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var p *policy.Policy
-			var err error
-			if len(policyFiles) > 0 {
-				if p, err = readPolicy(cmd, policyFiles); err != nil {
-					return err
-				}
-			}
-			var f *forecast.Forecast
-			switch {
-			case nodesFile == "" && podsFile != "":
-				err = errors.New("--pods goes with --nodes")
-			case nodesFile == "":
-				f, err = planCluster(cmd.Context(), flags, p)
-			case p == nil:
-				err = errors.New("--nodes needs a policy; name it with -f")
-			default:
-				f, err = planFiles(cmd, p, nodesFile, podsFile)
-			}
+			report, err := o.plan(cmd, flags)
 			if err != nil {
 				return err
 			}
 			if output.json {
-				err = printJSON(cmd, f)
+				err = printJSON(cmd, report)
 			} else {
-				printForecast(newPrinter(cmd.OutOrStdout()), f)
+				printPlan(newPrinter(cmd.OutOrStdout()), report)
 			}
-			if err == nil && withExitCode && len(f.Nodes) > 0 {
+			if err == nil && withExitCode && len(report.Nodes)+len(report.Weakened) > 0 {
 				return exitChanges
 			}
 			return err
 		},
 	}
-	cmd.Flags().StringArrayVarP(&policyFiles, "filename", "f", nil, "A policy or its ConfigMap; - is standard input")
-	cmd.Flags().StringVar(&nodesFile, "nodes", "", "Plan with no cluster, against the output of kubectl get nodes -o yaml or -o json")
-	cmd.Flags().StringVar(&podsFile, "pods", "", "With --nodes: the output of kubectl get pods -A, if it is not in that file")
-	cmd.Flags().BoolVar(&withExitCode, "exit-code", false, "Exit with 2 if any taint or label would change or is held")
+	o.addTo(cmd)
+	cmd.Flags().StringArrayVar(&o.against, "against", nil, "Compare protection with this policy, not with the one in force")
+	cmd.Flags().BoolVar(&withExitCode, "exit-code", false, "Exit with 2 if any taint or label would change or is held, or protection is weakened")
 	output = addFormatFlag(cmd)
 	return cmd
 }
 
-func planCluster(ctx context.Context, flags *clusterFlags, p *policy.Policy) (*forecast.Forecast, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	s, err := flags.newSession(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if p == nil {
-		if err := s.policies.Load(ctx); err != nil {
-			return nil, err
-		}
-		if p, err = s.policies.Policy(), s.noPolicy(); err != nil {
-			return nil, err
-		}
-	}
-	world := s.readSources(ctx, p)
-	if err := s.readNodes(ctx, p); err != nil {
-		return nil, err
-	}
-	f := forecast.New(ctx, p, world, s.nodes)
-	f.Warnings = append(f.Warnings, s.sources.Problems()...)
+func (o *planFlags) addTo(cmd *cobra.Command) {
+	addPolicyFlag(cmd, &o.files)
+	cmd.Flags().StringVar(&o.nodes, "nodes", "", "Work with no cluster, from the output of kubectl get nodes -o yaml or -o json")
+	cmd.Flags().StringVar(&o.pods, "pods", "", "With --nodes: the output of kubectl get pods,pdb,daemonsets,namespaces -A, if it is not in that file")
+}
 
-	assessor := forecast.NewAssessor(f, s.nodes)
-	if len(f.Nodes) > 0 {
-		err = kube.Each(ctx, s.cluster.CoreV1().Pods(""), metav1.ListOptions{}, func(pod *corev1.Pod) error { assessor.Add(pod); return nil })
+// read returns nil for each that is not given.
+func (o *planFlags) read(cmd *cobra.Command) (p *policy.Policy, nodes, others *userfiles.Dump, err error) {
+	switch {
+	case o.nodes == "" && o.pods != "":
+		return nil, nil, nil, errors.New("--pods goes with --nodes")
+	case o.nodes != "" && len(o.files) == 0:
+		return nil, nil, nil, errors.New("--nodes needs a policy; name it with -f")
+	}
+	if p, err = readPolicy(cmd, o.files); err == nil {
+		nodes, err = readDump(cmd, o.nodes)
 	}
 	if err == nil {
-		f.Impact = assessor.Impact()
-	} else {
-		f.Warnings = append(f.Warnings, "pods cannot be read, so evictions are not shown: "+err.Error())
+		others, err = readDump(cmd, o.pods)
 	}
-	return f, ctx.Err()
+	return p, nodes, others, err
 }
 
-func planFiles(cmd *cobra.Command, p *policy.Policy, nodesFile, podsFile string) (*forecast.Forecast, error) {
-	dump, err := readDump(cmd, nodesFile)
+func (o *planFlags) plan(cmd *cobra.Command, flags *clusterFlags) (*impact.Report, error) {
+	p, nodes, others, err := o.read(cmd)
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := dump.Nodes()
-	if err != nil {
+	against, err := readPolicy(cmd, o.against)
+	switch {
+	case err != nil:
 		return nil, err
+	case nodes == nil:
+		return planCluster(cmd, flags, p, against)
+	default:
+		return impact.OfDump(cmd.Context(), p, cmp.Or(against, policy.None()), nodes, others, flags.namespace())
 	}
-	f := forecast.New(cmd.Context(), p, policy.World{Now: time.Now()}, forecast.Snapshot(nodes))
-	if podsFile != "" {
-		if dump, err = readDump(cmd, podsFile); err != nil {
-			return nil, err
-		}
-	}
-	assessor := forecast.NewAssessor(f, forecast.Snapshot(nodes))
-	found, err := dump.Pods(assessor.Add)
-	if found > 0 || podsFile != "" {
-		f.Impact = assessor.Impact()
-	} else if len(f.Evictions()) > 0 {
-		f.Warnings = append(f.Warnings, "no pods were given, so evictions are not shown; add --pods")
-	}
-	return f, errors.Join(err, cmd.Context().Err())
 }
 
-func readDump(cmd *cobra.Command, path string) (*manifests.Dump, error) {
-	files, err := readFiles(cmd, []string{path})
-	if err != nil {
+// planCluster takes the policy in force for p or against, if either is nil.
+func planCluster(cmd *cobra.Command, flags *clusterFlags, p, against *policy.Policy) (*impact.Report, error) {
+	s, err := flags.open(cmd)
+	switch {
+	case p != nil && apierrors.IsForbidden(err):
+		newPrinter(cmd.ErrOrStderr()).warnings([]string{"protection cannot be compared with the policy in force: " + err.Error()})
+	case err != nil:
 		return nil, err
+	case p == nil && s.RequirePolicy() != nil:
+		return nil, s.RequirePolicy()
+	case p != nil && policyfiles.Paused(s.Policies.ConfigMap()):
+		p = p.Pause()
 	}
-	return manifests.ReadDump(files[0])
+	report, err := impact.OfCluster(cmd.Context(), s, cmp.Or(p, s.Policy()), cmp.Or(against, s.Policy()))
+	if err == nil && p != nil && len(sets.New(s.Policy().Names()...).Delete(p.Names()...)) > 0 {
+		report.Warnings = append(report.Warnings, `these files are planned as the whole policy; to plan them beside its other files, use "taintkeeper apply --dry-run"`)
+	}
+	return report, err
 }

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/fatih/color"
 
-	"github.com/taintkeeper/taintkeeper/internal/forecast"
+	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -19,31 +21,41 @@ const namesShown = 8
 // diffLine is one change that a rule makes to any number of nodes.
 type diffLine struct {
 	policy.Change
+	kind policy.Kind
 	held bool
 }
 
-func printForecast(out printer, f *forecast.Forecast) {
+// printPlan is for somebody who may go on to make the edit with another tool.
+func printPlan(out printer, r *impact.Report) {
+	printImpact(out, r)
+	if len(r.ToConfirm) > 0 {
+		out.stylef(color.FgYellow, "This edit needs confirming: %s.", strings.Join(r.ToConfirm, "; "))
+		out.linef("\"taintkeeper apply\" confirms it. With another tool, give the ConfigMap the annotation %s: %q", names.Confirm, r.Hash)
+	}
+}
+
+func printImpact(out printer, f *impact.Report) {
 	nodes := map[diffLine][]string{}
 	for _, n := range f.Nodes {
-		for _, c := range n.Changes {
-			nodes[diffLine{Change: c}] = append(nodes[diffLine{Change: c}], n.Name)
-		}
-		for _, c := range n.HeldChanges {
-			nodes[diffLine{c, true}] = append(nodes[diffLine{c, true}], n.Name)
+		for held, edits := range map[bool][]policy.Edit{false: n.Edits, true: n.HeldEdits} {
+			for _, e := range edits {
+				line := diffLine{e.Change(), e.By.Kind, held}
+				nodes[line] = append(nodes[line], n.Name)
+			}
 		}
 	}
-	current := map[string]bool{"gate": true}
-	for _, name := range f.Survey.Policy.Names() {
-		current[name] = true
+	retired := map[policy.Clause]bool{}
+	for _, r := range f.Counts.Rules {
+		retired[policy.Clause{Kind: r.Kind, Name: r.Name}] = r.Retired
 	}
 	lines := slices.SortedFunc(maps.Keys(nodes), func(a, b diffLine) int {
-		return cmp.Or(cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Label, b.Label), cmp.Compare(a.Taint, b.Taint),
+		return cmp.Or(cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.kind, b.kind), cmp.Compare(a.Label, b.Label), cmp.Compare(a.Taint, b.Taint),
 			cmp.Compare(a.Action, b.Action), cmp.Compare(a.From, b.From))
 	})
 	for i, line := range lines {
-		if i == 0 || lines[i-1].Rule != line.Rule {
+		if i == 0 || lines[i-1].Rule != line.Rule || lines[i-1].kind != line.kind {
 			heading := line.Rule
-			if !current[line.Rule] {
+			if retired[policy.Clause{Kind: line.kind, Name: line.Rule}] {
 				heading += " (no longer in the policy)"
 			}
 			out.stylef(color.Bold, "%s", heading)
@@ -54,12 +66,33 @@ func printForecast(out printer, f *forecast.Forecast) {
 	if len(lines) > 0 {
 		out.blank()
 	}
-	if f.Impact != nil {
+	printSection(out, "Protection that would be weakened:", f.Weakened)
+	if f.PodImpact != nil {
 		printWorkloads(out, "Pods that would be evicted:", f.Evicted)
+		printWorkloads(out, "Pods that would be evicted if their rule were not held:", f.HeldEvictions)
+		printWorkloads(out, "Workloads whose next pods would be refused:", f.Refused)
+		printSection(out, "Disruption budgets that would be broken:", f.Budgets)
+		printSection(out, "DaemonSets that would be shut out:", f.DaemonSets)
 		printWorkloads(out, "Workloads that could no longer be scheduled on any node:", f.Unschedulable)
 	}
 	out.warnings(slices.Concat(f.Evictions(), f.Warnings))
+	if f.Current != "" && f.Current != f.Hash {
+		out.linef("Policy %s, in place of %s", f.Hash, f.Current)
+	} else {
+		out.linef("Policy %s", orNone(f.Hash))
+	}
 	out.stylef(color.Bold, "%s", f.Summary())
+}
+
+func printSection[T fmt.Stringer](out printer, heading string, items []T) {
+	if len(items) == 0 {
+		return
+	}
+	out.stylef(color.Bold, "%s", heading)
+	for _, item := range items {
+		out.stylef(color.FgRed, "  %s", item)
+	}
+	out.blank()
 }
 
 func (l diffLine) describe() (color.Attribute, string) {
@@ -79,7 +112,7 @@ func (l diffLine) describe() (color.Attribute, string) {
 	}
 }
 
-func printWorkloads(out printer, heading string, workloads []forecast.Workload) {
+func printWorkloads(out printer, heading string, workloads []impact.Workload) {
 	if len(workloads) == 0 {
 		return
 	}
@@ -92,6 +125,9 @@ func printWorkloads(out printer, heading string, workloads []forecast.Workload) 
 			}
 		}
 		out.stylef(color.FgRed, "  %s %s: %s", w.Namespace, w.Owner, plaintext.Some(pods, namesShown))
+		if refusal := w.Pods[0].Refusal; refusal != "" {
+			out.linef("    %s", refusal)
+		}
 	}
 	out.blank()
 }

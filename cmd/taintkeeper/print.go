@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/taintkeeper/taintkeeper/internal/manifests"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 )
 
@@ -68,12 +69,17 @@ func printJSON(cmd *cobra.Command, value any) error {
 }
 
 // format is the value of -o.
-type format struct{ json bool }
+type format struct {
+	name    string
+	choices []string
+	json    bool
+}
 
-func addFormatFlag(cmd *cobra.Command) *format {
-	f := &format{}
-	cmd.Flags().VarP(f, "output", "o", "Output format: text or json")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)))
+// addFormatFlag offers text, JSON, and any others.
+func addFormatFlag(cmd *cobra.Command, others ...string) *format {
+	f := &format{choices: append([]string{"text", "json"}, others...)}
+	cmd.Flags().VarP(f, "output", "o", "Output format: "+strings.Join(f.choices, ", "))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(f.choices, cobra.ShellCompDirectiveNoFileComp)))
 	return f
 }
 
@@ -81,26 +87,29 @@ func (f *format) Type() string   { return "format" }
 func (f *format) String() string { return "" }
 
 func (f *format) Set(value string) error {
-	if f.json = value == "json"; !f.json && value != "text" && value != "table" {
-		return errors.New("expected text or json")
+	if !slices.Contains(f.choices, value) && value != "table" {
+		return errors.New("expected one of " + strings.Join(f.choices, ", "))
 	}
+	f.name, f.json = value, value == "json"
 	return nil
 }
 
-// readFiles reads the named files, and standard input for "-".
-func readFiles(cmd *cobra.Command, paths []string) ([]manifests.File, error) {
-	files := make([]manifests.File, len(paths))
-	for i, path := range paths {
-		var err error
-		if files[i].Name = path; path == "-" {
-			files[i].Name = "<stdin>"
-			files[i].Data, err = io.ReadAll(cmd.InOrStdin())
-		} else {
-			files[i].Data, err = os.ReadFile(path)
-		}
-		if err != nil {
-			return nil, err
-		}
+// progress shows a line that changes. Where that cannot be redrawn, it prints it now and then.
+type progress struct {
+	printer
+	last time.Time
+}
+
+func newProgress(cmd *cobra.Command) *progress {
+	return &progress{newPrinter(cmd.ErrOrStderr()), time.Now()}
+}
+
+func (p *progress) show(text string) {
+	switch {
+	case p.terminal:
+		_, _ = fmt.Fprint(p.out, "\r\x1b[K"+plaintext.Line(text))
+	case text != "" && time.Since(p.last) > 10*time.Second:
+		p.last = time.Now()
+		p.linef("%s", text)
 	}
-	return files, nil
 }

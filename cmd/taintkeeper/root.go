@@ -24,8 +24,8 @@ func newRootCommand(program string) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "taintkeeper",
 		Short: "Keep Kubernetes nodes tainted as a policy says",
-		Long: `taintkeeper gives Nodes the taints that a policy in a ConfigMap calls for, denies
-the removal of protected ones, and audits every denial.
+		Long: `taintkeeper keeps Kubernetes nodes tainted as a policy says. It gives nodes their taints,
+refuses to let protected ones be removed, and records every refusal.
 
 Commands find the cluster as kubectl does, and take its flags: see "taintkeeper options".`,
 		Version:       buildVersion(),
@@ -41,10 +41,19 @@ Commands find the cluster as kubectl does, and take its flags: see "taintkeeper 
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
 	cluster := newClusterFlags(root)
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	cobra.EnableCommandSorting = false
+	group("Write a policy", newImportCommand(cluster), newValidateCommand(), newPlanCommand(cluster))
+	group("See what is going on", newStatusCommand(cluster), newExplainCommand(cluster), newAuditCommand(cluster))
+	group("Run taintkeeper", newServeCommand(cluster), newBackfillCommand(cluster), newCleanupCommand(cluster))
 	root.AddCommand(
-		newValidateCommand(), newPlanCommand(cluster), newExplainCommand(cluster), newStatusCommand(cluster),
-		newAuditCommand(cluster), newImportCommand(cluster), newBackfillCommand(cluster), newCleanupCommand(cluster),
-		newServeCommand(cluster), cluster.optionsCommand(),
+		cluster.optionsCommand(),
 		&cobra.Command{
 			Use: "schema", Short: "Print the policy's JSON Schema, for editors", Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error {
@@ -77,7 +86,8 @@ func describe(err error) string {
 	if _, located := errors.AsType[yamldoc.Errors](err); located {
 		return plaintext.Lines(err.Error())
 	}
-	return "error: " + plaintext.Lines(err.Error())
+	// An error may quote a node's text. With the indent, no line of that can pass for one of ours.
+	return "error: " + strings.ReplaceAll(plaintext.Lines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")), "\n", "\n       ")
 }
 
 // needs is a check of arguments whose error says what they are.

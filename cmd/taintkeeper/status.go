@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"strconv"
 	"strings"
@@ -11,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/taintkeeper/taintkeeper/internal/health"
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/report/checkup"
 )
 
 func newStatusCommand(flags *clusterFlags) *cobra.Command {
@@ -19,21 +19,20 @@ func newStatusCommand(flags *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Check the policy, the nodes, the certificate and the webhooks",
-		Long: `Shows the policy in force and each rule's nodes, and proves with dry runs that the
-API server reaches the webhooks. Exits with 1, and says what to do, if something is wrong.`,
+		Long: `Shows which policy each replica has, and how many nodes each rule matches. It checks
+with dry runs that the API server reaches the webhooks.
+
+If something is wrong, it says what to do, and exits with 1.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, cancel := context.WithCancel(cmd.Context())
-			defer cancel()
-			s, err := flags.open(ctx)
+			s, err := flags.open(cmd)
 			if err != nil {
 				return err
 			}
-			s.readSources(ctx, s.policies.Policy())
-			if err := s.readNodes(ctx, s.policies.Policy()); err != nil {
+			status, err := checkup.Check(cmd.Context(), s)
+			if err != nil {
 				return err
 			}
-			status := health.Check(ctx, s.cluster, s.policies, s.nodes, s.sources)
 			if output.json {
 				err = printJSON(cmd, status)
 			} else {
@@ -49,10 +48,10 @@ API server reaches the webhooks. Exits with 1, and says what to do, if something
 	return cmd
 }
 
-func printStatus(out printer, s health.Status) {
+func printStatus(out printer, s checkup.Status) {
 	inForce := orNone(s.Policy)
 	if s.Paused {
-		inForce += ", paused: backfill stands still"
+		inForce += ", paused: backfill stands still, with " + plaintext.Count(s.Due, "node") + " due"
 	}
 	certificate := "managed by " + s.Certificate.Manager + ", expiry unknown"
 	if end := s.Certificate.NotAfter; !end.IsZero() {
@@ -63,18 +62,33 @@ func printStatus(out printer, s health.Status) {
 	rows := [][]string{{"Policy:", inForce}, {"Last error:", orNone(lastError)}, {"Certificate:", certificate}}
 	for _, probe := range s.Probes {
 		result := probe.Result
-		if probe.Result == health.Skipped {
+		if probe.Result == checkup.Skipped {
 			result += ": " + probe.Detail
 		}
 		rows = append(rows, []string{"Webhook " + probe.Webhook + ":", result})
 	}
+	if s.Gate != "" {
+		rows = append(rows, []string{"Gate:", s.Gate})
+	}
+	if s.Tolerations != "" {
+		rows = append(rows, []string{"toleratedBy:", s.Tolerations})
+	}
 	out.table(append(rows, []string{"Nodes:", fmt.Sprintf("%d, of which %d due", s.Nodes, s.Due)}))
 
+	if len(s.Replicas) > 0 {
+		rows = [][]string{{"REPLICA", "NODE", "POLICY", "CONFIRMED"}}
+		for _, r := range s.Replicas {
+			rows = append(rows, []string{r.Name, orNone(r.Node), orNone(r.Policy), duration.HumanDuration(r.Staleness()) + " ago"})
+		}
+		out.blank()
+		out.table(rows)
+	}
+
 	if len(s.Rules) > 0 {
-		rows = [][]string{{"RULE", "MATCHED", "DUE", "HELD", "RELEASED", "FROZEN"}}
+		rows = [][]string{{"RULE", "MATCHED", "DUE", "HELD", "RELEASED", "FROZEN", "WAITING", "DRAINING"}}
 		for _, r := range s.Rules {
 			row := []string{r.Name}
-			for _, n := range []int{r.Matched, r.Due, r.Held, r.Released, r.Frozen} {
+			for _, n := range []int{r.Matched, r.Due, r.Held, r.Released, r.Frozen, r.Waiting, r.Draining} {
 				row = append(row, strconv.Itoa(n))
 			}
 			rows = append(rows, row)
@@ -83,13 +97,22 @@ func printStatus(out printer, s health.Status) {
 		out.table(rows)
 	}
 	out.blank()
+	out.warnings(s.Warnings)
 	for _, problem := range s.Problems {
-		for line := range strings.Lines("problem: " + problem.Problem) {
-			out.stylef(color.FgRed, "%s", strings.TrimSuffix(line, "\n"))
+		out.stylef(color.FgRed, "problem: %s", problem.Summary)
+		for _, detail := range problem.Details {
+			out.stylef(color.FgRed, "         %s", detail)
 		}
 		out.linef(" remedy: %s", problem.Remedy)
 	}
 	if len(s.Problems) == 0 {
 		out.stylef(color.FgGreen, "No problems found.")
+	}
+	if len(s.Next) > 0 {
+		out.blank()
+		out.linef("taintkeeper changes nothing until it has a policy. Next:")
+		for _, command := range s.Next {
+			out.linef("  %s", command)
+		}
 	}
 }

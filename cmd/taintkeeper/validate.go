@@ -1,61 +1,131 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/taintkeeper/taintkeeper/internal/manifests"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
+// validation is what "validate -o json" prints.
+type validation struct {
+	// Valid is also false for a warning under --strict.
+	Valid bool `json:"valid"`
+	// Policy is the hash, if the files are one valid policy.
+	Policy   string         `json:"policy,omitempty"`
+	Errors   []policy.Error `json:"errors"`
+	Warnings []policy.Error `json:"warnings"`
+
+	// lines says of each valid policy what is in it.
+	lines []string
+}
+
 func newValidateCommand() *cobra.Command {
-	var each bool
+	var each, strict bool
+	var paths []string
+	var output *format
 	cmd := &cobra.Command{
-		Use:   "validate FILE...",
+		Use:   "validate PATH...",
 		Short: "Check a policy, with no cluster",
-		Long: `Makes the check that kubectl apply gets, and reports every mistake with its line
-and column. A file holds policy documents, or a manifest of the policy ConfigMap.
-Several files are joined, as the keys of one ConfigMap are. "-" is standard input.`,
+		Long: `Checks a policy as the cluster would, and reports every mistake with its line and column.
+
+A file holds policy documents, or manifests with the policy ConfigMap among them. You get
+a warning if that ConfigMap has a name or namespace that taintkeeper would not read.
+Several files are checked as one policy, unless you pass --each. "-" is standard input.
+
+The JSON has "valid", "policy", "errors" and "warnings". -o github prints annotations
+for a pull request.`,
 		Example: "  taintkeeper validate policy.yaml\n  kubectl kustomize . | taintkeeper validate -",
-		Args:    needs("a file", cobra.MinimumNArgs(1)),
-		RunE: func(cmd *cobra.Command, paths []string) error {
-			if !each {
-				return validate(cmd, paths)
+		Args: needs("a file", func(cmd *cobra.Command, args []string) error {
+			paths = append(paths, args...)
+			return cobra.MinimumNArgs(1)(cmd, paths)
+		}),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			v, size := validation{Errors: []policy.Error{}, Warnings: []policy.Error{}}, len(paths)
+			if each {
+				size = 1
 			}
-			var errs []error
-			for _, path := range paths {
-				errs = append(errs, validate(cmd, []string{path}))
+			for joined := range slices.Chunk(paths, size) {
+				v.check(cmd, joined)
 			}
-			return errors.Join(errs...)
+			if size < len(paths) {
+				v.Policy = ""
+			}
+			tooStrict := strict && len(v.Warnings) > 0
+			v.Valid = len(v.Errors) == 0 && !tooStrict
+			return v.print(cmd, output)
 		},
 	}
-	cmd.Flags().BoolVar(&each, "each", false, "Check each file as a policy of its own")
+	addPolicyFlag(cmd, &paths)
+	cmd.Flags().BoolVar(&each, "each", false, "Check each argument as a policy of its own")
+	cmd.Flags().BoolVar(&strict, "strict", false, "Fail on any warning too")
+	output = addFormatFlag(cmd, "github")
 	return cmd
 }
 
-func validate(cmd *cobra.Command, paths []string) error {
-	p, err := readPolicy(cmd, paths)
-	if err != nil {
-		return err
+func (v *validation) check(cmd *cobra.Command, paths []string) {
+	var p *policy.Policy
+	keys, err := readKeys(cmd, paths)
+	if err == nil {
+		v.Warnings = append(v.Warnings, keys.Warnings...)
+		p, err = keys.Parse(nil)
 	}
-	newPrinter(cmd.ErrOrStderr()).warnings(p.Warnings())
-	newPrinter(cmd.OutOrStdout()).linef("%s: valid (%s)", plaintext.Some(paths, 3), summarize(p.Names()))
-	return nil
+	switch mistakes, located := errors.AsType[policy.Errors](err); {
+	case located:
+		v.Errors = append(v.Errors, mistakes...)
+	case err != nil:
+		v.Errors = append(v.Errors, policy.Error{Message: err.Error()})
+	default:
+		v.Policy, v.Warnings = p.Hash(), append(v.Warnings, keys.Locate(p.Lint())...)
+		v.lines = append(v.lines, fmt.Sprintf("%s: valid (%s), policy %s", plaintext.Some(paths, 3), cmp.Or(plaintext.Some(p.Names(), 5), "no rules"), p.Hash()))
+	}
 }
 
-func summarize(names []string) string {
-	if len(names) == 0 {
-		return "no rules"
+func (v *validation) print(cmd *cobra.Command, output *format) error {
+	out := newPrinter(cmd.OutOrStdout())
+	var verdict error = exitCode(1)
+	switch output.name {
+	case "json":
+		if err := printJSON(cmd, v); err != nil {
+			return err
+		}
+		v.lines = nil
+	case "github":
+		annotate(out, "error", v.Errors)
+		annotate(out, "warning", v.Warnings)
+	default:
+		printLocated(cmd, v.Warnings)
+		if verdict = policy.Errors(v.Errors); len(v.Errors) == 0 {
+			verdict = fmt.Errorf("--strict fails on %s", plaintext.Count(len(v.Warnings), "warning"))
+		}
 	}
-	return plaintext.Some(names, 5)
+	for _, line := range v.lines {
+		out.linef("%s", line)
+	}
+	if v.Valid {
+		return nil
+	}
+	return verdict
 }
 
-func readPolicy(cmd *cobra.Command, paths []string) (*policy.Policy, error) {
-	files, err := readFiles(cmd, paths)
-	if err != nil {
-		return nil, err
+// These are the escapes of GitHub's workflow commands.
+var (
+	escapeMessage  = strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A")
+	escapeProperty = strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A", ":", "%3A", ",", "%2C")
+)
+
+func annotate(out printer, level string, all []policy.Error) {
+	for _, e := range all {
+		properties := "file=" + escapeProperty.Replace(e.File)
+		if e.Line > 0 {
+			properties += fmt.Sprintf(",line=%d,col=%d", e.Line, max(e.Column, 1))
+		}
+		out.linef("::%s %s::%s", level, properties, escapeMessage.Replace(e.Message))
 	}
-	return manifests.Policy(files, func(warning string) { newPrinter(cmd.ErrOrStderr()).warnings([]string{warning}) })
 }

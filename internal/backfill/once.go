@@ -1,14 +1,16 @@
 package backfill
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"slices"
-	"sync"
 	"time"
 
-	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/survey"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 const (
@@ -19,63 +21,45 @@ const (
 	unreachableAfter = 10 * time.Second
 )
 
-// Summary is the state of a single run, for the selected nodes.
-type Summary struct {
-	Survey *survey.Survey
-	Nodes  int
-	// Changed nodes have been written, and Waiting ones are still to be.
-	Changed, Waiting int
-	Held             []string
-	// Failed holds the last error of each node that has been given up on.
-	Failed map[string]error
+// Outcome is the state of a single run.
+type Outcome struct {
+	schedule.Progress
+	// Selected counts the nodes that may be touched, and Changed those that have been written.
+	Selected, Changed int
+	Paused            bool
 }
 
-// Once backfills until every selected node is right, held or given up on, or
-// the policy is paused. It tells progress of its state a few times a second.
-func (b *Backfill) Once(ctx context.Context, progress func(Summary)) (Summary, error) {
-	b.maxAttempts, b.changed = attemptsOnce, map[string]bool{}
+// Once backfills until every selected node is right, held or given up on, or the policy is paused.
+// It tells progress of its state a few times a second, and returns no outcome if it got none.
+// The state must have read the nodes.
+func Once(ctx context.Context, s *state.State, o Options, progress func(Outcome)) (*Outcome, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() { b.Run(ctx) })
-	defer running.Wait()
 	defer cancel()
+	go s.FollowPolicy(ctx)
 
-	var summary Summary
-	reached := time.Now()
-	for kube.Sleep(ctx, 2*roundPause) {
-		var settled bool
-		var unreachable error
-		if summary, settled, unreachable = b.summary(); summary.Survey == nil {
-			continue
-		}
-		progress(summary)
-		if unreachable == nil || b.toucher.reached.Load() {
-			reached, unreachable = time.Now(), nil
-		}
-		if settled && (summary.Waiting == 0 || summary.Survey.Policy.Paused()) || time.Since(reached) > unreachableAfter {
-			return summary, unreachable
+	var last *Outcome
+	var unreachable error
+	r := newRun(s, o, attemptsOnce)
+	r.toucher.written = sets.New[string]()
+	r.Report = func(p *policy.Policy, now schedule.Progress) bool {
+		written, since, err := r.toucher.status()
+		last, unreachable = &Outcome{Progress: now, Selected: now.Nodes, Changed: written, Paused: p.Paused()}, err
+		progress(*last)
+		givenUp := err != nil && time.Since(since) > unreachableAfter
+		return now.Waiting > 0 && !p.Paused() && !givenUp
+	}
+	r.loop(ctx)
+
+	if last != nil && o.Selector != nil && !o.Selector.Empty() {
+		last.Selected = 0
+		for _, name := range s.Nodes.Names() {
+			if node := s.Nodes.Get(name, policy.None()); node != nil && o.Selector.Matches(labels.Set(node.Labels)) {
+				last.Selected++
+			}
 		}
 	}
-	return summary, ctx.Err()
-}
-
-// summary also reports whether the last round is up to date, and an error of a
-// node whose touch did not reach the webhook.
-func (b *Backfill) summary() (s Summary, settled bool, unreachable error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	r := b.round
-	s = Summary{Survey: r.survey, Nodes: r.selected, Changed: len(b.changed), Held: slices.Sorted(slices.Values(r.held)), Failed: map[string]error{}}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.toWrite, r.toEvict)))) {
-		f := b.failing[name]
-		if f != nil && errors.Is(f.err, ErrUnreachable) {
-			unreachable = f.err
-		}
-		if b.givenUp(name) {
-			s.Failed[name] = f.err
-		} else {
-			s.Waiting++
-		}
+	if last != nil && last.Waiting+len(last.Failed) == 0 {
+		return last, nil
 	}
-	return s, r.survey != nil && r.survey.Policy == b.Policy(), unreachable
+	return last, cmp.Or(ctx.Err(), unreachable)
 }

@@ -1,12 +1,14 @@
 package backfill
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -14,9 +16,13 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -25,67 +31,162 @@ const touchTimeout = 10 * time.Second
 // ErrUnreachable is the cause of a touch that the mutating webhook never saw.
 var ErrUnreachable = errors.New("the API server cannot reach taintkeeper's webhook")
 
+var errUnchanged = errors.New("the webhook did not do what is due: it may hold another policy, or another webhook undoes its work")
+
+// toucher carries out actions, any number at a time.
 type toucher struct {
-	nodes   corev1client.NodeInterface
+	state   *state.State
+	world   func() policy.World
 	limiter *rate.Limiter
-	// reached is whether the last touch got through to the webhook. Until one has,
-	// a dry run goes first: with the webhook configurations gone, a touch would be
-	// stored on the node.
-	reached atomic.Bool
+
+	mu sync.Mutex
+	// reached is whether the last touch got through to the webhook. Until one has, a dry
+	// run goes first: with the webhook configurations gone, a touch would be stored on the node.
+	reached bool
+	// unreachable is the last touch's error if it did not get through, and none has since unreachableSince.
+	unreachable      error
+	unreachableSince time.Time
+	// written, unless it is nil, gathers the nodes that were changed.
+	written sets.Set[string]
 }
 
-// touch returns no node and no error if the node has gone, or the touch is no longer wanted.
-func (t *toucher) touch(ctx context.Context, p *policy.Policy, name string, evictions []policy.Change, wanted func() bool) (*corev1.Node, error) {
-	if !wanted() {
-		return nil, nil
+func newToucher(s *state.State, world func() policy.World, qps float64) *toucher {
+	limit := rate.Inf
+	if qps > 0 {
+		limit = rate.Limit(qps)
 	}
-	if err := t.limiter.Wait(ctx); err != nil || !wanted() {
-		return nil, err
+	return &toucher{state: s, world: world, limiter: rate.NewLimiter(limit, 1)}
+}
+
+func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Action) schedule.Result {
+	result := schedule.Result{Action: action}
+	if t.limiter.Wait(ctx) != nil {
+		return result
 	}
-	ctx, cancel := context.WithTimeout(ctx, touchTimeout)
-	defer cancel()
-	var node *corev1.Node
-	var err error
-	if !t.reached.Load() {
-		err = Probe(ctx, t.nodes, name)
+	if len(action.Evict) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, touchTimeout)
+		defer cancel()
+		result.Err = t.evict(ctx, p, action)
+		return result
 	}
+	touch := func(ctx context.Context) (did effect) {
+		made := action
+		if made.Touch, result.Err = t.withDrains(ctx, action); result.Err != nil {
+			return unchanged
+		}
+		result.Edits, did, result.Err = t.touch(ctx, p, made)
+		result.Refused = refusedByOthers(result.Err)
+		return did
+	}
+	if !action.IsTurn() {
+		ctx, cancel := context.WithTimeout(ctx, touchTimeout)
+		defer cancel()
+		touch(ctx)
+		return result
+	}
+	next, err := takeTurn(ctx, t.state.Cluster, p.EvictionInterval(), touch)
+	result.NextTurn, result.Err = next, cmp.Or(result.Err, err)
+	return result
+}
+
+// touch does what is due on a node, and checks the reply. It returns the edits that were due.
+func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.Action) ([]policy.Edit, effect, error) {
+	// Waiting for the limiter may have taken long, and a pause must stop backfill at once.
+	node := t.state.Nodes.Get(action.Node, p)
+	if node == nil || !samePolicy(t.state.Policy(), p) {
+		return nil, unchanged, nil
+	}
+	plan := p.PlanTouch(t.world(), node, action.Touch)
+	if !plan.Write {
+		return nil, unchanged, nil
+	}
+	_, annotation := p.TouchAnnotation(action.Touch)
+	reply, err := t.send(ctx, action.Node, annotation)
+	if apierrors.IsNotFound(err) {
+		t.state.Nodes.Forget(node)
+		return nil, unchanged, nil
+	}
+	did := effectOf(err)
 	if err == nil {
-		_, value := p.Touch(evictions...)
-		node, err = send(ctx, t.nodes, name, &value, metav1.PatchOptions{})
-		if errors.Is(err, errStored) {
-			// Should this fail, the annotation does no harm, and a later touch takes it out.
-			_, _ = send(ctx, t.nodes, name, nil, metav1.PatchOptions{})
+		t.state.Nodes.Observe(reply)
+		if p.PlanTouch(t.world(), reply, action.Touch).Write {
+			err = errUnchanged
+		}
+		if !p.Distinguishes(node, reply) {
+			did = unchanged
 		}
 	}
-	t.reached.Store(!errors.Is(err, ErrUnreachable))
-	if apierrors.IsNotFound(err) {
-		return nil, nil
+	t.count(action.Node, err)
+	return plan.Edits, did, err
+}
+
+func (t *toucher) send(ctx context.Context, name, annotation string) (*corev1.Node, error) {
+	nodes := t.state.Cluster.CoreV1().Nodes()
+	t.mu.Lock()
+	reached := t.reached
+	t.mu.Unlock()
+	if !reached {
+		if err := Reach(ctx, nodes, name); err != nil {
+			return nil, err
+		}
+	}
+	node, err := patch(ctx, nodes, name, &annotation, metav1.PatchOptions{})
+	if errors.Is(err, errStored) {
+		// Should this fail, the annotation does no harm, and a later touch takes it out.
+		_, _ = patch(ctx, nodes, name, nil, metav1.PatchOptions{})
 	}
 	return node, err
 }
 
-// Probe checks, with a dry run that asks for nothing, that a touch of the node
-// would reach the mutating webhook.
-func Probe(ctx context.Context, nodes corev1client.NodeInterface, name string) error {
-	_, err := send(ctx, nodes, name, new("probe"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+// Reach makes a dry run of a touch that asks for nothing. It fails with ErrUnreachable unless the mutating webhook handles it.
+func Reach(ctx context.Context, nodes corev1client.NodeInterface, name string) error {
+	_, err := patch(ctx, nodes, name, new("probe"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
 	return err
+}
+
+func (t *toucher) count(name string, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reached = !errors.Is(err, ErrUnreachable)
+	switch {
+	case t.reached:
+		t.unreachable = nil
+	case t.unreachable == nil:
+		t.unreachable, t.unreachableSince = err, time.Now()
+	}
+	if err != nil {
+		metrics.Touches.WithLabelValues("failed").Inc()
+		return
+	}
+	metrics.Touches.WithLabelValues("done").Inc()
+	if t.written != nil {
+		t.written.Insert(name)
+	}
+}
+
+func (t *toucher) status() (written int, unreachableSince time.Time, unreachable error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.written.Len(), t.unreachableSince, t.unreachable
 }
 
 var errStored = fmt.Errorf("%w: no webhook handled the touch; are the webhook configurations installed?", ErrUnreachable)
 
-func send(ctx context.Context, nodes corev1client.NodeInterface, name string, value *string, o metav1.PatchOptions) (*corev1.Node, error) {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]any{names.Touch: value}}})
+func patch(ctx context.Context, nodes corev1client.NodeInterface, name string, value *string, o metav1.PatchOptions) (*corev1.Node, error) {
+	body, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]any{names.Touch: value}}})
 	if err != nil {
 		return nil, err
 	}
-	node, err := nodes.Patch(ctx, name, types.MergePatchType, patch, o)
+	// The API server applies a strategic patch faster than a JSON merge patch, and this one can have no unknown field.
+	o.FieldValidation = metav1.FieldValidationIgnore
+	node, err := nodes.Patch(ctx, name, types.StrategicMergePatchType, body, o)
 	switch {
 	case err == nil && node.Annotations[names.Touch] != "":
 		return nil, errStored
 	case err == nil:
 		return node, nil
 	// The API server gives these two no type of their own.
-	case strings.Contains(err.Error(), `failed calling webhook "lock.taintkeeper.io"`),
+	case strings.Contains(err.Error(), names.LockFailure),
 		strings.Contains(err.Error(), "did not handle this touch"):
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	default:
@@ -93,9 +194,27 @@ func send(ctx context.Context, nodes corev1client.NodeInterface, name string, va
 	}
 }
 
-// mayHaveLanded reports whether a failed write may have been stored all the same.
-func mayHaveLanded(err error) bool {
+// effectOf tells from a write's error whether the node may have changed.
+func effectOf(err error) effect {
 	var status apierrors.APIStatus
-	refused := errors.As(err, &status) && status.Status().Code < 500
-	return !refused && !errors.Is(err, ErrUnreachable)
+	switch {
+	case err == nil:
+		return changed
+	case errors.Is(err, ErrUnreachable):
+		return unchanged
+	case !errors.As(err, &status) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err):
+		return unanswered
+	case status.Status().Code >= http.StatusInternalServerError:
+		return changed
+	default:
+		return unchanged
+	}
+}
+
+// refusedByOthers reports whether a write was turned down for what it would have stored, and not by taintkeeper.
+func refusedByOthers(err error) bool {
+	if err == nil || strings.Contains(err.Error(), `.taintkeeper.io"`) {
+		return false
+	}
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || strings.Contains(err.Error(), "denied the request")
 }

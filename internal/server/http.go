@@ -11,6 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/taintkeeper/taintkeeper/internal/metrics"
 )
 
 func (s *server) health() http.Handler {
@@ -26,27 +28,40 @@ func (s *server) health() http.Handler {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/healthz", probe(func(*http.Request) error { return nil }))
-	// Once ready, a replica stays so whatever the API server or a source does: it can still answer from memory.
 	mux.Handle("/readyz", probe(func(r *http.Request) error {
-		switch {
-		case s.hooks.draining.Load():
-			return errors.New("shutting down")
-		case !s.keeper.Ready():
-			return errors.New("waiting for the certificate")
-		case !s.serving.Load():
-			return errors.New("waiting for the policy cache")
-		default:
-			return listening(r)
+		if err := s.readiness(); err != nil {
+			return err
 		}
+		return listening(r)
 	}))
 	return mux
 }
 
-func metricsHandler() http.Handler {
+// readiness stays nil whatever the API server or a source does later: a replica can still answer from memory.
+func (s *server) readiness() error {
+	switch {
+	case s.hooks.draining.Load():
+		return errors.New("shutting down")
+	case !s.keeper.Ready():
+		return errors.New("waiting for the certificate")
+	case !s.serving.Load():
+		return errors.New("waiting for the policy and its sources")
+	default:
+		return nil
+	}
+}
+
+func (s *server) metrics() http.Handler {
 	// The default registry has the Go runtime's and the process's.
 	gatherers := prometheus.Gatherers{ctrlmetrics.Registry, prometheus.DefaultGatherer}
 	mux := http.NewServeMux()
-	mux.Handle("/metrics", promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{}))
+	page := promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{})
+	mux.HandleFunc("/metrics", func(w http.ResponseWriter, r *http.Request) {
+		metrics.SetBool(metrics.Ready, s.readiness() == nil)
+		metrics.PolicyStaleness.Set(s.Policies.Staleness().Seconds())
+		metrics.AuditBacklog.Set(float64(s.auditLog.Size()))
+		page.ServeHTTP(w, r)
+	})
 	return mux
 }
 

@@ -2,37 +2,41 @@ package server
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/backfill"
+	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/survey"
+	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/report/summary"
+	"github.com/taintkeeper/taintkeeper/internal/tolerations"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// runBackfill campaigns until ctx ends. Losing the Lease stops backfill and
+// campaign stands for leader until ctx ends. Losing the Lease stops backfill and
 // nothing else: a replica that exited then would take admission down with it,
 // just when the API server is in trouble.
-func (s *server) runBackfill(ctx context.Context) {
-	if !s.Backfill {
-		// It writes no node, but the status and the metrics still show what is due.
-		s.survey(ctx, backfill.Options{})
-		return
-	}
+func (s *server) campaign(ctx context.Context) {
 	host, _ := os.Hostname() // The UUID alone makes the identity unique.
 	lock := &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Name: names.App, Namespace: s.cluster.Namespace},
-		Client:     s.cluster.CoordinationV1(),
+		LeaseMeta:  metav1.ObjectMeta{Name: names.App, Namespace: s.Cluster.Namespace},
+		Client:     s.Cluster.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
 	}
 	// The elector does not wait for a term to end. This keeps two from overlapping.
@@ -45,9 +49,7 @@ func (s *server) runBackfill(ctx context.Context) {
 				OnStartedLeading: func(ctx context.Context) {
 					term.Lock()
 					defer term.Unlock()
-					metrics.Leader.Set(1)
-					defer metrics.Leader.Set(0)
-					s.survey(ctx, backfill.Options{Concurrency: s.Concurrency, QPS: s.QPS, Warned: s.auditFindings})
+					s.lead(ctx)
 				},
 				OnStoppedLeading: func() {},
 			},
@@ -57,46 +59,80 @@ func (s *server) runBackfill(ctx context.Context) {
 	defer term.Unlock()
 }
 
-// survey runs backfill, and publishes what it finds.
-func (s *server) survey(ctx context.Context, o backfill.Options) {
-	var b *backfill.Backfill
-	var logged map[string]bool
-	o.Cluster, o.Nodes, o.Policy, o.Sources, o.Log = s.cluster, s.nodes, s.policies.Policy, s.sources, s.log
-	o.Surveyed = func(found *survey.Survey) {
-		exportCounts(found.Nodes, found.Total)
-		logged = s.logNewTrouble(found, logged)
-		s.policies.Publish(found.Report(slices.Concat(s.sources.Problems(), b.Problems())))
+// lead runs backfill, and publishes what it finds. With backfill off no node is
+// written, but the status, the metrics and the audit log still show what is due.
+func (s *server) lead(ctx context.Context) {
+	var group sync.WaitGroup
+	defer group.Wait()
+	restrictions := &tolerations.Keeper{Cluster: s.Cluster, Policy: s.Policy}
+	group.Go(func() { restrictions.Run(ctx) })
+
+	var logged sets.Set[string]
+	o := backfill.Options{QPS: s.QPS, Warned: s.auditFindings, Overdue: s.reportOverdue, Report: func(p *policy.Policy, progress schedule.Progress) bool {
+		exportCounts(progress.Summary)
+		logged = s.logNewTrouble(progress, logged)
+		s.Policies.Publish(summary.Publish(p, progress.Summary, summary.Report{
+			Problems: s.problems(progress, restrictions.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
+			Workloads: s.Workloads.Failures(), Failing: len(progress.Failing), BackfillOff: !s.Backfill,
+		}))
+		return true
+	}}
+	if s.Backfill {
+		o.Concurrency = s.Concurrency
+		metrics.Leader.Set(1)
 	}
-	b = backfill.New(o)
-	s.backfill.Store(b)
-	b.Run(ctx)
-	s.backfill.Store(nil)
-	s.policies.Publish("")
-	exportCounts(0, survey.Counts{})
+	backfill.Run(ctx, s.State, o)
+	metrics.Leader.Set(0)
+	s.Policies.Publish("")
+	exportCounts(policy.Summary{})
 }
 
-func exportCounts(nodes int, c survey.Counts) {
-	for state, n := range map[string]int{"all": nodes, "due": c.Due, "held": c.Held, "released": c.Released, "frozen": c.Frozen} {
+func (s *server) problems(progress schedule.Progress, unenforced error) []string {
+	problems := s.Sources.Problems()
+	if unenforced != nil {
+		problems = append(problems, unenforced.Error())
+	}
+	if err := s.Nodes.Err(); err != nil && !apierrors.IsResourceExpired(err) {
+		problems = append(problems, "the leader cannot follow the nodes: "+err.Error())
+	}
+	for _, name := range slices.Sorted(maps.Keys(progress.Failing)) {
+		problems = append(problems, "node "+name+" cannot be backfilled: "+progress.Failing[name].Error())
+	}
+	return problems
+}
+
+func exportCounts(s policy.Summary) {
+	c := s.Total
+	for state, n := range map[string]int{
+		"all": s.Nodes, "due": c.Due, "held": c.Held, "released": c.Released, "frozen": c.Frozen,
+		"waiting": c.Waiting, "draining": c.Draining, "overdue": c.Overdue,
+	} {
 		metrics.Nodes.WithLabelValues(state).Set(float64(n))
 	}
 }
 
-// logNewTrouble logs each hold and freeze when it begins.
-func (s *server) logNewTrouble(found *survey.Survey, logged map[string]bool) map[string]bool {
-	now := map[string]bool{}
-	if found.Total.Held+found.Total.Frozen == 0 {
-		return now
-	}
-	for _, r := range found.Rules() {
-		if key := "held " + r.Name; r.Held > 0 {
-			if now[key] = true; !logged[key] {
-				s.log.Warn("a rule's NoExecute is held", "rule", r.Name, "nodes", r.Evicting, "maxEvictingNodes", r.Limit)
-			}
+// logNewTrouble logs each hold, freeze and failing node when it begins, and returns those that there are now.
+func (s *server) logNewTrouble(progress schedule.Progress, logged sets.Set[string]) sets.Set[string] {
+	now := sets.New[string]()
+	warn := func(message, what, name string, more ...any) (isNew bool) {
+		now.Insert(message + name)
+		if !logged.Has(message + name) {
+			s.Log.Warn(message, append([]any{what, name}, more...)...)
 		}
-		if key := "frozen " + r.Name; r.Frozen > 0 {
-			if now[key] = true; !logged[key] {
-				s.log.Warn("a rule is frozen", "rule", r.Name, "nodes", r.Frozen, "problem", r.Problem)
-			}
+		return !logged.Has(message + name)
+	}
+	for _, r := range progress.Rules {
+		if r.Held > 0 {
+			warn("a rule is held", "rule", r.Name, "cause", summary.HoldText(r))
+		}
+		if r.Frozen > 0 {
+			warn("a rule is frozen", "rule", r.Name, "nodes", r.Frozen, "problem", r.Problem)
+		}
+	}
+	for name, err := range progress.Failing {
+		isNew := warn("cannot backfill a node; retrying", "node", name, "error", err)
+		if node := s.Nodes.Get(name, policy.None()); isNew && node != nil && errors.Is(err, schedule.ErrDrainOverdue) {
+			s.auditor.Warn(node, "DrainOverdue", "This node is not empty yet: "+err.Error())
 		}
 	}
 	return now
@@ -105,6 +141,10 @@ func (s *server) logNewTrouble(found *survey.Survey, logged map[string]bool) map
 // auditFindings records what backfill would have done for Warn rules. No webhook
 // can, since a node that needs nothing is never touched.
 func (s *server) auditFindings(p *policy.Policy, node string, findings []policy.Change) {
-	record := audit.Record{Time: time.Now().UTC(), Node: node, User: names.App, Operation: "BACKFILL", Policy: p.Hash()}
+	record := audit.Record{Time: time.Now().UTC(), Node: node, User: names.App, Operation: "BACKFILL", Would: audit.WouldChange, Policy: p.Hash()}
 	s.auditor.Record(record.With(audit.Warned, findings))
+}
+
+func (s *server) reportOverdue(node *corev1.Node, w policy.Wait) {
+	s.auditor.Warn(node, "WaitOverdue", fmt.Sprintf("Past its timeout, %s, since %s", w, w.Since.Format(time.RFC3339)))
 }

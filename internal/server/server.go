@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"os"
 	"strconv"
@@ -14,30 +13,26 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/taintkeeper/taintkeeper/certs"
+	"github.com/taintkeeper/taintkeeper/internal/archive"
 	"github.com/taintkeeper/taintkeeper/internal/audit"
-	"github.com/taintkeeper/taintkeeper/internal/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/linequeue"
-	"github.com/taintkeeper/taintkeeper/internal/nodecache"
-	"github.com/taintkeeper/taintkeeper/internal/sources"
-	"github.com/taintkeeper/taintkeeper/internal/store"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
+	"github.com/taintkeeper/taintkeeper/internal/report/placement"
+	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/webhook"
 )
 
-// sourceWait is how long a starting replica waits for its sources. Without the
-// wait it would admit nodes with every source frozen; without the limit a source
-// could keep it unready.
-const sourceWait = 3 * time.Second
-
 // Options are the flags of serve.
 type Options struct {
 	WebhookAddress, HealthAddress, MetricsAddress string
-	AuditLog                                      io.Writer
+	// AuditLog takes the audit records, and Stderr all other logs.
+	AuditLog, Stderr io.Writer
+	Version          string
 
 	Backfill    bool
 	Concurrency int
@@ -50,22 +45,25 @@ type Options struct {
 
 type server struct {
 	Options
-	cluster kube.Cluster
-	log     *slog.Logger
+	*state.State
 
 	keeper   *certs.Keeper
-	policies *store.Store
-	nodes    *nodecache.Cache
-	sources  *sources.Set
+	auditLog *audit.Log
 	auditor  *audit.Auditor
+	archive  *archive.Keeper
 	hooks    *drainingServer
-	backfill atomic.Pointer[backfill.Backfill]
+	// pod is how the Deployment places the replicas.
+	pod atomic.Pointer[corev1.PodSpec]
 
 	serving atomic.Bool
 }
 
 // Run serves until stop ends, and then drains.
-func Run(stop context.Context, cluster kube.Cluster, log *slog.Logger, o Options) error {
+func Run(stop context.Context, cluster kube.Cluster, o Options) error {
+	log, stderr := startLogs(o.Stderr)
+	defer stderr.Flush(time.Second)
+	log.Info("starting", "version", o.Version, "namespace", cluster.Namespace, "uid", os.Getuid())
+
 	// Admission and all that it reads go on past stop, until the drain is over.
 	running, end := context.WithCancel(context.WithoutCancel(stop))
 	defer end()
@@ -74,31 +72,28 @@ func Run(stop context.Context, cluster kube.Cluster, log *slog.Logger, o Options
 		group.Go(func() error { run(ctx); return nil })
 	}
 
-	auditLog := audit.NewLog(o.AuditLog, linequeue.New(os.Stderr, func(error) {}))
-	defer auditLog.Flush(2 * time.Second)
 	s := &server{
-		Options: o, cluster: cluster, log: log,
-		keeper:   certs.NewKeeper(certs.Options{Cluster: cluster, CertManager: o.CertManager, Validity: o.CertificateValidity, Log: log}),
-		policies: store.New(cluster, log),
-		nodes:    nodecache.New(cluster.CoreV1().Nodes()),
-		auditor:  audit.NewAuditor(ctx, auditLog, cluster.CoreV1()),
+		Options: o, State: state.New(ctx, cluster, log), auditLog: audit.NewLog(o.AuditLog, stderr),
+		keeper: certs.NewKeeper(certs.Options{Cluster: cluster, CertManager: o.CertManager, Validity: o.CertificateValidity, Log: log}),
 	}
-	s.sources = sources.NewSet(ctx, cluster, log, s.replan)
-	s.policies.Subscribe(func(p *policy.Policy) {
-		s.sources.Use(p)
-		s.nodes.Use(p)
-		s.replan()
-	})
+	defer s.auditLog.Flush(2 * time.Second)
+	s.auditor = audit.NewAuditor(ctx, s.auditLog, cluster.CoreV1())
+	s.Workloads.AsReplica = true
+	s.archive = archive.NewKeeper(cluster, log)
+	s.PolicyChanged = s.archive.InForce
+	defer s.archive.Start()()
+	s.pod.Store(placement.Default())
 	if err := s.setUpWebhooks(); err != nil {
 		return err
 	}
 
 	group.Go(func() error { return serveHTTP(ctx, "--health-address", o.HealthAddress, s.health()) })
-	group.Go(func() error { return serveHTTP(ctx, "--metrics-address", o.MetricsAddress, metricsHandler()) })
+	group.Go(func() error { return serveHTTP(ctx, "--metrics-address", o.MetricsAddress, s.metrics()) })
 	background(s.keeper.Run)
-	background(s.policies.Follow)
-	background(s.policies.KeepStatus)
-	background(func(ctx context.Context) { s.nodes.Run(ctx, kube.LogFailures(log, "cannot watch nodes")) })
+	background(s.followDeployment)
+	background(s.FollowPolicy)
+	background(s.FollowNodes)
+	background(s.Policies.KeepStatus)
 	background(func(ctx context.Context) {
 		defer end()
 		working, cancel := context.WithCancel(ctx)
@@ -113,7 +108,7 @@ func Run(stop context.Context, cluster kube.Cluster, log *slog.Logger, o Options
 		// The port opens only now: an answer from an empty cache would be wrong, where no answer is safe.
 		group.Go(func() error { return s.hooks.Start(ctx) })
 		s.serving.Store(true)
-		s.runBackfill(working)
+		s.campaign(working)
 		// The Service goes on sending requests here until it has heard that the pod is ending.
 		log.Info("draining", "delay", o.ShutdownDelay.String())
 		kube.Sleep(ctx, o.ShutdownDelay)
@@ -122,19 +117,11 @@ func Run(stop context.Context, cluster kube.Cluster, log *slog.Logger, o Options
 	return group.Wait()
 }
 
-func (s *server) replan() {
-	if b := s.backfill.Load(); b != nil {
-		b.Replan()
-	}
-}
-
 func (s *server) awaitCaches(ctx context.Context) bool {
-	for !s.keeper.Ready() || !s.policies.Synced() {
-		if !kube.Sleep(ctx, 10*time.Millisecond) {
-			return false
-		}
+	for !s.keeper.Ready() && kube.Sleep(ctx, 10*time.Millisecond) {
+		continue
 	}
-	s.sources.Await(ctx, sourceWait)
+	s.AwaitAdmission(ctx)
 	return ctx.Err() == nil
 }
 
@@ -155,9 +142,13 @@ func (s *server) setUpWebhooks() error {
 		}},
 	})
 	webhook.Register(s.hooks, webhook.Options{
-		Policy: s.policies.Policy, Sources: s.sources, SealKeys: s.keeper.SealKeys, Audit: s.auditor.Record, Log: s.log,
-		Preview: func(ctx context.Context, proposed *policy.Policy) []string {
-			return forecast.Preview(ctx, proposed, s.nodes, s.sources)
+		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, State: s.replicaState, Replaced: s.Nodes.Replaced,
+		Audit: func(r audit.Record) {
+			s.archive.Record(r)
+			s.auditor.Record(r)
+		},
+		Review: func(ctx context.Context, proposed, current *policy.Policy) impact.Review {
+			return impact.Preview(ctx, s.State, proposed, current, s.pod.Load())
 		},
 	})
 	return nil

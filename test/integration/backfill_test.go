@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
-	"github.com/taintkeeper/taintkeeper/internal/forecast"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
@@ -109,7 +109,7 @@ func TestPlanForetellsExactlyWhatBackfillDoes(t *testing.T) {
 		args := []string{"plan", "-f", h.Write("proposed.yaml", harness.Header+text), "-o", "json"}
 		out, _ := h.Run(0, args...)
 		offline, _ := h.Run(0, append(args, "--nodes", h.Write("nodes.yaml", h.Kubectl("get", "nodes", "-oyaml")))...)
-		var plan, offlinePlan forecast.Forecast
+		var plan, offlinePlan impact.Report
 		h.Must(json.Unmarshal([]byte(out), &plan))
 		h.Must(json.Unmarshal([]byte(offline), &offlinePlan))
 		require.Equal(t, plan.Nodes, offlinePlan.Nodes)

@@ -17,8 +17,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -100,7 +100,7 @@ func TestThePodsThatPlanNamesAreThePodsEvicted(t *testing.T) {
 
 	text := "evictionInterval: 1ms\nrules: [{name: drain, nodeSelector: pool=old, taints: '" + evict + "'}]"
 	out, _ := h.Run(0, "plan", "-o=json", "-f", h.Write("drain.yaml", harness.Header+text))
-	var plan forecast.Forecast
+	var plan impact.Report
 	h.Must(json.Unmarshal([]byte(out), &plan))
 	var named []string
 	for _, workload := range plan.Evicted {

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/policytest"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+func addPolicyFlag(cmd *cobra.Command, paths *[]string) {
+	cmd.Flags().StringArrayVarP(paths, "filename", "f", nil, "A policy file, its ConfigMap, or a folder of policy files; - is standard input")
+}
+
+// afterF takes arguments as further paths, which is what a shell makes of "-f *.yaml".
+func afterF(paths *[]string) cobra.PositionalArgs {
+	return needs("its policy after -f", func(cmd *cobra.Command, args []string) error {
+		if len(*paths) == 0 {
+			return cobra.NoArgs(cmd, args)
+		}
+		*paths = append(*paths, args...)
+		return nil
+	})
+}
+
+// readKeys passes over test cases that lie in a folder beside the policy.
+func readKeys(cmd *cobra.Command, paths []string) (*userfiles.Keys, error) {
+	files, err := userfiles.Read(paths, cmd.InOrStdin())
+	if err != nil {
+		return nil, err
+	}
+	return keysOf(cmd, slices.DeleteFunc(files, func(f userfiles.File) bool { return f.Found && f.Kind() == policytest.Kind }))
+}
+
+func keysOf(cmd *cobra.Command, files []userfiles.File) (*userfiles.Keys, error) {
+	return userfiles.ReadKeys(files, cmd.Flag("namespace").Value.String())
+}
+
+// readPolicy returns nil if there are no paths.
+func readPolicy(cmd *cobra.Command, paths []string) (*policy.Policy, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	keys, err := readKeys(cmd, paths)
+	if err != nil {
+		return nil, err
+	}
+	printLocated(cmd, keys.Warnings)
+	return keys.Parse(nil)
+}
+
+func printLocated(cmd *cobra.Command, warnings []policy.Error) {
+	for _, w := range warnings {
+		newPrinter(cmd.ErrOrStderr()).warnings([]string{w.Error()})
+	}
+}
+
+// readDump returns nil if there is no path.
+func readDump(cmd *cobra.Command, path string) (*userfiles.Dump, error) {
+	if path == "" {
+		return nil, nil
+	}
+	files, err := userfiles.Read([]string{path}, cmd.InOrStdin())
+	if err != nil {
+		return nil, err
+	}
+	if files[0].Found {
+		return nil, fmt.Errorf("%s is a folder; name one file with the output of kubectl get", path)
+	}
+	return userfiles.ReadDump(files[0])
+}

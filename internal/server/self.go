@@ -1,0 +1,36 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/internal/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/report/placement"
+	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
+)
+
+// replicaState is this replica's answer to "taintkeeper status". The chart sets the two variables.
+func (s *server) replicaState() replicas.State {
+	host, _ := os.Hostname() // The name is only for people to read.
+	return replicas.State{
+		Name: cmp.Or(os.Getenv("POD_NAME"), fmt.Sprintf("%s/%d", host, os.Getpid())), Node: os.Getenv("NODE_NAME"),
+		Policy: s.Policy().Hash(), Paused: s.Policy().Paused(), StalenessSeconds: int64(s.Policies.Staleness().Seconds()),
+		Sources: replicas.SourceFailures(s.Sources.Failures()), Workloads: s.Workloads.Failures(),
+	}
+}
+
+// followDeployment learns how many replicas are wanted, and where they may run.
+func (s *server) followDeployment(ctx context.Context) {
+	kube.FollowOne(ctx, s.Cluster.AppsV1().Deployments(s.Cluster.Namespace), names.App, func(deployment *appsv1.Deployment) {
+		s.pod.Store(placement.Of(deployment))
+		if deployment != nil {
+			metrics.ReplicasWanted.Set(float64(*deployment.Spec.Replicas))
+		}
+	}, kube.LogFailures(s.Log, "cannot watch the Deployment; the chart's default tolerations are assumed"))
+}
