@@ -1,0 +1,193 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/fatih/color"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/taintkeeper/taintkeeper/internal/edit"
+	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
+	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/state"
+)
+
+// applyFlags are those that apply and rollback share.
+type applyFlags struct {
+	yes, dryRun, wait bool
+	timeout           time.Duration
+}
+
+func addApplyFlags(cmd *cobra.Command) *applyFlags {
+	o := &applyFlags{}
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask. This is needed where there is no terminal")
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Show the plan, and write nothing")
+	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the policy is in force and backfill is done")
+	cmd.Flags().DurationVar(&o.timeout, "timeout", 10*time.Minute, "How long to wait; 0 is for ever")
+	return o
+}
+
+func newApplyCommand(flags *clusterFlags) *cobra.Command {
+	var paths []string
+	var prune bool
+	var o *applyFlags
+	cmd := &cobra.Command{
+		Use:   "apply -f PATH...",
+		Short: "Show what an edit does, ask, store it, and wait for it",
+		Long: `Shows what the edit will do, asks you, stores it, and waits until the nodes are right.
+
+Each file is stored in the policy ConfigMap under its own name. The ConfigMap's other
+keys stay, unless you pass --prune. If somebody else edits the ConfigMap while you
+read the plan, nothing is written.
+
+Exit status:
+  0  every node is right, or is only waiting; a frozen rule is reported, but is no failure
+  1  there was an error, or some nodes failed
+  3  a rule is held, the policy is paused, or continuous backfill is off`,
+		Example: "  taintkeeper apply -f gpu.yaml\n  taintkeeper apply -f policy/ --prune --yes",
+		Args:    cobra.MatchAll(afterF(&paths), needs("its policy after -f", func(cmd *cobra.Command, _ []string) error { return cobra.MinimumNArgs(1)(cmd, paths) })),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			keys, err := readKeys(cmd, paths)
+			if err != nil {
+				return err
+			}
+			printLocated(cmd, keys.Warnings)
+			s, err := flags.open(cmd)
+			if err != nil {
+				return err
+			}
+			return o.apply(cmd, s, keys, func(string) bool { return prune })
+		},
+	}
+	addPolicyFlag(cmd, &paths)
+	cmd.Flags().BoolVar(&prune, "prune", false, "Drop the ConfigMap's other keys")
+	o = addApplyFlags(cmd)
+	return cmd
+}
+
+func newRollbackCommand(flags *clusterFlags) *cobra.Command {
+	var o *applyFlags
+	cmd := &cobra.Command{
+		Use:   "rollback [HASH]",
+		Short: "Go back to the previous policy, or to one from the history",
+		Long: `Applies an earlier policy in place of the whole current one, as "apply --prune" would,
+and exits in the same way. With no hash it takes the previous policy. If the ConfigMap
+is missing or invalid, that is the last valid one. The first 4 characters of a hash
+are enough.`,
+		Args: needs("at most one hash", cobra.MaximumNArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			s, err := flags.open(cmd)
+			if err != nil {
+				return err
+			}
+			hash := strings.Join(args, "")
+			if hash != "" && len(hash) < 4 { // "rollback 1" is a revision number to a user of Helm.
+				return errors.New(`give at least 4 characters of a hash from "taintkeeper history", or none for the previous policy`)
+			}
+			if hash == "" {
+				if hash, err = edit.Previous(cmd.Context(), s); err != nil {
+					return err
+				}
+			}
+			files, err := edit.Files(cmd.Context(), s, hash)
+			if err != nil {
+				return err
+			}
+			return o.apply(cmd, s, &userfiles.Keys{Files: files}, policyfiles.IsKey)
+		},
+	}
+	o = addApplyFlags(cmd)
+	return cmd
+}
+
+func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.Keys, drop func(string) bool) error {
+	if err := replicas.InstalledElsewhere(cmd.Context(), s.Cluster); err != nil {
+		return fmt.Errorf("%w; pass the right --namespace", err)
+	}
+	out := newPrinter(cmd.OutOrStdout())
+	proposal, err := edit.Propose(s, keys, drop)
+	if err != nil {
+		return err
+	}
+	report, err := impact.OfCluster(cmd.Context(), s, proposal.Policy, s.Policy())
+	if err != nil {
+		return err
+	}
+	if proposal.Manager != "" && proposal.Writes() {
+		report.Warnings = append(report.Warnings, proposal.Manager+" manages this ConfigMap, and will undo this edit or conflict with it; make it there too")
+	}
+	printImpact(out, report)
+	out.linef("In ConfigMap %s: %s", names.PolicyConfigMap, cmp.Or(strings.Join(proposal.Keys, ", "), "no key changes"))
+	if o.dryRun {
+		return nil
+	}
+	if proposal.Writes() {
+		if err := o.ask(cmd); err != nil {
+			return err
+		}
+		if err := proposal.Store(cmd.Context(), s.Cluster); err != nil {
+			return err
+		}
+		out.linef("Stored policy %s.", proposal.Policy.Hash())
+	}
+	if !o.wait {
+		return nil
+	}
+	return o.await(cmd, s, proposal.Policy.Hash())
+}
+
+func (o *applyFlags) ask(cmd *cobra.Command) error {
+	if o.yes {
+		return nil
+	}
+	if file, ok := cmd.InOrStdin().(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
+		return errors.New("nothing was written, because there is no terminal to ask on; pass --yes")
+	}
+	_, _ = fmt.Fprint(cmd.ErrOrStderr(), "Apply this? [y/N] ")
+	answer, _ := bufio.NewReader(interruptible(cmd.Context(), cmd.InOrStdin())).ReadString('\n') // No answer is no.
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return errors.New("nothing was written")
+	}
+	return nil
+}
+
+func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) error {
+	ctx, cancel := context.WithTimeoutCause(cmd.Context(), cmp.Or(o.timeout, math.MaxInt64), fmt.Errorf("--timeout of %s has passed", o.timeout))
+	defer cancel()
+	out, status := newPrinter(cmd.OutOrStdout()), newProgress(cmd)
+	status.show("waiting for the replicas")
+	err := edit.AwaitInForce(ctx, s, hash)
+	var outcome edit.Outcome
+	if err == nil {
+		outcome, err = edit.AwaitBackfill(ctx, s, func(due int) { status.show("waiting for backfill: " + plaintext.Count(due, "node") + " to go") })
+	}
+	if status.show(""); err != nil {
+		return err
+	}
+	printStandstills(out, &outcome.Outcome)
+	out.linef("Policy %s is in force. %s: %d held, %d still due", s.Policy().Hash(), plaintext.Count(outcome.Nodes, "node"), outcome.Held, outcome.Waiting)
+	switch {
+	case outcome.OnlyFailures() && !outcome.Paused:
+		return errors.New("backfill keeps failing:\n" + strings.Join(outcome.Leader.Problems, "\n"))
+	case outcome.Waiting > 0 && outcome.Leader.BackfillOff:
+		out.stylef(color.FgYellow, "Continuous backfill is off; \"taintkeeper backfill\" does the rest.")
+		return exitHeld
+	case outcome.Held+outcome.Waiting > 0:
+		return exitHeld
+	default:
+		return nil
+	}
+}

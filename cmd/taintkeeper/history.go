@@ -1,0 +1,86 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/taintkeeper/taintkeeper/internal/archive"
+	"github.com/taintkeeper/taintkeeper/internal/edit"
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+)
+
+func newGetCommand(flags *clusterFlags) *cobra.Command {
+	var key string
+	cmd := &cobra.Command{
+		Use:     "get [HASH]",
+		Short:   "Print the policy in force, or one from the history",
+		Long:    "Prints a policy as a ConfigMap, which \"apply\" and \"plan\" take. The start of a hash is enough.",
+		Example: "  taintkeeper get > policy.yaml\n  taintkeeper get --key gpu.yaml > gpu.yaml\n  diff <(taintkeeper get 3bb4) <(taintkeeper get)",
+		Args:    needs("at most one hash", cobra.MaximumNArgs(1)),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			s, err := flags.open(cmd)
+			if err != nil {
+				return err
+			}
+			files, err := edit.Files(cmd.Context(), s, strings.Join(args, ""))
+			if err != nil {
+				return err
+			}
+			text, found := files[key]
+			if key == "" {
+				text, err = edit.Manifest(files, s.Cluster.Namespace)
+			} else if !found {
+				err = fmt.Errorf("the policy has no key %q; %s", key, yamldoc.Hint(key, slices.Sorted(maps.Keys(files))))
+			}
+			if err != nil {
+				return err
+			}
+			if newPrinter(cmd.OutOrStdout()).terminal {
+				text = []byte(plaintext.Lines(string(yamldoc.Text(text))))
+			}
+			_, err = cmd.OutOrStdout().Write(text)
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&key, "key", "", "Print only this key's file, as it is stored")
+	return cmd
+}
+
+func newHistoryCommand(flags *clusterFlags) *cobra.Command {
+	var output *format
+	cmd := &cobra.Command{
+		Use: "history", Short: "List the last 10 good policies, newest first", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s, err := flags.open(cmd)
+			if err != nil {
+				return err
+			}
+			h, err := edit.History(cmd.Context(), s)
+			if err != nil {
+				return err
+			}
+			if s.Policy().Hash() != "" && !edit.IsCurrent(h, s) {
+				newPrinter(cmd.ErrOrStderr()).warnings([]string{"no replica has added the policy in force to the history; see \"taintkeeper status\""})
+			}
+			if output.json {
+				return printJSON(cmd, map[string]any{"policies": append([]archive.Entry{}, h.Policies...)})
+			}
+			rows := [][]string{{"POLICY", "TIME", "USER", "KEYS"}}
+			for _, e := range h.Policies {
+				keys := cmp.Or(plaintext.Some(slices.Sorted(maps.Keys(h.Texts[e.Hash].Files())), 4), "(no room for the text)")
+				rows = append(rows, []string{e.Hash, e.Time.UTC().Format(time.RFC3339), cmp.Or(e.User, "(unknown)"), keys})
+			}
+			newPrinter(cmd.OutOrStdout()).table(rows)
+			return nil
+		},
+	}
+	output = addFormatFlag(cmd)
+	return cmd
+}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/taintkeeper/taintkeeper/internal/edit"
+)
+
+func newPauseCommand(flags *clusterFlags) *cobra.Command {
+	return &cobra.Command{
+		Use:   "pause",
+		Short: "Stop the policy from changing running nodes",
+		Long: `Stops a policy from spreading to running nodes. Backfill stops, and a node gets a new
+taint only if a write makes a rule select it. New nodes still get their taints, and
+protection goes on.
+
+This only sets an annotation on the ConfigMap, so Helm and Argo CD have nothing to undo.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return setPaused(cmd, flags, true) },
+	}
+}
+
+func newResumeCommand(flags *clusterFlags) *cobra.Command {
+	return &cobra.Command{
+		Use: "resume", Short: "Let a paused policy change running nodes again", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return setPaused(cmd, flags, false) },
+	}
+}
+
+func setPaused(cmd *cobra.Command, flags *clusterFlags, paused bool) error {
+	s, err := flags.open(cmd)
+	if err == nil {
+		err = edit.SetPaused(cmd.Context(), s.Cluster, paused)
+	}
+	if err != nil {
+		return err
+	}
+	// A pause is also for making an outage's end safe, so replicas that are down are no error.
+	ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+	defer cancel()
+	if err := edit.AwaitInForce(ctx, s, ""); err != nil {
+		newPrinter(cmd.ErrOrStderr()).warnings([]string{err.Error()})
+	}
+	switch out := newPrinter(cmd.OutOrStdout()); {
+	case paused:
+		out.linef("Paused. \"taintkeeper status\" shows what is due, and \"taintkeeper resume\" goes on.")
+	case s.Policy().Paused():
+		return errors.New("the annotation is gone, but the policy itself has \"paused: true\"; take that out and apply it")
+	default:
+		out.linef("Resumed.")
+	}
+	return nil
+}

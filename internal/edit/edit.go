@@ -1,0 +1,121 @@
+// Package edit changes the policy ConfigMap, for apply, rollback, pause and resume.
+package edit
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
+	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// Proposal is a new version of the policy ConfigMap, made from the one that is stored.
+type Proposal struct {
+	Policy *policy.Policy
+	// Keys says of each key that changes whether it is added, changed or dropped.
+	Keys []string
+	// Manager names another tool that will undo the edit, if one manages the ConfigMap.
+	Manager string
+
+	configMap *corev1.ConfigMap
+}
+
+// Propose sets the keys, and drops those others for which drop is true. The state must have read the policy.
+func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (*Proposal, error) {
+	if keys.Repeated != nil {
+		return nil, keys.Repeated
+	}
+	configMap := cmp.Or(s.Policies.ConfigMap(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap}}).DeepCopy()
+	stored := policyfiles.Text{Data: configMap.Data, BinaryData: configMap.BinaryData}.Files()
+	if s.Policies.ConfigMap() == nil {
+		stored = s.Policies.InForce().Files // Its other keys are still in force, and must not be lost.
+	}
+	next := map[string][]byte{}
+	maps.Copy(next, stored)
+	maps.DeleteFunc(next, func(key string, _ []byte) bool { return drop(key) })
+	maps.Copy(next, keys.Files)
+	text := policyfiles.TextOf(next)
+	configMap.Data, configMap.BinaryData = text.Data, text.BinaryData
+
+	p, err := keys.Parse(policy.Files(configMap))
+	if err != nil {
+		return nil, err
+	}
+	if policyfiles.Paused(configMap) {
+		p = p.Pause()
+	}
+	delete(configMap.Annotations, names.Confirm)
+	if _, careful := s.Policy().ConfirmAbove(); careful {
+		metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, names.Confirm, p.Hash())
+	}
+	return &Proposal{Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap}, nil
+}
+
+func describe(before, after map[string][]byte) (lines []string) {
+	for _, key := range sets.List(sets.KeySet(before).Union(sets.KeySet(after))) {
+		was, had := before[key]
+		switch is, has := after[key]; {
+		case !had:
+			lines = append(lines, "key "+key+" is added")
+		case !has:
+			lines = append(lines, "key "+key+" is dropped")
+		case !bytes.Equal(was, is):
+			lines = append(lines, "key "+key+" is changed")
+		}
+	}
+	return lines
+}
+
+func managerOf(configMap *corev1.ConfigMap) string {
+	switch {
+	case configMap.Annotations["argocd.argoproj.io/tracking-id"] != "":
+		return "Argo CD"
+	case configMap.Labels["kustomize.toolkit.fluxcd.io/name"] != "":
+		return "Flux"
+	case configMap.Annotations["meta.helm.sh/release-name"] != "":
+		return "Helm"
+	default:
+		return ""
+	}
+}
+
+// Writes reports whether there is anything to store.
+func (p *Proposal) Writes() bool { return len(p.Keys) > 0 || p.configMap.ResourceVersion == "" }
+
+// Store writes the ConfigMap, unless it has changed since it was read.
+func (p *Proposal) Store(ctx context.Context, cluster kube.Cluster) (err error) {
+	configMaps := cluster.CoreV1().ConfigMaps(cluster.Namespace)
+	if p.configMap.ResourceVersion == "" {
+		_, err = configMaps.Create(ctx, p.configMap, metav1.CreateOptions{})
+	} else {
+		_, err = configMaps.Update(ctx, p.configMap, metav1.UpdateOptions{})
+	}
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return errors.New("somebody changed the policy ConfigMap after this plan was made, so nothing was written; run the command again")
+	}
+	return err
+}
+
+// SetPaused sets or clears the annotation that pauses the policy, and touches nothing else.
+func SetPaused(ctx context.Context, cluster kube.Cluster, paused bool) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, names.Paused, map[bool]string{true: `"true"`, false: "null"}[paused])
+	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Patch(ctx, names.PolicyConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("%w; if a policy is still in force, \"taintkeeper rollback\" brings its ConfigMap back", err)
+	}
+	return err
+}
