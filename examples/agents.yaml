@@ -1,0 +1,13 @@
+# Keep pods off a new or rebooted GPU node until its driver is ready.
+# This needs the chart value rbac.until: true.
+apiVersion: taintkeeper.io/v1
+kind: TaintPolicy
+rules:
+- name: gpu-agents
+  nodeSelector: pool=gpu
+  taints: ["example.com/starting:NoSchedule"]
+  until:
+    daemonSets: [kube-system/gpu-driver]
+    when: "'nvidia.com/gpu' in node.status.allocatable"
+    timeout: 15m
+    again: OnReboot

@@ -1,0 +1,10 @@
+# Empty a pool without breaking a disruption budget.
+# This needs the chart value rbac.drain: true.
+apiVersion: taintkeeper.io/v1
+kind: TaintPolicy
+rules:
+- name: retire-old-pool
+  nodeSelector: pool=old
+  taints: ["example.com/retired:NoExecute"]
+  maxEvictingNodes: 12    # the size of the pool
+  drain: {timeout: 1h}
