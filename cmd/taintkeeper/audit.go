@@ -59,6 +59,9 @@ nothing is recognised is an error. With -o json it prints one record a line.`,
 	f.BoolVarP(&a.follow, "follow", "f", false, "Go on printing records as they come")
 	a.output = addFormatFlag(cmd, "csv")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", flags.completeNodes))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("taint", func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		return flags.completeNodeThenTaint(false)(cmd, []string{""}, prefix)
+	}))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("decision", cobra.FixedCompletions(decisions, cobra.ShellCompDirectiveNoFileComp)))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		for _, text := range filter.Taints {

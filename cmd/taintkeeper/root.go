@@ -52,7 +52,8 @@ Commands find the cluster as kubectl does, and take its flags: see "taintkeeper 
 	group("Write a policy", newImportCommand(cluster), newValidateCommand(), newTestCommand(), newPlanCommand(cluster))
 	group("Change the policy in force", newApplyCommand(cluster), newGetCommand(cluster), newHistoryCommand(cluster),
 		newRollbackCommand(cluster), newPauseCommand(cluster), newResumeCommand(cluster))
-	group("See what is going on", newStatusCommand(cluster), newExplainCommand(cluster), newAuditCommand(cluster))
+	group("See what is going on", newStatusCommand(cluster), newNodesCommand(cluster), newExplainCommand(cluster), newAuditCommand(cluster))
+	group("Change one node for a while", newTaintCommand(cluster), newReleaseCommand(cluster))
 	group("Run taintkeeper", newServeCommand(cluster), newBackfillCommand(cluster), newCleanupCommand(cluster))
 	root.AddCommand(
 		cluster.optionsCommand(),

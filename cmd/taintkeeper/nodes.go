@@ -1,0 +1,78 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/report/nodeinfo"
+)
+
+func newNodesCommand(flags *clusterFlags) *cobra.Command {
+	var selectorText string
+	var o nodeinfo.ListOptions
+	var output *format
+	cmd := &cobra.Command{
+		Use:   "nodes",
+		Short: "List the nodes with their taints, and what is going on with each",
+		Long: `The states are ` + strings.Join(nodeinfo.States, ", ") + `.
+It also names the pods on a node that do not tolerate its protected taints.`,
+		Example: "  taintkeeper nodes --state released,timed\n  taintkeeper nodes -l pool=gpu -o json",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if o.Selector, err = labels.Parse(selectorText); err != nil {
+				return fmt.Errorf("--selector: %w", err)
+			}
+			for _, s := range o.States {
+				if !slices.Contains(nodeinfo.States, s) {
+					return fmt.Errorf("--state %q: %s", s, yamldoc.Hint(s, nodeinfo.States))
+				}
+			}
+			s, err := flags.open(cmd)
+			if err != nil {
+				return err
+			}
+			list, err := nodeinfo.OfCluster(cmd.Context(), s, nil).List(cmd.Context(), o)
+			if err != nil {
+				return err
+			}
+			newPrinter(cmd.ErrOrStderr()).warnings(list.Warnings)
+			if output.json {
+				return printJSON(cmd, list)
+			}
+			printNodes(cmd, list.Nodes)
+			return nil
+		},
+	}
+	cmd.Flags().StringVarP(&selectorText, "selector", "l", "", "Only the nodes with these labels")
+	cmd.Flags().StringSliceVar(&o.States, "state", nil, "Only the nodes in one of these states")
+	cmd.Flags().BoolVar(&o.Pods, "pods", true, "Look for pods that do not tolerate protected taints")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(nodeinfo.States, cobra.ShellCompDirectiveNoFileComp)))
+	output = addFormatFlag(cmd)
+	return cmd
+}
+
+func printNodes(cmd *cobra.Command, nodes []nodeinfo.Row) {
+	if len(nodes) == 0 {
+		newPrinter(cmd.ErrOrStderr()).linef("No node matches.")
+		return
+	}
+	rows := [][]string{{"NODE", "TAINTS", "STATES", "DETAILS"}}
+	for _, n := range nodes {
+		var details []string
+		for _, d := range n.Details {
+			details = append(details, d.String())
+		}
+		if len(n.Intolerant) > 0 {
+			details = append(details, "pods that do not tolerate its protected taints: "+plaintext.Some(n.Intolerant, 3))
+		}
+		rows = append(rows, []string{n.Name, cmp.Or(strings.Join(n.Taints, ","), "-"), cmp.Or(strings.Join(n.States, ","), "-"), strings.Join(details, "; ")})
+	}
+	newPrinter(cmd.OutOrStdout()).table(rows)
+}

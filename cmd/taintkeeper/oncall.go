@@ -1,0 +1,121 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/internal/oncall"
+	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/timed"
+)
+
+func addTimedFlags(cmd *cobra.Command) *timed.Request {
+	r := &timed.Request{}
+	cmd.Flags().StringVar(&r.For, "for", "", "How long it lasts, such as 30m, 2h or 7d")
+	cmd.Flags().StringVar(&r.Reason, "reason", "", "Why, for whoever looks next")
+	cobra.CheckErr(cmd.MarkFlagRequired("for"))
+	return r
+}
+
+func newTaintCommand(flags *clusterFlags) *cobra.Command {
+	var request *timed.Request
+	cmd := &cobra.Command{
+		Use:   "taint NODE KEY[=VALUE]:EFFECT --for DURATION",
+		Short: "Taint a node for a while",
+		Long: `Adds a taint, which backfill takes off when the time is up. "kubectl taint" ends it early.
+If the policy would protect the taint, you must be allowed to remove it.`,
+		Example:           `  taintkeeper taint web-3 example.com/repair:NoSchedule --for 2h --reason "bad DIMM, INC-1234"`,
+		Args:              needs(`a node's name and a taint, with no word "node" before them`, cobra.ExactArgs(2)),
+		ValidArgsFunction: flags.completeNodeThenTaint(false),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			t, err := taint.Parse(args[1])
+			if err != nil {
+				return err
+			}
+			return flags.writeTimed(cmd, args[0], "has", func(cluster kube.Cluster, node string) (oncall.Result, error) {
+				return oncall.Taint(cmd.Context(), cluster, node, t, *request)
+			})
+		},
+	}
+	request = addTimedFlags(cmd)
+	return cmd
+}
+
+func newReleaseCommand(flags *clusterFlags) *cobra.Command {
+	var request *timed.Request
+	cmd := &cobra.Command{
+		Use:   "release NODE KEY[:EFFECT] --for DURATION",
+		Short: "Take a rule's taint off a node for a while",
+		Long: `Removes the taint, if you are allowed to. Backfill puts it back when the time is up, or
+sooner if the rule's releaseFor is shorter.`,
+		Example:           `  taintkeeper release gpu-1 nvidia.com/gpu --for 30m --reason "INC-1234"`,
+		Args:              needs("a node and a taint's key", cobra.ExactArgs(2)),
+		ValidArgsFunction: flags.completeNodeThenTaint(true),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return flags.writeTimed(cmd, args[0], "is free of", func(cluster kube.Cluster, node string) (oncall.Result, error) {
+				return oncall.Release(cmd.Context(), cluster, node, args[1], *request)
+			})
+		},
+	}
+	request = addTimedFlags(cmd)
+	return cmd
+}
+
+func (f *clusterFlags) writeTimed(cmd *cobra.Command, node, verb string, write func(kube.Cluster, string) (oncall.Result, error)) error {
+	cluster, err := f.connect()
+	if err != nil {
+		return err
+	}
+	if cluster, err = cluster.WithWarnings(func(text string) { newPrinter(cmd.ErrOrStderr()).warnings([]string{text}) }); err != nil {
+		return err
+	}
+	node = strings.TrimPrefix(node, "node/")
+	result, err := write(cluster, node)
+	if err != nil {
+		return err
+	}
+	newPrinter(cmd.OutOrStdout()).linef("Node %s %s %s until %s.", node, verb, taint.Text(result.Taint), result.Until.UTC().Format(time.RFC3339))
+	// The caller need not be allowed to read the policy.
+	if s, err := state.Open(cmd.Context(), cluster); err == nil && s.Policy().Paused() {
+		newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy is paused, so this does not end until it is resumed"})
+	}
+	return nil
+}
+
+// completeNodeThenTaint offers the taints that the node has, or else those of other nodes.
+func (f *clusterFlags) completeNodeThenTaint(own bool) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(args) == 0 {
+			return f.completeNodes(cmd, args, prefix)
+		}
+		cluster, err := f.connect()
+		if err != nil || len(args) > 1 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+		defer cancel()
+		found, selection := sets.New[string](), metav1.ListOptions{}
+		if own {
+			selection.FieldSelector = fields.OneTermEqualSelector("metadata.name", args[0]).String()
+		}
+		// What has been listed before a failure is still worth offering.
+		_ = kube.Each(ctx, cluster.CoreV1().Nodes(), selection, func(node *corev1.Node) error {
+			for _, t := range node.Spec.Taints {
+				if text := map[bool]string{true: taint.IDOf(t).String(), false: taint.Text(t)}[own]; strings.HasPrefix(text, prefix) && !taint.Reserved(t.Key) {
+					found.Insert(text)
+				}
+			}
+			return nil
+		})
+		return sets.List(found), cobra.ShellCompDirectiveNoFileComp
+	}
+}
