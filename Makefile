@@ -17,7 +17,7 @@ else
 image_values = image.repository=$(patsubst %:$(image_tag),%,$(IMAGE)),image.tag=$(or $(image_tag),latest)
 endif
 
-.PHONY: help build demo dev test test-unit test-integration test-image soak fuzz bench lint manifests image deploy dist
+.PHONY: help build demo dev test test-unit test-integration soak fuzz bench lint manifests image deploy dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -27,38 +27,36 @@ build: ## Build bin/taintkeeper, and its kubectl plugin name
 	ln -sf taintkeeper bin/kubectl-taintkeeper
 
 demo: ## Show taintkeeper at work on a real control plane, on loopback
-	@go run ./test/demo
+	@go -C test run ./demo
 
 dev: build ## Leave that control plane running, and print its kubeconfig
-	@go run ./test/demo -keep
+	@go -C test build -o ../bin/demo ./demo
+	@cd test && exec ../bin/demo -keep
 
 test: test-unit test-integration ## Run all tests with the race detector; takes KUBERNETES_VERSION
 
 test-unit: ## Run the unit and property tests
-	go test -race $$(go list ./... | grep -v /test/)
+	go test -race ./...
 
 test-integration: ## Run the tests that need a control plane
-	go test -race -count=1 -timeout=40m ./test/integration
-	go -C test/certmanager test -race -count=1 .
-
-test-image: ## Build the Dockerfile with buildah and run the image; needs root
-	go test -count=1 -timeout=30m -run TestImage ./test/integration -image
+	go -C test test -race -count=1 -timeout=40m -p=1 ./integration ./certmanager
 
 soak: ## Run the fault suite for SOAK, with a new seed
-	go test -count=1 -timeout=0 -v -run TestFaults ./test/integration -soak=$(SOAK) -seed=$$(date +%s)
+	go -C test test -count=1 -timeout=0 -v -run TestFaults ./integration -soak=$(SOAK) -seed=$$(date +%s)
 
 fuzz: ## Fuzz each parser for FUZZTIME
 	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./internal/taint
 	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./policy
 	go test -run='^$$' -fuzz=FuzzLedger $(fuzz_flags) ./policy
 	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/input/importers/kubespray
+	go test -run='^$$' -fuzz=FuzzRead $(fuzz_flags) ./internal/audit/query
 
 bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP
-	go test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=40m ./test/bench
+	go -C test test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=60m ./bench
 
 lint: ## Run golangci-lint and go vet, and check that the manifests are current
-	lint=$$(hack/tool.sh golangci-lint) && $$lint run && cd test/certmanager && $$lint run
-	go vet ./... && go -C test/certmanager vet ./...
+	lint=$$(hack/tool.sh golangci-lint) && $$lint run && cd test && $$lint run
+	go vet ./... && go -C test vet ./...
 	hack/render.sh | diff -u deploy/install.yaml -
 
 manifests: ## Generate deploy/install.yaml from the chart

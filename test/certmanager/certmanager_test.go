@@ -92,6 +92,7 @@ func TestCertManager(t *testing.T) {
 	h.Register("old", "pool=gpu")
 	harness.Eventually(h, 1, func() float64 { return h.Metric("taintkeeper_certificate_ready") })
 	require.EqualValues(t, h.Served(h.Replica.Webhook).NotAfter.Unix(), h.Metric(`taintkeeper_certificate_expiry_timestamp_seconds\{certificate="serving`))
+	require.EqualValues(t, h.Served(h.Replica.Webhook).NotAfter.Add(-240*time.Hour).Unix(), h.Metric("taintkeeper_certificate_renewal_timestamp_seconds"))
 	out, _ = h.Run(0, "status")
 	require.Contains(t, out, "managed by cert-manager, expires")
 
