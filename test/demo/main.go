@@ -51,11 +51,8 @@ taintkeeper is running. In another terminal:
 
   export KUBECONFIG=%s
   export PATH=%s:%s:$PATH
-  kubectl -n taintkeeper-system create configmap taintkeeper-policy --from-file=policy.yaml=examples/gpu.yaml
-  echo '{"apiVersion":"v1","kind":"Node","metadata":{"name":"gpu-1","labels":{"pool":"gpu"}}}' | kubectl create -f -
-  taintkeeper explain gpu-1
-  taintkeeper audit %s
 
+Then follow docs/tutorial.md. The audit log is %s.
 Press Ctrl-C to stop.
 `, c.Kubeconfig, filepath.Join(cluster.Root(), "bin"), c.Programs, c.Path("audit.log"))
 	<-ctx.Done()
@@ -95,9 +92,13 @@ func (d *demo) show() error {
 
 	d.say("3. A policy edit reaches old nodes. The admin adds:\n\n" + strings.TrimSpace(webRule))
 	d.applyPolicy(string(policy) + webRule)
-	d.await("tier", func() (string, error) { return d.Kubectl("", "get", "nodes", columns) })
+	d.kubectl("tier", "get", "nodes", columns)
 
-	d.say("4. With taintkeeper stopped, the cluster goes on and protection holds.")
+	d.say("4. A typo that would lift protection is stopped, even when it comes from kubectl. This one has pool=gup.")
+	d.expect("needs confirming", fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "data": {"gpu.yaml": %q},
+		"metadata": {"name": "taintkeeper-policy", "namespace": "taintkeeper-system"}}`, strings.Replace(string(policy)+webRule, "pool=gpu", "pool=gup", 1)), "replace", "-f-")
+
+	d.say("5. With taintkeeper stopped, the cluster goes on and protection holds.")
 	d.replica.Stop()
 	d.kubectl("cordoned", "cordon", "gpu-1")
 	d.kubectl("lock.taintkeeper.io", "taint", "node", "gpu-1", gpu+"-")
@@ -142,22 +143,24 @@ func (d *demo) expect(want, stdin string, args ...string) {
 	if d.err != nil {
 		return
 	}
-	out, _ := d.Kubectl(stdin, args...) // Some are meant to fail.
+	// Some are meant to fail. The viewer sees both streams, as in a terminal.
+	stdout, stderr, _ := cluster.Streams(d.KubectlCommand(stdin, args...))
+	out := strings.TrimSpace(stderr + "\n" + stdout)
 	if fmt.Println(out); !strings.Contains(out, want) {
 		d.err = fmt.Errorf("expected %q from kubectl", want)
 	}
 }
 
 func (d *demo) applyPolicy(policy string) {
-	d.expect("taintkeeper-policy", fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "data": {"policy.yaml": %q},
-		"metadata": {"name": "taintkeeper-policy", "namespace": "taintkeeper-system"}}`, policy), "apply", "-f-")
-	d.await("in force", func() (string, error) {
-		out, err := d.Kubectl(node("probe", "gpu"), "create", "-f-", "--dry-run=server", "-ojson")
-		if strings.Contains(out, gpu) {
-			out = "in force"
-		}
-		return out, err
-	})
+	if d.err == nil {
+		d.err = os.WriteFile(d.Path("gpu.yaml"), []byte(policy), 0o600)
+	}
+	if d.err == nil {
+		fmt.Println("$ taintkeeper apply -f gpu.yaml --yes")
+		var out string
+		out, d.err = cluster.Output(d.Command(d.binary, "apply", "-f", d.Path("gpu.yaml"), "--yes"))
+		fmt.Println(out)
+	}
 }
 
 func node(name, pool string) string {

@@ -13,6 +13,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
@@ -120,7 +121,8 @@ func TestRemovalByOmission(t *testing.T) {
 	h.Register("web", "pool=web")
 	apply := func(name string) (string, error) {
 		manifest := fmt.Sprintf(`{"apiVersion":"v1","kind":"Node","metadata":{"name":%q},"spec":{"taints":%s}}`, name, harness.TaintsJSON(hand))
-		return h.Cluster.Kubectl(manifest, "apply", "--server-side", "--force-conflicts", "-f-")
+		_, warnings, err := cluster.Streams(h.KubectlCommand(manifest, "apply", "--server-side", "--force-conflicts", "-f-"))
+		return warnings, err
 	}
 	_, err := apply("gpu")
 	require.ErrorContains(t, err, "may not remove")

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -29,20 +30,7 @@ func TestTheBackfillCommand(t *testing.T) {
 	for _, name := range []string{"a", "b", "c", "refused"} {
 		h.Register(name, "pool=gpu,name="+name)
 	}
-	refuse := `
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: refuse}
-spec:
-  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}]}
-  validations: [{expression: "object.metadata.name != 'refused'", message: not this one}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: refuse}
-spec: {policyName: refuse, validationActions: [Deny]}`
-	h.Apply(refuse)
-	t.Cleanup(func() { h.Kubectl("delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", "refuse") })
+	h.RefuseUpdates("object.metadata.name == 'refused'", "not this one")
 	h.AwaitText("not this one", func() string { _, err := h.As("dev").Patch("refused", "{}"); return fmt.Sprint(err) })
 	own := "--kubeconfig=" + h.OwnKubeconfig
 
@@ -178,4 +166,25 @@ func TestBackfillSeesWhatWhenReadsOfImages(t *testing.T) {
 	h.OK(h.Kubelet("n").Patch("n/status", `{"status":{"images":[{"names":["cuda"]}]}}`))
 	require.Contains(t, h.Policy(`rules: [{name: i, allNodes: true, when: "node.status.images.exists(i, 'cuda' in i.names)", taints: '`+gpu+`'}]`), "partial")
 	h.Gets("n", gpu)
+}
+
+func TestOwnTouchesPassTheLockByOnlyWhileTheyShedNothing(t *testing.T) {
+	h := harness.Own(t, binary)
+	h.Must(h.Install())
+	h.Serve()
+	h.Register("n", "pool=gpu")
+	lockCalls := func() float64 {
+		return harness.Sum(h.Kubectl("get", "--raw=/metrics"), `apiserver_admission_webhook_admission_duration_seconds_count\{name="lock`)
+	}
+	before := lockCalls()
+	h.Policy(protected)
+	h.Gets("n", gpu)
+	require.Equal(t, before, lockCalls())
+
+	h.StopServing()
+	own := h.As("system:serviceaccount:"+names.Namespace+":"+names.App, "system:masters")
+	h.Locked(own.Patch("n", `{"metadata":{"annotations":{"taintkeeper.io/seal":"new"}},"spec":{"taints":null}}`))
+	h.Locked(own.Patch("n", `{"metadata":{"annotations":{"taintkeeper.io/seal":"new","taintkeeper.io/touch":"x"}}}`))
+	h.Locked(own.Patch("n", `{"metadata":{"annotations":{"taintkeeper.io/protected":"[]"}}}`))
+	h.Locked(h.As("dev").Patch("n", `{"metadata":{"annotations":{"taintkeeper.io/seal":"new"}}}`))
 }

@@ -43,9 +43,10 @@ func TestTheChartRendersTheSameAndDoesNotDrift(t *testing.T) {
 	require.NoError(t, err)
 	again, _ := render(everything...)
 	require.Equal(t, full, again)
-	out, err := h.Cluster.Kubectl(strings.ReplaceAll(full, "9443", fmt.Sprint(h.WebhookPort)), "apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f-")
+	_, warnings, err := cluster.Streams(h.KubectlCommand(strings.ReplaceAll(full, "9443", fmt.Sprint(h.WebhookPort)),
+		"apply", "--server-side", "--force-conflicts", "--dry-run=server", "-f-"))
 	require.NoError(t, err)
-	require.NotContains(t, out, "PodSecurity")
+	require.NotContains(t, warnings, "PodSecurity")
 	h.Run(0, "validate", h.Write("rendered.yaml", full))
 
 	onHost, err := render("--set=hostNetwork=true,webhook.port=10260,metrics.serviceMonitor.enabled=true,metrics.prometheusRule.enabled=true")
@@ -91,6 +92,9 @@ func TestTheGateAndExemptGroups(t *testing.T) {
 		require.Equal(t, []string{pending}, h.DryRun(harness.Node("probe", "pool=gpu", pending)))
 	}
 	h.Serve()
+	if out, _ := h.Run(0, "status"); h.ServesGate() {
+		require.Regexp(t, `Gate: +working`, out)
+	}
 	h.Has(gated(h, "no-policy", "pool=gpu"))
 	h.Kubectl("delete", "node", "no-policy")
 	h.Policy(protected + "- {name: e, nodeSelector: pool=gpu, taints: '" + evict + "', maxEvictingNodes: 0}")
@@ -141,6 +145,10 @@ func TestGettingOutOfAnOutageAndUninstalling(t *testing.T) {
 	_, message := h.Run(1, "cleanup")
 	require.Contains(t, message, cleanup.Escape)
 	require.Contains(t, h.Read(filepath.Join(cluster.Root(), "docs", "operations.md")), cleanup.Escape)
+	h.Kubectl("create", "clusterrole", "janitor", "--verb=get,list,patch", "--resource=nodes")
+	h.Kubectl("create", "clusterrolebinding", "janitor", "--clusterrole=janitor", "--user=janitor")
+	_, message = h.Run(1, "cleanup", "--as=janitor")
+	require.Contains(t, message, "cannot tell whether taintkeeper's webhooks are gone")
 
 	h.StopServing()
 	h.Register("gated", "pool=gpu", pending)
@@ -171,7 +179,8 @@ func TestGettingOutOfAnOutageAndUninstalling(t *testing.T) {
 	stray := harness.Node("kept", "", gpu)
 	stray.Annotations = map[string]string{names.Ledger: "unreadable"}
 	h.OK(h.As("admin").Create(stray))
-	out, _ := h.Run(0, "cleanup")
+	out, notes := h.Run(0, "cleanup")
 	require.Equal(t, "1 node cleaned, 0 failed\n", out)
+	require.Contains(t, notes, "cleanup --taints can do nothing")
 	h.Has(h.Get("kept"), gpu)
 }

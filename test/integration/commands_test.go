@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -78,7 +79,9 @@ func pod(name, node string, tolerations ...corev1.Toleration) *corev1.Pod {
 func TestThePodsThatPlanNamesAreThePodsEvicted(t *testing.T) {
 	needs(t, "kube-controller-manager")
 	h := shared(t)
-	manager, err := h.Component("kube-controller-manager", "--controllers=taint-eviction-controller")
+	// Taint eviction finds a node's pods by an index that the lifecycle controller makes. These nodes send no heartbeats.
+	manager, err := h.Component("kube-controller-manager", "--controllers=node-lifecycle-controller,taint-eviction-controller",
+		"--node-startup-grace-period=1h", "--node-monitor-grace-period=1h")
 	require.NoError(t, err)
 	defer manager.Kill()
 	h.Register("drained", "pool=old")
@@ -124,39 +127,46 @@ func TestThePodsThatPlanNamesAreThePodsEvicted(t *testing.T) {
 	})
 }
 
+// startReplicaPod does what the Deployment's controller and a kubelet would. The namespace
+// enforces the restricted Pod Security level, so this shows that the pod passes it.
+func startReplicaPod(h harness.H, name, node string) {
+	deployment, err := h.Client.AppsV1().Deployments(names.Namespace).Get(h.T.Context(), names.App, metav1.GetOptions{})
+	h.Must(err)
+	p := &corev1.Pod{ObjectMeta: deployment.Spec.Template.ObjectMeta, Spec: deployment.Spec.Template.Spec}
+	p.Name, p.Spec.NodeName = name, node
+	pods := h.Client.CoreV1().Pods(names.Namespace)
+	_, err = pods.Create(h.T.Context(), p, metav1.CreateOptions{})
+	h.Must(err)
+	_, err = pods.Patch(h.T.Context(), name, types.MergePatchType, []byte(`{"status":{"phase":"Running"}}`), metav1.PatchOptions{}, "status")
+	h.Must(err)
+}
+
 // The API server fetches logs from kubelets, so this test plays one.
 func TestAuditReadsEveryReplicasLog(t *testing.T) {
 	h := shared(t)
 	kubelet := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name := strings.Split(r.URL.Path, "/")[3]
-		fmt.Fprintf(w, "{\"level\":\"INFO\"}\n{\"time\":\"2030-01-01T00:00:0%sZ\",\"decision\":\"denied\",\"node\":\"n\",\"user\":\"via-%s\"}\n", name[len(name)-1:], name)
+		if name == "dead-4" {
+			<-r.Context().Done()
+			return
+		}
+		fmt.Fprintf(w, "{\"time\":\"\",\"level\":\"INFO\",\"msg\":\"\"}\n{\"time\":\"2030-01-01T0\n{\"time\":\"2030-01-01T00:00:0%sZ\",\"decision\":\"denied\",\"node\":\"n\",\"user\":\"via-%s\"}\n", name[len(name)-1:], name)
 	}))
 	defer kubelet.Close()
 	_, port, _ := net.SplitHostPort(kubelet.Listener.Addr().String())
 	h.Register("n", "")
 	h.OK(h.Kubelet("n").Patch("n/status",
 		`{"status":{"addresses":[{"type":"InternalIP","address":"127.0.0.1"}],"daemonEndpoints":{"kubeletEndpoint":{"Port":`+port+`}}}}`))
-	deployment, err := h.Client.AppsV1().Deployments(names.Namespace).Get(t.Context(), names.App, metav1.GetOptions{})
-	require.NoError(t, err)
 	defer h.Kubectl("delete", "pods", "--all", "--force")
-	start := func(name string) {
-		// The namespace enforces the restricted Pod Security level, which this shows that the pod passes.
-		p := &corev1.Pod{ObjectMeta: deployment.Spec.Template.ObjectMeta, Spec: deployment.Spec.Template.Spec}
-		p.Name, p.Spec.NodeName = name, "n"
-		pods := h.Client.CoreV1().Pods(names.Namespace)
-		_, err := pods.Create(t.Context(), p, metav1.CreateOptions{})
-		require.NoError(t, err)
-		_, err = pods.Patch(t.Context(), name, types.MergePatchType, []byte(`{"status":{"phase":"Running"}}`), metav1.PatchOptions{}, "status")
-		require.NoError(t, err)
-	}
-	_, err = h.Client.CoreV1().Pods(names.Namespace).Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "lax"}, Spec: pod("", "").Spec}, metav1.CreateOptions{})
+	start := func(name string) { startReplicaPod(h, name, "n") }
+	_, err := h.Client.CoreV1().Pods(names.Namespace).Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "lax"}, Spec: pod("", "").Spec}, metav1.CreateOptions{})
 	require.ErrorContains(t, err, "violates PodSecurity")
 	start("a-2")
 	start("b-1")
 
 	out, notices := h.Run(0, "audit")
 	require.Regexp(t, `(?s)via-b-1.*via-a-2`, out)
-	require.Contains(t, notices, "Passed over 2 lines")
+	require.Contains(t, notices, "Passed over 2 lines", "of each pod's lines only the torn one counts")
 
 	follower, err := h.Spawn(h.Command(binary, "audit", "--follow"))
 	require.NoError(t, err)
@@ -165,4 +175,33 @@ func TestAuditReadsEveryReplicasLog(t *testing.T) {
 	h.AwaitText("via-c-3", func() string { return h.Read(follower.Log) })
 	follower.Stop()
 	require.True(t, follower.ProcessState.Success())
+
+	start("dead-4")
+	out, notices = h.Run(1, "audit")
+	require.Contains(t, out, "via-c-3")
+	require.Contains(t, notices, "pod dead-4: node n did not answer")
+}
+
+func TestTheAlertRules(t *testing.T) {
+	promtool, err := cluster.Tool("promtool")
+	harness.SkipOutsideCI(t, err)
+	cases := filepath.Join("testdata", "alerts.yaml")
+	_, err = cluster.Output(exec.Command(promtool, "test", "rules", cases))
+	require.NoError(t, err)
+
+	h := harness.H{T: t}
+	rules := h.Read(filepath.Join(cluster.Root(), "deploy", "chart", "files", "alerts.yaml"))
+	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(rules, -1) {
+		require.Contains(t, h.Read(cases), `alertname="`+alert[1]+`"`, "every alert has a case in which it fires")
+	}
+}
+
+func TestAReplicaThatIsNeverReadySaysSoInItsMetrics(t *testing.T) {
+	h := shared(t)
+	require.EqualValues(t, 1, h.Metric("taintkeeper_ready"))
+	// Its ServiceAccount may read nothing in this namespace.
+	r, err := h.Launch(binary, cluster.FreePort(), "--namespace=default")
+	require.NoError(t, err)
+	defer r.Stop()
+	h.AwaitText("\ntaintkeeper_ready 0\n", func() string { page, _ := cluster.Get("http://" + r.Metrics + "/metrics"); return page })
 }

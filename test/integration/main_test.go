@@ -95,8 +95,7 @@ func needs(t *testing.T, program string) {
 	programs, err := cluster.Tool("kubernetes")
 	require.NoError(t, err)
 	if _, err := os.Stat(filepath.Join(programs, program)); err != nil {
-		require.Empty(t, os.Getenv("CI"), "%s is missing", program)
-		t.Skip(program, "is missing; install micromamba, or put it in KUBEBUILDER_ASSETS")
+		harness.SkipOutsideCI(t, fmt.Errorf("install micromamba, or put %s in KUBEBUILDER_ASSETS: %w", program, err))
 	}
 }
 

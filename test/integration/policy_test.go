@@ -18,7 +18,8 @@ func TestApplyShowsEveryMistakeOrAPreview(t *testing.T) {
 	h.Register("n", "pool=gpu")
 	apply := func(policy string) (string, error) {
 		manifest := h.Kubectl("create", "configmap", names.PolicyConfigMap, "--dry-run=client", "-oyaml", "--from-literal=p.yaml="+harness.Header+policy)
-		return h.Cluster.Kubectl(manifest, "apply", "--dry-run=server", "-f-")
+		_, warnings, err := cluster.Streams(h.KubectlCommand(manifest, "apply", "--dry-run=server", "-f-"))
+		return warnings, err
 	}
 	_, err := apply(strings.Replace(plain, "NoSchedule", "NoSchedul", 1) + "  protect: true")
 	require.ErrorContains(t, err, `p.yaml:6:12: taint "nvidia.com/gpu=true:NoSchedul": unknown effect "NoSchedul"; did you mean "NoSchedule"?`)

@@ -146,3 +146,27 @@ func TestImportingNodesChangesNoTaint(t *testing.T) {
 	h.Gets("a")
 	h.Has(h.Get("c"), "node.cilium.io/agent-not-ready:NoSchedule")
 }
+
+func TestANodePoolWithNoNodesIsCompared(t *testing.T) {
+	h := harness.Own(t, binary)
+	h.Must(h.Helm())
+	h.Serve()
+	h.Policy("rules: [{name: gpu, nodeSelector: pool=gpu, taints: '" + gpu + "'}]")
+	require.NotContains(t, h.Status(), "Karpenter")
+
+	defineKind(h, "karpenter.sh", "v1", "NodePool", "Cluster")
+	pool := func(taints string) {
+		h.Apply("apiVersion: karpenter.sh/v1\nkind: NodePool\nmetadata: {name: big}\nspec:\n template:\n  metadata: {labels: {pool: gpu}}\n  spec:\n   taints:\n   " + taints)
+	}
+	pool("- {key: other, effect: NoSchedule}")
+	h.Settle()
+	var line string
+	for _, command := range []string{"plan", "status"} {
+		out, _ := h.Run(0, command)
+		_, line, _ = strings.Cut(out, `NodePool "big" does not expect `+gpu+` from rule "gpu"; add to spec.template.spec.taints: `)
+		require.NotEmpty(t, line, out)
+	}
+	line, _, _ = strings.Cut(line, "\n")
+	pool(line)
+	require.NotContains(t, h.Status(), "Karpenter")
+}

@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -70,12 +69,20 @@ const auditPolicy = `
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
-rules: [{level: Metadata, verbs: [update, patch], resources: [{group: "", resources: [nodes, nodes/status]}]}]
+rules:
+- {level: Metadata, verbs: [update, patch], resources: [{group: "", resources: [nodes, nodes/status]}]}
+- {level: Metadata, verbs: [create], namespaces: [shop], resources: [{group: "", resources: [pods]}]}
+- {level: Metadata, verbs: [create, update, patch, delete], resources: [{group: "", resources: [configmaps], resourceNames: [taintkeeper-policy]}]}
 `
 
-// Start brings up a control plane with nothing installed. Further flags of the
-// API server are given as NAME=VALUE.
-func Start(flags ...string) (_ *Cluster, err error) {
+// Start brings up a control plane on loopback, with nothing installed. Further
+// flags of the API server are given as NAME=VALUE.
+func Start(flags ...string) (*Cluster, error) {
+	return StartWith(func(*envtest.APIServer) error { return nil }, flags...)
+}
+
+// StartWith is Start with a last word on how the API server is set up.
+func StartWith(adjust func(*envtest.APIServer) error, flags ...string) (_ *Cluster, err error) {
 	ctrllog.SetLogger(logr.Discard())
 	c := &Cluster{WebhookPort: FreePort()}
 	if c.Programs, err = Tool("kubernetes"); err != nil {
@@ -104,11 +111,14 @@ func Start(flags ...string) (_ *Cluster, err error) {
 		"audit-policy-file=" + c.Path("audit-policy.yaml"), "audit-log-path=" + c.Path("apiserver-audit.log"),
 	}, flags...)
 	if c.Minor == 34 || c.Minor == 35 {
-		flags = append(flags, "feature-gates=MutatingAdmissionPolicy=true", "runtime-config=admissionregistration.k8s.io/v1beta1=true")
+		flags = append([]string{"feature-gates=MutatingAdmissionPolicy=true", "runtime-config=admissionregistration.k8s.io/v1beta1=true"}, flags...)
 	}
 	for _, flag := range flags {
 		name, value, _ := strings.Cut(flag, "=")
 		server.Configure().Set(name, value)
+	}
+	if err := adjust(server); err != nil {
+		return nil, err
 	}
 	if c.Config, err = c.env.Start(); err != nil {
 		return nil, fmt.Errorf("starting the control plane (logs in %s): %w", c.Dir, err)
@@ -162,6 +172,15 @@ func (c *Cluster) WriteKubeconfig(name string, config *rest.Config) (string, err
 	}, path)
 }
 
+// KubeconfigFor writes a kubeconfig with a client certificate for a user, and returns its path.
+func (c *Cluster) KubeconfigFor(user string, groups ...string) (string, error) {
+	authenticated, err := c.env.AddUser(envtest.User{Name: user, Groups: groups}, nil)
+	if err != nil {
+		return "", err
+	}
+	return c.WriteKubeconfig(strings.ReplaceAll(user, ":", "-"), authenticated.Config())
+}
+
 // Command prepares a program that finds this cluster as its admin.
 func (c *Cluster) Command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
@@ -169,20 +188,34 @@ func (c *Cluster) Command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Kubectl runs kubectl with the given standard input.
-func (c *Cluster) Kubectl(stdin string, args ...string) (string, error) {
+// KubectlCommand prepares kubectl with the given YAML as its standard input.
+func (c *Cluster) KubectlCommand(stdin string, args ...string) *exec.Cmd {
 	cmd := c.Command(filepath.Join(c.Programs, "kubectl"), args...)
-	cmd.Stdin = strings.NewReader(stdin)
-	return Output(cmd)
+	// Without the marker, kubectl 1.30 takes YAML that starts with "{" for JSON.
+	cmd.Stdin = strings.NewReader("---\n" + stdin)
+	return cmd
 }
 
-// Output returns all that a command prints, which is also in its error.
-func Output(cmd *exec.Cmd) (string, error) {
-	out, err := cmd.CombinedOutput()
-	if out = bytes.TrimSpace(out); err != nil {
-		err = fmt.Errorf("%s: %w\n%s", strings.Join(cmd.Args, " "), err, out)
+// Kubectl runs kubectl, and returns its standard output.
+func (c *Cluster) Kubectl(stdin string, args ...string) (string, error) {
+	return Output(c.KubectlCommand(stdin, args...))
+}
+
+// Streams runs a command, and keeps what it prints apart from its warnings and
+// notes of progress. Its error holds both.
+func Streams(cmd *exec.Cmd) (stdout, stderr string, err error) {
+	var out, notes strings.Builder
+	cmd.Stdout, cmd.Stderr = &out, &notes
+	if err = cmd.Run(); err != nil {
+		err = fmt.Errorf("%s: %w\n%s%s", strings.Join(cmd.Args, " "), err, &out, &notes)
 	}
-	return string(out), err
+	return strings.TrimSpace(out.String()), strings.TrimSpace(notes.String()), err
+}
+
+// Output runs a command, and returns its standard output.
+func Output(cmd *exec.Cmd) (string, error) {
+	stdout, _, err := Streams(cmd)
+	return stdout, err
 }
 
 // Install applies deploy/install.yaml, with only the webhook's port changed.
@@ -198,15 +231,22 @@ func (c *Cluster) Install() error {
 }
 
 // Helm installs or upgrades the chart with the given --set values.
-func (c *Cluster) Helm(values ...string) error {
+func (c *Cluster) Helm(values ...string) error { return c.HelmFrom(Root(), values...) }
+
+// HelmFrom is Helm with the chart of another source tree.
+func (c *Cluster) HelmFrom(tree string, values ...string) error {
 	helm, err := Tool("helm")
 	if err != nil {
 		return err
 	}
-	args := []string{"upgrade", "--install", names.App, filepath.Join(Root(), "deploy", "chart"), "--no-hooks", "--reset-values",
+	args := []string{"upgrade", "--install", names.App, filepath.Join(tree, "deploy", "chart"), "--no-hooks", "--reset-values",
 		"--namespace=" + names.Namespace, "--create-namespace", fmt.Sprint("--set=webhook.port=", c.WebhookPort)}
 	for _, value := range values {
-		args = append(args, "--set="+value)
+		flag := "--set="
+		if strings.HasPrefix(value, "policyConfirm=") { // A hash can look like a number.
+			flag = "--set-string="
+		}
+		args = append(args, flag+value)
 	}
 	if _, err := Output(c.Command(helm, args...)); err != nil {
 		return err
@@ -244,9 +284,12 @@ func FreePort() int {
 func Address(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
 // Await polls until check returns nil, and gives its last error after a minute.
-func Await(check func() error) error {
+func Await(check func() error) error { return AwaitUpTo(time.Minute, check) }
+
+// AwaitUpTo is Await for what takes longer.
+func AwaitUpTo(limit time.Duration, check func() error) error {
 	var last error
-	_ = wait.PollUntilContextTimeout(context.Background(), 25*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+	_ = wait.PollUntilContextTimeout(context.Background(), 25*time.Millisecond, limit, true, func(context.Context) (bool, error) {
 		last = check()
 		return last == nil, nil
 	})

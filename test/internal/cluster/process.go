@@ -73,15 +73,6 @@ func (c *Cluster) Component(name string, flags ...string) (*Process, error) {
 	return c.Spawn(exec.Command(filepath.Join(c.Programs, name), flags...))
 }
 
-// Build compiles cmd/taintkeeper into a folder, and returns the binary's path.
-func Build(dir string, flags ...string) (string, error) {
-	binary := filepath.Join(dir, "taintkeeper")
-	cmd := exec.Command("go", append(append([]string{"build", "-o", binary}, flags...), "./cmd/taintkeeper")...)
-	cmd.Dir = Root()
-	_, err := Output(cmd)
-	return binary, err
-}
-
 // Replica is one "taintkeeper serve".
 type Replica struct {
 	*Process

@@ -52,6 +52,23 @@ func Own(t testing.TB, binary string, flags ...string) H {
 	return H{Installation: &Installation{Cluster: c, Binary: binary}, T: t}
 }
 
+// FirstRelease returns the source tree of the first release. Without the history
+// that holds it the test is skipped, except in CI.
+func FirstRelease(t *testing.T) string {
+	tree, err := cluster.Checkout(cluster.FirstRelease, t.TempDir())
+	SkipOutsideCI(t, err)
+	return tree
+}
+
+// SkipOutsideCI skips a test that lacks something, as err says. In CI it fails the test.
+func SkipOutsideCI(t *testing.T, err error) {
+	t.Helper()
+	if err != nil && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	require.NoError(t, err)
+}
+
 // Must fails the test on an error.
 func (h H) Must(err error) {
 	h.T.Helper()
@@ -183,7 +200,7 @@ func (h H) Status() string {
 	return fmt.Sprint(status.Data)
 }
 
-// Settle waits until the replica has surveyed the policy in force, has seen all
+// Settle waits until the replica has planned under the policy in force, has seen all
 // nodes, and finds nothing due. What has not happened by then is not going to.
 func (h H) Settle() {
 	h.T.Helper()

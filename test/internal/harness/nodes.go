@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -131,10 +132,22 @@ func (h H) OK(node *corev1.Node, err error) *corev1.Node {
 	return node
 }
 
-// Denied returns the message of a write that taintkeeper must deny.
+// Denied returns the message of a write that taintkeeper must forbid, with 403.
 func (h H) Denied(_ *corev1.Node, err error) string {
 	h.T.Helper()
-	require.ErrorContains(h.T, err, "denied the request")
+	return h.refusal(err, metav1.StatusReasonForbidden)
+}
+
+// TryAgain returns the message of a write that taintkeeper must refuse for now, with 409.
+func (h H) TryAgain(_ *corev1.Node, err error) string {
+	h.T.Helper()
+	return h.refusal(err, metav1.StatusReasonConflict)
+}
+
+func (h H) refusal(err error, reason metav1.StatusReason) string {
+	h.T.Helper()
+	require.ErrorContains(h.T, err, `.taintkeeper.io" denied the request`)
+	require.Equal(h.T, reason, apierrors.ReasonForError(err), err)
 	return err.Error()
 }
 
