@@ -1,0 +1,124 @@
+package integration
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
+	"github.com/taintkeeper/taintkeeper/test/internal/harness"
+)
+
+// everyLedgerState is a policy under which stillNodes leaves each kind of entry in some ledger.
+const everyLedgerState = protected + `  releaseFor: 24h
+- {name: overrides, nodeSelector: pool=web, taints: 'web=new:NoSchedule', labels: {rack: r1}}
+- {name: adopts, nodeSelector: pool=web, taints: 'adopted:NoSchedule', existing: Adopt}
+- {name: keeps, nodeSelector: pool=web, taints: 'kept:NoSchedule', existing: Keep}
+- {name: once, nodeSelector: pool=web, taints: [{key: once, effect: NoSchedule, propagation: OnInitialization}]}
+- {name: evicts, nodeSelector: retired, taints: '` + evict + `'}
+- {name: frozen, nodeSelector: size, when: 'int(node.metadata.labels.size) > 0', taints: 'sized:NoSchedule', protected: true}
+- {name: trial, nodeSelector: pool=trial, taints: 'trial:NoSchedule', mode: Enforce}
+guards: [{name: guard, taints: example.com/by-hand, allow: {groups: ops}}]
+authoritative: {nodeSelector: managed}
+`
+
+// stillNodes makes nodes that nobody changes afterwards, and returns their names.
+func stillNodes(h harness.H) []string {
+	dev, ops := h.As("dev"), h.As("ops", "ops")
+	h.Policy(everyLedgerState)
+	for _, name := range []string{"born", "released", "revalued", "relabelled"} {
+		h.Register(name, "pool=gpu")
+	}
+	h.OK(ops.SetTaints("released"))
+	h.OK(ops.SetTaints("revalued", "nvidia.com/gpu=low:NoSchedule"))
+	h.OK(dev.Label("relabelled", "pool", "other"))
+	h.Register("web", "pool=web,rack=r0,managed=", "web=old:NoSchedule", "adopted:NoSchedule", "kept=mine:NoSchedule")
+	h.Register("joining", "pool=web", cloud)
+	h.Register("guarded", "", hand)
+	h.Register("evicted", "")
+	h.OK(dev.Label("evicted", "retired", ""))
+	h.Register("frozen", "size=1")
+	h.OK(dev.Label("frozen", "size", "x"))
+	h.Register("trial", "pool=trial")
+	h.Register("restarting", "")
+	h.OK(dev.SetTaints("restarting", cloud))
+	h.Register("plain", "")
+	h.Policy(strings.Replace(everyLedgerState, "mode: Enforce", "mode: Warn", 1))
+	h.Gets("evicted", evict)
+	h.Settle()
+
+	var all []string
+	for _, node := range h.Nodes() {
+		all = append(all, node.Name)
+	}
+	return all
+}
+
+func TestUpgradingFromTheFirstReleaseAndRollingBack(t *testing.T) {
+	oldTree := harness.FirstRelease(t)
+	oldBinary, err := cluster.BuildFrom(oldTree, t.TempDir())
+	require.NoError(t, err)
+	f := &fleet{H: harness.Own(t, oldBinary), random: rand.New(rand.NewPCG(*seed, 0))}
+	f.Must(f.HelmFrom(oldTree))
+	f.service = newService(t, f.WebhookPort)
+	f.start(0)
+	f.start(1)
+	f.Await(f.Reached)
+	still := stillNodes(f.H)
+	versions := f.WatchNodes()
+
+	round := 0
+	// exercise makes writes whose two webhook calls are dealt out to any replica, and
+	// then has the leader, of whichever release, look at every node.
+	exercise := func() {
+		for range 6 {
+			round++
+			f.service.dropHealthyConnections()
+			f.Await(f.Reached)
+			f.mixedWrites(fmt.Sprint("busy-", round), still)
+		}
+		f.leader()
+		f.Settle()
+		f.Run(0, "backfill")
+	}
+	roll := func(tree, binary string) {
+		f.Must(f.HelmFrom(tree))
+		f.Binary = binary
+		for i, old := range f.replicas {
+			f.expectNoFailedCall(func() {
+				f.UnderLoad(func() {
+					f.start(i)
+					old.Stop()
+				})
+			})
+			exercise()
+		}
+	}
+	roll(cluster.Root(), binary)
+	roll(oldTree, oldBinary)
+
+	for _, name := range still {
+		require.Len(t, versions.States(name), 1, "the taints, labels or ledger of %s changed", name)
+	}
+}
+
+// mixedWrites requires the right answer to a write of each kind.
+func (f *fleet) mixedWrites(name string, still []string) {
+	dev, ops := f.As("dev"), f.As("ops", "ops")
+	for _, node := range still {
+		f.OK(dev.Patch(node, fmt.Sprintf(`{"metadata":{"annotations":{"note":%q}}}`, name)))
+	}
+	f.Denied(dev.SetTaints("relabelled"))
+	f.Denied(dev.SetTaints("guarded"))
+
+	f.Has(f.Register(name, "pool=gpu"), gpu)
+	f.Denied(dev.SetTaints(name))
+	f.Has(f.OK(ops.SetTaints(name)))
+	f.Has(f.OK(dev.SetTaints(name, gpu, hand)), gpu, hand)
+	f.Has(f.OK(dev.Label(name, "pool", "other")), gpu, hand)
+	require.Empty(f.T, harness.LedgerOf(f.OK(ops.SetTaints(name))))
+	f.Kubectl("delete", "node", name)
+}
