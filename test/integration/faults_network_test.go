@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"log"
@@ -16,10 +15,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/cert"
 
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
@@ -146,40 +143,16 @@ func (b heldBody) Read(p []byte) (int, error) {
 // the protected taint out of other controllers' writes.
 func (f *fleet) meddle() (remove func()) {
 	var calls atomic.Int64
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var review admissionv1.AdmissionReview
-		var node corev1.Node
-		if json.NewDecoder(r.Body).Decode(&review) != nil || json.Unmarshal(review.Request.Object.Raw, &node) != nil {
-			http.Error(w, "bad review", http.StatusBadRequest)
-			return
-		}
+	remove = f.LaterWebhook(func(user string, node *corev1.Node) string {
 		patch := `[{"op":"add","path":"/metadata/labels/meddled","value":"yes"}`
 		for i, t := range node.Spec.Taints {
-			if t.ToString() == gpu && strings.HasPrefix(review.Request.UserInfo.Username, "controller") {
+			if t.ToString() == gpu && strings.HasPrefix(user, "controller") {
 				calls.Add(1)
 				patch += fmt.Sprintf(`,{"op":"remove","path":"/spec/taints/%d"}`, i)
 			}
 		}
-		review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: true, Patch: []byte(patch + "]"), PatchType: new(admissionv1.PatchTypeJSONPatch)}
-		_ = json.NewEncoder(w).Encode(review)
-	}))
-	ca, err := cert.EncodeCertificates(server.Certificate())
-	f.Must(err)
-	bundle, _ := json.Marshal(ca)
-	f.Apply(fmt.Sprintf(`
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
-metadata: {name: zz-meddler}
-webhooks:
-- name: meddler.example.com
-  clientConfig: {url: %q, caBundle: %s}
-  rules: [{apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE, UPDATE]}]
-  failurePolicy: Ignore
-  sideEffects: None
-  admissionReviewVersions: [v1]`, server.URL, bundle))
+		return patch + "]"
+	})
 	harness.Eventually(f.H, true, func() bool { return calls.Load() > 0 })
-	return func() {
-		f.Kubectl("delete", "mutatingwebhookconfiguration", "zz-meddler")
-		server.Close()
-	}
+	return remove
 }

@@ -41,6 +41,11 @@ var faults = []fault{
 		})
 	}},
 	{"the leader is killed in mid-backfill", func(f *fleet) {
+		// The rule selects these. One that registered after the edit would be born with the taint, and take no turn.
+		f.Await(func() error {
+			_, err := f.Cluster.Kubectl("", "get", "nodes", "n0-0", "n0-1", "n1-0", "n1-1", "n2-0", "n2-1")
+			return err
+		})
 		leader, evicted := f.leader(), f.checker.evictions()
 		f.load.editPolicy(func(p *policyState) { p.evicting++ })
 		harness.Eventually(f.H, true, func() bool { return f.checker.evictions() > evicted })
@@ -48,6 +53,7 @@ var faults = []fault{
 		f.load.advance(10)
 		f.start(leader)
 	}},
+	{"the leader changes in the middle of a wait, and of a drain", leaderChangesMidway},
 	{"all replicas are down", func(f *fleet) {
 		for _, r := range f.replicas {
 			r.Stop()
@@ -179,7 +185,7 @@ type replica struct {
 
 func newFleet(t *testing.T) *fleet {
 	f := &fleet{H: harness.Own(t, binary), random: rand.New(rand.NewPCG(*seed, 0))}
-	f.Must(f.Helm(fmt.Sprint("gate.enabled=", f.ServesGate())))
+	f.Must(f.Helm(fmt.Sprint("gate.enabled=", f.ServesGate()), "rbac.drain=true"))
 	f.service = newService(t, f.WebhookPort)
 	f.start(0)
 	f.start(1)
@@ -208,7 +214,7 @@ func (f *fleet) awaitGate() {
 // start puts a new replica in a place, and waits until the Service has it.
 func (f *fleet) start(i int, flags ...string) {
 	api := newAPIProxy(f.H)
-	r, err := f.Launch(binary, cluster.FreePort(), append(flags, "--shutdown-delay=1s", "--kubeconfig="+api.kubeconfig)...)
+	r, err := f.Launch(f.Binary, cluster.FreePort(), append(flags, "--shutdown-delay=1s", "--kubeconfig="+api.kubeconfig)...)
 	f.Must(err)
 	f.T.Cleanup(r.Kill) // The proxy cannot close while a replica watches through it.
 	f.Await(r.Ready)

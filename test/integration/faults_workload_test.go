@@ -24,7 +24,11 @@ const (
 )
 
 // policyState is what edits vary. A protected rule, once there, stays.
-type policyState struct{ web, evicting, lateRules int }
+type policyState struct {
+	web, evicting, lateRules int
+	// life is a further document.
+	life string
+}
 
 func (p policyState) String() string {
 	text := fmt.Sprintf("evictionInterval: %s\n%s- {name: web, nodeSelector: pool=web, taints: 'web=%d:NoSchedule'}\n", evictionInterval, protected, p.web)
@@ -82,7 +86,7 @@ func (w *workload) editPolicy(edit func(*policyState)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	edit(&w.policy)
-	if _, err := w.WritePolicy(map[string]string{"policy.yaml": w.policy.String()}); err != nil {
+	if _, err := w.WritePolicy(map[string]string{"policy.yaml": w.policy.String(), "life.yaml": harness.Header + w.policy.life}); err != nil {
 		w.checker.violate("a policy edit was refused: %v", err)
 	}
 }
