@@ -17,7 +17,7 @@ else
 image_values = image.repository=$(patsubst %:$(image_tag),%,$(IMAGE)),image.tag=$(or $(image_tag),latest)
 endif
 
-.PHONY: help build demo dev test test-unit test-integration soak fuzz bench lint manifests image deploy dist
+.PHONY: help build demo dev test test-unit test-guards test-integration soak fuzz bench lint manifests image deploy dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,13 +33,16 @@ dev: build ## Leave that control plane running, and print its kubeconfig
 	@go -C test build -o ../bin/demo ./demo
 	@cd test && exec ../bin/demo -keep
 
-test: test-unit test-integration ## Run all tests with the race detector; takes KUBERNETES_VERSION
+test: test-unit test-guards test-integration ## Run all tests with the race detector; takes KUBERNETES_VERSION
 
 test-unit: ## Run the unit and property tests
 	go test -race ./...
 
 test-integration: ## Run the tests that need a control plane
 	go -C test test -race -count=1 -timeout=40m -p=1 ./integration ./certmanager
+
+test-guards: ## Check that the first release's API still works, and that the promises' tests can fail
+	go -C test test -count=1 -timeout=20m -p=1 ./compat ./mutants
 
 soak: ## Run the fault suite for SOAK, with a new seed
 	go -C test test -count=1 -timeout=0 -v -run TestFaults ./integration -soak=$(SOAK) -seed=$$(date +%s)
