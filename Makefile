@@ -17,7 +17,7 @@ else
 image_values = image.repository=$(patsubst %:$(image_tag),%,$(IMAGE)),image.tag=$(or $(image_tag),latest)
 endif
 
-.PHONY: help build demo dev test test-unit test-guards test-integration soak fuzz bench lint manifests image deploy dist
+.PHONY: help build demo dev test test-unit test-guards test-integration test-cluster soak fuzz bench lint manifests image deploy dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,6 +43,11 @@ test-integration: ## Run the tests that need a control plane
 
 test-guards: ## Check that the first release's API still works, and that the promises' tests can fail
 	go -C test test -count=1 -timeout=20m -p=1 ./compat ./mutants
+
+test-cluster: ## Run the image and the chart on three real kubelets; needs Linux, root and buildah
+	@[ "$$(uname -s)" = Linux ] && [ "$$(id -u)" = 0 ] || { echo "make test-cluster needs Linux and root" >&2; exit 1; }
+	@command -v buildah >/dev/null || { echo "make test-cluster needs buildah" >&2; exit 1; }
+	go -C test test -count=1 -timeout=60m -v ./kubelets -kubelets $(TEST_FLAGS)
 
 soak: ## Run the fault suite for SOAK, with a new seed
 	go -C test test -count=1 -timeout=0 -v -run TestFaults ./integration -soak=$(SOAK) -seed=$$(date +%s)
