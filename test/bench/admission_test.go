@@ -47,12 +47,12 @@ type arena struct {
 	reviews   map[string][]byte
 }
 
-func newArena(b *testing.B) *arena {
+func newArena(b *testing.B, text string) *arena {
 	a := &arena{H: harness.Own(b, build(b)), floorPort: cluster.FreePort()}
 	a.dev = a.As("dev")
 	a.Must(a.Install())
 	a.Serve("--backfill=false") // It would go for the other variants' nodes.
-	a.use(1000)
+	a.use(text)
 	a.startFloor()
 	for _, kind := range []string{"mutatingwebhookconfiguration", "validatingwebhookconfiguration"} {
 		stored := a.Kubectl("get", kind, names.App, "-ojson")
@@ -77,8 +77,8 @@ func newArena(b *testing.B) *arena {
 	return a
 }
 
-func (a *arena) use(n int) {
-	_, err := a.WritePolicy(map[string]string{"policy.yaml": rules(n)})
+func (a *arena) use(text string) {
+	_, err := a.WritePolicy(map[string]string{"policy.yaml": text})
 	a.Must(err)
 	a.AwaitText("policyHash:"+a.PolicyHash(), a.Status)
 }
@@ -169,8 +169,21 @@ func (a *arena) race(rounds int, variants ...string) map[[2]string]samples {
 	return all
 }
 
-func BenchmarkThroughTheAPIServer(b *testing.B) {
-	a := newArena(b)
+func BenchmarkThroughTheAPIServer(b *testing.B) { raceTheFloor(newArena(b, rules(manyRules))) }
+
+// BenchmarkWithLifeFields gives every pool a rule with an until, and one that follows a condition.
+func BenchmarkWithLifeFields(b *testing.B) {
+	text := rules(manyRules / 3)
+	for i := range manyRules / 3 {
+		text += fmt.Sprintf(`- {name: u%d, nodeSelector: pool=p%[1]d, taints: 'example.com/starting:NoSchedule', until: {when: "'gpu' in node.status.allocatable", timeout: 1h}}
+- {name: c%[1]d, nodeSelector: pool=p%[1]d, taints: 'example.com/bad:NoSchedule', for: 1h, clearAfter: 1h, maxNodes: 20%%,
+   when: "node.status.conditions.exists(c, c.type == 'KernelDeadlock' && c.status == 'True')"}
+`, i)
+	}
+	raceTheFloor(newArena(b, text))
+}
+
+func raceTheFloor(a *arena) {
 	all := a.race(1000, none, floor, ours)
 	for _, write := range []string{create, labelPatch, denial} {
 		of := func(variant string, q float64) float64 { return all[[2]string{variant, write}].quantile(q) }
@@ -181,9 +194,8 @@ func BenchmarkThroughTheAPIServer(b *testing.B) {
 }
 
 func BenchmarkAgainstBuiltInPolicies(b *testing.B) {
-	a := newArena(b)
+	a := newArena(b, rules(100))
 	require.Equal(b, 34, a.Minor, "builtin.yaml is written for this version")
-	a.use(100)
 	params := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: builtin}, Data: map[string]string{}}
 	for i := range 100 {
 		params.Data[fmt.Sprint("pool.p", i)] = fmt.Sprintf("example.com/p%d true NoSchedule", i)
@@ -200,7 +212,7 @@ func BenchmarkAgainstBuiltInPolicies(b *testing.B) {
 }
 
 func BenchmarkStraightToTheServer(b *testing.B) {
-	a := newArena(b)
+	a := newArena(b, rules(manyRules))
 	const senders, each = 8, 200
 	type target struct {
 		port int
@@ -233,4 +245,44 @@ func BenchmarkStraightToTheServer(b *testing.B) {
 			write, len(a.reviews[write])/1000, rate(0), rate(1), 100*rate(1)/rate(0), rate(2))
 		report(write+", time a review against the floor", rate(0)/rate(1), 1/0.8)
 	}
+}
+
+// BenchmarkHeartbeat has a third variant, whose webhook has the least condition that there can be.
+func BenchmarkHeartbeat(b *testing.B) {
+	const least = "least"
+	a := newArena(b, rules(manyRules))
+	a.Apply(`
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: least}
+webhooks:
+- name: least.example.com
+  clientConfig: {url: "https://127.0.0.1:1/"}
+  sideEffects: None
+  admissionReviewVersions: [v1]
+  objectSelector: {matchLabels: {variant: least}}
+  rules: [{apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}]
+  matchConditions: [{name: never, expression: "false"}]`)
+	a.Kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", floor)
+	variants, kubelets, took := []string{none, least, ours}, map[string]*harness.Actor{}, map[string]samples{}
+	for _, variant := range variants {
+		// Each has the same taint and ledger, so that only the webhook differs.
+		a.OK(a.dev.Create(bigNode(variant, pool, ours)))
+		a.Await(func() error { _, err := a.dev.Label(variant, "variant", variant); return err })
+		kubelets[variant] = a.Kubelet(variant)
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	for round := range 1500 {
+		beat := fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","lastHeartbeatTime":%q}]}}`, time.Unix(int64(round), 0).UTC().Format(time.RFC3339))
+		for _, i := range random.Perm(len(variants)) {
+			variant := variants[i]
+			took[variant] = append(took[variant], timed(func() {
+				a.OK(kubelets[variant].CoreV1().Nodes().PatchStatus(b.Context(), variant, []byte(beat)))
+			}))
+		}
+	}
+	of := func(variant string) float64 { return took[variant].quantile(.5) }
+	note("a heartbeat, medians: no webhook %.2f ms, a condition that is just false %.2f ms (%.2f), taintkeeper %.2f ms",
+		1e3*of(none), 1e3*of(least), of(least)/of(none), 1e3*of(ours))
+	report("a heartbeat against no webhook", of(ours)/of(none), 1.05)
 }

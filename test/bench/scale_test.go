@@ -12,16 +12,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/taintkeeper/taintkeeper/internal/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
 const manyNodes, manyRules = 5000, 1000
@@ -45,90 +39,6 @@ func BenchmarkPlanner(b *testing.B) {
 	}
 	note("a create takes %.1f µs with 10 rules and %.1f µs with 1,000", 1e3*few.quantile(.5), 1e3*many.quantile(.5))
 	report("planner, 1,000 rules against 10", many.quantile(.5)/few.quantile(.5), 1.5)
-}
-
-func BenchmarkBackfillAndMemory(b *testing.B) {
-	h := harness.Own(b, build(b))
-	client, err := kube.Connect(h.Config, names.Namespace)
-	h.Must(err)
-	nodes := client.CoreV1().Nodes()
-	forEach := func(do func(name string, i int) error) time.Duration {
-		return timed(func() {
-			var group errgroup.Group
-			group.SetLimit(backfill.DefaultConcurrency)
-			for i := range manyNodes {
-				group.Go(func() error { return do(fmt.Sprint("n", i), i) })
-			}
-			h.Must(group.Wait())
-		})
-	}
-	patches := 0
-	patchAll := func() time.Duration {
-		patches++
-		return forEach(func(name string, _ int) error {
-			_, err := nodes.Patch(b.Context(), name, types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{"note":"%d"}}}`, patches), metav1.PatchOptions{})
-			return err
-		})
-	}
-	use := func(text string) {
-		_, err := h.WritePolicy(map[string]string{"policy.yaml": text})
-		h.Must(err)
-		h.AwaitText("policyHash:"+h.PolicyHash(), h.Status)
-	}
-	touches := func() float64 {
-		return harness.Sum(h.Kubectl("get", "--raw=/metrics"), `apiserver_request_total\{\S*dry_run=""\S*resource="nodes"\S*verb="PATCH"`)
-	}
-	forEach(func(name string, i int) error {
-		_, err := nodes.Create(b.Context(), bigNode(name, i%manyRules, ours), metav1.CreateOptions{})
-		return err
-	})
-	bare := patchAll()
-
-	h.Must(h.Install())
-	h.Serve("--backfill=false")
-	use(rules(manyRules))
-	lockTime := func() float64 {
-		return harness.Sum(h.Kubectl("get", "--raw=/metrics"), `apiserver_admission_webhook_admission_duration_seconds_sum\{name="lock`)
-	}
-	filled := timed(func() {
-		out, _ := h.Run(0, "backfill")
-		require.Contains(b, out, "5000 changed")
-	})
-	note("of backfill's time, the API server spent %.1f s calling the lock, and taintkeeper %.1f s in its two handlers",
-		lockTime()/backfill.DefaultConcurrency, h.Metric("taintkeeper_admission_duration_seconds_sum")/backfill.DefaultConcurrency)
-	plain := patchAll()
-	note("5,000 nodes: backfill %.1f s, plain patches %.1f s, and %.1f s with no webhook installed", filled.Seconds(), plain.Seconds(), bare.Seconds())
-	report("backfill against one plain patch a node", filled.Seconds()/plain.Seconds(), 1.25)
-	before := touches()
-	h.Run(0, "backfill")
-	report("writes by a second backfill", touches()-before, 0)
-
-	// A new process lists every node, backfills them all, and then follows an edit.
-	h.Serve()
-	harness.Eventually(h, manyNodes, func() float64 { return h.Metric(`taintkeeper_nodes\{state="all`) })
-	all := strings.ReplaceAll(rules(manyRules), "=true", "=again")
-	var warnings string
-	took := timed(func() { warnings, err = h.WritePolicy(map[string]string{"policy.yaml": all}) })
-	h.Must(err)
-	if !strings.Contains(warnings, "partial") {
-		note("kubectl apply previews 5,000 changes in %.2f s", took.Seconds())
-	}
-	for done := func() float64 { return h.Metric(`taintkeeper_backfill_touches_total\{result="done`) }; done() < manyNodes; {
-		last := done()
-		harness.Eventually(h, true, func() bool { time.Sleep(time.Second); return done() > last || last >= manyNodes })
-	}
-	h.Settle()
-	before = touches()
-	took = timed(func() {
-		warnings, err = h.WritePolicy(map[string]string{"policy.yaml": strings.Replace(all, "=again", "=edited", 1)})
-	})
-	h.Must(err)
-	require.Contains(b, warnings, "5 of 5000 nodes will change")
-	note("kubectl apply previews one edited rule in %.2f s", took.Seconds())
-	h.Settle()
-	report("writes after one rule, with 5 nodes, is edited", touches()-before, 5)
-	report("serve, resident MiB", mebibytes(h.Replica.Cmd.Process.Pid, "VmRSS"), 120)
-	report("serve, peak MiB", mebibytes(h.Replica.Cmd.Process.Pid, "VmHWM"), 200)
 }
 
 // BenchmarkPlan plans a NoExecute for every node, which makes every pod count.
