@@ -62,9 +62,10 @@ fuzz: ## Fuzz each parser for FUZZTIME
 bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP
 	go -C test test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=60m ./bench
 
-lint: ## Run golangci-lint and go vet, and check that the manifests are current
+lint: ## Run golangci-lint and go vet, lint the workflow, and check that the manifests are current
 	lint=$$(hack/tool.sh golangci-lint) && $$lint run && cd test && $$lint run
 	go vet ./... && go -C test vet ./...
+	$$(hack/tool.sh actionlint) .github/workflows/*.yaml
 	hack/render.sh | diff -u deploy/install.yaml -
 
 manifests: ## Generate deploy/install.yaml from the chart
