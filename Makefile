@@ -17,7 +17,7 @@ else
 image_values = image.repository=$(patsubst %:$(image_tag),%,$(IMAGE)),image.tag=$(or $(image_tag),latest)
 endif
 
-.PHONY: help build demo dev test test-unit test-guards test-integration test-cluster soak fuzz bench lint manifests image deploy dist
+.PHONY: help build demo dev test test-unit test-guards test-integration test-cluster soak fuzz bench lint docs manifests image deploy dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,7 +39,7 @@ test-unit: ## Run the unit and property tests
 	go test -race ./...
 
 test-integration: ## Run the tests that need a control plane
-	go -C test test -race -count=1 -timeout=40m -p=1 ./integration ./certmanager
+	go -C test test -race -count=1 -timeout=40m -p=1 ./integration ./certmanager ./docs
 
 test-guards: ## Check that the first release's API still works, and that the promises' tests can fail
 	go -C test test -count=1 -timeout=20m -p=1 ./compat ./mutants
@@ -67,6 +67,10 @@ lint: ## Run golangci-lint and go vet, lint the workflow, and check that the man
 	go vet ./... && go -C test vet ./...
 	$$(hack/tool.sh actionlint) .github/workflows/*.yaml
 	hack/render.sh | diff -u deploy/install.yaml -
+
+docs: ## Generate the command reference, and the output in the docs' console examples
+	go test ./cmd/taintkeeper -run TestTheCommandReference -update
+	go -C test test -count=1 ./docs -update
 
 manifests: ## Generate deploy/install.yaml from the chart
 	hack/render.sh >deploy/install.yaml
