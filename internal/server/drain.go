@@ -1,7 +1,10 @@
 package server
 
 import (
+	"context"
 	"crypto/tls"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"sync"
@@ -9,43 +12,131 @@ import (
 	"time"
 
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/taintkeeper/taintkeeper/internal/kube"
 )
 
-// drainingServer lets go of the API server's connections before it stops. The API
-// server keeps them open, and does not retry a call that one of them loses.
+const (
+	// idleTimeout is longer than the API server's own 90 s, so that it is the one that closes an idle connection.
+	idleTimeout = 2 * time.Minute
+	// hangUpWait is how long the API server gets to close the connections that were dismissed.
+	hangUpWait = 2 * time.Second
+	// longestCall is the most that Kubernetes allows as a webhook's timeout.
+	longestCall = 30 * time.Second
+
+	// callAgain is the one kind of answer after which the API server repeats a call.
+	callAgain = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 0\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+	// dismissed is the state of a connection that has been sent callAgain.
+	dismissed http.ConnState = -1
+)
+
+// drainingServer serves the webhooks, and stops without losing a call.
+//
+// The API server may send a call on an idle connection just as it is closed, and does not repeat
+// that call. So an idle connection is dismissed instead: it is sent callAgain, unasked. The API
+// server then closes it, and repeats on another connection any call that was on its way.
 type drainingServer struct {
+	// Server routes and counts the calls. It is not started, since it does not show its connections.
 	ctrlwebhook.Server
+	listening atomic.Bool
 	// draining closes each connection after its next answer.
 	draining atomic.Bool
-	// unused holds, by remote address, new connections that have had no request yet.
-	unused sync.Map
+
+	mu          sync.Mutex
+	stopping    bool
+	connections map[net.Conn]http.ConnState
 }
 
-func (d *drainingServer) Register(path string, hook http.Handler) {
-	d.Server.Register(path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		d.unused.Delete(r.RemoteAddr)
-		if d.draining.Load() {
-			w.Header().Set("Connection", "close")
-		}
-		hook.ServeHTTP(w, r)
-	}))
+func newDrainingServer() *drainingServer {
+	return &drainingServer{Server: ctrlwebhook.NewServer(ctrlwebhook.Options{}), connections: map[net.Conn]http.ConnState{}}
 }
 
-// noteConnection is for [tls.Config.GetConfigForClient], the only place where
-// controller-runtime's server shows a connection.
-func (d *drainingServer) noteConnection(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-	connection, address := hello.Conn, hello.Conn.RemoteAddr().String()
-	d.unused.Store(address, connection)
-	time.AfterFunc(10*time.Second, func() { d.unused.CompareAndDelete(address, connection) })
-	return nil, nil
+type connectionKey struct{}
+
+// serve answers calls until ctx ends, and then lets go of every connection.
+func (d *drainingServer) serve(ctx context.Context, address string, config *tls.Config) error {
+	listener, err := tls.Listen("tcp", address, config)
+	if err != nil {
+		return fmt.Errorf("--webhook-address: %w", err)
+	}
+	server := &http.Server{
+		Handler: http.HandlerFunc(d.answer), ConnState: d.track, IdleTimeout: idleTimeout, ReadHeaderTimeout: idleTimeout,
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			return context.WithValue(ctx, connectionKey{}, c)
+		},
+	}
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	d.listening.Store(true)
+	if err := server.Serve(listener); ctx.Err() == nil {
+		return fmt.Errorf("--webhook-address: %w", err)
+	}
+
+	d.dismissIdle()
+	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestCall)
+	defer cancel()
+	for end := time.Now().Add(hangUpWait); d.open() > 0 && time.Now().Before(end); {
+		kube.Sleep(ending, 10*time.Millisecond)
+	}
+	_ = server.Shutdown(ending) // Nobody waits any more for a call that outlasts it.
+	return nil
 }
 
-// closeUnused covers a gap in net/http's shutdown, which leaves a connection that
-// has never been used open until it is 5 s old, and drops any request that comes on it.
-func (d *drainingServer) closeUnused() {
-	for _, value := range d.unused.Range {
-		if connection, ok := value.(net.Conn); ok {
-			_ = connection.Close()
+func (d *drainingServer) answer(w http.ResponseWriter, r *http.Request) {
+	if d.draining.Load() {
+		w.Header().Set("Connection", "close")
+	}
+	if !d.wasDismissed(r) {
+		d.WebhookMux().ServeHTTP(w, r)
+		return
+	}
+	// The call will be repeated, so judging it here would audit it twice. This answer says
+	// the same as callAgain, since either may be sent first. An unread body would reset the connection.
+	_, _ = io.Copy(io.Discard, r.Body)
+	w.Header().Set("Retry-After", "0")
+	w.WriteHeader(http.StatusServiceUnavailable)
+}
+
+func (d *drainingServer) wasDismissed(r *http.Request) bool {
+	connection, _ := r.Context().Value(connectionKey{}).(net.Conn)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.connections[connection] == dismissed
+}
+
+func (d *drainingServer) track(connection net.Conn, state http.ConnState) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case state == http.StateClosed:
+		delete(d.connections, connection)
+	case d.connections[connection] == dismissed: // It stays so, whatever comes on it.
+	case d.stopping && state != http.StateActive:
+		d.dismiss(connection)
+	default:
+		d.connections[connection] = state
+	}
+}
+
+// dismissIdle also has each busy connection dismissed when it becomes idle.
+func (d *drainingServer) dismissIdle() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.stopping = true
+	for connection, state := range d.connections {
+		if state != http.StateActive {
+			d.dismiss(connection)
 		}
 	}
+}
+
+// dismiss is called with mu held. It does not wait for the write, which may wait for a handshake.
+func (d *drainingServer) dismiss(connection net.Conn) {
+	d.connections[connection] = dismissed
+	go func() { _, _ = io.WriteString(connection, callAgain) }()
+}
+
+func (d *drainingServer) open() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.connections)
 }

@@ -16,10 +16,9 @@ import (
 )
 
 func (s *server) health() http.Handler {
-	listening := s.hooks.StartedChecker()
-	probe := func(check func(*http.Request) error) http.HandlerFunc {
-		return func(w http.ResponseWriter, r *http.Request) {
-			if err := check(r); err != nil {
+	probe := func(check func() error) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			if err := check(); err != nil {
 				http.Error(w, err.Error(), http.StatusServiceUnavailable)
 				return
 			}
@@ -27,13 +26,8 @@ func (s *server) health() http.Handler {
 		}
 	}
 	mux := http.NewServeMux()
-	mux.Handle("/healthz", probe(func(*http.Request) error { return nil }))
-	mux.Handle("/readyz", probe(func(r *http.Request) error {
-		if err := s.readiness(); err != nil {
-			return err
-		}
-		return listening(r)
-	}))
+	mux.Handle("/healthz", probe(func() error { return nil }))
+	mux.Handle("/readyz", probe(s.readiness))
 	return mux
 }
 
@@ -44,7 +38,7 @@ func (s *server) readiness() error {
 		return errors.New("shutting down")
 	case !s.keeper.Ready():
 		return errors.New("waiting for the certificate")
-	case !s.serving.Load():
+	case !s.hooks.listening.Load():
 		return errors.New("waiting for the policy and its sources")
 	default:
 		return nil

@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/taintkeeper/taintkeeper/certs"
 	"github.com/taintkeeper/taintkeeper/internal/archive"
@@ -54,8 +53,6 @@ type server struct {
 	hooks    *drainingServer
 	// pod is how the Deployment places the replicas.
 	pod atomic.Pointer[corev1.PodSpec]
-
-	serving atomic.Bool
 }
 
 // Run serves until stop ends, and then drains.
@@ -106,13 +103,11 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 			return
 		}
 		// The port opens only now: an answer from an empty cache would be wrong, where no answer is safe.
-		group.Go(func() error { return s.hooks.Start(ctx) })
-		s.serving.Store(true)
+		group.Go(func() error { return s.hooks.serve(ctx, o.WebhookAddress, s.tlsConfig()) })
 		s.campaign(working)
 		// The Service goes on sending requests here until it has heard that the pod is ending.
 		log.Info("draining", "delay", o.ShutdownDelay.String())
 		kube.Sleep(ctx, o.ShutdownDelay)
-		s.hooks.closeUnused()
 	})
 	return group.Wait()
 }
@@ -125,22 +120,18 @@ func (s *server) awaitCaches(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
+func (s *server) tlsConfig() *tls.Config {
+	// HTTP/2 would pin each API server to one replica, and is open to rapid resets.
+	return &tls.Config{GetCertificate: s.keeper.GetCertificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+}
+
 func (s *server) setUpWebhooks() error {
-	host, portText, err := net.SplitHostPort(s.WebhookAddress)
+	_, portText, err := net.SplitHostPort(s.WebhookAddress)
 	port, _ := strconv.Atoi(portText)
 	if err != nil || port < 1 || port > 65535 {
 		return fmt.Errorf("--webhook-address %q is not HOST:PORT", s.WebhookAddress)
 	}
-	s.hooks = &drainingServer{}
-	s.hooks.Server = ctrlwebhook.NewServer(ctrlwebhook.Options{
-		Host: host, Port: port,
-		TLSOpts: []func(*tls.Config){func(config *tls.Config) {
-			config.GetCertificate, config.MinVersion = s.keeper.GetCertificate, tls.VersionTLS12
-			config.GetConfigForClient = s.hooks.noteConnection
-			// HTTP/2 would pin each API server to one replica, and is open to rapid resets.
-			config.NextProtos = []string{"http/1.1"}
-		}},
-	})
+	s.hooks = newDrainingServer()
 	webhook.Register(s.hooks, webhook.Options{
 		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, State: s.replicaState, Replaced: s.Nodes.Replaced,
 		Audit: func(r audit.Record) {

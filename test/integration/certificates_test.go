@@ -1,12 +1,8 @@
 package integration
 
 import (
-	"crypto/tls"
-	"io"
 	"strings"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -35,23 +31,6 @@ func TestReplicasThatStartTogetherShareOneSecret(t *testing.T) {
 	// With no policy ever seen, nothing is changed.
 	require.Empty(t, harness.LedgerOf(h.Register("n", "pool=gpu")))
 	h.Run(0, "status")
-}
-
-// A connection that is left open would be used by the API server, and its call lost.
-func TestShutdownClosesAConnectionThatWasNeverUsed(t *testing.T) {
-	h := shared(t)
-	connection, err := tls.Dial("tcp", h.Replica.Webhook, &tls.Config{InsecureSkipVerify: true})
-	require.NoError(t, err)
-	defer connection.Close()
-	log := h.Replica.Log
-	h.Must(h.Replica.Cmd.Process.Signal(syscall.SIGTERM))
-	h.AwaitText("Shutting down webhook server", func() string { return h.Read(log) })
-	// This deadline only ends the wait for an open connection. A closed one answers at once.
-	h.Must(connection.SetReadDeadline(time.Now().Add(time.Second)))
-	_, err = connection.Read(make([]byte, 1))
-	require.ErrorIs(t, err, io.EOF)
-	harness.Eventually(h, false, h.Replica.Running)
-	h.StopServing()
 }
 
 func TestRenewingTheLeafUnderLoadFailsNoCall(t *testing.T) {

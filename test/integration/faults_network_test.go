@@ -32,6 +32,20 @@ type service struct {
 	// stalls counts the connections to it that the API server has given up on.
 	stalls atomic.Int64
 	open   sync.Map // net.Conn to *replica
+	// delayed is locked to hold up what the replicas send.
+	delayed sync.RWMutex
+	// fromAPIServer and fromReplicas count the reads from each side.
+	fromAPIServer, fromReplicas atomic.Int64
+}
+
+type countedReader struct {
+	io.ReadCloser
+	reads *atomic.Int64
+}
+
+func (c countedReader) Read(p []byte) (int, error) {
+	defer c.reads.Add(1)
+	return c.ReadCloser.Read(p)
 }
 
 func newService(t *testing.T, port int) *service {
@@ -83,12 +97,12 @@ func (s *service) forward(client net.Conn) {
 			s.open.Store(client, r)
 			defer s.open.Delete(client)
 			go func() {
-				if _, _ = io.Copy(server, client); r == s.stuck.Load() {
+				if _, _ = io.Copy(server, countedReader{client, &s.fromAPIServer}); r == s.stuck.Load() {
 					s.stalls.Add(1)
 				}
 				_ = server.Close()
 			}()
-			_, _ = io.Copy(client, server)
+			_, _ = io.Copy(client, heldBody{countedReader{server, &s.fromReplicas}, &s.delayed})
 			return
 		}
 	}

@@ -1,0 +1,60 @@
+package integration
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"net/http"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/taintkeeper/taintkeeper/test/internal/harness"
+)
+
+// The API server sends a call on an idle connection that the replica has just given up, before it has heard so.
+func TestACallThatCrossesAShutdownIsNotLost(t *testing.T) {
+	f := &fleet{H: harness.Own(t, binary)}
+	f.Must(f.Install())
+	f.service = newService(t, f.WebhookPort)
+	f.start(0, "--backfill=false")
+	f.Await(f.Reached)
+	f.Policy(protected)
+	f.Register("before", "pool=gpu") // This leaves an idle connection to the only replica.
+	f.start(1, "--backfill=false")
+
+	f.expectNoFailedCall(func() {
+		heard, sent := f.service.fromReplicas.Load(), f.service.fromAPIServer.Load()
+		f.service.delayed.Lock()
+		f.Must(f.replicas[0].Cmd.Process.Signal(syscall.SIGTERM))
+		harness.Eventually(f.H, true, func() bool { return f.service.fromReplicas.Load() > heard })
+		go func() {
+			defer f.service.delayed.Unlock()
+			_ = wait.PollUntilContextCancel(t.Context(), time.Millisecond, true, func(context.Context) (bool, error) {
+				return f.service.fromAPIServer.Load() > sent, nil
+			})
+		}()
+		require.Contains(t, harness.TaintsOf(f.Register("crossing", "pool=gpu")), gpu)
+	})
+}
+
+// A connection that is left open would be used by the API server, and its call lost.
+func TestShutdownDismissesAConnectionThatWasNeverUsed(t *testing.T) {
+	h := shared(t)
+	connection, err := tls.Dial("tcp", h.Replica.Webhook, &tls.Config{InsecureSkipVerify: true})
+	require.NoError(t, err)
+	defer connection.Close()
+	h.Must(h.Replica.Cmd.Process.Signal(syscall.SIGTERM))
+	answer, err := http.ReadResponse(bufio.NewReader(connection), nil)
+	require.NoError(t, err)
+	defer answer.Body.Close()
+	require.Equal(t, http.StatusServiceUnavailable, answer.StatusCode)
+	require.Equal(t, "0", answer.Header.Get("Retry-After"))
+	require.True(t, answer.Close)
+	// It ends although this client never hangs up.
+	harness.Eventually(h, false, h.Replica.Running)
+	h.StopServing()
+}
