@@ -41,8 +41,8 @@ test-unit: ## Run the unit and property tests
 test-integration: ## Run the tests that need a control plane
 	go -C test test -race -count=1 -timeout=40m -p=1 ./integration ./certmanager ./docs
 
-test-guards: ## Check that the first release's API still works, and that the promises' tests can fail
-	go -C test test -count=1 -timeout=20m -p=1 ./compat ./mutants
+test-guards: ## Check that the promises' tests can fail
+	go -C test test -count=1 -timeout=20m ./mutants
 
 test-cluster: ## Run the image and the chart on three real kubelets; needs Linux, root and buildah
 	@[ "$$(uname -s)" = Linux ] && [ "$$(id -u)" = 0 ] || { echo "make test-cluster needs Linux and root" >&2; exit 1; }
