@@ -210,3 +210,25 @@ func FuzzLedger(f *testing.F) {
 		s.do(dev, drop(notReady))
 	})
 }
+
+func TestWhensPastALimitAreRefusedWithTheirPlace(t *testing.T) {
+	policyOf := func(n int, format string) map[string][]byte {
+		text := []byte(testHeader + "rules:\n")
+		for i := range n {
+			text = fmt.Appendf(text, "- {name: r%d, allNodes: true, taints: 'a:NoSchedule', "+format+"}\n", i)
+		}
+		return map[string][]byte{"p.yaml": text}
+	}
+	_, err := Parse(policyOf(10_001, "when: node.metadata.name == '%[1]d'"))
+	require.ErrorContains(t, err, "p.yaml:10004:")
+	require.ErrorContains(t, err, "limit of 10000 different whens")
+
+	long := policyOf(41, "until: {when: node.metadata.name == '"+strings.Repeat("x", 10_000)+"%[1]d'}")
+	_, err = Parse(long)
+	require.ErrorContains(t, err, "limit of 400000 bytes")
+	_, err = ParseAccepted(long)
+	require.NoError(t, err, "a policy that has been in force still loads")
+
+	_, err = Parse(policyOf(41, "when: node.metadata.name == '"+strings.Repeat("x", 10_000)+"'"))
+	require.NoError(t, err, "equal whens count once")
+}

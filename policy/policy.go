@@ -48,8 +48,14 @@ func Files(configMap *corev1.ConfigMap) map[string][]byte {
 
 // Parse joins the documents of all files, in the order of the files' names. Its
 // error is an [Errors], with every mistake and where it is.
-func Parse(files map[string][]byte) (*Policy, error) {
-	parsed, err := language.Parse(files)
+func Parse(files map[string][]byte) (*Policy, error) { return wrapped(language.Parse(files)) }
+
+// ParseAccepted is [Parse] for a policy that has been in force. It must load again, whatever the limits are by now.
+func ParseAccepted(files map[string][]byte) (*Policy, error) {
+	return wrapped(language.ParseAccepted(files))
+}
+
+func wrapped(parsed *language.Policy, err error) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}

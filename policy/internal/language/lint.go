@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
@@ -27,9 +26,6 @@ func (p *Policy) Warnings() (all []yamldoc.Error) {
 	}
 	if all := p.Restrictions(); len(all) > MaxRestrictions {
 		warn(&p.Rules.Named(all[MaxRestrictions].Rule).Header, "toleratedBy covers %d taints; past the limit of %d, CEL's cost limit can let a pod through", len(all), MaxRestrictions)
-	}
-	if h, whens := p.firstOverMemory(); h != nil {
-		warn(h, "the policy has %d distinct whens; past %d, raise the chart value resources.limits.memory, or use nodeSelector", whens, maxWhens)
 	}
 	const lifted = "%s is protected but has a when: whoever can change what it reads can lift it"
 	for _, r := range p.Rules.All {
@@ -67,27 +63,6 @@ func (p *Policy) Warnings() (all []yamldoc.Error) {
 		}
 	}
 	return all
-}
-
-// maxWhens fit in the chart's default memory limit twice over, as they must while an edit replaces them all.
-const maxWhens = 2000
-
-func (p *Policy) firstOverMemory() (first *Header, whens int) {
-	distinct := sets.New[*when.Condition]() // Equal expressions are compiled once.
-	count := func(h *Header, c *when.Condition) {
-		if c != nil && distinct.Insert(c).Len() > maxWhens && first == nil {
-			first = h
-		}
-	}
-	for _, h := range p.Headers() {
-		count(h, h.When)
-	}
-	for _, r := range p.Rules.All {
-		if r.Until != nil {
-			count(&r.Header, r.Until.When)
-		}
-	}
-	return first, distinct.Len()
 }
 
 // firstOverBudget tries the whens that are sure to meet on one node: those of the

@@ -29,7 +29,12 @@ var documentFields = []string{
 
 // Parse joins the documents of all files, in the order of the files' names. Its
 // error has a line for every mistake, in the form FILE:LINE:COLUMN: MESSAGE.
-func Parse(files map[string][]byte) (*Policy, error) {
+func Parse(files map[string][]byte) (*Policy, error) { return parse(files, limitWhens) }
+
+// ParseAccepted is Parse for a policy that has been in force. It must load again, whatever the limits are by now.
+func ParseAccepted(files map[string][]byte) (*Policy, error) { return parse(files, func([]fields) {}) }
+
+func parse(files map[string][]byte, limit func([]fields)) (*Policy, error) {
 	ps := &parser{
 		policy:  &Policy{EvictionInterval: defaultEvictionInterval, givenOnce: map[Mark]bool{}},
 		defined: map[string]string{},
@@ -37,6 +42,11 @@ func Parse(files map[string][]byte) (*Policy, error) {
 		alike:   map[string]int{},
 	}
 	documents := ps.read(files)
+	mistakes := len(ps.errs)
+	limit(documents)
+	if len(ps.errs) > mistakes {
+		return nil, ps.errs.Err()
+	}
 	// Classes come first, since a rule may use one from a later document.
 	for _, d := range documents {
 		ps.settings(d)

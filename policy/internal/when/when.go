@@ -74,7 +74,7 @@ func compile(expression string) (*Condition, error) {
 	if kind := checked.OutputType().Kind(); kind != types.BoolKind && kind != types.DynKind {
 		return nil, fmt.Errorf("the expression gives %s, not true or false", checked.OutputType())
 	}
-	program, err := e.Program(checked, cel.CostLimit(expressionLimit))
+	program, err := newProgram(checked)
 	if err != nil {
 		return nil, err
 	}
