@@ -140,9 +140,10 @@ func TestAgainOnReboot(t *testing.T) {
 func TestForAndClearAfter(t *testing.T) {
 	const slow = "slow:NoSchedule"
 	rule := func(extra string) string {
-		return `rules: [{name: sick, allNodes: true, when: "'sick' in node.metadata.labels", taints: '` + slow + "', " + extra + "}]\n"
+		return `rules: [{name: sick, allNodes: true, when: "node.status.phase == 'Sick'", taints: '` + slow + "', " + extra + "}]\n"
 	}
-	both, sick, well := rule("for: 5m, clearAfter: 10m, protected: true"), label("sick="), label("sick")
+	phase := func(p corev1.NodePhase) change { return func(n *corev1.Node) { n.Status.Phase = p } }
+	both, sick, well := rule("for: 5m, clearAfter: 10m, protected: true"), phase("Sick"), phase("")
 	tainted := func(t *testing.T) *sim {
 		return newSim(t, both).register(sick).has().after(5 * time.Minute).backfill().has(slow)
 	}
@@ -167,9 +168,9 @@ func TestForAndClearAfter(t *testing.T) {
 				after(time.Minute).backfill().has(slow)
 		},
 		"an edit takes effect at once": func(t *testing.T) {
-			tainted(t).use(strings.Replace(both, "'sick' in", "'dead' in", 1)).backfill().has().noLedger()
+			tainted(t).use(strings.Replace(both, "'Sick'", "'Dead'", 1)).backfill().has().noLedger()
 			tainted(t).use(none).backfill().has().noLedger()
-			tainted(t).use(strings.Replace(both, "'sick' in", "true && 'sick' in", 1)).backfill().has(slow)
+			tainted(t).use(strings.Replace(both, "'Sick'", "'Sick' && true", 1)).backfill().has(slow)
 			newSim(t, both).register(sick).after(time.Minute).use(rule("for: 1m")).backfill().has(slow)
 		},
 		"adding for takes no taint off": func(t *testing.T) {

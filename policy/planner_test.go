@@ -378,7 +378,8 @@ func TestWhen(t *testing.T) {
 		register(inPool, label("n=1")).
 		do(dev, label("n=x")).backfill().has(gpu).
 		denied(Forbidden, dev, drop(gpu)).
-		do(dev, label("n=0")).has().noLedger()
+		do(dev, label("n=0")).has(gpu).
+		do(dev, label("n=1")).has(gpu)
 }
 
 func TestLedger(t *testing.T) {

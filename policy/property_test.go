@@ -35,10 +35,11 @@ var (
 	selections = []string{
 		"allNodes: true", "nodeSelector: pool=x", "nodeSelector: pool=y", "nodeSelector: 'pool in (x,y),zone=1'", "nodeSelector: zone",
 		"nodeSelector: '!zone'", "nodeSelector: pool!=x", "nodeSelector: tier=1", "nodeNames: ['n*']", "nodeNames: [n, m], nodeSelector: pool=x",
+		`allNodes: true, when: "node.metadata.labels[?'zone'].orValue('') == '2'"`,
 	}
 	// What these read is trusted, so the property about protection leaves them out.
 	trustedSelections = []string{
-		`allNodes: true, when: "node.metadata.labels.zone == '1'"`,
+		`allNodes: true, when: "node.metadata.labels.zone == '1'"`, // It fails on a node with no zone.
 		`nodeSelector: pool, when: "node.spec.taints.exists(t, t.key == 'a')"`,
 		"source: {apiVersion: x/v1, kind: M, nodeNameFrom: node}",
 	}

@@ -27,9 +27,9 @@ func (p *Policy) Warnings() (all []yamldoc.Error) {
 	if all := p.Restrictions(); len(all) > MaxRestrictions {
 		warn(&p.Rules.Named(all[MaxRestrictions].Rule).Header, "toleratedBy covers %d taints; past the limit of %d, CEL's cost limit can let a pod through", len(all), MaxRestrictions)
 	}
-	const lifted = "%s is protected but has a when: whoever can change what it reads can lift it"
+	const lifted = "%s is protected but its when reads more than metadata: whoever can change that can lift it"
 	for _, r := range p.Rules.All {
-		if r.Protected && r.When != nil {
+		if r.Protected && r.When != nil && r.When.Reads.Beyond("metadata") {
 			warn(&r.Header, lifted, r.Clause)
 		}
 		if r.ToleratedBy != nil && r.Supplies(FenceOf(Mark{})) {
@@ -50,7 +50,7 @@ func (p *Policy) Warnings() (all []yamldoc.Error) {
 		}
 	}
 	for _, g := range p.Guards.All {
-		if g.RestrictsRemove && g.When != nil {
+		if g.RestrictsRemove && g.When != nil && g.When.Reads.Beyond("metadata") {
 			warn(&g.Header, lifted, g.Clause)
 		}
 	}

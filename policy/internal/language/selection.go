@@ -77,6 +77,11 @@ func (s *Selection) SelectsLabels(set labels.Set) bool {
 	return true
 }
 
+// WhenReadsMetadata reports whether the selection has a when that reads a label or an annotation.
+func (s *Selection) WhenReadsMetadata() bool {
+	return s.When != nil && (s.When.Labels.Any() || s.When.Annotations.Any())
+}
+
 // SelectsName tests only nodeNames.
 func (s *Selection) SelectsName(name string) bool {
 	return s.Names == nil || slices.ContainsFunc(s.Names, func(pattern string) bool {

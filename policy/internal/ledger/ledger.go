@@ -81,8 +81,8 @@ type Entry struct {
 	Rule     string `json:"rule,omitempty"`
 	Origin   Origin `json:"origin,omitempty"`
 	Previous string `json:"previous,omitempty"`
-	// Matched holds the labels that each selector with a say in the taint matched.
-	Matched []MatchedLabels `json:"matched,omitempty"`
+	// Matched holds what each selection with a say in the taint matched.
+	Matched []Matched `json:"matched,omitempty"`
 	// Once is whether an OnInitialization rule has given it, so that it is not given again, nor removed.
 	Once bool `json:"once,omitzero"`
 	// Until is whether that rule has an until, so that it does go with the rule. It needs version 2.

@@ -27,7 +27,7 @@ const (
 // basis is why a rule or guard has a say in a mark.
 type basis struct {
 	standing standing
-	matched  ledger.MatchedLabels
+	matched  ledger.Matched
 	// unproven marks a frozen rule that keeps a mark from being removed, but does
 	// not begin to protect it: the rule may never have applied.
 	unproven bool
@@ -204,7 +204,7 @@ func (d demand) released(e ledger.Entry, now time.Time) bool {
 }
 
 // matched returns each distinct set of labels that the selectors matched.
-func (d demand) matched() (all []ledger.MatchedLabels) {
+func (d demand) matched() (all []ledger.Matched) {
 	for _, b := range d.each {
 		if b.matched != nil && !slices.ContainsFunc(all, b.matched.Equal) {
 			all = append(all, b.matched)

@@ -15,7 +15,9 @@ import (
 type selected[T any] struct {
 	clause T
 	language.Verdict
-	matched ledger.MatchedLabels
+	matched ledger.Matched
+	// lingers is whether it applies only because its clearAfter has not passed.
+	lingers bool
 }
 
 // evaluation is the policy as it bears on one version of one node.
@@ -82,15 +84,16 @@ func subjectOf(r request, node *corev1.Node, s state) language.Subject {
 
 func selectClauses(r request, subject language.Subject, l ledger.Ledger) evaluation {
 	p, ev := r.policy, evaluation{subject: subject}
-	matched := func(h *language.Header) ledger.MatchedLabels {
+	matched := func(h *language.Header) ledger.Matched {
 		ev.sawWarn = ev.sawWarn || h.Warn
-		return ledger.MatchedLabels(nil).With(h.Selector, subject.Labels)
+		return ledger.Matched(nil).With(&h.Selection, metadataOf(subject))
 	}
 	for _, rule := range p.Rules.Candidates(subject.Node.Name, subject.Labels) {
 		v := rule.Test(subject)
 		if rule.MaxNodes != nil && v.Selects() {
 			ev.inScope = append(ev.inScope, rule.Clause)
 		}
+		holds := v.Applies()
 		if rule.Delayed() {
 			var d delay
 			v, d = delayed(r, rule, v, l)
@@ -100,17 +103,17 @@ func selectClauses(r request, subject language.Subject, l ledger.Ledger) evaluat
 			v.Sourced, v.Unknown = rule.Adapt(v.Sourced), unreadable(r.world.Workloads, rule, subject.Node.Name)
 		}
 		if !v.RuledOut() {
-			ev.rules = append(ev.rules, selected[*language.Rule]{rule, v, matched(&rule.Header)})
+			ev.rules = append(ev.rules, selected[*language.Rule]{rule, v, matched(&rule.Header), !holds && v.Applies()})
 		}
 	}
 	for _, guard := range p.Guards.Candidates(subject.Node.Name, subject.Labels) {
 		if v := guard.Test(subject); !v.RuledOut() {
-			ev.guards = append(ev.guards, selected[*language.Guard]{guard, v, matched(&guard.Header)})
+			ev.guards = append(ev.guards, selected[*language.Guard]{guard, v, matched(&guard.Header), false})
 		}
 	}
 	if a := p.Authoritative; a != nil {
 		if v := a.Test(subject); !v.RuledOut() {
-			ev.authoritative = &selected[*language.Authoritative]{a, v, matched(&a.Header)}
+			ev.authoritative = &selected[*language.Authoritative]{a, v, matched(&a.Header), false}
 		}
 	}
 	return ev
@@ -148,13 +151,17 @@ func (ev evaluation) addRule(found selected[*language.Rule], l ledger.Ledger) {
 	}
 	if found.Applies() {
 		for _, w := range wantsOf(found.clause, found.Verdict) {
-			add(w, basis{standing: live, matched: found.matched})
+			b := basis{standing: live, matched: found.matched}
+			if found.lingers && found.clause.WhenReadsMetadata() {
+				b.matched = lastMatched(&found.clause.Selection, ev.subject, l.Entries[w.Mark])
+			}
+			add(w, b)
 		}
 		return
 	}
 	for m, e := range l.Entries {
 		if w, ok := frozenWant(found.clause, m, e, ev.demands[m]); ok {
-			add(w, frozenBasis(&found.clause.Header, found.matched, e, ev.demands[m]))
+			add(w, ev.frozenBasis(&found.clause.Header, m, e))
 		}
 	}
 }
@@ -169,8 +176,8 @@ func (ev evaluation) addGuard(found selected[*language.Guard], s state) {
 	}
 	if !found.Applies() {
 		for m, e := range s.ledger.Entries {
-			if e.Protected {
-				add(m, frozenBasis(&guard.Header, found.matched, e, ev.demands[m]))
+			if e.Protected && guard.RestrictsRemove {
+				add(m, ev.frozenBasis(&guard.Header, m, e))
 			}
 		}
 		return
@@ -203,10 +210,14 @@ func frozenWant(rule *language.Rule, m mark, e ledger.Entry, d demand) (language
 	return language.Want{Mark: m, Value: e.Value, Once: e.Once, Sourced: true}, mayBeIts && e.Sourced && rule.Supplies(m)
 }
 
-// frozenBasis records the matched labels only if the entry may be this clause's own.
-func frozenBasis(h *language.Header, matched ledger.MatchedLabels, e ledger.Entry, d demand) basis {
+// frozenBasis records what was matched only if the entry may be this clause's own.
+func (ev evaluation) frozenBasis(h *language.Header, m mark, e ledger.Entry) basis {
+	matched := ledger.Matched(nil).With(&language.Selection{Selector: h.Selector}, metadataOf(ev.subject))
+	if was := lastMatched(&h.Selection, ev.subject, e); was != nil && h.WhenReadsMetadata() {
+		matched = was
+	}
 	b := basis{standing: frozen, unproven: !e.Protected}
-	if e.Rule == h.Clause.Name || !d.recordedRuleFits || slices.ContainsFunc(e.Matched, matched.Equal) {
+	if e.Rule == h.Clause.Name || !ev.demands[m].recordedRuleFits || slices.ContainsFunc(e.Matched, matched.Equal) {
 		b.matched = matched
 	}
 	return b

@@ -44,7 +44,7 @@ func recordedRuleFits(p *language.Policy, subject language.Subject, m mark, e le
 
 // selectedEarlier reports whether the rule's selector matches any labels that the entry records.
 func selectedEarlier(rule *language.Rule, subject language.Subject, e ledger.Entry) bool {
-	return slices.ContainsFunc(e.Matched, func(was ledger.MatchedLabels) bool { return rule.SelectsLabels(was.Over(subject.Labels)) })
+	return slices.ContainsFunc(e.Matched, func(was ledger.Matched) bool { return rule.SelectsLabels(was.Over(metadataOf(subject)).Labels) })
 }
 
 func couldSet(rule *language.Rule, m mark, e ledger.Entry) bool {
@@ -52,69 +52,6 @@ func couldSet(rule *language.Rule, m mark, e ledger.Entry) bool {
 		return true
 	}
 	return e.Sourced && rule.Supplies(m)
-}
-
-// relabelledClauses finds the rules and guards that have no say in a taint, but
-// would with the labels that the node used to have.
-func relabelledClauses(r request, now language.Subject, m mark, e ledger.Entry, d demand) (found demand) {
-	outdated := slices.DeleteFunc(slices.Clone(e.Matched), func(was ledger.MatchedLabels) bool { return was.Current(now.Labels) })
-	slices.SortStableFunc(outdated, func(a, b ledger.MatchedLabels) int { return len(a) - len(b) })
-	// A record of all the labels that a selector reads is exact. For a protected
-	// taint a partial one counts too: the selector may have been narrowed since.
-	for _, partial := range []bool{false, e.Protected} {
-		for _, was := range outdated {
-			earlier := now
-			earlier.Labels = was.Over(now.Labels)
-			test := func(h *language.Header) (language.Verdict, basis, bool) {
-				known := d.has(h.Clause.Name) || found.has(h.Clause.Name)
-				recorded := partial || was.Covers(h.Selector)
-				if known || !recorded || len(h.Selector) == 0 || !r.enforces(h) {
-					return language.Verdict{}, basis{}, false
-				}
-				v := h.Test(earlier)
-				return v, basis{standing: relabelled, matched: was.With(h.Selector, earlier.Labels), unproven: v.Unknown != nil && !e.Protected}, !v.RuledOut()
-			}
-			for _, rule := range r.policy.Rules.Candidates(now.Node.Name, earlier.Labels) {
-				if v, b, ok := test(&rule.Header); ok {
-					if w, wanted := wantIn(rule, v, m, e, d); wanted {
-						found.claims = append(found.claims, claim{b, w, rule})
-					}
-				}
-			}
-			for _, guard := range r.policy.Guards.Candidates(now.Node.Name, earlier.Labels) {
-				if _, b, ok := test(&guard.Header); ok && guard.Covers(m) && !b.unproven {
-					found.covers = append(found.covers, cover{b, guard})
-				}
-			}
-		}
-	}
-	return found
-}
-
-func wantIn(rule *language.Rule, v language.Verdict, m mark, e ledger.Entry, d demand) (language.Want, bool) {
-	if v.Unknown != nil {
-		return frozenWant(rule, m, e, d)
-	}
-	v.Sourced = rule.Adapt(v.Sourced)
-	return language.Find(wantsOf(rule, v), m)
-}
-
-// withRelabelled adds those of the found clauses that count. A rule does only if the taint
-// is protected, and not while the node initializes, when its labels are still being put right.
-func withRelabelled(d, found demand, initializing bool) demand {
-	d.covers = append(d.covers, found.covers...)
-	if initializing {
-		return d
-	}
-	// Neither a guard nor an OnInitialization rule keeps a taint on by itself.
-	guarded := slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.RestrictsRemove }) ||
-		slices.ContainsFunc(slices.Concat(d.claims, found.claims), func(c claim) bool { return c.Once && c.rule.Protected })
-	for _, c := range found.claims {
-		if c.rule.Protected || guarded {
-			d.claims = append(d.claims, c)
-		}
-	}
-	return d
 }
 
 // warnOnlyRule returns the rule that set the mark and has since been switched to Warn, or nil.

@@ -1,13 +1,11 @@
 package planner
 
 import (
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy/internal/language"
@@ -231,54 +229,4 @@ func (c court) acceptLabels(next state, free map[mark]edit) map[mark]edit {
 		free = c.accept(next.ledger, edit{m, valued(entry.Value), to}, free)
 	}
 	return free
-}
-
-// carryMatched decides what a relabel leaves behind. The labels that matched on the stored
-// node keep its protected taints in place, unless the actor may remove them. It returns those that go.
-func (c court) carryMatched(next state) (lifted []mark) {
-	before, after := c.before.subject.Labels, labels.Set(next.visible().labels)
-	if maps.Equal(before, after) {
-		return nil
-	}
-	for _, m := range sortedMarks(c.before.demands) {
-		d, current := c.before.demands[m], next.marks.get(m)
-		ends := d.endsWith(after)
-		concerned := ends || d.isRelabelled()
-		if !concerned || !current.present || !d.protected() {
-			continue
-		}
-		entry, recorded := next.ledger.Entries[m]
-		if !recorded {
-			entry.Value = current.text
-		}
-		entry.Matched = nil
-		if ends && len(c.refusers(d.protectors())) == 0 {
-			lifted = append(lifted, m)
-		} else {
-			for _, matched := range d.matched() {
-				entry.Matched = append(entry.Matched, matched.Remembering(before, after))
-			}
-		}
-		next.ledger.Entries[m] = entry
-	}
-	return lifted
-}
-
-// endsWith reports whether these labels make a rule or guard stop selecting the node.
-func (d demand) endsWith(set labels.Set) bool {
-	for h, b := range d.each {
-		if selects := b.standing == live || b.standing == frozen; selects && !h.SelectsLabels(set) {
-			return true
-		}
-	}
-	return false
-}
-
-func (d demand) isRelabelled() bool {
-	for _, b := range d.each {
-		if b.standing == relabelled {
-			return true
-		}
-	}
-	return false
 }

@@ -131,7 +131,7 @@ func (c court) shedByRelabel() (shed []violation) {
 		}
 		for h := range d.each {
 			protects := slices.ContainsFunc(d.protectors(), func(p protector) bool { return p.clause == h.Clause })
-			if protects && !h.SelectsLabels(after.subject.Labels) && !after.demands[m].has(h.Clause.Name) {
+			if protects && rulesOut(&h.Selection, after.subject) && !after.demands[m].has(h.Clause.Name) {
 				shed = append(shed, violation{edit{mark: m, from: valued(t.Value)}, refusers})
 				break
 			}

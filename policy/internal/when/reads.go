@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/google/cel-go/common/ast"
+	"github.com/google/cel-go/common/operators"
+	"github.com/google/cel-go/common/types"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 )
@@ -41,6 +43,11 @@ func (r *Reads) Add(other Reads) {
 	r.heartbeats = r.heartbeats || other.heartbeats
 }
 
+// Beyond reports whether the set holds anything outside a path.
+func (r Reads) Beyond(path string) bool {
+	return slices.ContainsFunc(r.paths, func(p string) bool { return !under(p, path) })
+}
+
 // Has reports whether the set holds the path or anything below it.
 func (r Reads) Has(path string) bool {
 	return slices.ContainsFunc(r.paths, func(p string) bool { return under(p, path) })
@@ -69,17 +76,53 @@ func sameButForHeartbeat(a, b corev1.NodeCondition) bool {
 	return equality.Semantic.DeepEqual(a, b)
 }
 
-// analyze follows each use of node through the field selections made on it.
-// Where they stop short of two levels, everything below counts as read.
-func analyze(tree *ast.AST) (reads Reads) {
+// Keys says which entries of the labels, or of the annotations, an expression can see.
+type Keys struct {
+	// Named holds the keys that it looks up, and All is whether it also uses the map in another way.
+	Named []string
+	All   bool
+}
+
+// Any reports whether it can see any entry.
+func (k Keys) Any() bool { return k.All || len(k.Named) > 0 }
+
+// pathsIn follows each use of node through the fields and constant keys that are selected from it.
+func pathsIn(tree *ast.AST) (paths [][]string) {
 	for _, use := range ast.MatchDescendants(ast.NavigateAST(tree), ast.KindMatcher(ast.IdentKind)) {
-		if use.AsIdent() != "node" {
-			continue
+		if use.AsIdent() == "node" {
+			paths = append(paths, pathFrom(use))
 		}
-		var path []string
-		for parent, ok := use.Parent(); ok && parent.Kind() == ast.SelectKind; parent, ok = parent.Parent() {
-			path = append(path, parent.AsSelect().FieldName())
-		}
+	}
+	return paths
+}
+
+func pathFrom(e ast.NavigableExpr) []string {
+	parent, found := e.Parent()
+	if !found {
+		return nil
+	}
+	if parent.Kind() == ast.SelectKind {
+		return append([]string{parent.AsSelect().FieldName()}, pathFrom(parent)...)
+	}
+	var key ast.Expr
+	switch call := parent.AsCall(); call.FunctionName() {
+	case operators.Index, operators.OptIndex, operators.OptSelect:
+		key = call.Args()[1]
+	case operators.In:
+		key = call.Args()[0]
+	default:
+		return nil
+	}
+	name, isConstant := key.AsLiteral().(types.String)
+	if !isConstant {
+		return nil
+	}
+	return append([]string{string(name)}, pathFrom(parent)...)
+}
+
+// readsOf counts everything below a path as read, where that stops short of two levels.
+func readsOf(paths [][]string) (reads Reads) {
+	for _, path := range paths {
 		prefix := strings.Join(path[:min(len(path), 2)], ".")
 		for field := range nodeFields {
 			if under(field, prefix) {
@@ -88,4 +131,18 @@ func analyze(tree *ast.AST) (reads Reads) {
 		}
 	}
 	return reads
+}
+
+// keysOf returns what the paths read of a map in a node's metadata.
+func keysOf(paths [][]string, field string) (keys Keys) {
+	for _, path := range paths {
+		switch {
+		case !under("metadata."+field, strings.Join(path[:min(len(path), 2)], ".")):
+		case len(path) > 2:
+			keys.Named = append(keys.Named, path[2])
+		default:
+			keys.All = true
+		}
+	}
+	return keys
 }

@@ -31,6 +31,8 @@ type Condition struct {
 	program cel.Program
 	// Reads is what the expression can see of a node.
 	Reads Reads
+	// Labels and Annotations say which of those it can see.
+	Labels, Annotations Keys
 	// TypeMistakes describes what in the expression does not fit a Node.
 	TypeMistakes func() []string
 }
@@ -78,7 +80,8 @@ func compile(expression string) (*Condition, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Condition{program: program, Reads: analyze(checked.NativeRep())}
+	paths := pathsIn(checked.NativeRep())
+	c := &Condition{program: program, Reads: readsOf(paths), Labels: keysOf(paths, "labels"), Annotations: keysOf(paths, "annotations")}
 	c.TypeMistakes = sync.OnceValue(func() []string { return typeMistakes(expression) })
 	c.Reads.heartbeats = strings.Contains(expression, "lastHeartbeatTime")
 	return c, nil
