@@ -73,6 +73,7 @@ docs: ## Generate the command reference, and the output in the docs' console exa
 	go -C test test -count=1 ./docs -update
 
 manifests: ## Generate deploy/install.yaml from the chart
+	go test ./internal/taint -run TestTheChartKnows -update
 	hack/render.sh >deploy/install.yaml
 
 image: ## Build IMAGE with CONTAINER_TOOL

@@ -461,9 +461,9 @@ webhooks:
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE], scope: Cluster}
   matchConditions:
-  - name: changes-the-ledger-or-a-protected-taint
+  - name: changes-the-ledger-or-a-restricted-taint
     expression: |-
-      ['taintkeeper.io/ledger', 'taintkeeper.io/protected', 'taintkeeper.io/seal'].exists(key,
+      ['taintkeeper.io/ledger', 'taintkeeper.io/protected', 'taintkeeper.io/guarded', 'taintkeeper.io/seal'].exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
       object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
         object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch'] ||
@@ -473,11 +473,24 @@ webhooks:
       oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
-          40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
+          40 * size(object.spec.?taints.orValue([])) + 100) > 500000 ||
         oldObject.spec.taints.exists(old,
           !object.spec.?taints.orValue([]).exists(new,
             new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
-          oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0))
+          oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0)) ||
+      oldObject.metadata.?annotations[?'taintkeeper.io/guarded'].hasValue() && has(object.spec.taints) &&
+      object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
+        size(object.spec.taints) > 60 || size(oldObject.spec.?taints.orValue([])) > 60 ||
+        [object.spec.taints.filter(new, !oldObject.spec.?taints.orValue([]).exists(old,
+          new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')))
+        ].exists(added, size(added) > 8 ||
+          [string(oldObject.metadata.annotations['taintkeeper.io/guarded'])].map(text,
+            size(text) <= 1024 && text.matches('^[A-Za-z0-9._/:*,-]+$') ? text : '*:*'
+          ).exists(patterns, added.exists(t,
+            !t.key.matches('^(node[.]kubernetes[.]io/not-ready|node[.]kubernetes[.]io/unreachable|node[.]kubernetes[.]io/unschedulable|node[.]kubernetes[.]io/memory-pressure|node[.]kubernetes[.]io/disk-pressure|node[.]kubernetes[.]io/pid-pressure|node[.]kubernetes[.]io/network-unavailable|node[.]cloudprovider[.]kubernetes[.]io/uninitialized|node[.]cloudprovider[.]kubernetes[.]io/shutdown|node[.]cluster[.]x-k8s[.]io/uninitialized|node[.]cluster[.]x-k8s[.]io/outdated-revision|ToBeDeletedByClusterAutoscaler|DeletionCandidateOfClusterAutoscaler|karpenter[.]sh/.*|taintkeeper[.]io/.*)$') && (
+              [t.key + ':' + t.effect, t.key + ':*'].exists(exact, (',' + patterns + ',').indexOf(',' + exact + ',') >= 0) ||
+              !t.key.matches('^(kubernetes[.]io/.*|.*[.]kubernetes[.]io/.*|k8s[.]io/.*|.*[.]k8s[.]io/.*|x-k8s[.]io/.*|.*[.]x-k8s[.]io/.*|node[.]cilium[.]io/agent-not-ready|cni[.]istio[.]io/not-ready|agent[.]datadoghq[.]com/not-ready|skyhook[.]nvidia[.]com|nodewright[.]nvidia[.]com|eks[.]amazonaws[.]com/.*|.*[.]eks[.]amazonaws[.]com/.*|ebs[.]csi[.]aws[.]com/agent-not-ready|efs[.]csi[.]aws[.]com/agent-not-ready|aws-node-termination-handler/.*|NodeWithImpairedVolumes|sagemaker[.]amazonaws[.]com/.*|.*/agent-not-ready|gke[.]io/.*|.*[.]gke[.]io/.*|cloud[.]google[.]com/.*|kubernetes[.]azure[.]com/.*|.*[.]kubernetes[.]azure[.]com/.*|CriticalAddonsOnly|node-role[.]eks-local[.]amazonaws[.]com/control-plane|virtual-kubelet[.]io/provider|storage[.]dell[.]com/.*|.*[.]storage[.]dell[.]com/.*|drbd[.]linbit[.]com/.*|weave[.]works/kured-node-reboot|medik8s[.]io/.*|remediation[.]medik8s[.]io/.*|kubevirt[.]io/drain|UpdateInProgress|node[.]gardener[.]cloud/.*|node[.]machine[.]sapcloud[.]io/.*|deployment[.]machine[.]sapcloud[.]io/.*|nidhogg[.]uswitch[.]com/.*)$') &&
+              (t.key + ':' + t.effect).matches('^(' + patterns.replace('.', '[.]').replace('*', '.*').replace(',', '|') + ')$'))))))
   - name: not-our-own-handled-touch
     expression: |-
       !(request.userInfo.?username.orValue('') == "system:serviceaccount:taintkeeper-system:taintkeeper" &&
@@ -487,7 +500,7 @@ webhooks:
       oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
-          40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
+          40 * size(object.spec.?taints.orValue([])) + 100) > 500000 ||
         oldObject.spec.taints.exists(old,
           !object.spec.?taints.orValue([]).exists(new,
             new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
@@ -510,7 +523,7 @@ webhooks:
   - name: not-for-the-lock
     expression: |-
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && !(
-      ['taintkeeper.io/ledger', 'taintkeeper.io/protected', 'taintkeeper.io/seal'].exists(key,
+      ['taintkeeper.io/ledger', 'taintkeeper.io/protected', 'taintkeeper.io/guarded', 'taintkeeper.io/seal'].exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
       object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
         object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch'] ||
@@ -520,11 +533,24 @@ webhooks:
       oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
-          40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
+          40 * size(object.spec.?taints.orValue([])) + 100) > 500000 ||
         oldObject.spec.taints.exists(old,
           !object.spec.?taints.orValue([]).exists(new,
             new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
-          oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0)))
+          oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0)) ||
+      oldObject.metadata.?annotations[?'taintkeeper.io/guarded'].hasValue() && has(object.spec.taints) &&
+      object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
+        size(object.spec.taints) > 60 || size(oldObject.spec.?taints.orValue([])) > 60 ||
+        [object.spec.taints.filter(new, !oldObject.spec.?taints.orValue([]).exists(old,
+          new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')))
+        ].exists(added, size(added) > 8 ||
+          [string(oldObject.metadata.annotations['taintkeeper.io/guarded'])].map(text,
+            size(text) <= 1024 && text.matches('^[A-Za-z0-9._/:*,-]+$') ? text : '*:*'
+          ).exists(patterns, added.exists(t,
+            !t.key.matches('^(node[.]kubernetes[.]io/not-ready|node[.]kubernetes[.]io/unreachable|node[.]kubernetes[.]io/unschedulable|node[.]kubernetes[.]io/memory-pressure|node[.]kubernetes[.]io/disk-pressure|node[.]kubernetes[.]io/pid-pressure|node[.]kubernetes[.]io/network-unavailable|node[.]cloudprovider[.]kubernetes[.]io/uninitialized|node[.]cloudprovider[.]kubernetes[.]io/shutdown|node[.]cluster[.]x-k8s[.]io/uninitialized|node[.]cluster[.]x-k8s[.]io/outdated-revision|ToBeDeletedByClusterAutoscaler|DeletionCandidateOfClusterAutoscaler|karpenter[.]sh/.*|taintkeeper[.]io/.*)$') && (
+              [t.key + ':' + t.effect, t.key + ':*'].exists(exact, (',' + patterns + ',').indexOf(',' + exact + ',') >= 0) ||
+              !t.key.matches('^(kubernetes[.]io/.*|.*[.]kubernetes[.]io/.*|k8s[.]io/.*|.*[.]k8s[.]io/.*|x-k8s[.]io/.*|.*[.]x-k8s[.]io/.*|node[.]cilium[.]io/agent-not-ready|cni[.]istio[.]io/not-ready|agent[.]datadoghq[.]com/not-ready|skyhook[.]nvidia[.]com|nodewright[.]nvidia[.]com|eks[.]amazonaws[.]com/.*|.*[.]eks[.]amazonaws[.]com/.*|ebs[.]csi[.]aws[.]com/agent-not-ready|efs[.]csi[.]aws[.]com/agent-not-ready|aws-node-termination-handler/.*|NodeWithImpairedVolumes|sagemaker[.]amazonaws[.]com/.*|.*/agent-not-ready|gke[.]io/.*|.*[.]gke[.]io/.*|cloud[.]google[.]com/.*|kubernetes[.]azure[.]com/.*|.*[.]kubernetes[.]azure[.]com/.*|CriticalAddonsOnly|node-role[.]eks-local[.]amazonaws[.]com/control-plane|virtual-kubelet[.]io/provider|storage[.]dell[.]com/.*|.*[.]storage[.]dell[.]com/.*|drbd[.]linbit[.]com/.*|weave[.]works/kured-node-reboot|medik8s[.]io/.*|remediation[.]medik8s[.]io/.*|kubevirt[.]io/drain|UpdateInProgress|node[.]gardener[.]cloud/.*|node[.]machine[.]sapcloud[.]io/.*|deployment[.]machine[.]sapcloud[.]io/.*|nidhogg[.]uswitch[.]com/.*)$') &&
+              (t.key + ':' + t.effect).matches('^(' + patterns.replace('.', '[.]').replace('*', '.*').replace(',', '|') + ')$')))))))
 - name: policy.taintkeeper.io
   clientConfig:
     service:

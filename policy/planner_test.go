@@ -441,3 +441,18 @@ func TestLedger(t *testing.T) {
 		},
 	})
 }
+
+func TestTheLedgerTellsTheLockWhichAdditionsAreRestricted(t *testing.T) {
+	const guard = "guards: [{name: g, nodeSelector: pool=gpu, taints: ['*:NoExecute', sec], restrict: Add}]\n"
+	listed := func(s *sim) string { return s.node.Annotations[names.Guarded] }
+	s := newSim(t, guard).register(inPool)
+	require.Equal(t, "*:NoExecute,sec:*", listed(s))
+	stripped := changed(s.node, []change{wipeAnnotations})
+	require.Equal(t, Tampered, s.p.Validate(s.world(), Write{Old: s.node, New: stripped, Actor: dev}, false).Reason)
+	s.do(dev, label("pool=web")).backfill().noLedger()
+
+	newSim(t, "mode: Warn\n"+guard).register(inPool).noLedger()
+	s = newSim(t, guard).register(inPool, put(cloud)).noLedger()
+	require.NotEmpty(t, listed(s.do(dev, drop(cloud))))
+	s.use(none).backfill().noLedger()
+}

@@ -19,7 +19,7 @@ func seal(key []byte, w policy.Write, annotations map[string]string) string {
 		uid, version = string(w.Old.UID), w.Old.ResourceVersion
 	}
 	mac := hmac.New(sha256.New, key)
-	for _, part := range []string{w.New.Name, uid, version, w.Actor.Username, annotations[names.Ledger], annotations[names.Protected]} {
+	for _, part := range []string{w.New.Name, uid, version, w.Actor.Username, annotations[names.Ledger], annotations[names.Protected], annotations[names.Guarded]} {
 		mac.Write(fmt.Appendf(nil, "%d:%s", len(part), part))
 	}
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
@@ -34,6 +34,6 @@ func sealed(keys [][]byte, w policy.Write) bool {
 }
 
 // ledgerText makes a node's ledger comparable.
-func ledgerText(annotations map[string]string) [3]string {
-	return [3]string{annotations[names.Ledger], annotations[names.Protected], annotations[names.Seal]}
+func ledgerText(annotations map[string]string) [4]string {
+	return [4]string{annotations[names.Ledger], annotations[names.Protected], annotations[names.Guarded], annotations[names.Seal]}
 }

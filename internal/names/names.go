@@ -48,6 +48,8 @@ const (
 	Ledger = Prefix + "ledger"
 	// Protected lists the protected taints in a form that the lock's CEL can search.
 	Protected = Prefix + "protected"
+	// Guarded lists, for the same CEL, the patterns of the taints whose addition a guard restricts.
+	Guarded = Prefix + "guarded"
 	// Seal proves to the validating webhook that the mutating one wrote the ledger.
 	Seal = Prefix + "seal"
 	// Touch asks the mutating webhook for everything that is due. It is never stored.

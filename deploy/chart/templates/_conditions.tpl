@@ -6,7 +6,7 @@ the annotations hold.
 
 {{/* The write changes the ledger, or is a touch that no mutating webhook took out. */}}
 {{- define "taintkeeper.changesLedger" -}}
-['taintkeeper.io/ledger', 'taintkeeper.io/protected', 'taintkeeper.io/seal'].exists(key,
+['taintkeeper.io/ledger', 'taintkeeper.io/protected', 'taintkeeper.io/guarded', 'taintkeeper.io/seal'].exists(key,
   object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) ||
 object.metadata.?annotations[?'taintkeeper.io/touch'].hasValue() &&
   object.metadata.annotations[?'taintkeeper.io/touch'] != oldObject.metadata.?annotations[?'taintkeeper.io/touch']
@@ -20,7 +20,7 @@ object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([])
 The write drops or alters a taint that the old ledger lists as protected.
 
 Each old taint costs a search of the new taints and one of the list. Where that
-could come near CEL's cost limit, which takes about 140 taints or an annotation
+could come near CEL's cost limit, which takes about 100 taints or an annotation
 padded far beyond any real list, every change to the taints counts. An empty
 list is ruled out first, because on Kubernetes 1.30 indexOf fails on an empty string.
 */}}
@@ -28,11 +28,41 @@ list is ruled out first, because on Kubernetes 1.30 indexOf fails on an empty st
 oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
 {{ include "taintkeeper.changesTaints" . }} && (
   size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
-    40 * size(object.spec.?taints.orValue([])) + 100) > 900000 ||
+    40 * size(object.spec.?taints.orValue([])) + 100) > 500000 ||
   oldObject.spec.taints.exists(old,
     !object.spec.?taints.orValue([]).exists(new,
       new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
     oldObject.metadata.annotations['taintkeeper.io/protected'].indexOf('"' + old.key + ':' + old.effect + '"') >= 0))
+{{- end }}
+
+{{/* A regular expression for the keys in one list of files/others.yaml. Takes (list $ NAME). */}}
+{{- define "taintkeeper.keysOfOthers" -}}
+{{- $patterns := get ((first .).Files.Get "files/others.yaml" | fromYaml) (last .) -}}
+'^({{ join "|" $patterns | replace "." "[.]" | replace "*" ".*" }})$'
+{{- end }}
+
+{{/*
+The write adds a taint, or changes the value of one, that matches a pattern in the old
+ledger's list. Wildcards pass over other systems' taints, and nothing covers a reserved one.
+
+The list becomes a regular expression only if it is short and has no other characters
+than a pattern may. Any other list counts as "*:*". Past 60 taints, or 8 added
+at once, every change to the taints counts, which keeps the cost under 400,000.
+*/}}
+{{- define "taintkeeper.addsGuarded" -}}
+oldObject.metadata.?annotations[?'taintkeeper.io/guarded'].hasValue() && has(object.spec.taints) &&
+{{ include "taintkeeper.changesTaints" . }} && (
+  size(object.spec.taints) > 60 || size(oldObject.spec.?taints.orValue([])) > 60 ||
+  [object.spec.taints.filter(new, !oldObject.spec.?taints.orValue([]).exists(old,
+    new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')))
+  ].exists(added, size(added) > 8 ||
+    [string(oldObject.metadata.annotations['taintkeeper.io/guarded'])].map(text,
+      size(text) <= 1024 && text.matches('^[A-Za-z0-9._/:*,-]+$') ? text : '*:*'
+    ).exists(patterns, added.exists(t,
+      !t.key.matches({{ include "taintkeeper.keysOfOthers" (list . "reserved") }}) && (
+        [t.key + ':' + t.effect, t.key + ':*'].exists(exact, (',' + patterns + ',').indexOf(',' + exact + ',') >= 0) ||
+        !t.key.matches({{ include "taintkeeper.keysOfOthers" (list . "wellKnown") }}) &&
+        (t.key + ':' + t.effect).matches('^(' + patterns.replace('.', '[.]').replace('*', '.*').replace(',', '|') + ')$'))))))
 {{- end }}
 
 {{/*
@@ -49,7 +79,8 @@ object.metadata.?labels != oldObject.metadata.?labels &&
 {{- define "taintkeeper.locked" -}}
 {{ include "taintkeeper.changesLedger" . }} ||
 {{ include "taintkeeper.relabelsCrowdedNode" . }} ||
-{{ include "taintkeeper.shedsProtected" . }}
+{{ include "taintkeeper.shedsProtected" . }} ||
+{{ include "taintkeeper.addsGuarded" . }}
 {{- end }}
 
 {{- define "taintkeeper.exempt" -}}

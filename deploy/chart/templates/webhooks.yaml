@@ -63,7 +63,7 @@ webhooks:
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE], scope: Cluster}
   matchConditions:
-  - name: changes-the-ledger-or-a-protected-taint
+  - name: changes-the-ledger-or-a-restricted-taint
     expression: |-
       {{- include "taintkeeper.locked" . | nindent 6 }}
   - name: not-our-own-handled-touch

@@ -24,7 +24,7 @@ const (
 )
 
 // Annotations are those that hold a ledger.
-var Annotations = []string{names.Ledger, names.Protected, names.Seal}
+var Annotations = []string{names.Ledger, names.Protected, names.Guarded, names.Seal}
 
 // Present reports whether there is any ledger in the annotations.
 func Present(annotations map[string]string) bool { return !Same(annotations, nil) }
@@ -73,6 +73,7 @@ func Decode(annotations map[string]string) Ledger {
 	if err != nil {
 		return unreadable(err)
 	}
+	l.Guarded = annotations[names.Guarded]
 	// The list is derived from the policy, so a broken one is just written again.
 	var listed []string
 	_ = json.Unmarshal([]byte(annotations[names.Protected]), &listed)

@@ -1,12 +1,14 @@
 package planner
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
 	"strings"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
@@ -29,7 +31,7 @@ func writeLedger(o outcome) (annotations map[string]string, changed bool) {
 			return annotations, false
 		}
 		if o.touch != nil || o.concernsStoredLedger() {
-			return withLedger(annotations, "", ""), true
+			return withLedger(annotations, "", "", ""), true
 		}
 		return annotations, false
 	}
@@ -41,7 +43,8 @@ func writeLedger(o outcome) (annotations map[string]string, changed bool) {
 		return ours
 	})
 	if l.Own && !needsSeal {
-		if text, protected := l.Encode(); text == annotations[names.Ledger] && protected == annotations[names.Protected] {
+		text, protected := l.Encode()
+		if text == annotations[names.Ledger] && protected == annotations[names.Protected] && l.Guarded == annotations[names.Guarded] {
 			return annotations, false
 		}
 	}
@@ -50,7 +53,7 @@ func writeLedger(o outcome) (annotations map[string]string, changed bool) {
 		l.Stamp.Node, l.Stamp.Born = string(old.UID), 0
 	}
 	text, protected := l.Encode()
-	return withLedger(annotations, text, protected), true
+	return withLedger(annotations, text, protected, l.Guarded), true
 }
 
 // needsLedger reports whether there is anything to record. With no entries there
@@ -74,14 +77,35 @@ func (o outcome) concernsStoredLedger() bool {
 // besideNewerLedger leaves a newer ledger whole, but lists the taints that this
 // policy protects. A node could otherwise bring such a ledger to escape the lock.
 func besideNewerLedger(annotations map[string]string, l ledger.Ledger) (map[string]string, bool) {
-	listed := ledger.Decode(annotations).Entries
+	listed := ledger.Decode(annotations)
+	unlisted := l.Guarded != listed.Guarded
 	for m, e := range l.Entries {
-		if e.Protected && !listed[m].Protected {
-			_, protected := l.Encode()
-			return withLedger(annotations, annotations[names.Ledger], protected), true
+		unlisted = unlisted || e.Protected && !listed.Entries[m].Protected
+	}
+	if !unlisted {
+		return annotations, false
+	}
+	_, protected := l.Encode()
+	return withLedger(annotations, annotations[names.Ledger], protected, l.Guarded), true
+}
+
+// guardedAdditions returns the patterns that the lock needs in order to refuse a restricted addition during an outage.
+func guardedAdditions(o outcome) string {
+	if o.stillInitializing() { // No addition is refused yet.
+		return ""
+	}
+	patterns := sets.New[string]()
+	for _, found := range o.after.guards {
+		if g := found.clause; g.RestrictsAdd && found.Applies() && o.enforces(&g.Header) {
+			for _, p := range g.Patterns {
+				patterns.Insert(p.Key + ":" + cmp.Or(string(p.Effect), "*"))
+			}
 		}
 	}
-	return annotations, false
+	if stored := o.stored.ledger; stored.Guarded != "" && knewMore(o.policy, stored) {
+		patterns.Insert(strings.Split(stored.Guarded, ",")...)
+	}
+	return strings.Join(sets.List(patterns), ",")
 }
 
 // withStoredLedger returns the write's annotations with the ledger that is stored, whatever the write brought.
@@ -113,15 +137,14 @@ func withoutOurs(annotations map[string]string) map[string]string {
 }
 
 // withLedger changes the annotations in place. The webhook adds the seal.
-func withLedger(annotations map[string]string, text, protected string) map[string]string {
+func withLedger(annotations map[string]string, text, protected, guarded string) map[string]string {
 	for _, key := range ledger.Annotations {
 		delete(annotations, key)
 	}
-	if text != "" {
-		annotations[names.Ledger] = text
-	}
-	if protected != "" {
-		annotations[names.Protected] = protected
+	for _, part := range [][2]string{{names.Ledger, text}, {names.Protected, protected}, {names.Guarded, guarded}} {
+		if key, value := part[0], part[1]; value != "" {
+			annotations[key] = value
+		}
 	}
 	return annotations
 }

@@ -158,6 +158,7 @@ func plan(r request) outcome {
 	}
 	o.progress = trackProgress(o)
 	o.next.ledger.Rules = o.records
+	o.next.ledger.Guarded = guardedAdditions(o)
 	o.annotations, o.ledgerChanged = writeLedger(o)
 	return o
 }

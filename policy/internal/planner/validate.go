@@ -157,7 +157,8 @@ func (c court) wouldEmptyLedger(forbidden []violation) bool {
 		r.touch = kind
 		again := run(r)
 		keepsEmptyLedger := again.next.ledger.Empty() && again.needsLedger()
-		if !again.may.record || len(again.violations) > 0 || keepsEmptyLedger {
+		keepsGuarding := c.stored.ledger.Guarded != "" && again.next.ledger.Guarded != ""
+		if !again.may.record || len(again.violations) > 0 || keepsEmptyLedger || keepsGuarding {
 			return false
 		}
 		return !slices.ContainsFunc(concerned, func(m mark) bool {
