@@ -64,7 +64,7 @@ func wrapped(parsed *language.Policy, err error) (*Policy, error) {
 
 // None returns what is in force when no valid policy has ever been seen. An empty
 // policy would end every rule. This one ends none: it keeps ledgers and protected taints as
-// they are, and takes off the gate's taint.
+// they are, and takes off the pending taint.
 func None() *Policy { return &Policy{} }
 
 // Hash identifies the policy's text. It is empty for [None].
@@ -112,6 +112,15 @@ func (p *Policy) Needs() Needs { return p.parsed.Needs }
 
 // Startups returns the taints of the rules that have an until.
 func (p *Policy) Startups() []Startup { return p.parsed.Startups() }
+
+// Closings returns the rules for which the gate keeps a new node closed.
+func (p *Policy) Closings() []Closing { return p.parsed.Closings() }
+
+// Gated reports whether the gate holds a stored node, if it covers the node and has not given way.
+func (p *Policy) Gated(node *corev1.Node) bool { return planner.Gated(&p.parsed, node) }
+
+// Unfinished reports whether a stored node has its birth taint and no ledger of its own.
+func Unfinished(node *corev1.Node) bool { return planner.Unfinished(node) }
 
 // Declarations returns the taints that the rules can give a node at some time in its life,
 // which is what an autoscaler must know of them. It does not read the node's status.

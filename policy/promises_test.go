@@ -150,7 +150,7 @@ func TestPromise4RetiringEveryRuleLeavesTheNodeAsItWas(t *testing.T) {
 func TestPromise5OnlyBackfillBringsNoExecuteToARunningNode(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		lifetime(t, func(s *sim, before *corev1.Node, write []change) {
-			if write == nil || taint.Starting(before.Spec.Taints) {
+			if neverOpen := valueOf(before, birth) != ""; write == nil || neverOpen || taint.Starting(before.Spec.Taints) {
 				return
 			}
 			for _, one := range s.node.Spec.Taints {

@@ -130,13 +130,13 @@ func lifetime(t *rapid.T, check func(s *sim, before *corev1.Node, write []change
 	all := features{trusted: true, lasting: true}
 	s := newSim(t, drawPolicy(t, all))
 	s.source = drawSource(t)
-	pick(t, "birth", s.register, s.registerUnseen)(drawChanges(t, 5, cloud, pending)...)
+	pick(t, "birth", s.register, s.registerUnseen)(drawChanges(t, 5, cloud, pending, birth)...)
 	for range rapid.IntRange(1, 10).Draw(t, "steps") {
 		before := s.node
 		var write []change
 		switch pick(t, "step", "write", "write", "write", "backfill", "relabel", "outage", "policy", "source", "time", "pod", "reboot") {
 		case "write":
-			write = drawChanges(t, 3, cloud, pending)
+			write = drawChanges(t, 3, cloud, pending, birth)
 			if denial := s.try(pick(t, "actor", dev, ops), write...); denial != nil {
 				require.Equal(t, Forbidden, denial.Reason, "replicas that agree never say to try again: %s", denial.Message)
 				write = nil

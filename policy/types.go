@@ -34,6 +34,8 @@ type (
 	Daemon = language.Daemon
 	// Startup is a taint that a rule keeps on a new node until its until holds.
 	Startup = language.Startup
+	// Closing is a rule for which the gate keeps a new node closed.
+	Closing = language.Closing
 	// Declaration is a taint that a rule has for a node.
 	Declaration = language.Declaration
 	// Lifetime is how long a rule keeps a taint on a node.

@@ -46,7 +46,8 @@ func Once(ctx context.Context, s *state.State, o Options, progress func(Outcome)
 		last, unreachable = &Outcome{Progress: now, Selected: now.Nodes, Changed: written, Paused: p.Paused()}, err
 		progress(*last)
 		givenUp := err != nil && time.Since(since) > unreachableAfter
-		return now.Waiting > 0 && !p.Paused() && !givenUp
+		stopped := p.Paused() && now.Finishing == 0
+		return now.Waiting > 0 && !stopped && !givenUp
 	}
 	r.loop(ctx)
 

@@ -112,6 +112,15 @@ func Starting(taints []corev1.Taint) bool {
 	return slices.ContainsFunc(taints, func(t corev1.Taint) bool { return slices.Contains(StartupKeys, t.Key) })
 }
 
+// IsBirth reports whether it is the birth taint, which the API server gives every new
+// Node. The node controller's own not-ready taints have a timeAdded.
+func IsBirth(t corev1.Taint) bool {
+	return t.Key == corev1.TaintNodeNotReady && t.Effect == corev1.TaintEffectNoSchedule && t.TimeAdded == nil
+}
+
+// Unopened reports whether the list holds the birth taint, so that its node has never been open to ordinary pods.
+func Unopened(taints []corev1.Taint) bool { return slices.ContainsFunc(taints, IsBirth) }
+
 // KarpenterPoolLabel names the NodePool that a node came from.
 const KarpenterPoolLabel = "karpenter.sh/nodepool"
 

@@ -18,13 +18,13 @@ import (
 type mutant struct{ test, file, from, to string }
 
 var mutants = map[string]mutant{
-	"a new node waits for its NoExecute": {"TestPromise1", "permissions.go", "grantAll:     l.Initializing,", ""},
+	"a new node waits for its NoExecute": {"TestPromise1", "permissions.go", "grantAll:     isNew,", ""},
 	"the earlier rule wins":              {"TestPromise1", "claims.go", "for i := range slices.Backward(d.claims) {", "for i := range d.claims {"},
 	"nothing protects":                   {"TestPromise2", "claims.go", "\treturn distinct(all)\n", "\treturn distinct(all)[:0]\n"},
-	"a relabel lifts protection":         {"TestPromise2", "history.go", "if c.rule.Protected || guarded {", "if false && guarded {"},
+	"a relabel lifts protection":         {"TestPromise2", "relabel.go", "if c.rule.Protected || guarded {", "if false && guarded {"},
 	"a seal counts for nothing":          {"TestPromise3", "validate.go", "sealed = sealed && changed && w.mutable()", "sealed = false"},
 	"an old value is not given back":     {"TestPromise4", "transition.go", "p = p.set(previous, by)", "p = p.set(value{}, by)"},
-	"any write may bring NoExecute":      {"TestPromise5", "permissions.go", "grantAll:     l.Initializing,", "grantAll: true,"},
+	"any write may bring NoExecute":      {"TestPromise5", "permissions.go", "grantAll:     isNew,", "grantAll: true,"},
 }
 
 func TestEachPromiseHasATestThatCanFail(t *testing.T) {

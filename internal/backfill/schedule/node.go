@@ -48,7 +48,7 @@ func (b backoff) failed(now time.Time, cause error) backoff {
 // node is what is known of a node that has work due, or had some lately.
 type node struct {
 	// These are from its last plan.
-	write                bool
+	write, finishing     bool
 	edits, paced, capped []policy.Edit
 	drains               []policy.Wait
 	recheck              time.Time

@@ -12,6 +12,8 @@ type Progress struct {
 	policy.Summary
 	// Waiting counts the nodes that are still to be touched, and Held those with a taint that is held.
 	Waiting, Held int
+	// Finishing counts those of the waiting nodes that a pause does not stop.
+	Finishing int
 	// Failing holds the lasting trouble of each node that has any, and Failed that of the nodes that were given up.
 	Failing, Failed map[string]error
 }
@@ -28,6 +30,9 @@ func (s *Scheduler) Progress(now time.Time) Progress {
 		switch {
 		case touchDue || turnDue || n.busy:
 			p.Waiting++
+			if n.finishing {
+				p.Finishing++
+			}
 		case n.write || len(paced)+len(capped) > 0:
 			p.Failed[name] = trouble
 		}

@@ -128,6 +128,7 @@ func (s *Scheduler) setPlan(now time.Time, name string, plan policy.Plan) {
 	s.inLine.move(name, n.paced, plan.Paced)
 	s.capped.move(name, n.capped, plan.Capped)
 	n.write, n.edits, n.paced, n.capped, n.recheck = plan.Write, plan.Edits, plan.Paced, plan.Capped, plan.Recheck
+	n.finishing = plan.Finishing
 	n.drains = slices.DeleteFunc(slices.Clone(plan.Waits), func(w policy.Wait) bool { return w.Phase != policy.Draining })
 	if len(n.paced) > 0 && n.waitingSince.IsZero() {
 		n.waitingSince = now
@@ -151,7 +152,7 @@ func (s *Scheduler) review(now time.Time, name string, n *node) {
 	switch {
 	case due && at.After(now):
 		wake = times.Earliest(wake, at)
-	case due && !n.queued && s.active():
+	case due && !n.queued && s.mayTouch(n):
 		n.queued, s.ready = true, append(s.ready, name)
 	}
 	// A timer that is set for an earlier time brings the node back here soon enough.
@@ -164,7 +165,11 @@ func (s *Scheduler) review(now time.Time, name string, n *node) {
 	}
 }
 
-func (s *Scheduler) active() bool { return s.Concurrency > 0 && !s.policy.Paused() }
+// mayTouch lets a pause stop all but the finishing of a new node, which is closed until then.
+func (s *Scheduler) mayTouch(n *node) bool {
+	stopped := s.policy.Paused() && !n.finishing
+	return s.Concurrency > 0 && !stopped
+}
 
 // Expired returns the nodes whose time has come. They are to be planned again.
 func (s *Scheduler) Expired(now time.Time) (names []string) {
@@ -181,7 +186,7 @@ func (s *Scheduler) Expired(now time.Time) (names []string) {
 // Next returns what to start now, and when to call Expired and Next again at the
 // latest. That is the zero time if only news can give it something to do.
 func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
-	if !s.active() {
+	if s.Concurrency == 0 {
 		return nil, s.timers.first()
 	}
 	s.followHolds(now)
@@ -192,7 +197,7 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 	for s.touching < s.Concurrency && len(s.ready) > 0 {
 		name, n := s.ready[0], s.nodes[s.ready[0]]
 		s.ready, n.queued = s.ready[1:], false
-		if action, at, due := s.nextAction(now, name, n); due && !at.After(now) && !n.busy {
+		if action, at, due := s.nextAction(now, name, n); due && !at.After(now) && !n.busy && s.mayTouch(n) {
 			s.touching, n.busy, actions = s.touching+1, true, append(actions, action)
 		} else {
 			s.review(now, name, n)
@@ -203,7 +208,7 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 
 // nextInLine returns the turn to take now, or else when there may be one.
 func (s *Scheduler) nextInLine(now time.Time) (*Action, time.Time) {
-	if s.takingTurn || len(s.inLine) == 0 {
+	if s.takingTurn || len(s.inLine) == 0 || s.policy.Paused() {
 		return nil, time.Time{}
 	}
 	if s.nextTurn.After(now) {

@@ -161,10 +161,18 @@ func TestEachNodeIsTouchedOnceAndThenForgotten(t *testing.T) {
 func TestNothingIsTouchedWhilePausedOrOnlyWatching(t *testing.T) {
 	for _, w := range []*world{newWorld(t, two, sick+"paused: true"), newWorld(t, Options{}, sick)} {
 		w.write("a", "sick")
-		w.write("b", "taintkeeper.io/pending:NoSchedule")
 		w.run(time.Minute)
 		require.Empty(t, w.touches)
-		require.Equal(t, 2, w.Progress(w.now).Waiting)
+		require.Equal(t, 1, w.Progress(w.now).Waiting)
+	}
+}
+
+func TestAPauseStrandsNoNewNode(t *testing.T) {
+	for o, want := range map[Options]map[string]int{two: {"b": 1}, {}: {}} {
+		w := newWorld(t, o, sick+"paused: true")
+		w.write("b", "taintkeeper.io/pending:NoSchedule")
+		w.run(time.Minute)
+		require.Equal(t, want, w.touches)
 	}
 }
 

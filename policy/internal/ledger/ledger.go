@@ -27,6 +27,8 @@ type Ledger struct {
 
 	// Own is whether the node holds a readable ledger that was written for it.
 	Own bool
+	// Unfinished is whether the node has its birth taint and no ledger of its own. It is still to get what it would have got at registration.
+	Unfinished bool
 	// Problem is why the stored ledger, or a part of it, could not be used.
 	Problem error
 
@@ -45,6 +47,9 @@ func (l Ledger) Clone() Ledger {
 	l.Entries, l.Rules = entries, maps.Clone(l.Rules)
 	return l
 }
+
+// New reports whether the node is initializing or unfinished, as opposed to running.
+func (l Ledger) New() bool { return l.Initializing || l.Unfinished }
 
 // Empty reports whether the ledger says nothing of any taint, label, rule or guard.
 func (l Ledger) Empty() bool { return len(l.Entries) == 0 && len(l.Rules) == 0 && l.Guarded == "" }

@@ -18,6 +18,7 @@ func Read(node *corev1.Node) Ledger {
 		l = unreadable(errors.New("it is in an unknown format, and was not written for this node"))
 	}
 	l.Own = forNode && !newer
+	l.Unfinished = !forNode && taint.Unopened(node.Spec.Taints)
 	if !l.Own {
 		l.Stamp.Revision, l.Initializing, l.Rules = 0, true, nil
 	}

@@ -8,7 +8,7 @@ import (
 
 // addFences makes each rule with drain want NoSchedule for as long as its NoExecute is due.
 func (ev evaluation) addFences(r request, s state) {
-	if s.ledger.Initializing {
+	if s.ledger.New() {
 		return
 	}
 	for _, m := range sortedMarks(ev.demands) {

@@ -56,11 +56,11 @@ func writeLedger(o outcome) (annotations map[string]string, changed bool) {
 	return withLedger(annotations, text, protected, l.Guarded), true
 }
 
-// needsLedger reports whether there is anything to record. With no entries there
-// is one thing: that a node with a startup taint is running, not initializing.
+// needsLedger reports whether there is anything to record. An empty ledger says that a node
+// with a startup taint is running, or that one with its birth taint has been finished.
 func (o outcome) needsLedger() bool {
 	looksInitializing := !o.may.initializing && taint.Starting(o.next.marks.taints)
-	return looksInitializing || !o.next.ledger.Empty()
+	return looksInitializing || !o.next.ledger.Empty() || o.mustRecordBirth()
 }
 
 // concernsStoredLedger reports whether this write changed anything that the stored ledger is about.

@@ -21,7 +21,7 @@ type moves struct {
 
 var gate = language.Clause{Kind: language.KindGate, Name: string(language.KindGate)}
 
-// openGate takes off the gate's taint: the node is now getting what it waited for.
+// openGate takes off the pending taint: the node is now getting what it waited for.
 // The moves start with the edits that judging undid.
 func openGate(s state, undone []violation) (state, moves) {
 	var did moves

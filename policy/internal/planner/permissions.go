@@ -13,8 +13,10 @@ import (
 // permissions is what one write may do to marks. It is worked out once, so that
 // no later step has to ask what kind of write this is.
 type permissions struct {
-	// initializing is whether the node is. It then gets OnInitialization taints, and NoExecute at once.
+	// initializing is whether the node is.
 	initializing bool
+	// isNew is whether it is initializing or unfinished. It then gets OnInitialization taints, and NoExecute at once.
+	isNew bool
 	// record is whether the ledger can be written. Without it missing taints are
 	// still added, but nothing is done that would have to be undone.
 	record bool
@@ -36,20 +38,23 @@ type permissions struct {
 }
 
 func permissionsOf(r request, l ledger.Ledger) permissions {
+	isNew := l.New()
 	may := permissions{
 		initializing: l.Initializing,
 		record:       r.policy.Hash != "" && !r.noRoom && !errors.Is(l.Problem, ledger.ErrNewer),
-		retire:       l.Initializing,
-		grantAll:     l.Initializing,
+		retire:       isNew,
+		grantAll:     isNew,
 	}
+	// With no room for a ledger a node stays unfinished, and would get the same taint once at every write.
+	may.isNew = l.Initializing || isNew && may.record
 	// NodeRestriction refuses a registration that carries certain labels.
 	may.labels = may.record && !r.write.byNode()
 	if r.touch == nil {
-		may.paused = r.policy.Paused && !l.Initializing
+		may.paused = r.policy.Paused && !isNew
 		return may
 	}
 	may.retire, may.finish = true, may.record
-	if !l.Initializing {
+	if !isNew {
 		may.granted, may.grantAll, may.spare = marksIn(slices.Concat(r.touch.NoExecute, r.touch.Capped)), r.touch.unpaced, marksIn(r.touch.Spare)
 	}
 	return may

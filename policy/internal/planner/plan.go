@@ -29,6 +29,8 @@ type Plan struct {
 
 	// Initializing is whether the node is, as opposed to running.
 	Initializing bool
+	// Finishing is whether the node is unfinished, or has the pending taint. A pause does not stop its touch.
+	Finishing bool
 	// Matched names the rules and guards that select the node.
 	Matched []string
 	// Released names the rules that have a taint released on the node.
@@ -75,7 +77,7 @@ func PlanTouch(p *language.Policy, world World, node *corev1.Node, t Touch) Plan
 	o := planTouch(p, world, node, t)
 	plan := Plan{
 		Edits: o.edits(), Problems: o.problems(), Waits: o.waits, Recheck: o.nextChange(world.Now), Initializing: o.may.initializing,
-		frozen: o.freezes(), inScope: o.after.inScope, tainting: o.tainting(),
+		frozen: o.freezes(), inScope: o.after.inScope, tainting: o.tainting(), Finishing: awaitsFinishing(node),
 	}
 	plan.Paced, plan.Capped = o.due()
 	for _, d := range o.after.delays {

@@ -27,6 +27,8 @@ type Touch struct {
 	// Spare lists taints that are neither to be removed nor given a new value, as
 	// when the platform refuses that. The rest of the work is then still done.
 	Spare []corev1.Taint
+	// Open gives an unfinished node a ledger even if it needs none, for a gate that is behind the policy.
+	Open bool
 }
 
 // touch is a Touch as its annotation has it, with each taint as KEY:EFFECT.
@@ -38,13 +40,17 @@ type touch struct {
 	Drain       []string `json:"drain,omitempty"`
 	Interrupted []string `json:"interrupted,omitempty"`
 	Spare       []string `json:"spare,omitempty"`
+	Open        bool     `json:"open,omitzero"`
 
 	// unpaced lets every limited taint through. No annotation can set it.
 	unpaced bool
 }
 
 func (t Touch) under(p *language.Policy) *touch {
-	return &touch{Policy: p.Hash, NoExecute: idsOf(t.NoExecute), Capped: idsOf(t.Capped), Drain: idsOf(t.Drain), Interrupted: t.Interrupted, Spare: idsOf(t.Spare)}
+	return &touch{
+		Policy: p.Hash, NoExecute: idsOf(t.NoExecute), Capped: idsOf(t.Capped), Drain: idsOf(t.Drain),
+		Interrupted: t.Interrupted, Spare: idsOf(t.Spare), Open: t.Open,
+	}
 }
 
 // gives reports whether there is a touch, and it is this NoExecute taint's turn.
@@ -87,7 +93,10 @@ func (w Write) touches() bool {
 
 // touchIn returns the write's touch, if it is one that this policy answers.
 func touchIn(p *language.Policy, w Write) *touch {
-	if !w.touches() || p.Paused || timedIn(w) != nil {
+	if !w.touches() || timedIn(w) != nil {
+		return nil
+	}
+	if p.Paused && !awaitsFinishing(w.Old) {
 		return nil
 	}
 	var t touch
@@ -102,5 +111,5 @@ func Distinguishes(p *language.Policy, a, b *corev1.Node) bool {
 	return a.UID != b.UID || a.Spec.ProviderID != b.Spec.ProviderID || !marksOf(a).same(marksOf(b)) ||
 		!ledger.Same(a.Annotations, b.Annotations) || !ledger.SameAnnotation(a.Annotations, b.Annotations, names.Touch) ||
 		!taint.SameClaims(a.Annotations, b.Annotations) || p.Reads.Differ(a, b) ||
-		crowded(a.Annotations) != crowded(b.Annotations)
+		crowded(a.Annotations) != crowded(b.Annotations) || taint.Unopened(a.Spec.Taints) != taint.Unopened(b.Spec.Taints)
 }

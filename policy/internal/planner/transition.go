@@ -74,7 +74,7 @@ func transition(p position, s situation, may permissions) position {
 		p = apply(p, s, may, winner)
 	default: // A rule that is frozen, relabelled or in Warn mode leaves the mark as it is.
 	}
-	if may.initializing {
+	if may.isNew {
 		p = giveOnce(p, s, may, winner)
 	}
 	if winner == nil {
@@ -144,7 +144,7 @@ func apply(p position, s situation, may permissions, winner *claim) position {
 		return p.wait(wanted, winner.rule.Clause)
 	default:
 		p = p.set(wanted, winner.rule.Clause)
-		p.entry.Evicted = s.mark.Effect == corev1.TaintEffectNoExecute && !may.initializing
+		p.entry.Evicted = s.mark.Effect == corev1.TaintEffectNoExecute && !may.isNew
 	}
 	p.entry = owned(p.entry.WithoutRelease(), found, winner.rule.Existing)
 	return p

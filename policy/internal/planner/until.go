@@ -74,7 +74,7 @@ func untilsOf(r request, ev evaluation, node *corev1.Node, s state) (all []until
 func (u until) tested(r request, ev evaluation, node *corev1.Node, s state) until {
 	want, bootID := u.rule.Until, node.Status.NodeInfo.BootID
 	u.rebooted = want.AgainOnReboot && !u.relabelled && bootID != "" && u.record.BootID != "" && bootID != u.record.BootID
-	if !u.isOn(s.marks) && !s.ledger.Initializing && !want.AgainOnReboot {
+	if !u.isOn(s.marks) && !s.ledger.New() && !want.AgainOnReboot {
 		u.untested = true
 		return u
 	}
