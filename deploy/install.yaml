@@ -54,6 +54,10 @@ rules:
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [taintkeeper]
   verbs: [get, list, watch, patch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies]
+  resourceNames: [taintkeeper-gate]
+  verbs: [get, list, watch, patch]
 ---
 # Source: taintkeeper/templates/viewer.yaml
 # For people who may only look: status, nodes, explain, plan, get, history and audit.
@@ -77,7 +81,7 @@ rules:
   resources: [nodepools]
   verbs: [list]
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, mutatingadmissionpolicies, mutatingadmissionpolicybindings, validatingadmissionpolicies]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
   resourceNames: [taintkeeper, taintkeeper-gate]
   verbs: [get]
 # To say which pods, disruption budgets and DaemonSets a policy would affect.
@@ -571,3 +575,67 @@ webhooks:
   # A name that only comes near it, as kustomize's do, gets a warning.
   - name: the-policy
     expression: "(request.operation == 'DELETE' ? oldObject : object).metadata.name.contains('taintkeeper-policy')"
+
+---
+# Source: taintkeeper/templates/gate.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: taintkeeper-gate
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  # A fault here must not keep nodes closed.
+  failurePolicy: Ignore
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
+  matchConditions:
+  # One condition, because the API server evaluates all of them for every write.
+  - name: opens-a-node-that-has-no-ledger
+    expression: |-
+      oldObject.spec.?taints.orValue([]).exists(t, t.key == 'node.kubernetes.io/not-ready' && t.effect == 'NoSchedule' && !has(t.timeAdded)) &&
+      !object.spec.?taints.orValue([]).exists(t, t.key == 'node.kubernetes.io/not-ready' && t.effect == 'NoSchedule' && !has(t.timeAdded)) &&
+      ![object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].exists(all,
+        size(all) > 2000 || all.map(key, size(string(key)) + size(bytes(string(all[key])))).sum() > 196608) &&
+      ![oldObject, object].map(node, string(node.metadata.?annotations[?'taintkeeper.io/ledger'].orValue(''))).exists(text, text != '' && (
+        text.indexOf('"node":"' + oldObject.metadata.uid + '"') >= 0 ||
+        text.indexOf('"node":"' + oldObject.metadata.name + '"') >= 0 && text.findAll('"born":[0-9]{1,12}', 1).exists(born,
+          int(born.substring(7)) + 3 >= int(timestamp(oldObject.metadata.creationTimestamp)))))
+  variables:
+  - name: labels
+    expression: object.metadata.?labels.orValue({})
+  # CEL has no clock, so the kubelet's last heartbeat stands in for one.
+  - name: timedOut
+    expression: |-
+      oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True' &&
+        type(dyn(c).?lastHeartbeatTime.orValue(null)) == string && type(dyn(c).?lastTransitionTime.orValue(null)) == string &&
+        timestamp(c.lastHeartbeatTime) - timestamp(c.lastTransitionTime) >= duration("5m"))
+  # A policy must have this or a validation. It records nothing.
+  auditAnnotations:
+  - {key: none, valueExpression: "null"}
+---
+# Source: taintkeeper/templates/gate.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: taintkeeper-gate
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  policyName: taintkeeper-gate
+  validationActions: [Deny]
+  # taintkeeper may write the policy, so the binding is what keeps it to nodes.
+  matchResources:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}

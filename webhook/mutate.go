@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,10 +35,6 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 			return response, errors.New("the seal key is not loaded yet")
 		}
 		m.Node.Annotations[names.Seal] = seal(keys[0], w, m.Node.Annotations)
-	}
-	if isProbe(req, w.New) {
-		// A second call for the same request finds the first one's answer.
-		m.Node.Annotations[names.Probe] = cmp.Or(w.New.Annotations[names.Probe], gateReport(w.New))
 	}
 	if operations := patch(w.New, m.Node); len(operations) > 0 {
 		if req.Object.Spec == nil {

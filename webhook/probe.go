@@ -2,14 +2,12 @@ package webhook
 
 import (
 	"net/http"
-	"slices"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
 )
 
 // isProbe reports whether the request is a question from "taintkeeper status".
@@ -25,12 +23,4 @@ func (o Options) answerProbe(req *request[corev1.ConfigMap]) admissionv1.Admissi
 	response := deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "this is the answer to a probe")
 	response.Result.Details = o.State().Details()
 	return response
-}
-
-// gateReport tells a probe what it could not see otherwise, since the same request takes the gate's taint off again.
-func gateReport(arrived *corev1.Node) string {
-	if slices.ContainsFunc(arrived.Spec.Taints, func(t corev1.Taint) bool { return t.Key == names.PendingTaint }) {
-		return replicas.Gated
-	}
-	return replicas.Ungated
 }

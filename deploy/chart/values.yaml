@@ -42,17 +42,17 @@ metrics:
       grafana_dashboard: "1"
 
 lock:
-  # Groups whose writes the lock does not refuse during an outage. While
+  # Groups whose writes the lock and the gate do not refuse during an outage. While
   # taintkeeper is up they are judged like anyone else.
   exemptGroups: []
 
 gate:
-  # Give every new node taintkeeper.io/pending:NoSchedule until the webhook has
-  # seen it. The cluster must serve MutatingAdmissionPolicy.
-  enabled: false
-  # The nodes to gate: a map of labels, or matchLabels and matchExpressions.
-  # Leave out the nodes that the cluster needs in order to start.
+  # Keep a node that registers during an outage closed until it has its taints.
+  enabled: true
+  # Only these nodes: a map of labels, or matchLabels and matchExpressions. Empty means all.
   nodeSelector: {}
+  # How long a Ready node is kept closed if taintkeeper's own pods might need it.
+  timeout: 5m
 
 tolerationPolicy:
   # Enforce the policy's toleratedBy, with two ValidatingAdmissionPolicies that the leader keeps up to date.

@@ -138,6 +138,13 @@ func (t *toucher) send(ctx context.Context, name, annotation string) (*corev1.No
 	return node, err
 }
 
+// Open gives an unfinished node a ledger, whether or not it needs one.
+func Open(ctx context.Context, s *state.State, name string) error {
+	_, annotation := s.Policy().TouchAnnotation(policy.Touch{Open: true})
+	_, err := patch(ctx, s.Cluster.CoreV1().Nodes(), name, &annotation, metav1.PatchOptions{})
+	return err
+}
+
 // Reach makes a dry run of a touch that asks for nothing. It fails with ErrUnreachable unless the mutating webhook handles it.
 func Reach(ctx context.Context, nodes corev1client.NodeInterface, name string) error {
 	_, err := patch(ctx, nodes, name, new("probe"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})

@@ -26,7 +26,7 @@ import (
 )
 
 // Escape is the command that takes taintkeeper out of every request's way.
-const Escape = "kubectl delete validatingwebhookconfiguration,mutatingwebhookconfiguration,validatingadmissionpolicybinding taintkeeper --ignore-not-found"
+const Escape = "kubectl delete validatingwebhookconfiguration,mutatingwebhookconfiguration,validatingadmissionpolicybinding taintkeeper taintkeeper-gate --ignore-not-found"
 
 // Options says how much to remove.
 type Options struct {

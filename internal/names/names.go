@@ -13,7 +13,7 @@ const (
 	// PodSelector selects the replicas, and not the backfill Jobs.
 	PodSelector = "app.kubernetes.io/name=taintkeeper,app.kubernetes.io/component=webhook"
 
-	// Gate names the MutatingAdmissionPolicy and its binding.
+	// Gate names the ValidatingAdmissionPolicy that keeps new nodes closed during an outage, and its binding.
 	Gate = "taintkeeper-gate"
 
 	// TolerationPolicy names the ValidatingAdmissionPolicy that refuses pods, and its binding.
@@ -66,5 +66,5 @@ const (
 	Paused = Prefix + "paused"
 )
 
-// PendingTaint is the key of the gate's taint.
+// PendingTaint is the key of the taint that a kubelet may register with, to keep its node closed until the webhook has seen it.
 const PendingTaint = Prefix + "pending"

@@ -21,6 +21,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/backfill"
 	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/gate"
 	"github.com/taintkeeper/taintkeeper/internal/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
@@ -66,13 +67,18 @@ func (s *server) lead(ctx context.Context) {
 	defer group.Wait()
 	restrictions := &tolerations.Keeper{Cluster: s.Cluster, Policy: s.Policy}
 	group.Go(func() { restrictions.Run(ctx) })
+	gatekeeper := &gate.Keeper{State: s.State, Pod: s.pod.Load}
+	if s.Backfill {
+		gatekeeper.Open = func(ctx context.Context, node string) error { return backfill.Open(ctx, s.State, node) }
+	}
+	group.Go(func() { gatekeeper.Run(ctx) })
 
 	var logged sets.Set[string]
 	o := backfill.Options{QPS: s.QPS, Warned: s.auditFindings, Overdue: s.reportOverdue, Report: func(p *policy.Policy, progress schedule.Progress) bool {
 		exportCounts(progress.Summary)
 		logged = s.logNewTrouble(progress, logged)
 		s.Policies.Publish(summary.Publish(p, progress.Summary, summary.Report{
-			Problems: s.problems(progress, restrictions.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
+			Problems: s.problems(progress, restrictions.Problem(), gatekeeper.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
 			Workloads: s.Workloads.Failures(), Failing: len(progress.Failing), BackfillOff: !s.Backfill,
 		}))
 		return true
@@ -87,10 +93,12 @@ func (s *server) lead(ctx context.Context) {
 	exportCounts(policy.Summary{})
 }
 
-func (s *server) problems(progress schedule.Progress, unenforced error) []string {
+func (s *server) problems(progress schedule.Progress, others ...error) []string {
 	problems := s.Sources.Problems()
-	if unenforced != nil {
-		problems = append(problems, unenforced.Error())
+	for _, err := range others {
+		if err != nil {
+			problems = append(problems, err.Error())
+		}
 	}
 	if err := s.Nodes.Err(); err != nil && !apierrors.IsResourceExpired(err) {
 		problems = append(problems, "the leader cannot follow the nodes: "+err.Error())

@@ -24,6 +24,14 @@ metadata:
     {{- end }}{{ end }}
 {{- end }}
 
+{{/* The metadata of an object that has no namespace. Takes (list $ NAME). */}}
+{{- define "taintkeeper.clusterMetadata" -}}
+metadata:
+  name: {{ index . 1 }}
+  labels:
+    {{- include "taintkeeper.labels" (index . 0) | nindent 4 }}
+{{- end }}
+
 {{/* What the replicas and the backfill Jobs have in common. */}}
 {{- define "taintkeeper.pod" -}}
 serviceAccountName: taintkeeper

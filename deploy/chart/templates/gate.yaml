@@ -1,53 +1,56 @@
 {{- if .Values.gate.enabled }}
-{{- $apiVersion := "" }}
-{{- range list "v1alpha1" "v1beta1" "v1" }}
-{{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}
-{{- $apiVersion = printf "admissionregistration.k8s.io/%s" . }}
-{{- end }}
-{{- end }}
-{{- if not $apiVersion }}
-{{- fail "gate.enabled needs MutatingAdmissionPolicy, which this cluster does not serve. Turn that API on, or leave the gate off and start kubelets with --register-with-taints=taintkeeper.io/pending:NoSchedule. With helm template, pass --api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy (or v1beta1)." }}
-{{- end }}
-{{- $selector := .Values.gate.nodeSelector }}
+{{- $selector := .Values.gate.nodeSelector | default dict }}
 {{- if and $selector (not (hasKey $selector "matchLabels")) (not (hasKey $selector "matchExpressions")) }}
 {{- $selector = dict "matchLabels" $selector }}
 {{- end }}
-apiVersion: {{ $apiVersion }}
-kind: MutatingAdmissionPolicy
-metadata:
-  name: taintkeeper-gate
-  labels:
-    {{- include "taintkeeper.labels" . | nindent 4 }}
+{{- /* The leader writes the validations, which are not rendered, so Helm and Argo CD have nothing to undo. */}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "taintkeeper.clusterMetadata" (list . "taintkeeper-gate") }}
 spec:
-  # A fault here must not stop nodes from registering.
+  # A fault here must not keep nodes closed.
   failurePolicy: Ignore
-  # A second run would put back the taint that the webhook has just taken off.
-  reinvocationPolicy: Never
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
+  matchConditions:
+  # One condition, because the API server evaluates all of them for every write.
+  - name: opens-a-node-that-has-no-ledger
+    expression: |-
+      {{ include "taintkeeper.hasBirthTaint" "oldObject" }} &&
+      !{{ include "taintkeeper.hasBirthTaint" "object" }} &&
+      {{- if .Values.lock.exemptGroups }}
+      !{{ include "taintkeeper.exempt" . }} &&
+      {{- end }}
+      !{{ include "taintkeeper.crowded" . | indent 6 | trim }} &&
+      !{{ include "taintkeeper.hasOwnLedger" . | indent 6 | trim }}
+  variables:
+  - name: labels
+    expression: object.metadata.?labels.orValue({})
+  # CEL has no clock, so the kubelet's last heartbeat stands in for one.
+  - name: timedOut
+    expression: |-
+      oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True' &&
+        type(dyn(c).?lastHeartbeatTime.orValue(null)) == string && type(dyn(c).?lastTransitionTime.orValue(null)) == string &&
+        timestamp(c.lastHeartbeatTime) - timestamp(c.lastTransitionTime) >= duration({{ .Values.gate.timeout | default "5m" | toJson }}))
+  # A policy must have this or a validation. It records nothing.
+  auditAnnotations:
+  - {key: none, valueExpression: "null"}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "taintkeeper.clusterMetadata" (list . "taintkeeper-gate") }}
+spec:
+  policyName: taintkeeper-gate
+  validationActions: [Deny]
+  # taintkeeper may write the policy, so the binding is what keeps it to nodes.
+  matchResources:
     matchPolicy: Equivalent
     namespaceSelector: {}
     objectSelector: {{ toJson $selector }}
     resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
-  matchConditions:
-  # The same key and effect twice would make the Node invalid.
-  - name: not-yet-gated
-    expression: >-
-      !object.spec.?taints.orValue([]).exists(t, t.key == 'taintkeeper.io/pending' && t.effect == 'NoSchedule')
-  mutations:
-  - patchType: JSONPatch
-    jsonPatch:
-      expression: >-
-        has(object.spec.taints) ?
-        [JSONPatch{op: 'add', path: '/spec/taints/-', value: {'key': 'taintkeeper.io/pending', 'effect': 'NoSchedule'}}] :
-        [JSONPatch{op: 'add', path: '/spec/taints', value: [{'key': 'taintkeeper.io/pending', 'effect': 'NoSchedule'}]}]
----
-apiVersion: {{ $apiVersion }}
-kind: MutatingAdmissionPolicyBinding
-metadata:
-  name: taintkeeper-gate
-  labels:
-    {{- include "taintkeeper.labels" . | nindent 4 }}
-spec:
-  policyName: taintkeeper-gate
+    - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
 {{- end }}

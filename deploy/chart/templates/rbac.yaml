@@ -15,10 +15,7 @@ kind: ServiceAccount
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: taintkeeper
-  labels:
-    {{- include "taintkeeper.labels" . | nindent 4 }}
+{{ include "taintkeeper.clusterMetadata" (list . "taintkeeper") }}
 rules:
 - apiGroups: [""]
   resources: [nodes]
@@ -31,6 +28,12 @@ rules:
   verbs: [get, list, watch, patch]
 {{- end }}
 {{- include "taintkeeper.readSources" . }}
+{{- if .Values.gate.enabled }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies]
+  resourceNames: [taintkeeper-gate]
+  verbs: [get, list, watch, patch]
+{{- end }}
 {{- if (.Values.tolerationPolicy).enabled }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies]
@@ -54,10 +57,7 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata:
-  name: taintkeeper
-  labels:
-    {{- include "taintkeeper.labels" . | nindent 4 }}
+{{ include "taintkeeper.clusterMetadata" (list . "taintkeeper") }}
 {{ include "taintkeeper.binding" (list . "ClusterRole" "taintkeeper") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -4,10 +4,7 @@
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "taintkeeper.labels" $ | nindent 4 }}
+{{ include "taintkeeper.clusterMetadata" (list $ $name) }}
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -28,10 +25,7 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "taintkeeper.labels" $ | nindent 4 }}
+{{ include "taintkeeper.clusterMetadata" (list $ $name) }}
 spec:
   policyName: {{ $name }}
   validationActions: [{{ ternary "Warn" "Deny" $warns }}]

@@ -2,10 +2,7 @@
 # Nothing is bound to these two. Bind both.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata:
-  name: taintkeeper-viewer
-  labels:
-    {{- include "taintkeeper.labels" . | nindent 4 }}
+{{ include "taintkeeper.clusterMetadata" (list . "taintkeeper-viewer") }}
 rules:
 - apiGroups: [""]
   resources: [nodes]
@@ -17,7 +14,7 @@ rules:
   resources: [nodepools]
   verbs: [list]
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, mutatingadmissionpolicies, mutatingadmissionpolicybindings, validatingadmissionpolicies]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
   resourceNames: [taintkeeper, taintkeeper-gate]
   verbs: [get]
 {{ include "taintkeeper.listWorkloads" . }}

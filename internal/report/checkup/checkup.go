@@ -43,6 +43,8 @@ type Status struct {
 	Probes      []Probe             `json:"probes"`
 	// Gate says whether the gate works. It is empty if there is none.
 	Gate string `json:"gate,omitempty"`
+	// Gated names the nodes that it keeps closed.
+	Gated []string `json:"gated,omitempty"`
 	// Tolerations says whether toleratedBy is enforced. It is empty if no rule has that.
 	Tolerations string `json:"tolerations,omitempty"`
 	// Problems is empty if all is well. Warnings are risks, and what could not be checked.
@@ -93,7 +95,7 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	c.checkCertificate(ctx)
 	c.checkConfigurations(ctx)
 	c.checkProbes(ctx, view)
-	c.checkGate(ctx)
+	c.checkGate(ctx, p)
 	c.checkTolerations(ctx, p)
 	c.checkAutoscalers(ctx, p, s.World())
 	return c.Status, ctx.Err()

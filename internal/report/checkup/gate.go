@@ -2,93 +2,69 @@ package checkup
 
 import (
 	"context"
-	"maps"
-	"slices"
+	"fmt"
+	"time"
 
-	admissionv1beta1 "k8s.io/api/admissionregistration/v1beta1"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic"
 
+	"github.com/taintkeeper/taintkeeper/internal/gate"
+	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/report/impact"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// checkGate registers a node that the gate selects. An API server can store the
-// gate and yet not run it.
-func (c *checker) checkGate(ctx context.Context) {
-	gate, err := c.readGate(ctx)
-	if gate == nil && err == nil {
+// checkGate says whether the gate would keep a new node closed, and names the nodes that it holds now.
+func (c *checker) checkGate(ctx context.Context, p *policy.Policy) {
+	stored, err := c.cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, names.Gate, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
 		return
 	}
-	var node *corev1.Node
+	var holds func(*corev1.Node) bool
 	if err == nil {
-		node, err = c.registerProbe(ctx, labelsFor(gate.Spec.MatchConstraints.ObjectSelector))
+		holds, err = gate.Holds(ctx, c.cluster, p)
 	}
+	const open = "nodes that register during an outage are open to every pod: "
 	switch {
 	case err != nil:
 		c.warnf("the gate, if there is one, was not checked: %v", err)
-	case node.Annotations[names.Probe] == replicas.Gated,
-		slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == names.PendingTaint }):
-		c.Gate = "working"
-	case node.Annotations[names.Probe] != replicas.Ungated && node.Annotations[names.Touch] == "":
-		c.Gate = "not checked: a replica of an earlier release answered"
-	default:
+	case holds == nil:
 		c.Gate = "does nothing"
-		c.problem("the gate is installed, but a new node does not get its taint, so nodes that register during an outage get pods",
-			"start the API servers with --feature-gates=MutatingAdmissionPolicy=true, and check that the binding "+names.Gate+" exists; "+
-				"or turn gate.enabled off, and start kubelets with --register-with-taints="+names.PendingTaint+":NoSchedule")
+		c.problem(open+"the gate's binding "+names.Gate+" is missing", "install the chart again")
+	case len(p.Closings()) > 0 && !c.gateFilledIn(ctx, stored):
+		c.Gate = "does nothing"
+		c.problem(open+"no leader has filled the gate in", "read the logs: "+c.logs())
+	default:
+		c.Gate = "working"
+		c.nameGated(holds)
 	}
 }
 
-// readGate returns nil and no error if there is none. The fields that it needs are the same in every version.
-func (c *checker) readGate(ctx context.Context) (*admissionv1beta1.MutatingAdmissionPolicy, error) {
-	client, err := dynamic.NewForConfig(c.cluster.Config)
-	if err != nil {
-		return nil, err
-	}
-	for _, version := range []string{"v1", "v1beta1", "v1alpha1"} {
-		resource := schema.GroupVersionResource{Group: admissionv1beta1.GroupName, Version: version, Resource: "mutatingadmissionpolicies"}
-		object, err := client.Resource(resource).Get(ctx, names.Gate, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			continue
-		} else if err != nil {
-			return nil, err
+// gateFilledIn gives the leader a moment to follow an edit that was made just now.
+func (c *checker) gateFilledIn(ctx context.Context, stored *admissionv1.ValidatingAdmissionPolicy) bool {
+	for deadline := time.Now().Add(catchUp); len(stored.Spec.Validations) == 0; {
+		if time.Now().After(deadline) || !kube.Sleep(ctx, catchUp/8) {
+			return false
 		}
-		var gate admissionv1beta1.MutatingAdmissionPolicy
-		return &gate, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &gate)
+		if again, err := c.cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, names.Gate, metav1.GetOptions{}); err == nil {
+			stored = again
+		}
 	}
-	return nil, nil
+	return true
 }
 
-// labelsFor returns labels that the selector matches, if any do.
-func labelsFor(selector *metav1.LabelSelector) map[string]string {
-	set, allowed := map[string]string{}, map[string][]string{}
-	if selector == nil {
-		return set
-	}
-	for _, e := range selector.MatchExpressions {
-		if e.Operator == metav1.LabelSelectorOpIn || e.Operator == metav1.LabelSelectorOpExists {
-			allowed[e.Key] = slices.Concat(allowed[e.Key], e.Values, []string{"probe"})
+func (c *checker) nameGated(holds func(*corev1.Node) bool) {
+	for node := range impact.All(c.nodes) {
+		if holds(node) {
+			c.Gated = append(c.Gated, node.Name)
 		}
 	}
-	for key, values := range allowed {
-		for _, value := range values {
-			if !slices.ContainsFunc(selector.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return e.Key == key && excludes(e, value) }) {
-				set[key] = value
-			}
-		}
+	if len(c.Gated) > 0 {
+		c.problem(fmt.Sprintf("the gate keeps %s closed, for want of the policy's taints: %s", plaintext.Count(len(c.Gated), "node"), plaintext.Some(c.Gated, 20)),
+			"backfill opens them as soon as a replica runs; if continuous backfill is off, run taintkeeper backfill")
 	}
-	maps.Copy(set, selector.MatchLabels)
-	return set
-}
-
-func excludes(e metav1.LabelSelectorRequirement, value string) bool {
-	if slices.Contains(e.Values, value) {
-		return e.Operator == metav1.LabelSelectorOpNotIn
-	}
-	return e.Operator == metav1.LabelSelectorOpIn
 }

@@ -57,16 +57,10 @@ func outcome(webhook string, err error) Probe {
 	}
 }
 
-// registerProbe makes a dry run of a registration, with a touch that the mutating webhook discards.
-func (c *checker) registerProbe(ctx context.Context, labels map[string]string) (*corev1.Node, error) {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-		Name: "taintkeeper-probe", Labels: labels, Annotations: map[string]string{names.Touch: "probe", names.Probe: ""},
-	}}
-	return c.cluster.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{DryRun: dryRun})
-}
-
+// probeMutating makes a dry run of a registration, with a touch that the mutating webhook discards.
 func (c *checker) probeMutating(ctx context.Context) error {
-	node, err := c.registerProbe(ctx, nil)
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "taintkeeper-probe", Annotations: map[string]string{names.Touch: "probe"}}}
+	node, err := c.cluster.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{DryRun: dryRun})
 	if err == nil && node.Annotations[names.Touch] != "" {
 		return replicas.ErrUnnoticed
 	}

@@ -18,7 +18,7 @@ import (
 )
 
 // States lists those that a node can be in.
-var States = []string{"due", "held", "frozen", "released", "relabelled", "waiting", "draining", "timed"}
+var States = []string{"due", "held", "frozen", "released", "relabelled", "waiting", "draining", "timed", "gated"}
 
 // ListOptions says which nodes to list.
 type ListOptions struct {
@@ -81,12 +81,16 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 		return nil, err
 	}
 	list := &List{Nodes: []Row{}}
+	gated, err := v.gated(ctx)
+	if err != nil {
+		list.Warnings = append(list.Warnings, "the gate cannot be read, so the nodes that it holds are not shown: "+err.Error())
+	}
 	for _, plan := range v.policy.PlanCluster(v.world, impact.Each(ctx, nodes, v.policy)).Plans {
 		node := nodes.Get(plan.Name, v.policy)
 		if node == nil || !o.Selector.Matches(labels.Set(node.Labels)) {
 			continue
 		}
-		if row := v.rowOf(node, plan); len(o.States) == 0 || sets.New(row.States...).HasAny(o.States...) {
+		if row := v.rowOf(node, plan, gated != nil && gated(node)); len(o.States) == 0 || sets.New(row.States...).HasAny(o.States...) {
 			list.Nodes = append(list.Nodes, row)
 		}
 	}
@@ -98,12 +102,15 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 	return list, ctx.Err()
 }
 
-func (v *View) rowOf(node *corev1.Node, plan policy.NodePlan) Row {
+func (v *View) rowOf(node *corev1.Node, plan policy.NodePlan, gated bool) Row {
 	row := Row{Name: node.Name, Taints: []string{}, States: []string{}, Details: []Detail{}}
 	add := func(d Detail) {
 		if row.Details = append(row.Details, d); !slices.Contains(row.States, d.State) {
 			row.States = append(row.States, d.State)
 		}
+	}
+	if gated {
+		add(Detail{State: "gated", What: "it stays closed until backfill has finished it"})
 	}
 	for _, e := range plan.Edits {
 		add(Detail{State: "due", What: e.String()})

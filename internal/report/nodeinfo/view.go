@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/taintkeeper/taintkeeper/internal/gate"
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
@@ -32,6 +33,8 @@ type View struct {
 	// pods shows those that match, and may show others too.
 	pods  func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error
 	judge func(context.Context) (*tolerations.Judge, error)
+	// gated is gate.Holds. Only a live cluster has it, and only such a one is listed.
+	gated func(context.Context) (func(*corev1.Node) bool, error)
 }
 
 // OfCluster views a cluster under a policy or, if that is nil, under the one in force.
@@ -45,6 +48,9 @@ func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
 	}
 	v.node = func(ctx context.Context, name string) (*corev1.Node, error) {
 		return s.Cluster.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	}
+	v.gated = func(ctx context.Context) (func(*corev1.Node) bool, error) {
+		return gate.Holds(ctx, s.Cluster, v.policy)
 	}
 	v.nodes = func(ctx context.Context) (impact.Nodes, error) { return s.Nodes, s.ReadNodes(ctx, v.policy) }
 	v.pods = func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error {

@@ -59,9 +59,3 @@ func (s State) Details() *metav1.StatusDetails {
 	text, _ := json.Marshal(s) // Strings and numbers cannot fail to encode.
 	return &metav1.StatusDetails{Causes: []metav1.StatusCause{{Type: stateCause, Message: string(text)}}}
 }
-
-// What the mutating webhook puts in a probe's annotation: whether the node came with the gate's taint.
-const (
-	Gated   = "gated"
-	Ungated = "ungated"
-)
