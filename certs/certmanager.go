@@ -19,23 +19,33 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 )
 
-// followCertManager serves what cert-manager last issued. While its Secret is
-// missing or corrupt the previous certificate is served, and cert-manager mends it.
+// followCertManager keeps the seal key and the paths, and leaves the certificate and the caBundle to cert-manager.
 func (k *Keeper) followCertManager(ctx context.Context) (time.Duration, error) {
+	configurations, hooksErr := readConfigurations(ctx, k.options.Cluster)
 	if _, err := k.keepSecret(ctx, func(map[string][]byte) error { return nil }); err != nil {
 		return 0, err
 	}
+	next := checkPeriod
+	if hooksErr == nil {
+		next, hooksErr = k.inject(ctx, configurations, nil)
+	}
+	return next, errors.Join(hooksErr, k.serveIssued(ctx))
+}
+
+// serveIssued serves what cert-manager last issued. While its Secret is
+// missing or corrupt the previous certificate is served, and cert-manager mends it.
+func (k *Keeper) serveIssued(ctx context.Context) error {
 	cluster := k.options.Cluster
 	secret, err := cluster.CoreV1().Secrets(cluster.Namespace).Get(ctx, names.CertManagerSecret, metav1.GetOptions{})
 	if err != nil {
-		return 0, fmt.Errorf("waiting for cert-manager: %w", err)
+		return fmt.Errorf("waiting for cert-manager: %w", err)
 	}
 	leaf, err := tls.X509KeyPair(secret.Data[corev1.TLSCertKey], secret.Data[corev1.TLSPrivateKeyKey])
 	if err != nil {
-		return 0, fmt.Errorf("waiting for cert-manager to fix Secret %s: %w", names.CertManagerSecret, err)
+		return fmt.Errorf("waiting for cert-manager to fix Secret %s: %w", names.CertManagerSecret, err)
 	}
 	if time.Now().Before(leaf.Leaf.NotBefore) {
-		return 0, fmt.Errorf("the certificate in Secret %s is not valid until %s; check the clocks", names.CertManagerSecret, leaf.Leaf.NotBefore)
+		return fmt.Errorf("the certificate in Secret %s is not valid until %s; check the clocks", names.CertManagerSecret, leaf.Leaf.NotBefore)
 	}
 	k.serve(&leaf)
 	if cas := parseCertificates(secret.Data[cmmeta.TLSCAKey]); len(cas) > 0 {
@@ -43,12 +53,12 @@ func (k *Keeper) followCertManager(ctx context.Context) (time.Duration, error) {
 	}
 	certificate, err := readCertificate(ctx, cluster)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	if at := certificate.Status.RenewalTime; at != nil {
 		metrics.CertificateRenewal.WithLabelValues().Set(float64(at.Unix()))
 	}
-	return checkPeriod, readiness(certificate)
+	return readiness(certificate)
 }
 
 func readCertificate(ctx context.Context, cluster kube.Cluster) (*cmapi.Certificate, error) {

@@ -1,9 +1,9 @@
-// Package certs gives the webhook server its certificate, and the replicas
-// their shared seal key. Certificates are self-managed, or come from cert-manager.
+// Package certs lets the API server and the replicas trust each other. It gives the webhook server its
+// certificate, the replicas their shared seal key, and each webhook entry its secret path.
+// Certificates are self-managed, or come from cert-manager.
 //
 // Everything is read through the API and held in memory, so a replica needs no
-// volume and takes up a renewal at once. The package is wired up by
-// "taintkeeper serve", and unlike package policy it is not meant for other programs.
+// volume and takes up a renewal at once.
 package certs
 
 import (
@@ -56,6 +56,10 @@ type Keeper struct {
 	// trusted is the signing CA that this replica last saw in every caBundle, and since when.
 	trusted      []byte
 	trustedSince time.Time
+
+	lock lockPath
+	// announced is whether the API servers have had time to learn of the paths, or those cannot be written.
+	announced atomic.Bool
 }
 
 // NewKeeper returns a Keeper that has nothing until it is Run.
@@ -76,8 +80,10 @@ func (k *Keeper) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) 
 // SealKeys returns the seal key, and then the one that it replaced, if any.
 func (k *Keeper) SealKeys() [][]byte { return *k.sealKeys.Load() }
 
-// Ready reports whether there is a certificate and a seal key.
-func (k *Keeper) Ready() bool { return k.serving.Load() != nil && len(k.SealKeys()) > 0 }
+// Ready reports whether there is a certificate and a seal key, and the API servers know the paths.
+func (k *Keeper) Ready() bool {
+	return k.serving.Load() != nil && len(k.SealKeys()) > 0 && k.announced.Load()
+}
 
 // Run works until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
@@ -93,17 +99,17 @@ func (k *Keeper) Run(ctx context.Context) {
 	if k.options.CertManager {
 		reconcile = k.followCertManager
 		group.Go(func() { followSecret(names.CertManagerSecret) })
-	} else {
-		hooks := cluster.AdmissionregistrationV1()
-		group.Go(func() {
-			kube.FollowOne(ctx, hooks.MutatingWebhookConfigurations(), names.App,
-				func(*admissionregistrationv1.MutatingWebhookConfiguration) { wake.Raise() }, failed)
-		})
-		group.Go(func() {
-			kube.FollowOne(ctx, hooks.ValidatingWebhookConfigurations(), names.App,
-				func(*admissionregistrationv1.ValidatingWebhookConfiguration) { wake.Raise() }, failed)
-		})
 	}
+	hooks := cluster.AdmissionregistrationV1()
+	group.Go(func() {
+		kube.FollowOne(ctx, hooks.MutatingWebhookConfigurations(), names.App,
+			func(*admissionregistrationv1.MutatingWebhookConfiguration) { wake.Raise() }, failed)
+	})
+	group.Go(func() {
+		kube.FollowOne(ctx, hooks.ValidatingWebhookConfigurations(), names.App,
+			func(*admissionregistrationv1.ValidatingWebhookConfiguration) { wake.Raise() }, failed)
+	})
+	announceSoon := sync.OnceFunc(func() { time.AfterFunc(announce, func() { k.announced.Store(true) }) })
 
 	for next := time.Duration(0); wake.Wait(ctx, next); {
 		attempt, cancel := context.WithTimeout(ctx, checkPeriod)
@@ -119,6 +125,9 @@ func (k *Keeper) Run(ctx context.Context) {
 			fallthrough
 		default:
 			metrics.SetBool(metrics.CertificateReady, err == nil)
+			if len(k.SealKeys()) > 0 {
+				announceSoon()
+			}
 		}
 		// Whatever keeps undoing the caBundle must not draw us into a tight loop.
 		kube.Sleep(ctx, 100*time.Millisecond)

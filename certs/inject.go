@@ -7,10 +7,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
@@ -26,6 +30,16 @@ type configuration struct {
 type entry struct {
 	name   string
 	bundle []byte
+	// path is nil for an entry that does not call a Service.
+	path *string
+}
+
+func entryOf(name string, client admissionregistrationv1.WebhookClientConfig) entry {
+	e := entry{name: name, bundle: client.CABundle}
+	if client.Service != nil {
+		e.path = new(ptr.Deref(client.Service.Path, ""))
+	}
+	return e
 }
 
 type patcher[T any] interface {
@@ -46,7 +60,7 @@ func readConfigurations(ctx context.Context, cluster kube.Cluster) ([]configurat
 	if found, err := mutators.Get(ctx, names.App, metav1.GetOptions{}); err == nil {
 		c := newConfiguration(mutators, found.ResourceVersion)
 		for _, hook := range found.Webhooks {
-			c.entries = append(c.entries, entry{hook.Name, hook.ClientConfig.CABundle})
+			c.entries = append(c.entries, entryOf(hook.Name, hook.ClientConfig))
 		}
 		all = append(all, c)
 	} else if !apierrors.IsNotFound(err) {
@@ -56,7 +70,7 @@ func readConfigurations(ctx context.Context, cluster kube.Cluster) ([]configurat
 	if found, err := validators.Get(ctx, names.App, metav1.GetOptions{}); err == nil {
 		c := newConfiguration(validators, found.ResourceVersion)
 		for _, hook := range found.Webhooks {
-			c.entries = append(c.entries, entry{hook.Name, hook.ClientConfig.CABundle})
+			c.entries = append(c.entries, entryOf(hook.Name, hook.ClientConfig))
 		}
 		all = append(all, c)
 	} else if !apierrors.IsNotFound(err) {
@@ -75,26 +89,69 @@ func trustedBy(configurations []configuration) []*x509.Certificate {
 	return trusted
 }
 
-// inject sets every caBundle and nothing else. The configurations were read
-// before the Secret, and the patch holds only if they are unchanged, so a slow
-// replica cannot put an older bundle back.
-func inject(ctx context.Context, configurations []configuration, bundle []byte) error {
+// inject sets every path, and every caBundle unless bundle is nil. It returns when to look again at the latest.
+//
+// The configurations were read before the Secret, and a patch holds only if they
+// are unchanged, so a slow replica cannot put an older bundle or path back.
+func (k *Keeper) inject(ctx context.Context, configurations []configuration, bundle []byte) (time.Duration, error) {
+	key, next := k.SealKeys()[0], checkPeriod
 	for _, c := range configurations {
-		if !slices.ContainsFunc(c.entries, func(e entry) bool { return !bytes.Equal(e.bundle, bundle) }) {
-			continue
+		var lockGeneration uint64
+		wanted := slices.Clone(c.entries)
+		for i, e := range wanted {
+			if bundle != nil {
+				wanted[i].bundle = bundle
+			}
+			if e.path == nil {
+				continue
+			}
+			name, _, _ := strings.Cut(e.name, ".")
+			var generation uint64
+			if name == lockEntry {
+				lockGeneration = k.lock.next(storedGeneration(key, *e.path), time.Now())
+				generation = lockGeneration
+			}
+			wanted[i].path = new(pathOf(key, name, generation))
 		}
-		// A strategic merge also sets the list's order, so every entry is named, in its place.
-		var hooks []any
-		for _, e := range c.entries {
-			hooks = append(hooks, map[string]any{"name": e.name, "clientConfig": map[string]any{"caBundle": bundle}})
+		if err := c.set(ctx, wanted); err != nil {
+			return 0, fmt.Errorf("setting the webhooks' caBundle and paths: %w", err)
 		}
-		patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": c.version}, "webhooks": hooks})
-		if err == nil {
-			err = c.patch(ctx, patch)
-		}
-		if err != nil {
-			return fmt.Errorf("setting the caBundle: %w", err)
+		if lockGeneration != 0 && k.lock.saw(lockGeneration, time.Now()) {
+			next = settle
 		}
 	}
-	return nil
+	return next, nil
+}
+
+func storedGeneration(key []byte, path string) uint64 {
+	if entry, generation, ok := parsePath([][]byte{key}, path); ok && entry == lockEntry {
+		return generation
+	}
+	return 0
+}
+
+// set patches only what differs, so that a caBundle which cert-manager keeps stays cert-manager's.
+func (c configuration) set(ctx context.Context, wanted []entry) error {
+	// A strategic merge also sets the list's order, so every entry is named, in its place.
+	var hooks []any
+	differs := false
+	for i, e := range wanted {
+		client := map[string]any{}
+		if !bytes.Equal(e.bundle, c.entries[i].bundle) {
+			client["caBundle"] = e.bundle
+		}
+		if !ptr.Equal(e.path, c.entries[i].path) {
+			client["service"] = map[string]any{"path": e.path}
+		}
+		differs = differs || len(client) > 0
+		hooks = append(hooks, map[string]any{"name": e.name, "clientConfig": client})
+	}
+	if !differs {
+		return nil
+	}
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": c.version}, "webhooks": hooks})
+	if err != nil {
+		return err
+	}
+	return c.patch(ctx, patch)
 }

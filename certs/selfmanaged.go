@@ -38,8 +38,9 @@ func (k *Keeper) selfManage(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
+	next := checkPeriod
 	if hooksErr == nil {
-		hooksErr = inject(ctx, configurations, data[keyBundle])
+		next, hooksErr = k.inject(ctx, configurations, data[keyBundle])
 	}
 	leaf, err := tls.X509KeyPair(data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey])
 	if err != nil {
@@ -60,7 +61,7 @@ func (k *Keeper) selfManage(ctx context.Context) (time.Duration, error) {
 	}
 	metrics.CertificateRenewal.WithLabelValues().Set(float64(leaf.Leaf.NotAfter.Add(-k.options.Validity / 3).Unix()))
 	k.serve(&leaf)
-	return min(checkPeriod, k.options.Validity/10), hooksErr
+	return min(next, k.options.Validity/10), hooksErr
 }
 
 // fix replaces whatever in the Secret's data is missing, corrupt, not yet valid or near its end.

@@ -49,7 +49,7 @@ rules:
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
-# To keep the CA that the API server trusts.
+# To keep the secret paths, and the CA that the API server trusts. confine.yaml rules out any other change.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [taintkeeper]
@@ -80,8 +80,9 @@ rules:
 - apiGroups: [karpenter.sh]
   resources: [nodepools]
   verbs: [list]
+# Not the webhook configurations: whoever reads their secret paths can forge audit records.
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
   resourceNames: [taintkeeper, taintkeeper-gate]
   verbs: [get]
 # To say which pods, disruption budgets and DaemonSets a policy would affect.
@@ -410,7 +411,6 @@ webhooks:
       name: taintkeeper
       namespace: "taintkeeper-system"
       port: 9443
-      path: /mutate-node
   failurePolicy: Ignore
   timeoutSeconds: 2
   sideEffects: NoneOnDryRun
@@ -425,7 +425,6 @@ webhooks:
       name: taintkeeper
       namespace: "taintkeeper-system"
       port: 9443
-      path: /mutate-node
   failurePolicy: Ignore
   timeoutSeconds: 2
   sideEffects: NoneOnDryRun
@@ -457,7 +456,6 @@ webhooks:
       name: taintkeeper
       namespace: "taintkeeper-system"
       port: 9443
-      path: /validate-node
   failurePolicy: Fail
   timeoutSeconds: 2
   sideEffects: NoneOnDryRun
@@ -516,7 +514,6 @@ webhooks:
       name: taintkeeper
       namespace: "taintkeeper-system"
       port: 9443
-      path: /validate-node
   failurePolicy: Ignore
   timeoutSeconds: 2
   sideEffects: NoneOnDryRun
@@ -561,7 +558,6 @@ webhooks:
       name: taintkeeper
       namespace: "taintkeeper-system"
       port: 9443
-      path: /validate-policy
   failurePolicy: Ignore
   timeoutSeconds: 2
   sideEffects: NoneOnDryRun

@@ -108,8 +108,8 @@ func decode[T any](w http.ResponseWriter, r *http.Request, body *bytes.Buffer) (
 		return nil, errors.New("expected a POST of application/json")
 	}
 	body.Reset()
-	body.Grow(int(min(max(r.ContentLength, 0), maxReview)) + bytes.MinRead)
-	if _, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, maxReview)); err != nil {
+	body.Grow(int(max(r.ContentLength, 0)) + bytes.MinRead)
+	if _, err := body.ReadFrom(r.Body); err != nil {
 		return nil, fmt.Errorf("reading the review: %w", err)
 	}
 	var review struct {

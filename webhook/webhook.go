@@ -40,9 +40,9 @@ type Options struct {
 	Replaced func(*corev1.Node) bool
 }
 
-// Register serves the three webhooks at the paths that the chart names.
+// Register sets up the three handlers. Calls must come to them through an [Entrance].
 func Register(server ctrlwebhook.Server, o Options) {
-	server.Register("/mutate-node", handle("mutate", o.Log, o.mutate))
-	server.Register("/validate-node", handle("validate", o.Log, o.validate))
-	server.Register("/validate-policy", handle("policy", o.Log, o.validatePolicy))
+	server.Register(mutatePath, handle("mutate", o.Log, o.mutate))
+	server.Register(validatePath, handle("validate", o.Log, o.validate))
+	server.Register(policyPath, handle("policy", o.Log, o.validatePolicy))
 }

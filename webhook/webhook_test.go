@@ -43,7 +43,7 @@ func reviewOf(request string) string {
 
 func TestAMalformedReviewGetsAnError(t *testing.T) {
 	for _, body := range []string{
-		"", "null", "[]", "{", `{"request":null}`, strings.Repeat("[", 20_000), strings.Repeat(" ", maxReview+1),
+		"", "null", "[]", "{", `{"request":null}`, strings.Repeat("[", 20_000),
 		reviewOf(`"operation":"CREATE"`), reviewOf(`"operation":"CREATE","object":7`), reviewOf(`"operation":"CREATE","object":{"spec":{"taints":{}}}`),
 		reviewOf(`"operation":"UPDATE","object":{"spec":{}}`), reviewOf(`"operation":"DELETE","object":{"spec":{}}`),
 	} {

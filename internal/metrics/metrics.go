@@ -29,6 +29,9 @@ var (
 	Ready          = gauge("ready", "1 while this replica answers admission requests.")
 	ReplicasWanted = gauge("replicas_wanted", "Replicas that the Deployment asks for.")
 
+	RefusedCalls = counters("refused_calls_total", "Calls to the webhook port that were not read: with no secret (404), too large (413) or too many (503).",
+		"code", "404", "413", "503")
+
 	PolicyStaleness    = gauge("policy_staleness_seconds", "Time since this replica last confirmed its policy with the API server.")
 	PolicyReloadErrors = counter("policy_reload_errors_total", "Versions of the policy ConfigMap that could not be loaded.")
 	PolicyValid        = gauge("policy_valid", "1 while the policy ConfigMap is the policy in force.")

@@ -14,6 +14,7 @@ import (
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/webhook"
 )
 
 const (
@@ -36,8 +37,11 @@ const (
 // that call. So an idle connection is dismissed instead: it is sent callAgain, unasked. The API
 // server then closes it, and repeats on another connection any call that was on its way.
 type drainingServer struct {
-	// Server routes and counts the calls. It is not started, since it does not show its connections.
-	ctrlwebhook.Server
+	entrance *webhook.Entrance
+	// entry returns the webhook entry that a secret path is for.
+	entry     func(path string) (string, bool)
+	strangers strangers
+
 	listening atomic.Bool
 	// draining closes each connection after its next answer.
 	draining atomic.Bool
@@ -47,8 +51,11 @@ type drainingServer struct {
 	connections map[net.Conn]http.ConnState
 }
 
-func newDrainingServer() *drainingServer {
-	return &drainingServer{Server: ctrlwebhook.NewServer(ctrlwebhook.Options{}), connections: map[net.Conn]http.ConnState{}}
+func newDrainingServer(o webhook.Options, entry func(path string) (string, bool)) *drainingServer {
+	// controller-runtime's server routes and counts the calls. It is not started, since it does not show its connections.
+	handlers := ctrlwebhook.NewServer(ctrlwebhook.Options{})
+	webhook.Register(handlers, o)
+	return &drainingServer{entrance: webhook.NewEntrance(handlers.WebhookMux()), entry: entry, connections: map[net.Conn]http.ConnState{}}
 }
 
 type connectionKey struct{}
@@ -60,7 +67,7 @@ func (d *drainingServer) serve(ctx context.Context, address string, config *tls.
 		return fmt.Errorf("--webhook-address: %w", err)
 	}
 	server := &http.Server{
-		Handler: http.HandlerFunc(d.answer), ConnState: d.track, IdleTimeout: idleTimeout, ReadHeaderTimeout: idleTimeout,
+		Handler: http.HandlerFunc(d.answer), ConnState: d.track, IdleTimeout: idleTimeout, ReadHeaderTimeout: idleTimeout, MaxHeaderBytes: maxHeader,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return context.WithValue(ctx, connectionKey{}, c)
 		},
@@ -82,11 +89,18 @@ func (d *drainingServer) serve(ctx context.Context, address string, config *tls.
 }
 
 func (d *drainingServer) answer(w http.ResponseWriter, r *http.Request) {
+	entry, fromAPIServer := d.entry(r.URL.Path)
+	if !fromAPIServer {
+		webhook.Refuse(w, http.StatusNotFound)
+		return
+	}
+	connection, _ := r.Context().Value(connectionKey{}).(net.Conn)
+	d.strangers.forget(connection)
 	if d.draining.Load() {
 		w.Header().Set("Connection", "close")
 	}
-	if !d.wasDismissed(r) {
-		d.WebhookMux().ServeHTTP(w, r)
+	if !d.wasDismissed(connection) {
+		d.entrance.Serve(entry, w, r)
 		return
 	}
 	// The call will be repeated, so judging it here would audit it twice. This answer says
@@ -96,14 +110,14 @@ func (d *drainingServer) answer(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(http.StatusServiceUnavailable)
 }
 
-func (d *drainingServer) wasDismissed(r *http.Request) bool {
-	connection, _ := r.Context().Value(connectionKey{}).(net.Conn)
+func (d *drainingServer) wasDismissed(connection net.Conn) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.connections[connection] == dismissed
 }
 
 func (d *drainingServer) track(connection net.Conn, state http.ConnState) {
+	d.strangers.track(connection, state)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	switch {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/backfill"
@@ -72,6 +74,8 @@ func (s *server) lead(ctx context.Context) {
 		gatekeeper.Open = func(ctx context.Context, node string) error { return backfill.Open(ctx, s.State, node) }
 	}
 	group.Go(func() { gatekeeper.Run(ctx) })
+	var faults atomic.Pointer[[]string]
+	group.Go(func() { s.checkConfigurations(ctx, &faults) })
 
 	var logged sets.Set[string]
 	o := backfill.Options{QPS: s.QPS, Warned: s.auditFindings, Overdue: s.reportOverdue, Report: func(p *policy.Policy, progress schedule.Progress) bool {
@@ -79,7 +83,7 @@ func (s *server) lead(ctx context.Context) {
 		logged = s.logNewTrouble(progress, logged)
 		s.Policies.Publish(summary.Publish(p, progress.Summary, summary.Report{
 			Problems: s.problems(progress, restrictions.Problem(), gatekeeper.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
-			Workloads: s.Workloads.Failures(), Failing: len(progress.Failing), BackfillOff: !s.Backfill,
+			Workloads: s.Workloads.Failures(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
 		}))
 		return true
 	}}

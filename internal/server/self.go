@@ -5,8 +5,11 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync/atomic"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/metrics"
@@ -33,4 +36,16 @@ func (s *server) followDeployment(ctx context.Context) {
 			metrics.ReplicasWanted.Set(float64(*deployment.Spec.Replicas))
 		}
 	}, kube.LogFailures(s.Log, "cannot watch the Deployment; the chart's default tolerations are assumed"))
+}
+
+// checkConfigurations keeps what is wrong with the webhook configurations up to date, until ctx ends.
+func (s *server) checkConfigurations(ctx context.Context, faults *atomic.Pointer[[]string]) {
+	const period = 5 * time.Second
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, period)
+		defer cancel()
+		if found, err := replicas.ConfigurationFaults(ctx, s.Cluster); err == nil { // The certificates' keeper logs a failure to read them.
+			faults.Store(&found)
+		}
+	}, period)
 }

@@ -131,8 +131,7 @@ func (s *server) setUpWebhooks() error {
 	if err != nil || port < 1 || port > 65535 {
 		return fmt.Errorf("--webhook-address %q is not HOST:PORT", s.WebhookAddress)
 	}
-	s.hooks = newDrainingServer()
-	webhook.Register(s.hooks, webhook.Options{
+	s.hooks = newDrainingServer(webhook.Options{
 		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, State: s.replicaState, Replaced: s.Nodes.Replaced,
 		Audit: func(r audit.Record) {
 			s.archive.Record(r)
@@ -141,6 +140,6 @@ func (s *server) setUpWebhooks() error {
 		Review: func(ctx context.Context, proposed, current *policy.Policy) impact.Review {
 			return impact.Preview(ctx, s.State, proposed, current, s.pod.Load())
 		},
-	})
+	}, s.keeper.Entry)
 	return nil
 }

@@ -20,13 +20,11 @@ rules:
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
-{{- if not .Values.certManager.enabled }}
-# To keep the CA that the API server trusts.
+# To keep the secret paths, and the CA that the API server trusts. confine.yaml rules out any other change.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [taintkeeper]
   verbs: [get, list, watch, patch]
-{{- end }}
 {{- include "taintkeeper.readSources" . }}
 {{- if .Values.gate.enabled }}
 - apiGroups: [admissionregistration.k8s.io]

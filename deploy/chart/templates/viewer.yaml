@@ -13,8 +13,9 @@ rules:
 - apiGroups: [karpenter.sh]
   resources: [nodepools]
   verbs: [list]
+# Not the webhook configurations: whoever reads their secret paths can forge audit records.
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations, validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
   resourceNames: [taintkeeper, taintkeeper-gate]
   verbs: [get]
 {{ include "taintkeeper.listWorkloads" . }}

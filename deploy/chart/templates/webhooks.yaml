@@ -14,8 +14,9 @@ metadata:
 {{- end }}
 
 {{- /*
-Takes (list $ NAME PATH FAILURE_POLICY). No caBundle is rendered: whoever manages
-the certificates owns that field. Defaults inside atomic lists are written out,
+Takes (list $ NAME FAILURE_POLICY). No caBundle is rendered: whoever manages the
+certificates owns that field. Nor is the path, which is a secret that the replicas write.
+Defaults inside atomic lists are written out,
 so that what is stored equals what is rendered.
 */}}
 {{- define "taintkeeper.entry" -}}
@@ -26,8 +27,7 @@ so that what is stored equals what is rendered.
       name: taintkeeper
       namespace: {{ $.Release.Namespace | quote }}
       port: {{ $.Values.webhook.port }}
-      path: {{ index . 2 }}
-  failurePolicy: {{ index . 3 }}
+  failurePolicy: {{ index . 2 }}
   timeoutSeconds: 2
   sideEffects: NoneOnDryRun
   admissionReviewVersions: [v1]
@@ -38,12 +38,12 @@ kind: MutatingWebhookConfiguration
 {{ include "taintkeeper.configurationMetadata" . }}
 webhooks:
 {{- /* Creates have an entry of their own because evaluating any matchCondition costs nearly as much as a call. */}}
-{{ include "taintkeeper.entry" (list . "create" "/mutate-node" "Ignore") }}
+{{ include "taintkeeper.entry" (list . "create" "Ignore") }}
   # A later webhook may give the node the labels that select it, or replace its taints.
   reinvocationPolicy: IfNeeded
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
-{{ include "taintkeeper.entry" (list . "update" "/mutate-node" "Ignore") }}
+{{ include "taintkeeper.entry" (list . "update" "Ignore") }}
   reinvocationPolicy: Never
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
@@ -59,7 +59,7 @@ kind: ValidatingWebhookConfiguration
 {{ include "taintkeeper.configurationMetadata" . }}
 webhooks:
 # The only entry that fails closed. It sees no write but those that would shed protection.
-{{ include "taintkeeper.entry" (list . "lock" "/validate-node" "Fail") }}
+{{ include "taintkeeper.entry" (list . "lock" "Fail") }}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status], operations: [UPDATE], scope: Cluster}
   matchConditions:
@@ -75,7 +75,7 @@ webhooks:
       !{{ include "taintkeeper.exempt" . }}
   {{- end }}
 # Every other change to taints, which the policy may protect before the ledger does.
-{{ include "taintkeeper.entry" (list . "validate" "/validate-node" "Ignore") }}
+{{ include "taintkeeper.entry" (list . "validate" "Ignore") }}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [nodes{{ if .Values.lock.exemptGroups }}, nodes/status{{ end }}], operations: [UPDATE], scope: Cluster}
   matchConditions:
@@ -89,7 +89,7 @@ webhooks:
       {{ include "taintkeeper.changesTaints" . }} && !(
       {{- include "taintkeeper.locked" . | nindent 6 }})
       {{- end }}
-{{ include "taintkeeper.entry" (list . "policy" "/validate-policy" "Ignore") }}
+{{ include "taintkeeper.entry" (list . "policy" "Ignore") }}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
   namespaceSelector:

@@ -93,7 +93,7 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	c.checkDeployment(ctx, p, view)
 	c.checkRules(ctx, s, view, report)
 	c.checkCertificate(ctx)
-	c.checkConfigurations(ctx)
+	c.checkConfigurations(ctx, report)
 	c.checkProbes(ctx, view)
 	c.checkGate(ctx, p)
 	c.checkTolerations(ctx, p)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/report/summary"
 )
 
 // Results of a Probe.
@@ -73,4 +74,19 @@ func (c *checker) probeValidating(ctx context.Context, node string) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"probe"}}}`, names.Touch)
 	_, err := c.cluster.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType, patch, metav1.PatchOptions{DryRun: dryRun}, "status")
 	return replicas.DeniedByUs(err)
+}
+
+// checkConfigurations takes the leader's word if the caller may not read them, as a viewer may not.
+func (c *checker) checkConfigurations(ctx context.Context, report *summary.Report) {
+	faults, err := replicas.ConfigurationFaults(ctx, c.cluster)
+	switch {
+	case apierrors.IsForbidden(err) && report != nil:
+		faults = report.ConfigurationFaults
+	case err != nil:
+		c.warnf("the webhook configurations were not checked: %v", err)
+	}
+	for _, fault := range faults {
+		c.problem(fault, "install the chart again (Helm 4 needs --force-conflicts), and stop whatever edits the webhook configurations; "+
+			`for Gardener, set the chart value webhook.labels: {remediation.webhook.shoot.gardener.cloud/exclude: "true"}`)
+	}
 }

@@ -47,6 +47,8 @@ type Report struct {
 	Sources []replicas.SourceFailure `json:"sources,omitempty"`
 	// Workloads says why the leader cannot use each DaemonSet, the CSINodes or drain.
 	Workloads map[string]string `json:"workloads,omitempty"`
+	// ConfigurationFaults says what is wrong with the webhook configurations.
+	ConfigurationFaults []string `json:"configurationFaults,omitempty"`
 	// Failing counts the nodes that backfill keeps failing on, and BackfillOff is whether the leader only reports.
 	Failing     int  `json:"failing,omitempty"`
 	BackfillOff bool `json:"backfillOff,omitempty"`

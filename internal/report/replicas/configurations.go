@@ -1,4 +1,4 @@
-package checkup
+package replicas
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 )
 
@@ -31,27 +32,22 @@ var (
 	}
 )
 
-// checkConfigurations finds edits that no probe shows while the replicas are up.
-func (c *checker) checkConfigurations(ctx context.Context) {
-	check := func(wanted []request, entries []admissionv1.ValidatingWebhook, err error) {
-		if err != nil && !apierrors.IsNotFound(err) {
-			c.warnf("a webhook configuration was not checked: %v", err)
-			return
-		}
-		for _, fault := range faultsOf(entries, wanted) {
-			c.problem(fault, "install the chart again (Helm 4 needs --force-conflicts), and stop whatever edits the webhook configurations; "+
-				`for Gardener, set the chart value webhook.labels: {remediation.webhook.shoot.gardener.cloud/exclude: "true"}`)
-		}
-	}
-	hooks := c.cluster.AdmissionregistrationV1()
+// ConfigurationFaults finds edits of the webhook configurations that no probe shows while the replicas are up.
+func ConfigurationFaults(ctx context.Context, cluster kube.Cluster) ([]string, error) {
+	hooks := cluster.AdmissionregistrationV1()
 	mutating, err := hooks.MutatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, err
+	}
+	validating, err := hooks.ValidatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, err
+	}
 	var entries []admissionv1.ValidatingWebhook
 	for _, e := range mutating.Webhooks {
 		entries = append(entries, admissionv1.ValidatingWebhook{Name: e.Name, Rules: e.Rules, ObjectSelector: e.ObjectSelector})
 	}
-	check(mutated, entries, err)
-	validating, err := hooks.ValidatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
-	check(validated, validating.Webhooks, err)
+	return append(faultsOf(entries, mutated), faultsOf(validating.Webhooks, validated)...), nil
 }
 
 func faultsOf(entries []admissionv1.ValidatingWebhook, wanted []request) (faults []string) {

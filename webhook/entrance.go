@@ -1,0 +1,105 @@
+package webhook
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/taintkeeper/taintkeeper/internal/metrics"
+)
+
+// These bound the memory that reviews take, whoever sends them.
+const (
+	// smallReview is many times the review of an ordinary Node. Larger ones are read one at a time.
+	smallReview = 256 << 10
+	nodeReviews = 32
+	// Reading a policy takes some 30 times its size.
+	policyReviews = 4
+	// maxPolicyReview is like maxReview, for two ConfigMaps of 1 MiB and their metadata.
+	maxPolicyReview = 16 << 20
+	// patience is the entries' timeout, after which the API server no longer waits for an answer.
+	patience = 2 * time.Second
+)
+
+// The paths that the handlers have inside the process, and in the metrics.
+const (
+	mutatePath   = "/mutate-node"
+	validatePath = "/validate-node"
+	policyPath   = "/validate-policy"
+)
+
+// lane is the way in for one webhook entry. A call holds a place in one of its channels while it is read and judged.
+type lane struct {
+	path         string
+	maxBody      int64
+	small, large chan struct{}
+}
+
+// Entrance passes each webhook entry's calls to its handler, bounded in size, in time and in number.
+// Every entry has places of its own, so that a flood of one keeps no other from ordinary calls.
+type Entrance struct {
+	handlers http.Handler
+	lanes    map[string]lane
+}
+
+// NewEntrance returns the way in to the handlers that [Register] has set up.
+func NewEntrance(handlers http.Handler) *Entrance {
+	largeNode := make(chan struct{}, 1)
+	forNodes := func(path string) lane { return lane{path, maxReview, make(chan struct{}, nodeReviews), largeNode} }
+	return &Entrance{handlers, map[string]lane{
+		"create": forNodes(mutatePath), "update": forNodes(mutatePath), "lock": forNodes(validatePath), "validate": forNodes(validatePath),
+		"policy": {policyPath, maxPolicyReview, make(chan struct{}, policyReviews), make(chan struct{}, 1)},
+	}}
+}
+
+// Serve answers a call that has shown the entry's secret.
+func (e *Entrance) Serve(entry string, w http.ResponseWriter, r *http.Request) {
+	l, known := e.lanes[entry]
+	if !known {
+		Refuse(w, http.StatusNotFound)
+		return
+	}
+	if r.ContentLength > l.maxBody {
+		Refuse(w, http.StatusRequestEntityTooLarge)
+		return
+	}
+	places := l.small
+	if unknownSize := r.ContentLength < 0; unknownSize || r.ContentLength > smallReview {
+		places = l.large
+	}
+	deadline := time.Now().Add(patience)
+	if !takePlace(places) {
+		Refuse(w, http.StatusServiceUnavailable)
+		return
+	}
+	defer func() { <-places }()
+
+	// Only a connection that has been closed has no deadlines, and reading from it fails anyway.
+	connection := http.NewResponseController(w)
+	_ = connection.SetReadDeadline(deadline)
+	_ = connection.SetWriteDeadline(deadline.Add(2 * patience))
+	r.URL.Path, r.Body = l.path, http.MaxBytesReader(w, r.Body, l.maxBody)
+	e.handlers.ServeHTTP(w, r)
+}
+
+func takePlace(places chan<- struct{}) bool {
+	select {
+	case places <- struct{}{}:
+		return true
+	default: // Nearly every call is spared the timer.
+	}
+	select {
+	case places <- struct{}{}:
+		return true
+	case <-time.After(patience):
+		return false
+	}
+}
+
+// Refuse ends a call and its connection, and reads none of its body.
+func Refuse(w http.ResponseWriter, status int) {
+	metrics.RefusedCalls.WithLabelValues(strconv.Itoa(status)).Inc()
+	_ = http.NewResponseController(w).SetReadDeadline(time.Now())
+	w.Header().Set("Connection", "close")
+	http.Error(w, http.StatusText(status), status)
+}
