@@ -147,10 +147,6 @@ rules:
   resources: [secrets]
   resourceNames: [taintkeeper-certs]
   verbs: [get, list, watch, create, patch, update]
-# For a source's kubeconfigSecret.
-- apiGroups: [""]
-  resources: [secrets]
-  verbs: [get]
 # Leader election makes its Lease with a plain create, which cannot be limited by name.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -573,6 +569,48 @@ webhooks:
     expression: "(request.operation == 'DELETE' ? oldObject : object).metadata.name.contains('taintkeeper-policy')"
 
 ---
+# Source: taintkeeper/templates/confine.yaml
+# RBAC cannot limit a patch to some fields. Without this, whoever took over
+# a replica could point its webhooks at any resource, Secrets included.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: taintkeeper-confine
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups: [admissionregistration.k8s.io]
+      apiVersions: [v1]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+      resourceNames: [taintkeeper]
+      operations: [UPDATE]
+      scope: Cluster
+  matchConditions:
+  - name: by-taintkeeper
+    expression: request.userInfo.?username.orValue('') == "system:serviceaccount:taintkeeper-system:taintkeeper"
+  variables:
+  - {name: now, expression: "dyn(object).?webhooks.orValue([])"}
+  - {name: before, expression: "dyn(oldObject).?webhooks.orValue([])"}
+  validations:
+  - message: taintkeeper may change only the caBundle and the paths of its webhooks
+    reason: Forbidden
+    expression: |-
+      dyn(object.metadata).all(f, f in ["managedFields","generation","resourceVersion"] || f in dyn(oldObject.metadata) && dyn(object.metadata)[f] == dyn(oldObject.metadata)[f]) && dyn(oldObject.metadata).all(f, f in ["managedFields","generation","resourceVersion"] || f in dyn(object.metadata)) &&
+      variables.now.map(hook, hook.name) == variables.before.map(hook, hook.name) &&
+      variables.now.all(new, variables.before.all(old, new.name != old.name ||
+        new.all(f, f in ["clientConfig"] || f in old && new[f] == old[f]) && old.all(f, f in ["clientConfig"] || f in new) &&
+        new.clientConfig.all(f, f in ["caBundle","service"] || f in old.clientConfig && new.clientConfig[f] == old.clientConfig[f]) && old.clientConfig.all(f, f in ["caBundle","service"] || f in new.clientConfig) &&
+        has(new.clientConfig.service) == has(old.clientConfig.service) && (!has(new.clientConfig.service) ||
+        new.clientConfig.service.all(f, f in ["path"] || f in old.clientConfig.service && new.clientConfig.service[f] == old.clientConfig.service[f]) && old.clientConfig.service.all(f, f in ["path"] || f in new.clientConfig.service))))
+---
 # Source: taintkeeper/templates/gate.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -615,6 +653,20 @@ spec:
   # A policy must have this or a validation. It records nothing.
   auditAnnotations:
   - {key: none, valueExpression: "null"}
+---
+# Source: taintkeeper/templates/confine.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: taintkeeper-confine
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  policyName: taintkeeper-confine
+  validationActions: [Deny]
+
 ---
 # Source: taintkeeper/templates/gate.yaml
 apiVersion: admissionregistration.k8s.io/v1

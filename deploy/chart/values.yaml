@@ -87,7 +87,7 @@ rbac:
   # - apiGroups: [nodemaintenance.medik8s.io]
   #   resources: [nodemaintenances]
   sources: []
-  # Secrets in this namespace that a kubeconfigSecret may name. Empty means any.
+  # Secrets in this namespace that a kubeconfigSecret may name. Empty means none.
   kubeconfigSecrets: []
   # For a rule's until: let the replicas watch pods, DaemonSets and CSINodes.
   until: false

@@ -84,13 +84,13 @@ rules:
   resources: [secrets]
   resourceNames: [taintkeeper-certs]
   verbs: [get, list, watch, create, patch, update]
+{{- with .Values.rbac.kubeconfigSecrets }}
 # For a source's kubeconfigSecret.
 - apiGroups: [""]
   resources: [secrets]
-  {{- with .Values.rbac.kubeconfigSecrets }}
   resourceNames: {{ toJson . }}
-  {{- end }}
   verbs: [get]
+{{- end }}
 {{- if .Values.certManager.enabled }}
 - apiGroups: [""]
   resources: [secrets]

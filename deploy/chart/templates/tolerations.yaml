@@ -1,3 +1,19 @@
+{{- /* The requests that a policy is for. Takes (list $ WARNS). */}}
+{{- define "taintkeeper.tolerators" -}}
+{{- $ := first . }}{{ $warns := last . -}}
+matchPolicy: Equivalent
+objectSelector: {}
+namespaceSelector:
+  matchExpressions:
+  - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ $.Release.Namespace | quote }}]}
+resourceRules:
+- {apiGroups: [""], apiVersions: [v1], resources: [pods{{ if $warns }}, replicationcontrollers{{ end }}], operations: [CREATE, UPDATE], scope: Namespaced}
+{{- if $warns }}
+- {apiGroups: [apps], apiVersions: [v1], resources: [deployments, replicasets, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: Namespaced}
+- {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: Namespaced}
+{{- end }}
+{{- end }}
+
 {{- if (.Values.tolerationPolicy).enabled }}
 {{- /* The leader writes match conditions, variables and validations, which are not rendered, so Helm and Argo CD have nothing to undo. */}}
 {{- range $name, $warns := dict "taintkeeper" false "taintkeeper-warnings" true }}
@@ -8,17 +24,7 @@ kind: ValidatingAdmissionPolicy
 spec:
   failurePolicy: Ignore
   matchConstraints:
-    matchPolicy: Equivalent
-    objectSelector: {}
-    namespaceSelector:
-      matchExpressions:
-      - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, {{ $.Release.Namespace | quote }}]}
-    resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods{{ if $warns }}, replicationcontrollers{{ end }}], operations: [CREATE, UPDATE], scope: Namespaced}
-    {{- if $warns }}
-    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, replicasets, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: Namespaced}
-    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: Namespaced}
-    {{- end }}
+    {{- include "taintkeeper.tolerators" (list $ $warns) | nindent 4 }}
   # A policy must have this or a validation. It records nothing.
   auditAnnotations:
   - {key: none, valueExpression: "null"}
@@ -29,5 +35,8 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: {{ $name }}
   validationActions: [{{ ternary "Warn" "Deny" $warns }}]
+  # taintkeeper may write the policy, so the binding is what keeps it to these requests.
+  matchResources:
+    {{- include "taintkeeper.tolerators" (list $ $warns) | nindent 4 }}
 {{- end }}
 {{- end }}

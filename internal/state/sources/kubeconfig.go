@@ -32,6 +32,9 @@ func remoteConfig(ctx context.Context, cluster kube.Cluster, source policy.Sourc
 	if err == nil {
 		config, err = embeddedOnly(text)
 	}
+	if apierrors.IsForbidden(err) {
+		err = fmt.Errorf("the chart value rbac.kubeconfigSecrets must name it: %w", err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfigSecret %s: %w", source.KubeconfigSecret, err)
 	}

@@ -1,0 +1,48 @@
+{{- /* Takes (list NEW OLD FIELD...), and tests that two objects differ in no other fields than those. */}}
+{{- define "taintkeeper.sameBut" -}}
+{{- $new := index . 0 }}{{ $old := index . 1 }}{{ $free := slice . 2 | toJson -}}
+{{ $new }}.all(f, f in {{ $free }} || f in {{ $old }} && {{ $new }}[f] == {{ $old }}[f]) && {{ $old }}.all(f, f in {{ $free }} || f in {{ $new }})
+{{- end -}}
+
+# RBAC cannot limit a patch to some fields. Without this, whoever took over
+# a replica could point its webhooks at any resource, Secrets included.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "taintkeeper.clusterMetadata" (list . "taintkeeper-confine") }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups: [admissionregistration.k8s.io]
+      apiVersions: [v1]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+      resourceNames: [taintkeeper]
+      operations: [UPDATE]
+      scope: Cluster
+  matchConditions:
+  - name: by-taintkeeper
+    expression: request.userInfo.?username.orValue('') == {{ printf "system:serviceaccount:%s:taintkeeper" .Release.Namespace | toJson }}
+  variables:
+  - {name: now, expression: "dyn(object).?webhooks.orValue([])"}
+  - {name: before, expression: "dyn(oldObject).?webhooks.orValue([])"}
+  validations:
+  - message: taintkeeper may change only the caBundle and the paths of its webhooks
+    reason: Forbidden
+    expression: |-
+      {{ include "taintkeeper.sameBut" (list "dyn(object.metadata)" "dyn(oldObject.metadata)" "managedFields" "generation" "resourceVersion") }} &&
+      variables.now.map(hook, hook.name) == variables.before.map(hook, hook.name) &&
+      variables.now.all(new, variables.before.all(old, new.name != old.name ||
+        {{ include "taintkeeper.sameBut" (list "new" "old" "clientConfig") }} &&
+        {{ include "taintkeeper.sameBut" (list "new.clientConfig" "old.clientConfig" "caBundle" "service") }} &&
+        has(new.clientConfig.service) == has(old.clientConfig.service) && (!has(new.clientConfig.service) ||
+        {{ include "taintkeeper.sameBut" (list "new.clientConfig.service" "old.clientConfig.service" "path") }})))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "taintkeeper.clusterMetadata" (list . "taintkeeper-confine") }}
+spec:
+  policyName: taintkeeper-confine
+  validationActions: [Deny]
