@@ -123,13 +123,12 @@ networkPolicy:
   webhookFrom: []
   metricsFrom: []
 
-# The pods run wherever cluster DNS can, and on nodes that are still starting. No
-# NoExecute evicts them, but they leave a failed node after a minute and do not
-# land on one that is dead or cordoned. Do not add {operator: Exists}: it undoes that.
+# The pods run wherever cluster DNS can, and on nodes that are still starting. They
+# leave a failed node after a minute, and do not land on one that is dead, cordoned
+# or drained. Do not add a toleration with no key: it undoes that.
 tolerations:
 - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
 - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
-- {operator: Exists, effect: NoExecute}
 - {key: node-role.kubernetes.io/control-plane, operator: Exists}
 - {key: node-role.kubernetes.io/master, operator: Exists}
 - {key: CriticalAddonsOnly, operator: Exists}
@@ -137,7 +136,7 @@ tolerations:
 - {key: node.cluster.x-k8s.io/uninitialized, operator: Exists}
 - {key: karpenter.sh/unregistered, operator: Exists}
 - {key: taintkeeper.io/pending, operator: Exists}
-# Added to those. You need one if every node has a NoSchedule taint of your own, for example:
+# Added to those. You need one if every node has a taint of your own, for example:
 # - {key: dedicated, operator: Exists}
 extraTolerations: []
 nodeSelector:

@@ -17,7 +17,7 @@ import (
 
 func TestANamesPatternMatchesTheSameAsItsRegularExpression(t *testing.T) {
 	nodes := []string{"a", "b", "gpu-1", "gpu-12", "gpu.1", "gpux1", "gpu--", "z9"}
-	for _, pattern := range []string{"*", "gpu.1", "gpu-?", "gpu-*2", "gpu-[0-9]", "gpu[^-]1", "gpu[.x]1", "[z-a]", "[^z-a]", "[[a]", "^a", "a]", "[*]", "[a-z][0-9]"} {
+	for _, pattern := range []string{"*", "gpu.1", "gpu-?", "gpu-*2", "gpu-[0-9]", "gpu[^x]1", "gpu[.x]1", "[z-a]", "[^z-a]", "[[a]", "^a", "a]", "[*]", "[a-z][0-9]"} {
 		expression := regexp.MustCompile("^(" + regexpOf(pattern) + ")$")
 		for _, node := range nodes {
 			want, err := path.Match(pattern, node)

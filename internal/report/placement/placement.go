@@ -21,7 +21,10 @@ import (
 func Default() *corev1.PodSpec {
 	pod := &corev1.PodSpec{
 		NodeSelector: map[string]string{corev1.LabelOSStable: "linux"},
-		Tolerations:  []corev1.Toleration{{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute}},
+	}
+	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
+		pod.Tolerations = append(pod.Tolerations,
+			corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(60))})
 	}
 	keys := []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "CriticalAddonsOnly"}
 	for _, key := range append(keys, taint.StartupKeys...) {

@@ -21,9 +21,7 @@ func TestTheDefaultIsTheCharts(t *testing.T) {
 		NodeSelector map[string]string
 	}
 	require.NoError(t, yaml.Unmarshal(text, &values))
-	// How long a taint is tolerated has no bearing on where a pod can go.
-	lasting := slices.DeleteFunc(values.Tolerations, func(t corev1.Toleration) bool { return t.TolerationSeconds != nil })
-	require.Equal(t, &corev1.PodSpec{Tolerations: lasting, NodeSelector: values.NodeSelector}, Default())
+	require.Equal(t, &corev1.PodSpec{Tolerations: values.Tolerations, NodeSelector: values.NodeSelector}, Default())
 }
 
 func TestMissingTolerations(t *testing.T) {
@@ -32,15 +30,15 @@ func TestMissingTolerations(t *testing.T) {
 		nodes []string
 		want  string
 	}{
-		"one free node is enough":                         {[]string{"a:NoSchedule", ""}, ""},
-		"the control plane is free":                       {[]string{"a:NoSchedule", "node-role.kubernetes.io/control-plane:NoSchedule"}, ""},
-		"only NoSchedule is in the way":                   {[]string{"a:NoExecute b:PreferNoSchedule"}, ""},
-		"the toleration that opens the most nodes":        {[]string{"b:NoSchedule", "a=1:NoSchedule", "a=2:NoSchedule"}, a},
-		"a cordoned node is no help":                      {[]string{"a:NoSchedule", cordoned}, a},
-		"a Windows node is no help":                       {[]string{"a:NoSchedule", "windows"}, a},
-		"a cordon is never to be tolerated":               {[]string{cordoned + " a:NoSchedule"}, a},
-		"no toleration helps where all are only cordoned": {[]string{cordoned}, ""},
-		"there are no nodes":                              {nil, ""},
+		"one free node is enough":                          {[]string{"a:NoSchedule", ""}, ""},
+		"the control plane is free":                        {[]string{"a:NoSchedule", "node-role.kubernetes.io/control-plane:NoSchedule"}, ""},
+		"NoExecute is in the way, and a preference is not": {[]string{"a:NoExecute b:PreferNoSchedule"}, a},
+		"the toleration that opens the most nodes":         {[]string{"b:NoSchedule", "a=1:NoSchedule", "a=2:NoSchedule"}, a},
+		"a cordoned node is no help":                       {[]string{"a:NoSchedule", cordoned}, a},
+		"a Windows node is no help":                        {[]string{"a:NoSchedule", "windows"}, a},
+		"a cordon is never to be tolerated":                {[]string{cordoned + " a:NoSchedule"}, a},
+		"no toleration helps where all are only cordoned":  {[]string{cordoned}, ""},
+		"there are no nodes":                               {nil, ""},
 		"a node needs two": {[]string{"true:NoSchedule a:NoSchedule"},
 			`extraTolerations: [{key: "a", operator: Exists}, {key: "true", operator: Exists}]`},
 	} {
