@@ -54,6 +54,10 @@ rules:
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [taintkeeper]
   verbs: [get, list, watch, patch]
+# A Karpenter NodePool's taints are Karpenter's.
+- apiGroups: [karpenter.sh]
+  resources: [nodepools]
+  verbs: [list, watch]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies]
   resourceNames: [taintkeeper-gate]

@@ -123,7 +123,7 @@ func (p *Policy) Gated(node *corev1.Node) bool { return planner.Gated(&p.parsed,
 func Unfinished(node *corev1.Node) bool { return planner.Unfinished(node) }
 
 // Declarations returns the taints that the rules can give a node at some time in its life,
-// which is what an autoscaler must know of them. It does not read the node's status.
+// which is what an autoscaler must know of them.
 func (p *Policy) Declarations(node *corev1.Node) []Declaration { return p.parsed.Declarations(node) }
 
 // Unlimited names the rules whose when could taint every node that they select, because they have no maxNodes.

@@ -75,6 +75,7 @@ type sim struct {
 	now       time.Time
 	source    objects
 	workloads workloads
+	pool      nodePool
 	version   int
 	lost      []uint64
 	last      Mutation
@@ -93,7 +94,7 @@ func (s *sim) use(policy string) *sim {
 }
 
 func (s *sim) world() World {
-	return World{Now: s.now, Sources: &s.source, Workloads: s.workloads, LostRevisions: &s.lost}
+	return World{Now: s.now, Sources: &s.source, Workloads: s.workloads, Pools: s.pool, LostRevisions: &s.lost}
 }
 
 type change func(*corev1.Node)

@@ -55,6 +55,10 @@ type (
 
 	// World is what planning needs to know besides the policy and the node.
 	World = planner.World
+	// NodePools finds Karpenter's NodePools, from memory.
+	NodePools = planner.NodePools
+	// Pool is what a NodePool declares.
+	Pool = planner.Pool
 	// Write is one request to store a Node.
 	Write = planner.Write
 	// Mutation is the result of [Policy.Mutate]: the node to store, and what was changed.

@@ -82,7 +82,7 @@ func (s *server) lead(ctx context.Context) {
 		exportCounts(progress.Summary)
 		logged = s.logNewTrouble(progress, logged)
 		s.Policies.Publish(summary.Publish(p, progress.Summary, summary.Report{
-			Problems: s.problems(progress, restrictions.Problem(), gatekeeper.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
+			Problems: s.problems(progress, restrictions.Problem(), gatekeeper.Problem(), s.Pools.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
 			Workloads: s.Workloads.Failures(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
 		}))
 		return true

@@ -13,6 +13,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/state/nodecache"
+	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/state/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/state/sources"
 	"github.com/taintkeeper/taintkeeper/internal/state/workloads"
@@ -30,6 +31,7 @@ type State struct {
 	Nodes     *nodecache.Cache
 	Sources   *sources.Set
 	Workloads *workloads.Set
+	Pools     *nodepools.Set
 	// Changes gathers the nodes whose plans may be out of date.
 	Changes *Changes
 	// PolicyChanged, if it is set before the policy is followed, is told of each new version in force.
@@ -42,6 +44,7 @@ func New(ctx context.Context, cluster kube.Cluster, log *slog.Logger) *State {
 	s.Nodes = nodecache.New(cluster.CoreV1().Nodes(), s.Changes.Add)
 	s.Sources = sources.NewSet(ctx, sources.In(cluster), log, sourceListener{s})
 	s.Workloads = workloads.NewSet(ctx, cluster, s.Changes.Add)
+	s.Pools = nodepools.NewSet(ctx, cluster.Config, s.Changes.AddAll)
 	s.Policies = policystore.New(policystore.Options{
 		Cluster: cluster, Log: log, WentBack: s.Nodes.Relist, LedgerRevisions: s.Nodes.LedgerRevisions,
 		Changed: func() { s.use(s.Policy()) },
@@ -58,6 +61,7 @@ func Open(ctx context.Context, cluster kube.Cluster) (*State, error) {
 func (s *State) use(p *policy.Policy) {
 	s.Sources.Use(p)
 	s.Workloads.Use(p)
+	s.Pools.Refresh()
 	s.Nodes.Use(p)
 	s.Changes.AddAll()
 	if s.PolicyChanged != nil {
@@ -78,7 +82,7 @@ func (s *State) RequirePolicy() error {
 
 // World returns what planning needs now, besides the policy and the node.
 func (s *State) World() policy.World {
-	return policy.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, LostRevisions: new(s.Policies.LostRevisions())}
+	return policy.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, LostRevisions: new(s.Policies.LostRevisions())}
 }
 
 // FollowPolicy keeps the policy in force up to date until ctx ends.
@@ -103,9 +107,17 @@ func (s *State) AwaitAdmission(ctx context.Context) {
 func (s *State) ReadSources(ctx context.Context, policies ...*policy.Policy) {
 	s.Sources.Use(policies...)
 	s.Workloads.Use(policies...)
-	deadline := time.Now().Add(SourceWait)
+	s.Pools.Refresh()
+	s.AwaitSources(ctx)
+}
+
+// AwaitSources waits, up to SourceWait, until all that is being watched has answered or failed.
+func (s *State) AwaitSources(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, SourceWait)
+	defer cancel()
 	s.Sources.Await(ctx, SourceWait)
-	s.Workloads.Await(ctx, time.Until(deadline))
+	s.Workloads.Await(ctx, SourceWait)
+	_, _ = s.Pools.Await(ctx) // Whoever needs the pools learns of a failure then.
 }
 
 // ReadNodes waits for all that the policies read of the nodes, and follows them until ctx ends.

@@ -25,6 +25,10 @@ rules:
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [taintkeeper]
   verbs: [get, list, watch, patch]
+# A Karpenter NodePool's taints are Karpenter's.
+- apiGroups: [karpenter.sh]
+  resources: [nodepools]
+  verbs: [list, watch]
 {{- include "taintkeeper.readSources" . }}
 {{- if .Values.gate.enabled }}
 - apiGroups: [admissionregistration.k8s.io]

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -18,13 +19,12 @@ import (
 // Review compares a policy with what the autoscalers are known to expect.
 type Review struct {
 	Policy *policy.Policy
-	World  policy.World
 	Nodes  iter.Seq[*corev1.Node]
 	// Edits returns what is going to change on a node. It may be nil.
 	Edits func(node string) []policy.Edit
 
 	// Pools is Karpenter's NodePools. Unread says why they are not known, if they are not.
-	Pools  []NodePool
+	Pools  nodepools.List
 	Unread error
 }
 
@@ -49,7 +49,9 @@ func (r Review) Warnings() []string {
 		found.Insert(fmt.Sprintf("%s (in %s)", text, plaintext.Some(sets.List(names), 2)))
 	}
 	for _, pool := range r.Pools {
-		found.Insert(r.ofPool(pool, members[pool.Name])...)
+		for _, m := range mismatches(r.Policy, pool, members[pool.Name]) {
+			found.Insert(m.String())
+		}
 	}
 	return sets.List(found)
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/yaml"
 
+	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -26,7 +27,7 @@ func review(t *testing.T, rules, spec string, nodes ...labels.Set) string {
 	}
 	r := Review{Policy: p, Nodes: slices.Values(all), Edits: func(string) []policy.Edit { return p.Plan(policy.World{}, all[0]).Edits }}
 	if spec != "" {
-		r.Pools = make([]NodePool, 1)
+		r.Pools = make(nodepools.List, 1)
 		require.NoError(t, yaml.UnmarshalStrict([]byte("{metadata: {name: p}, spec: {template: {metadata: {labels: {team: a}}, spec: "+spec+"}}}"), &r.Pools[0]))
 	}
 	return strings.Join(append(r.Warnings(), p.Warnings()...), "\n")
@@ -55,7 +56,8 @@ func TestAPoolIsComparedWithTheNodesThatItWouldMake(t *testing.T) {
 		{spot, "{requirements: [{key: type, operator: In, values: [spot]}]}", "; add to spec"},
 		{spot, "{requirements: [{key: type, operator: In, values: [on-demand, spot]}]}", "only some of its nodes"},
 		{spot, "{requirements: [{key: type, operator: NotIn, values: [spot]}]}", ""},
-		{"authoritative: {allNodes: true}", "{taints: " + declared + "}", `authoritative removes k=true:NoSchedule, which Karpenter NodePool "p" sets`},
+		{strings.Replace(condition, "> 9", "< 9", 1), "{}", `add to spec.template.spec.startupTaints: - {key: "k", effect: NoSchedule}`},
+		{strings.Replace(condition, "> 9", "< 9", 1), "{startupTaints: " + declared + "}", ""},
 	} {
 		got := review(t, c.rules, c.spec)
 		assert.Contains(t, got, c.want, c)

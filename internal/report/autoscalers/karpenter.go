@@ -1,21 +1,86 @@
 package autoscalers
 
 import (
+	"cmp"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// ofPool compares what a NodePool declares with what the policy would give its next node.
-func (r Review) ofPool(pool NodePool, members []*corev1.Node) (all []string) {
-	nodes, given := pool.newNodes(members), map[policy.Declaration]int{}
+// Surprise is a taint that a NodePool's next node would get, and that the pool does not declare.
+// Karpenter then launches one node after another for a pod that none of them can take.
+type Surprise struct {
+	Pool, Rule, Taint string
+}
+
+// Surprises returns those of every pool, in order.
+func Surprises(p *policy.Policy, pools nodepools.List, nodes iter.Seq[*corev1.Node]) (all []Surprise) {
+	if len(pools) == 0 {
+		return nil
+	}
+	members := map[string][]*corev1.Node{}
+	for node := range nodes {
+		if pool := node.Labels[taint.KarpenterPoolLabel]; pool != "" {
+			members[pool] = append(members[pool], node)
+		}
+	}
+	for _, pool := range pools {
+		for _, m := range mismatches(p, pool, members[pool.Name]) {
+			if !m.misplaced {
+				all = append(all, m.Surprise)
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b Surprise) int {
+		return cmp.Or(cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Taint, b.Taint), cmp.Compare(a.Rule, b.Rule))
+	})
+	return all
+}
+
+// mismatch is a Surprise or, if it is only misplaced, a taint that the pool has in the wrong list.
+type mismatch struct {
+	Surprise
+	misplaced bool
+	remedy    string
+}
+
+func (m mismatch) String() string {
+	return fmt.Sprintf("Karpenter NodePool %q does not expect %s from rule %q; %s", m.Pool, m.Taint, m.Rule, m.remedy)
+}
+
+// givenTo returns the taints that a node would get as it registers, or as soon as it is Ready.
+func givenTo(p *policy.Policy, node *corev1.Node) sets.Set[policy.Declaration] {
+	all := p.Declarations(node)
+	if p.Reads("status") {
+		ready := *node
+		ready.Status = newStatus(corev1.ConditionTrue)
+		all = append(all, p.Declarations(&ready)...)
+	}
+	given := sets.New[policy.Declaration]()
+	for _, d := range all {
+		if d.Lifetime == policy.Conditional && d.Now {
+			d.Lifetime = policy.AtStartup
+		}
+		if d.Lifetime != policy.Conditional && matters(d.Taint) {
+			given.Insert(policy.Declaration{Rule: d.Rule, Taint: d.Taint, Lifetime: d.Lifetime})
+		}
+	}
+	return given
+}
+
+// mismatches compares what a NodePool declares with what the policy would give its next node.
+func mismatches(p *policy.Policy, pool nodepools.NodePool, members []*corev1.Node) (all []mismatch) {
+	nodes, given := newNodes(pool, members), map[policy.Declaration]int{}
 	for _, node := range nodes {
-		for _, d := range r.Policy.Declarations(node) {
+		for d := range givenTo(p, node) {
 			given[d]++
 		}
 	}
@@ -27,31 +92,21 @@ func (r Review) ofPool(pool NodePool, members []*corev1.Node) (all []string) {
 		}
 		knownByPrefix := d.Lifetime == policy.AtStartup && strings.HasPrefix(d.Taint.Key, "readiness.k8s.io/")
 		i := taint.Index(right, taint.IDOf(d.Taint))
-		var remedy string
+		m := mismatch{Surprise: Surprise{Pool: pool.Name, Rule: d.Rule, Taint: taint.Text(d.Taint)}}
 		switch {
-		case !matters(d.Taint), d.Lifetime == policy.Conditional, knownByPrefix:
-			continue
-		case i >= 0 && (right[i].Value == d.Taint.Value || d.Lifetime == policy.AtStartup):
+		case knownByPrefix, i >= 0 && (right[i].Value == d.Taint.Value || d.Lifetime == policy.AtStartup):
 			continue
 		case i >= 0:
-			remedy = "change its value in"
+			m.remedy = "change its value in"
 		case taint.Index(wrong, taint.IDOf(d.Taint)) >= 0:
-			remedy = "move it to"
+			m.remedy, m.misplaced = "move it to", true
 		case count < len(nodes):
-			remedy = "only some of its nodes get it, so move those to a new pool, and there add to"
+			m.remedy = "only some of its nodes get it, so move those to a new pool, and there add to"
 		default:
-			remedy = "add to"
+			m.remedy = "add to"
 		}
-		all = append(all, fmt.Sprintf("Karpenter NodePool %q does not expect %s from rule %q; %s spec.template.spec.%s: %s",
-			pool.Name, taint.Text(d.Taint), d.Rule, remedy, field, line(d.Taint)))
-	}
-
-	running := nodes[0].DeepCopy()
-	running.Spec.Taints = slices.DeleteFunc(slices.Clone(spec.Taints), func(t corev1.Taint) bool { return taint.Reserved(t.Key) })
-	for _, e := range r.Policy.Plan(r.World, running).Edits {
-		if e.By.Kind == policy.KindAuthoritative && matters(e.Taint) {
-			all = append(all, fmt.Sprintf("authoritative removes %s, which Karpenter NodePool %q sets; declare it in a rule, or keep it", taint.Text(e.Taint), pool.Name))
-		}
+		m.remedy += " spec.template.spec." + field + ": " + line(d.Taint)
+		all = append(all, m)
 	}
 	return all
 }

@@ -1,65 +1,25 @@
 package autoscalers
 
 import (
-	"context"
 	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
-	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
-// NodePool is what is needed of Karpenter's.
-type NodePool struct {
-	metav1.ObjectMeta `json:"metadata"`
-	Spec              struct {
-		Template struct {
-			Metadata metav1.ObjectMeta `json:"metadata"`
-			Spec     struct {
-				Taints        []corev1.Taint                   `json:"taints"`
-				StartupTaints []corev1.Taint                   `json:"startupTaints"`
-				Requirements  []corev1.NodeSelectorRequirement `json:"requirements"`
-			} `json:"spec"`
-		} `json:"template"`
-	} `json:"spec"`
-}
-
-// ListPools returns the cluster's NodePools, and none where Karpenter's API is not served.
-func ListPools(ctx context.Context, cluster kube.Cluster) (pools []NodePool, err error) {
-	client, err := dynamic.NewForConfig(cluster.Config)
-	if err != nil {
-		return nil, err
-	}
-	for _, version := range []string{"v1", "v1beta1"} {
-		served := client.Resource(schema.GroupVersionResource{Group: "karpenter.sh", Version: version, Resource: "nodepools"})
-		err := kube.Each(ctx, served, metav1.ListOptions{}, func(object *unstructured.Unstructured) error {
-			pools = append(pools, NodePool{})
-			return runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &pools[len(pools)-1])
-		})
-		if !apierrors.IsNotFound(err) {
-			return pools, err
-		}
-	}
-	return nil, nil
-}
-
 // SavedPools returns the NodePools in the output of kubectl get. If there are none, unread says so.
-func SavedPools(dumps ...*userfiles.Dump) (pools []NodePool, unread error) {
+func SavedPools(dumps ...*userfiles.Dump) (pools nodepools.List, unread error) {
 	for _, dump := range dumps {
 		if dump == nil {
 			continue
 		}
-		if _, err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *NodePool) error { pools = append(pools, *pool); return nil }); err != nil {
+		if _, err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *nodepools.NodePool) error { pools = append(pools, *pool); return nil }); err != nil {
 			return nil, err
 		}
 	}
@@ -74,13 +34,16 @@ const maxImagined = 1000
 
 // newNodes imagines the pool's next nodes, which have no name yet. They are like its present ones. If it has
 // none, there is one for each value that a requirement lists, with the first value of every other requirement.
-func (pool *NodePool) newNodes(members []*corev1.Node) (all []*corev1.Node) {
+func newNodes(pool nodepools.NodePool, members []*corev1.Node) (all []*corev1.Node) {
 	template := pool.Spec.Template
+	birth := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
+	taints := slices.Concat(template.Spec.Taints, template.Spec.StartupTaints, []corev1.Taint{birth})
 	add := func(like *corev1.Node, others labels.Set) {
 		own := labels.Merge(template.Metadata.Labels, labels.Set{taint.KarpenterPoolLabel: pool.Name})
 		all = append(all, &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Labels: labels.Merge(others, own), Annotations: template.Metadata.Annotations},
-			Spec:       corev1.NodeSpec{ProviderID: like.Spec.ProviderID},
+			Spec:       corev1.NodeSpec{ProviderID: like.Spec.ProviderID, Taints: taints},
+			Status:     newStatus(corev1.ConditionFalse),
 		})
 	}
 	for _, node := range members {
@@ -103,4 +66,12 @@ func (pool *NodePool) newNodes(members []*corev1.Node) (all []*corev1.Node) {
 		}
 	}
 	return all
+}
+
+// newStatus has only the conditions that a kubelet reports itself.
+func newStatus(ready corev1.ConditionStatus) corev1.NodeStatus {
+	return corev1.NodeStatus{Conditions: []corev1.NodeCondition{
+		{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse}, {Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse},
+		{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse}, {Type: corev1.NodeReady, Status: ready},
+	}}
 }

@@ -97,7 +97,7 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	c.checkProbes(ctx, view)
 	c.checkGate(ctx, p)
 	c.checkTolerations(ctx, p)
-	c.checkAutoscalers(ctx, p, s.World())
+	c.checkAutoscalers(ctx, s)
 	return c.Status, ctx.Err()
 }
 
@@ -223,12 +223,13 @@ func (c *checker) checkCertificate(ctx context.Context) {
 }
 
 // checkAutoscalers only warns. A caller who may not read Karpenter's pools is told nothing of them.
-func (c *checker) checkAutoscalers(ctx context.Context, p *policy.Policy, world policy.World) {
+func (c *checker) checkAutoscalers(ctx context.Context, s *state.State) {
+	p := s.Policy()
 	for _, w := range p.Warnings() {
 		if strings.Contains(w, taint.AutoscalerDomain) {
 			c.warnf("%s", w)
 		}
 	}
-	pools, _ := autoscalers.ListPools(ctx, c.cluster)
-	c.Warnings = append(c.Warnings, autoscalers.Review{Policy: p, World: world, Nodes: impact.All(c.nodes), Pools: pools}.Warnings()...)
+	pools, _ := s.Pools.Await(ctx)
+	c.Warnings = append(c.Warnings, autoscalers.Review{Policy: p, Nodes: impact.All(c.nodes), Pools: pools}.Warnings()...)
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/report/autoscalers"
+	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -124,12 +125,12 @@ func (report *Report) changesOf(name string) (Node, bool) {
 }
 
 // autoscalers warns where one would disagree with the policy. unread says why Karpenter's pools are not known.
-func (report *Report) autoscalers(ctx context.Context, world policy.World, nodes Nodes, pools []autoscalers.NodePool, unread error) []string {
+func (report *Report) autoscalers(ctx context.Context, nodes Nodes, pools nodepools.List, unread error) []string {
 	edits := func(name string) []policy.Edit {
 		n, _ := report.changesOf(name)
 		return slices.Concat(n.Edits, n.HeldEdits)
 	}
-	return autoscalers.Review{Policy: report.Policy, World: world, Nodes: Each(ctx, nodes, policy.None()), Edits: edits, Pools: pools, Unread: unread}.Warnings()
+	return autoscalers.Review{Policy: report.Policy, Nodes: Each(ctx, nodes, policy.None()), Edits: edits, Pools: pools, Unread: unread}.Warnings()
 }
 
 // Narrow leaves out the nodes that the selector does not match.

@@ -32,9 +32,9 @@ func OfCluster(ctx context.Context, s *state.State, p, current *policy.Policy) (
 	r.Compare(ctx, current, world, s.Nodes)
 	// Somebody who may not read the Deployment is warned as for the chart's defaults.
 	deployment, _ := replicas.Deployment(ctx, s.Cluster)
-	pools, unread := autoscalers.ListPools(ctx, s.Cluster)
+	pools, unread := s.Pools.Await(ctx)
 	r.Warnings = append(r.Warnings, slices.Concat(
-		s.Sources.Problems(), r.Placement(placement.Of(deployment), s.Nodes), r.autoscalers(ctx, world, s.Nodes, pools, unread))...)
+		s.Sources.Problems(), r.Placement(placement.Of(deployment), s.Nodes), r.autoscalers(ctx, s.Nodes, pools, unread))...)
 
 	a := NewAssessor(r, s.Nodes, s.Cluster.Namespace)
 	r.Warnings = append(r.Warnings, tolerations.NotEnforced(ctx, s.Cluster, p, false)...)
@@ -80,11 +80,11 @@ func OfDump(ctx context.Context, p, current *policy.Policy, saved, apart *userfi
 	if err != nil {
 		return nil, err
 	}
-	world := policy.World{Now: time.Now(), Workloads: agents}
+	pools, unread := autoscalers.SavedPools(saved, apart)
+	world := policy.World{Now: time.Now(), Workloads: agents, Pools: pools}
 	r := New(ctx, p, world, nodes)
 	r.Compare(ctx, current, world, nodes)
-	pools, unread := autoscalers.SavedPools(saved, apart)
-	r.Warnings = append(r.Warnings, slices.Concat(r.Placement(placement.Default(), nodes), r.autoscalers(ctx, world, nodes, pools, unread))...)
+	r.Warnings = append(r.Warnings, slices.Concat(r.Placement(placement.Default(), nodes), r.autoscalers(ctx, nodes, pools, unread))...)
 
 	a := NewAssessor(r, nodes, own)
 	_, namespaceErr := userfiles.Each(from, "Namespace", a.judge.AddNamespace)

@@ -69,7 +69,7 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 	if ctx.Err() == nil {
 		lines = slices.Concat(lines, report.Placement(own, s.Nodes), few(report.workloadWarnings(ctx, s), 3))
 		// The replicas may not read Karpenter's pools, so this covers only the cluster autoscaler.
-		report.Warnings = append(report.Warnings, report.autoscalers(ctx, world, s.Nodes, nil, nil)...)
+		report.Warnings = append(report.Warnings, report.autoscalers(ctx, s.Nodes, nil, nil)...)
 	}
 	review.Warnings = slices.Concat(lines, few(report.Warnings, 4))
 	return review

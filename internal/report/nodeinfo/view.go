@@ -16,6 +16,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/internal/report/autoscalers"
 	"github.com/taintkeeper/taintkeeper/internal/report/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/internal/state"
@@ -70,8 +71,9 @@ func OfDump(p *policy.Policy, nodes, others *userfiles.Dump, own string) (*View,
 		return nil, err
 	}
 	saved, err := workloads.ReadSaved(others, p.Needs())
+	pools, _ := autoscalers.SavedPools(nodes, others) // With none saved, none is known.
 	return &View{
-		policy: p, world: policy.World{Now: time.Now(), Workloads: saved},
+		policy: p, world: policy.World{Now: time.Now(), Workloads: saved, Pools: pools},
 		node: func(_ context.Context, name string) (*corev1.Node, error) {
 			if byName[name] == nil {
 				return nil, fmt.Errorf("the file has no node %q; %s", name, yamldoc.Hint(name, slices.Sorted(maps.Keys(byName))))

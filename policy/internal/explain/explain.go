@@ -100,6 +100,9 @@ func explainTaint(p *language.Policy, node *corev1.Node, f planner.TaintFacts) T
 		Taint: taint.Text(f.Taint), Present: f.Present, Left: f.Relabelled, Notes: notes(f),
 		Owner: cmp.Or(taint.Claimant(node.Annotations, taint.IDOf(f.Taint)), taint.Owner(f.Taint.Key)),
 	}
+	if f.OfPool {
+		x.Owner = "Karpenter NodePool " + node.Labels[taint.KarpenterPoolLabel]
+	}
 	if f.Rule != nil {
 		x.Rule, x.Description = f.Rule.Clause.Name, f.Rule.Description
 	} else if f.Entry.Ours() || f.Frozen {

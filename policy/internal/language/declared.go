@@ -26,6 +26,8 @@ type Declaration struct {
 	Rule     string
 	Taint    corev1.Taint
 	Lifetime Lifetime
+	// Now is whether a Conditional taint's when holds on the node as it is given, with no for to wait out.
+	Now bool
 }
 
 func (r *Rule) lifetimeOf(w Want) Lifetime {
@@ -48,15 +50,16 @@ func (r *Rule) followsCondition() bool {
 func (p *Policy) Declarations(node *corev1.Node) (all []Declaration) {
 	whens := new(when.Budget).For(node)
 	for _, r := range p.Rules.Candidates(node.Name, node.Labels) {
-		selection := r.Selection
+		subject, selection := Subject{Node: node, Labels: node.Labels, Whens: whens}, r.Selection
 		if r.followsCondition() {
 			selection.When, selection.Source = nil, nil
 		}
-		if r.Warn || !selection.Test(Subject{Node: node, Labels: node.Labels, Whens: whens}).Applies() {
+		if r.Warn || !selection.Test(subject).Applies() {
 			continue
 		}
+		holdsNow := r.followsCondition() && r.For == 0 && r.Test(subject).Applies()
 		for _, w := range r.Wants {
-			if d := (Declaration{r.Clause.Name, w.Mark.With(w.Value), r.lifetimeOf(w)}); !IsLabel(w.Mark) && !w.Fence {
+			if d := (Declaration{r.Clause.Name, w.Mark.With(w.Value), r.lifetimeOf(w), holdsNow}); !IsLabel(w.Mark) && !w.Fence {
 				all = slices.DeleteFunc(all, func(earlier Declaration) bool {
 					return earlier.Lifetime == d.Lifetime && earlier.Taint.MatchTaint(&d.Taint)
 				})

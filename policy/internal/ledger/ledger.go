@@ -94,6 +94,8 @@ type Entry struct {
 	Once bool `json:"once,omitzero"`
 	// Until is whether that rule has an until, so that it does go with the rule. It needs version 2.
 	Until bool `json:"until,omitzero"`
+	// Adopts is whether its rule has existing: Adopt. It is kept only on Karpenter's nodes, where the taint then goes even if the pool declares it.
+	Adopts bool `json:"adopts,omitzero"`
 	// Sourced is whether it came from a source object, and not from the rule's own text.
 	Sourced bool `json:"sourced,omitzero"`
 	// WarnOnly is whether its rule has been switched to Warn.

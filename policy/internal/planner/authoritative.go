@@ -17,7 +17,7 @@ func undeclared(o outcome) (all []mark) {
 	for _, t := range o.next.marks.taints {
 		m := taint.IDOf(t)
 		_, recorded := o.next.ledger.Entries[m]
-		othersOwnIt := taint.Owner(m.Key) != "" || taint.Claimant(o.write.New.Annotations, m) != ""
+		othersOwnIt := taint.Owner(m.Key) != "" || taint.Claimant(o.write.New.Annotations, m) != "" || o.pool.spares(m)
 		if !recorded && !othersOwnIt && !language.IsLabel(m) && !found.clause.Keeps(m) && !o.after.mentions(m) {
 			all = append(all, m)
 		}

@@ -29,6 +29,8 @@ type TaintFacts struct {
 	// Taint has the stored value or, if it is not Present, the one that its rule wants.
 	Taint   corev1.Taint
 	Present bool
+	// OfPool is whether the node's Karpenter NodePool declares it.
+	OfPool bool
 	// Entry is from the stored ledger.
 	Entry ledger.Entry
 	// Rule is the rule that keeps it on or gave it, and Want what that declares. It may be nil.
@@ -73,7 +75,7 @@ func Inspect(p *language.Policy, world World, node *corev1.Node) Inspection {
 
 func factsOf(o outcome, m mark) TaintFacts {
 	d, stored := o.before.demands[m], o.stored.marks.get(m)
-	f := TaintFacts{Taint: m.With(stored.text), Present: stored.present, Entry: o.stored.ledger.Entries[m]}
+	f := TaintFacts{Taint: m.With(stored.text), Present: stored.present, Entry: o.stored.ledger.Entries[m], OfPool: !o.pool.unknown && o.pool.spares(m)}
 	if c := cmp.Or(d.winner(f.Entry.Value), d.once()); c != nil {
 		f.Rule, f.Want = c.rule, c.Want
 		f.Frozen, f.WarnOnly, f.Relabelled = c.standing == frozen, c.standing == warnOnly, c.standing == relabelled

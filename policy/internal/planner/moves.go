@@ -78,6 +78,7 @@ func situationOf(o outcome, m mark, firstPass bool) situation {
 		wantedBefore:       o.before.demands[m].wanted(recorded),
 		releaseOutlived:    releaseOutlivedItsRule(o, m),
 		claimedByOthers:    !language.IsLabel(m) && taint.Claimant(o.write.New.Annotations, m) != "",
+		pool:               o.pool,
 		stillInitializing:  o.stillInitializing(),
 	}
 }

@@ -34,6 +34,8 @@ type World struct {
 	Sources language.Sources
 	// Workloads may be nil, which freezes every rule that waits for a DaemonSet or a CSI driver.
 	Workloads language.Workloads
+	// Pools may be nil, which means that there are none.
+	Pools NodePools
 	// LostRevisions lists revisions of the policy that some ledgers name, but that
 	// this cluster does not have, as after a restore. They count as older than any.
 	// It may be nil, and is a pointer so that Worlds can be compared.
@@ -82,10 +84,11 @@ type request struct {
 	// noRoom says that the ledger was found not to fit in the node's annotations.
 	noRoom bool
 	budget *when.Budget
+	pool   poolClaim
 }
 
 func newRequest(p *language.Policy, world World, w Write) request {
-	return request{policy: p, world: world, write: w, timed: timedIn(w), budget: new(when.Budget)}
+	return request{policy: p, world: world, write: w, timed: timedIn(w), budget: new(when.Budget), pool: poolClaimOn(w.New, world.Pools)}
 }
 
 func (r request) enforces(h *language.Header) bool { return !h.Warn || r.enforceWarn }

@@ -29,6 +29,7 @@ type situation struct {
 	releaseOutlived bool
 	// claimedByOthers is whether another system has claimed the taint in an annotation.
 	claimedByOthers bool
+	pool            poolClaim
 	// waitOver is whether every until that has a say in the taint holds, and again a rule that gives it anew after a reboot.
 	waitOver bool
 	again    *language.Rule
@@ -147,6 +148,7 @@ func apply(p position, s situation, may permissions, winner *claim) position {
 		p.entry.Evicted = s.mark.Effect == corev1.TaintEffectNoExecute && !may.isNew
 	}
 	p.entry = owned(p.entry.WithoutRelease(), found, winner.rule.Existing)
+	p.entry.Adopts = s.pool.member && winner.rule.Existing == language.Adopt
 	return p
 }
 
@@ -173,16 +175,17 @@ func retire(p position, s situation, may permissions) position {
 	}
 	e, by, previous := p.entry, ruleNamed(p.entry.Rule), valued(p.entry.Previous)
 	due := may.retire || s.keptBefore
+	poolKeeps, known := s.pool.keeps(s.mark, e)
 	switch {
 	case !e.Ours() || e.HasRelease() || !p.value.present:
 		return p.disowned()
 	case e.Once && once != nil:
 		p.entry.Evicted = false
 		return p
-	case !due || !may.alter(s.mark):
+	case !due || !may.alter(s.mark) || !known:
 		return p
 	case e.Origin != ledger.Overrode:
-		if stays := e.Once && !e.Until; !stays && !s.claimedByOthers {
+		if stays := e.Once && !e.Until; !stays && !s.claimedByOthers && !poolKeeps {
 			p = p.set(value{}, by)
 		}
 	case p.value == previous:
