@@ -87,11 +87,6 @@ func (p *Policy) ConfirmAbove() (intstr.IntOrString, bool) {
 	return ptr.Deref(p.parsed.ConfirmAbove, intstr.IntOrString{}), p.parsed.ConfirmAbove != nil
 }
 
-// Weakens returns the ways in which this policy protects a node less than an old one does.
-func (p *Policy) Weakens(old *Policy, world World, node *corev1.Node) []Weakening {
-	return planner.Weakened(&old.parsed, &p.parsed, world, node)
-}
-
 // EvictionInterval is the least time between two running nodes getting NoExecute.
 func (p *Policy) EvictionInterval() time.Duration { return p.parsed.EvictionInterval }
 

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -71,4 +72,9 @@ func TestARelabelDoesNotGetRoundAGuardsWhen(t *testing.T) {
 func TestAnUnprotectedTaintFollowsItsWhen(t *testing.T) {
 	newSim(t, `rules: [{name: r, allNodes: true, when: "node.metadata.labels.pool == 'gpu'", taints: '`+gpu+`'}]`).
 		register(inPool).do(dev, label("pool=web")).has().noLedger()
+}
+
+func TestOnlyAWhenThatReadsMoreThanMetadataCanBeLifted(t *testing.T) {
+	require.Empty(t, mustParse(t, protectedWhen("'pool' in node.metadata.labels", "")).Warnings())
+	require.Contains(t, mustParse(t, protectedWhen("node.spec.unschedulable", "")).Warnings()[0], "can lift it")
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
 	k8sselection "k8s.io/apimachinery/pkg/selection"
 )
 
@@ -35,10 +36,10 @@ type need struct {
 	values []string
 }
 
-func needsOf(h *Header) []need {
+func needsOf(selector labels.Requirements) []need {
 	var needs []need
-	for i := range h.Selector {
-		switch requirement := &h.Selector[i]; requirement.Operator() {
+	for i := range selector {
+		switch requirement := &selector[i]; requirement.Operator() {
 		case k8sselection.Equals, k8sselection.DoubleEquals, k8sselection.In:
 			needs = append(needs, need{requirement.Key(), requirement.ValuesUnsorted()})
 		case k8sselection.Exists, k8sselection.GreaterThan, k8sselection.LessThan:
@@ -53,7 +54,7 @@ func newIndex[T selecting](rules []T) Index[T] {
 	shared := map[string]int{}
 	name := func(n need) string { return n.key + "=" + strings.Join(n.values, ",") }
 	for _, r := range rules {
-		for _, n := range needsOf(r.header()) {
+		for _, n := range needsOf(r.header().Selector) {
 			shared[name(n)]++
 		}
 	}
@@ -61,7 +62,7 @@ func newIndex[T selecting](rules []T) Index[T] {
 	for _, r := range rules {
 		h := r.header()
 		x.named[h.Clause.Name] = r
-		switch needs := needsOf(h); {
+		switch needs := needsOf(h.Selector); {
 		case h.Names != nil && !slices.ContainsFunc(h.Names, isGlob):
 			for _, node := range h.Names {
 				x.byNode[node] = append(x.byNode[node], r)

@@ -18,6 +18,8 @@ type Policy struct {
 	Hash string
 	// Revision is the resourceVersion of the ConfigMap, or 0 if that is not known.
 	Revision uint64
+	// Previous is the hash of the policy that was in force just before this one, if that is known.
+	Previous string
 
 	Rules  Index[*Rule]
 	Guards Index[*Guard]
@@ -74,4 +76,15 @@ func (p *Policy) MayGiveOnce(m Mark) bool {
 		return !IsLabel(m) && !taint.Reserved(m.Key)
 	}
 	return p.givenOnce[m]
+}
+
+// Header returns the rule or guard that a clause names, or nil.
+func (p *Policy) Header(c Clause) *Header {
+	if rule := p.Rules.Named(c.Name); rule != nil {
+		return &rule.Header
+	}
+	if guard := p.Guards.Named(c.Name); guard != nil {
+		return &guard.Header
+	}
+	return nil
 }

@@ -17,6 +17,9 @@ type Weakening struct {
 	By language.Clause
 	// Change says what is lost, as in "stops protecting a=b:NoSchedule".
 	Change string
+	// Lost is whether a protection ends or passes to another value, as opposed to getting looser terms.
+	// Weakened shows the nodes that lose it. Looser terms concern every node that the rule selects.
+	Lost bool
 }
 
 // Weakened compares the node as backfill would leave it under the old policy with the node
@@ -31,11 +34,13 @@ func Weakened(old, edited *language.Policy, world World, node *corev1.Node) (all
 	for _, m := range restricted {
 		all = append(all, weakenedTaint(was, is, m)...)
 	}
-	for _, found := range was.after.guards {
-		if found.Applies() && !found.clause.Warn {
-			all = append(all, weakenedGuard(old, found.clause, is)...)
-		}
+	for _, guard := range was.enforcedGuards() {
+		all = append(all, weakenedGuard(old, guard, edited, is.enforcedGuards())...)
 	}
+	return inOrder(all)
+}
+
+func inOrder(all []Weakening) []Weakening {
 	slices.SortFunc(all, func(a, b Weakening) int {
 		return cmp.Or(cmp.Compare(a.By.Name, b.By.Name), cmp.Compare(a.Change, b.Change))
 	})
@@ -46,6 +51,22 @@ func settled(p *language.Policy, world World, node *corev1.Node) outcome {
 	r := newRequest(p, world, Write{Old: node, New: node})
 	r.touch, r.unchanged = &touch{unpaced: true}, true
 	return run(r)
+}
+
+func (o outcome) enforcedGuards() (all []*language.Guard) {
+	for _, found := range o.after.guards {
+		if found.Applies() && !found.clause.Warn {
+			all = append(all, found.clause)
+		}
+	}
+	return all
+}
+
+func allowsOf(protectors []protector) (all []language.Actors) {
+	for _, p := range protectors {
+		all = append(all, p.allow)
+	}
+	return all
 }
 
 // protects reports whether the taint is protected where it is on the node, or would be if it were put back.
@@ -64,44 +85,42 @@ func (o outcome) protectedText(m mark) string {
 }
 
 func weakenedTaint(was, is outcome, m mark) (all []Weakening) {
-	var allows []language.Actors
-	for _, p := range is.after.demands[m].protectors() {
-		allows = append(allows, p.allow)
-	}
+	allows := allowsOf(is.after.demands[m].protectors())
 	for _, p := range was.after.demands[m].protectors() {
 		text, more := was.protectedText(m), newlyAllowed(was.policy, p.allow, is.policy, allows)
 		switch {
-		case p.unknown:
+		case p.unknown && was.policy.Hash != "":
 		case !is.protects(m):
-			all = append(all, Weakening{p.clause, "stops protecting " + text})
+			all = append(all, Weakening{By: p.clause, Change: "stops protecting " + text, Lost: true})
+		case p.unknown: // With no policy in force, the ledger says only that the taint was protected.
 		case is.protectedText(m) != text:
-			all = append(all, Weakening{p.clause, "protects " + is.protectedText(m) + " in place of " + text})
+			all = append(all, Weakening{By: p.clause, Change: "protects " + is.protectedText(m) + " in place of " + text, Lost: true})
 		case more != "":
-			all = append(all, Weakening{p.clause, more})
+			all = append(all, Weakening{By: p.clause, Change: more})
 		}
 	}
 	return all
 }
 
 // weakenedGuard goes by the guard's patterns, since it also protects taints that the node may get later.
-func weakenedGuard(old *language.Policy, guard *language.Guard, is outcome) (all []Weakening) {
+func weakenedGuard(old *language.Policy, guard *language.Guard, edited *language.Policy, successors []*language.Guard) (all []Weakening) {
 	for edit, restricts := range map[string]func(*language.Guard) bool{
 		"addition": func(g *language.Guard) bool { return g.RestrictsAdd },
 		"removal":  func(g *language.Guard) bool { return g.RestrictsRemove },
 	} {
 		for _, pattern := range guard.Patterns {
 			var allows []language.Actors
-			for _, found := range is.after.guards {
-				if g := found.clause; found.Applies() && !g.Warn && restricts(g) && g.CoversAll(pattern) {
+			for _, g := range successors {
+				if restricts(g) && g.CoversAll(pattern) {
 					allows = append(allows, g.Allow)
 				}
 			}
-			switch more := newlyAllowed(old, guard.Allow, is.policy, allows); {
+			switch more := newlyAllowed(old, guard.Allow, edited, allows); {
 			case !restricts(guard):
 			case len(allows) == 0:
-				all = append(all, Weakening{guard.Clause, fmt.Sprintf("stops guarding the %s of %s", edit, pattern)})
+				all = append(all, Weakening{By: guard.Clause, Change: fmt.Sprintf("stops guarding the %s of %s", edit, pattern), Lost: true})
 			case more != "":
-				all = append(all, Weakening{guard.Clause, more})
+				all = append(all, Weakening{By: guard.Clause, Change: more})
 			}
 		}
 	}

@@ -29,6 +29,8 @@ var env = sync.OnceValues(func() (*cel.Env, error) { return baseEnv().Extend(cel
 // Condition is a compiled expression over node.
 type Condition struct {
 	program cel.Program
+	// words is the expression with each run of spaces made one.
+	words string
 	// Reads is what the expression can see of a node.
 	Reads Reads
 	// Labels and Annotations say which of those it can see.
@@ -81,11 +83,14 @@ func compile(expression string) (*Condition, error) {
 		return nil, err
 	}
 	paths := pathsIn(checked.NativeRep())
-	c := &Condition{program: program, Reads: readsOf(paths), Labels: keysOf(paths, "labels"), Annotations: keysOf(paths, "annotations")}
+	c := &Condition{program: program, words: strings.Join(strings.Fields(expression), " "), Reads: readsOf(paths), Labels: keysOf(paths, "labels"), Annotations: keysOf(paths, "annotations")}
 	c.TypeMistakes = sync.OnceValue(func() []string { return typeMistakes(expression) })
 	c.Reads.heartbeats = strings.Contains(expression, "lastHeartbeatTime")
 	return c, nil
 }
+
+// Same reports whether the other, which may be nil, is the same expression. Folding a long one anew changes nothing.
+func (c *Condition) Same(other *Condition) bool { return other != nil && c.words == other.words }
 
 // run evaluates the condition. It does not change the node.
 func (c *Condition) run(node *corev1.Node) outcome {
