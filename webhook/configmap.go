@@ -76,16 +76,22 @@ func hashOf(configMap *corev1.ConfigMap) string {
 func (o Options) judgeEdit(ctx context.Context, req *request[corev1.ConfigMap]) admissionv1.AdmissionResponse {
 	hash := hashOf(req.Object)
 	review, err := o.reviewInTime(ctx, req)
+	// A policy that got in during an outage must not stop a pause, or a finalizer's removal.
+	sameText := hash == hashOf(req.OldObject)
+	unconfirmed := len(review.ToConfirm) > 0 && !policyfiles.Confirmed(req.Object, hash)
 	switch {
-	case err != nil && hash == hashOf(req.OldObject):
-		// A broken policy that got in during an outage must not stop a pause, or a finalizer's removal.
+	case err != nil && sameText:
 		return admit("the policy in this ConfigMap is invalid, and is not in force; see taintkeeper status")
 	case err != nil:
 		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "the taint policy is invalid:\n"+firstMistakes(err))
-	case len(review.ToConfirm) > 0 && req.Object.Annotations[names.Confirm] != hash:
+	case unconfirmed && sameText:
+		return admit("the policy in this ConfigMap needs confirming, and is not in force; see taintkeeper status")
+	case len(review.Lacking) > 0 && !sameText:
+		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "this installation cannot carry out the policy: "+strings.Join(review.Lacking, "; "))
+	case unconfirmed:
 		response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf(
-			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan\". To go ahead, use \"taintkeeper apply\", "+
-				"or give the ConfigMap this annotation in the same edit:\n  %s: %q", strings.Join(review.ToConfirm, "; "), names.Confirm, hash))
+			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan\". To go ahead, use \"taintkeeper apply --confirm %s\", "+
+				"or give the ConfigMap this annotation in the same edit:\n  %s: %[2]q", strings.Join(review.ToConfirm, "; "), hash, names.Confirm))
 		response.Warnings = review.Warnings
 		return response
 	}
@@ -141,17 +147,14 @@ func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (imp
 	if err != nil {
 		return impact.Review{}, err
 	}
-	if o.Review == nil {
-		return impact.Review{Warnings: o.Preview(ctx, proposed)}, nil
-	}
 	if policyfiles.Paused(edited) {
 		proposed = proposed.Pause()
 	}
-	// This replica may not have heard of the last edit yet.
+	// A confirmed policy is in force, even if this replica has not heard of it yet. Any other may never be.
 	current := o.Policy()
-	if old != nil && hashOf(old) != current.Hash() {
+	if hash := hashOf(old); hash != current.Hash() && policyfiles.Confirmed(old, hash) {
 		if stored, err := policy.Parse(policy.Files(old)); err == nil {
-			current = stored
+			current = stored.After(current.Hash())
 		}
 	}
 	return o.Review(ctx, proposed, current), nil

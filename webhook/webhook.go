@@ -19,7 +19,7 @@ import (
 )
 
 // Options connects the webhooks to the rest of the process. Every function is
-// called during admission. All but Preview and Review must answer from memory.
+// called during admission. All but Review must answer from memory.
 type Options struct {
 	// Policy returns the policy in force, which is never nil.
 	Policy  func() *policy.Policy
@@ -27,14 +27,12 @@ type Options struct {
 	// SealKeys returns the keys that the replicas share. The first one seals.
 	SealKeys func() [][]byte
 	Audit    func(audit.Record)
-	// Preview says in a few lines what a proposed policy will do, before ctx ends.
-	Preview func(ctx context.Context, proposed *policy.Policy) []string
-	Log     *slog.Logger
+	Log      *slog.Logger
 	// World, if set, takes the place of Sources and the system's clock.
 	World func() policy.World
 	// State, if set, is what the replica tells a probe of itself.
 	State func() replicas.State
-	// Review, if set, takes the place of Preview. It compares a proposed policy with the one that it would replace.
+	// Review compares a proposed policy with the one that it would replace, before ctx ends.
 	Review func(ctx context.Context, proposed, current *policy.Policy) impact.Review
 	// Replaced, if set, reports whether a later version of the node is known to be stored.
 	Replaced func(*corev1.Node) bool

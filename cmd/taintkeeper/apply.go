@@ -1,19 +1,16 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/taintkeeper/taintkeeper/internal/edit"
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
@@ -29,11 +26,13 @@ import (
 type applyFlags struct {
 	yes, dryRun, wait bool
 	timeout           time.Duration
+	confirm           string
 }
 
 func addApplyFlags(cmd *cobra.Command) *applyFlags {
 	o := &applyFlags{}
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask. This is needed where there is no terminal")
+	cmd.Flags().StringVar(&o.confirm, "confirm", "", "Confirm a risky edit, by the new policy's `HASH`; --yes does not")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Show the plan, and write nothing")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the policy is in force and backfill is done")
 	cmd.Flags().DurationVar(&o.timeout, "timeout", 10*time.Minute, "How long to wait; 0 is for ever")
@@ -52,6 +51,9 @@ func newApplyCommand(flags *clusterFlags) *cobra.Command {
 Each file is stored in the policy ConfigMap under its own name. The ConfigMap's other
 keys stay, unless you pass --prune. If somebody else edits the ConfigMap while you
 read the plan, nothing is written.
+
+For a risky edit it gives the reasons last, and asks about them even with --yes. A script
+confirms one with --confirm and the hash that the plan shows.
 
 Exit status:
   0  every node is right, or is only waiting; a frozen rule is reported, but is no failure
@@ -85,7 +87,7 @@ func newRollbackCommand(flags *clusterFlags) *cobra.Command {
 		Short: "Go back to the previous policy, or to one from the history",
 		Long: `Applies an earlier policy in place of the whole current one, as "apply --prune" would,
 and exits in the same way. With no hash it takes the previous policy. If the ConfigMap
-is missing or invalid, that is the last valid one. The first 4 characters of a hash
+is missing or not in force, that is the last good one. The first 4 characters of a hash
 are enough.`,
 		Args: needs("at most one hash", cobra.MaximumNArgs(1)),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -131,11 +133,15 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 	}
 	printImpact(out, report)
 	out.linef("In ConfigMap %s: %s", names.PolicyConfigMap, cmp.Or(strings.Join(proposal.Keys, ", "), "no key changes"))
+	printRisks(out, report)
+	if hash := proposal.Policy.Hash(); o.confirm != "" && o.confirm != hash {
+		return fmt.Errorf("nothing was written: --confirm is for policy %q, and this edit gives %s", o.confirm, hash)
+	}
 	if o.dryRun {
 		return nil
 	}
 	if proposal.Writes() {
-		if err := o.ask(cmd); err != nil {
+		if err := o.agree(cmd, proposal, len(report.ToConfirm) > 0); err != nil {
 			return err
 		}
 		if err := proposal.Store(cmd.Context(), s.Cluster); err != nil {
@@ -149,19 +155,19 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 	return o.await(cmd, s, proposal.Policy.Hash())
 }
 
-func (o *applyFlags) ask(cmd *cobra.Command) error {
-	if o.yes {
+// agree gets the user's consent, and confirms the proposal if that was to its risks.
+func (o *applyFlags) agree(cmd *cobra.Command, proposal *edit.Proposal, risky bool) error {
+	if risky || o.confirm != "" {
+		proposal.Confirm()
+	}
+	switch {
+	case risky && o.confirm == "":
+		return ask(cmd, "Apply this risky edit all the same?", "--yes --confirm "+proposal.Policy.Hash())
+	case o.yes:
 		return nil
+	default:
+		return ask(cmd, "Apply this?", "--yes")
 	}
-	if file, ok := cmd.InOrStdin().(*os.File); !ok || !term.IsTerminal(int(file.Fd())) {
-		return errors.New("nothing was written, because there is no terminal to ask on; pass --yes")
-	}
-	_, _ = fmt.Fprint(cmd.ErrOrStderr(), "Apply this? [y/N] ")
-	answer, _ := bufio.NewReader(interruptible(cmd.Context(), cmd.InOrStdin())).ReadString('\n') // No answer is no.
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
-		return errors.New("nothing was written")
-	}
-	return nil
 }
 
 func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) error {

@@ -69,6 +69,9 @@ Exit status:
 			if err != nil {
 				return err
 			}
+			if problem := s.Policies.Problem(); errors.Is(problem, policystore.ErrUnjudged) {
+				return fmt.Errorf("%w; see \"taintkeeper status\"", problem)
+			}
 			// With no policy at all there may still be gated nodes to finish.
 			if err := s.RequirePolicy(); errors.Is(err, policystore.ErrMissing) {
 				newPrinter(cmd.ErrOrStderr()).warnings([]string{err.Error()})

@@ -86,7 +86,7 @@ func (o *planFlags) view(cmd *cobra.Command, flags *clusterFlags) (*nodeinfo.Vie
 		return nil, err
 	}
 	if p == nil && s.Policies.Problem() != nil {
-		newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy ConfigMap is missing or invalid; see \"taintkeeper status\""})
+		newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy ConfigMap is missing or not in force; see \"taintkeeper status\""})
 	}
 	return nodeinfo.OfCluster(cmd.Context(), s, p), nil
 }

@@ -91,7 +91,6 @@ Workloads that could no longer be scheduled on any node:
 
 warning: 1 running node will get NoExecute, one every 10s; pods that do not tolerate it are evicted
 warning: NoExecute is held: 2 running nodes, more than maxEvictingNodes (1) of rule "wide"
-warning: rule "idle" is protected but its when reads more than metadata: whoever can change that can lift it
 warning: rule "idle": when reads the unknown field 'unschedulabel' (at 1:10 of the expression)
 warning: "idle" matches no node
 warning: "idle" has a when but no maxNodes, so one bad condition could taint all of its nodes

@@ -99,7 +99,7 @@ func (o *planFlags) plan(cmd *cobra.Command, flags *clusterFlags) (*impact.Repor
 	case nodes == nil:
 		return planCluster(cmd, flags, p, against)
 	default:
-		return impact.OfDump(cmd.Context(), p, cmp.Or(against, policy.None()), nodes, others, flags.namespace())
+		return impact.OfDump(cmd.Context(), p, against, nodes, others, flags.namespace())
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/fatih/color"
 
@@ -28,9 +27,18 @@ type diffLine struct {
 // printPlan is for somebody who may go on to make the edit with another tool.
 func printPlan(out printer, r *impact.Report) {
 	printImpact(out, r)
+	printRisks(out, r)
 	if len(r.ToConfirm) > 0 {
-		out.stylef(color.FgYellow, "This edit needs confirming: %s.", strings.Join(r.ToConfirm, "; "))
-		out.linef("\"taintkeeper apply\" confirms it. With another tool, give the ConfigMap the annotation %s: %q", names.Confirm, r.Hash)
+		out.linef("\"taintkeeper apply\" asks about that. With another tool, give the ConfigMap the annotation %s: %q", names.Confirm, r.Hash)
+	}
+}
+
+func printRisks(out printer, r *impact.Report) {
+	if len(r.ToConfirm) > 0 {
+		out.stylef(color.FgYellow, "This edit needs confirming:")
+	}
+	for _, reason := range r.ToConfirm {
+		out.stylef(color.FgYellow, "  %s", reason)
 	}
 }
 

@@ -12,7 +12,7 @@ imagePullSecrets: []
 # ConfigMap, so an upgrade never undoes an edit. Prefer --set-file policy=FILE:
 # Helm reads unquoted values such as 1.10 as numbers, and a text is kept as typed.
 policy:
-# The hash of that policy, for an edit that confirmAbove wants confirmed. Use --set-string.
+# The hash of that policy, to confirm a risky edit. Use --set-string.
 policyConfirm: ""
 
 replicas: 2
@@ -56,7 +56,7 @@ gate:
 
 tolerationPolicy:
   # Enforce the policy's toleratedBy, with two ValidatingAdmissionPolicies that the leader keeps up to date.
-  enabled: false
+  enabled: true
 
 certManager:
   # Leave certificates to cert-manager. By default taintkeeper makes its own.
@@ -89,13 +89,14 @@ rbac:
   sources: []
   # Secrets in this namespace that a kubeconfigSecret may name. Empty means none.
   kubeconfigSecrets: []
+  # With one of the next two off, an edit that needs it is denied.
   # For a rule's until: let the replicas watch pods, DaemonSets and CSINodes.
-  until: false
+  until: true
   # For a rule's drain: let them list and evict pods.
-  drain: false
+  drain: true
   # Let the replicas list pods, disruption budgets and DaemonSets, so that the
   # warnings at "kubectl apply" cover them as "taintkeeper plan" does.
-  preview: false
+  preview: true
 
 # Sized for 5,000 nodes and 1,000 rules. There is no CPU limit, since throttling
 # would slow every Node write.

@@ -132,7 +132,6 @@ func (r *run) loop(ctx context.Context) {
 func (r *run) catchUp(ctx context.Context) *policy.Policy {
 	changed, all := r.state.Changes.Take()
 	p, now := r.state.Policy(), time.Now()
-	r.state.Nodes.Use(p)
 	if !r.state.Nodes.Serves(p) {
 		r.policy = nil
 		return nil

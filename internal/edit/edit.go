@@ -32,6 +32,8 @@ type Proposal struct {
 	Manager string
 
 	configMap *corev1.ConfigMap
+	// inForce is whether the policy is that already.
+	inForce bool
 }
 
 // Propose sets the keys, and drops those others for which drop is true. The state must have read the policy.
@@ -59,10 +61,7 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 		p = p.Pause()
 	}
 	delete(configMap.Annotations, names.Confirm)
-	if _, careful := s.Policy().ConfirmAbove(); careful {
-		metav1.SetMetaDataAnnotation(&configMap.ObjectMeta, names.Confirm, p.Hash())
-	}
-	return &Proposal{Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap}, nil
+	return &Proposal{Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap, inForce: p.Hash() == s.Policy().Hash()}, nil
 }
 
 func describe(before, after map[string][]byte) (lines []string) {
@@ -94,7 +93,14 @@ func managerOf(configMap *corev1.ConfigMap) string {
 }
 
 // Writes reports whether there is anything to store.
-func (p *Proposal) Writes() bool { return len(p.Keys) > 0 || p.configMap.ResourceVersion == "" }
+func (p *Proposal) Writes() bool {
+	return len(p.Keys) > 0 || p.configMap.ResourceVersion == "" || !p.inForce
+}
+
+// Confirm adds the annotation that lets a risky edit through.
+func (p *Proposal) Confirm() {
+	metav1.SetMetaDataAnnotation(&p.configMap.ObjectMeta, names.Confirm, p.Policy.Hash())
+}
 
 // Store writes the ConfigMap, unless it has changed since it was read.
 func (p *Proposal) Store(ctx context.Context, cluster kube.Cluster) (err error) {

@@ -50,7 +50,7 @@ func Files(ctx context.Context, s *state.State, prefix string) (map[string][]byt
 }
 
 // Previous returns the hash that a rollback goes to. If the ConfigMap is missing or
-// invalid, that is the last good policy, which is still in force.
+// not in force, that is the last good policy, which is still in force.
 func Previous(ctx context.Context, s *state.State) (string, error) {
 	if s.Policies.Problem() != nil && s.Policy().Hash() != "" {
 		return s.Policy().Hash(), nil

@@ -1,7 +1,6 @@
 package edit
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,10 +10,12 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/report/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/report/summary"
 	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/internal/state/policystore"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -30,22 +31,29 @@ type Outcome struct {
 
 // AwaitInForce waits until the replicas hold the policy that is stored now. That must have the hash, if one is given.
 func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
-	if err := s.Policies.Load(ctx); err != nil {
-		return err
-	}
-	p, ready := s.Policy(), 0
+	ready := 0
 	if deployment, err := replicas.Deployment(ctx, s.Cluster); err == nil {
 		ready = int(deployment.Status.ReadyReplicas)
 	}
 	var behind error
 	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, replicaWait, true, func(ctx context.Context) (bool, error) {
-		if err := s.Policies.Load(ctx); err != nil || s.Policy().Hash() != cmp.Or(hash, p.Hash()) {
-			return false, cmp.Or(err, errReplaced)
+		if err := s.Policies.Load(ctx); err != nil {
+			return false, err
 		}
-		behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, p)
+		problem := s.Policies.Problem()
+		_, unconfirmed := errors.AsType[*policystore.Verdict](problem)
+		switch {
+		case hash == "", hash == s.Policy().Hash():
+			behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, s.Policy())
+		case s.Policies.ConfigMap() == nil || policyfiles.Hash(policy.Files(s.Policies.ConfigMap())) != hash:
+			return false, errReplaced
+		default:
+			behind = problem
+			return unconfirmed, nil
+		}
 		return behind == nil, nil
 	})
-	if err != nil && behind != nil && !errors.Is(err, errReplaced) {
+	if behind != nil && !errors.Is(err, errReplaced) {
 		return fmt.Errorf("the edit is stored, but %w; see \"taintkeeper status\"", behind)
 	}
 	return err

@@ -74,6 +74,11 @@ func Paused(configMap *corev1.ConfigMap) bool {
 	return set && !strings.EqualFold(value, "false")
 }
 
+// Confirmed reports whether the policy ConfigMap, which may be nil, has the annotation that confirms the policy with this hash.
+func Confirmed(configMap *corev1.ConfigMap, hash string) bool {
+	return configMap != nil && configMap.Annotations[names.Confirm] == hash
+}
+
 // NearMiss returns the warning for a ConfigMap of another name that holds a policy.
 func NearMiss(name string) []string {
 	warnings := []string{fmt.Sprintf("ConfigMap %.50q is ignored: taintkeeper reads only %s", name, names.PolicyConfigMap)}

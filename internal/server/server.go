@@ -78,6 +78,9 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	s.Workloads.AsReplica = true
 	s.archive = archive.NewKeeper(cluster, log)
 	s.PolicyChanged = s.archive.InForce
+	s.Policies.Judge = func(ctx context.Context, candidate, current *policy.Policy) []string {
+		return impact.Judge(ctx, s.State, candidate, current)
+	}
 	defer s.archive.Start()()
 	s.pod.Store(placement.Default())
 	if err := s.setUpWebhooks(); err != nil {

@@ -47,22 +47,39 @@ func New(ctx context.Context, cluster kube.Cluster, log *slog.Logger) *State {
 	s.Pools = nodepools.NewSet(ctx, cluster.Config, s.Changes.AddAll)
 	s.Policies = policystore.New(policystore.Options{
 		Cluster: cluster, Log: log, WentBack: s.Nodes.Relist, LedgerRevisions: s.Nodes.LedgerRevisions,
-		Changed: func() { s.use(s.Policy()) },
+		Changed: s.use,
 	})
 	return s
 }
 
+// verdictWait is how long a command gives the replicas to judge an edit that was stored just now.
+const verdictWait = 3 * time.Second
+
 // Open returns a State that has read the policy in force, for a command.
 func Open(ctx context.Context, cluster kube.Cluster) (*State, error) {
 	s := New(ctx, cluster, slog.New(slog.DiscardHandler))
-	return s, s.Policies.Load(ctx)
+	for deadline := time.Now().Add(verdictWait); ; {
+		err := s.Policies.Load(ctx)
+		if err != nil || s.Policies.Candidate() == nil || time.Now().After(deadline) || !kube.Sleep(ctx, 50*time.Millisecond) {
+			return s, err
+		}
+	}
 }
 
-func (s *State) use(p *policy.Policy) {
-	s.Sources.Use(p)
-	s.Workloads.Use(p)
+// policies returns the one in force and then, in a replica, any that is being judged.
+func (s *State) policies() []*policy.Policy {
+	if candidate := s.Policies.Candidate(); candidate != nil && s.Policies.Judge != nil {
+		return []*policy.Policy{s.Policy(), candidate}
+	}
+	return []*policy.Policy{s.Policy()}
+}
+
+func (s *State) use() {
+	policies := s.policies()
+	s.Sources.Use(policies...)
+	s.Workloads.Use(policies...)
 	s.Pools.Refresh()
-	s.Nodes.Use(p)
+	s.Nodes.Use(policies...)
 	s.Changes.AddAll()
 	if s.PolicyChanged != nil {
 		s.PolicyChanged(s.Policies.InForce())
@@ -95,12 +112,15 @@ func (s *State) FollowNodes(ctx context.Context) {
 	s.Nodes.Run(ctx, kube.LogFailures(s.Log, "cannot watch nodes"))
 }
 
-// AwaitAdmission waits for all that admission reads: the policy and, up to SourceWait, its sources.
+// AwaitAdmission waits for all that admission reads: the policy and, up to SourceWait each, the verdict on an edit and the sources.
 func (s *State) AwaitAdmission(ctx context.Context) {
 	for !s.Policies.Synced() && kube.Sleep(ctx, 10*time.Millisecond) {
 		continue
 	}
-	s.ReadSources(ctx, s.Policy())
+	for deadline := time.Now().Add(SourceWait); s.Policies.Candidate() != nil && time.Now().Before(deadline) && kube.Sleep(ctx, 10*time.Millisecond); {
+		continue
+	}
+	s.ReadSources(ctx, s.policies()...)
 }
 
 // ReadSources waits, up to SourceWait, for the sources and workloads of policies, which need not be in force.

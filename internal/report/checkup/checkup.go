@@ -124,9 +124,16 @@ func (c *checker) checkPolicy(ctx context.Context, problem error) {
 	c.LastError = problem.Error()
 	const again = `apply it again; to retire every rule, apply one with "rules: []"`
 	missing := errors.Is(problem, policystore.ErrMissing)
-	if missing {
+	switch verdict, unconfirmed := errors.AsType[*policystore.Verdict](problem); {
+	case missing:
 		c.checkNearMisses(ctx)
-	} else {
+	case unconfirmed:
+		c.problem("the policy ConfigMap holds a risky edit, which is not in force until it is confirmed:",
+			"undo it with taintkeeper rollback, or confirm it with "+
+				c.kubectl("annotate --overwrite configmap "+names.PolicyConfigMap+" "+names.Confirm+"="+verdict.Policy), verdict.Reasons...)
+	case errors.Is(problem, policystore.ErrUnjudged):
+		c.problem("the policy ConfigMap is not in force: "+problem.Error(), "a replica checks it as soon as one runs; a risky edit must then be confirmed")
+	default:
 		c.problem("the policy ConfigMap is invalid, and is not in force:", c.kubectl("edit configmap "+names.PolicyConfigMap),
 			strings.Split(problem.Error(), "\n")...)
 	}

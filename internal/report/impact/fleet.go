@@ -1,6 +1,7 @@
 package impact
 
 import (
+	"iter"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -123,19 +124,21 @@ func (fl *fleet) strands(pod *corev1.Pod) bool {
 	return stranded
 }
 
-// Placement warns if, after the changes, no node could take one of taintkeeper's own pods.
-func (report *Report) Placement(own *corev1.PodSpec, nodes Nodes) []string {
-	missing := placement.MissingTolerations(own, func(yield func(*corev1.Node) bool) {
+// nodesAfter yields each node as it is after the changes.
+func (report *Report) nodesAfter(nodes Nodes) iter.Seq[*corev1.Node] {
+	return func(yield func(*corev1.Node) bool) {
 		for node := range All(nodes) {
-			m := member{before: node, after: node}
-			if n, changes := report.changesOf(node.Name); changes {
-				m.apply(n)
-			}
-			if !yield(m.after) {
+			n, _ := report.changesOf(node.Name)
+			if !yield(Apply(node, n.Edits)) {
 				return
 			}
 		}
-	})
+	}
+}
+
+// Placement warns if, after the changes, no node could take one of taintkeeper's own pods.
+func (report *Report) Placement(own *corev1.PodSpec, nodes Nodes) []string {
+	missing := placement.MissingTolerations(own, report.nodesAfter(nodes))
 	if missing == "" {
 		return ColdStart(report.Policy, own, nodes)
 	}

@@ -57,7 +57,7 @@ type Report struct {
 	Hash     string     `json:"policy"`
 	Current  string     `json:"current,omitempty"`
 	Weakened []Weakened `json:"weakened"`
-	// ToConfirm says why the current policy's confirmAbove needs this edit to be confirmed.
+	// ToConfirm says why the edit is risky, and so must be confirmed.
 	ToConfirm []string `json:"toConfirm,omitempty"`
 	// Nodes holds those whose taints or labels would change, or are held.
 	Nodes []Node `json:"nodes"`
@@ -71,6 +71,8 @@ type Report struct {
 
 	Policy *policy.Policy `json:"-"`
 	Counts policy.Summary `json:"-"`
+	// running counts the nodes that are neither initializing nor unfinished.
+	running int
 }
 
 // Node is what will happen to one node. A change of value is a removal and an addition.
@@ -88,18 +90,24 @@ type Node struct {
 	Paced bool `json:"paced"`
 
 	Edits, HeldEdits []policy.Edit `json:"-"`
-	initializing     bool
+	isNew            bool
 }
 
 // New predicts a whole run of backfill, paced evictions included. If ctx ends
 // first, it covers the nodes that it got to.
 func New(ctx context.Context, p *policy.Policy, world policy.World, nodes Nodes) *Report {
-	own := p.Warnings() // This can take a while too, so it comes before the deadline.
+	return predict(ctx, p, world, nodes, p.Warnings()) // Those can take a while too, so they come before the deadline.
+}
+
+func predict(ctx context.Context, p *policy.Policy, world policy.World, nodes Nodes, own []string) *Report {
 	cluster := p.PlanCluster(world, Each(ctx, nodes, p))
 	r := &Report{Hash: p.Hash(), Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]policy.Wait{}, Policy: p, Counts: cluster.Summary}
 	lint := linter{}
 	for _, n := range cluster.Plans {
 		lint.plan(n.Name, n.Plan)
+		if !isNew(n.Plan) {
+			r.running++
+		}
 		if len(n.Plan.Waits) > 0 {
 			r.Waits[n.Name] = n.Plan.Waits
 		}
@@ -114,6 +122,8 @@ func New(ctx context.Context, p *policy.Policy, world policy.World, nodes Nodes)
 	r.Warnings = lint.warnings(r, append(own, Intolerant(p, world)...), ctx.Err() == nil)
 	return r
 }
+
+func isNew(plan policy.Plan) bool { return plan.Initializing || plan.Finishing }
 
 // changesOf returns what will happen to a node, and whether anything will.
 func (report *Report) changesOf(name string) (Node, bool) {
@@ -147,7 +157,7 @@ func newNode(plan policy.NodePlan) Node {
 	n := Node{
 		Name: plan.Name, Add: []string{}, Remove: []string{}, Held: []string{}, AddLabels: []string{}, RemoveLabels: []string{},
 		Changes: []policy.Change{}, HeldChanges: []policy.Change{}, Paced: plan.Paced, Edits: plan.Edits, HeldEdits: plan.Held,
-		initializing: plan.Plan.Initializing,
+		isNew: isNew(plan.Plan),
 	}
 	for _, e := range plan.Edits {
 		c := e.Change()

@@ -29,10 +29,10 @@ func OfCluster(ctx context.Context, s *state.State, p, current *policy.Policy) (
 	}
 	world := s.World()
 	r := New(ctx, p, world, s.Nodes)
-	r.Compare(ctx, current, world, s.Nodes)
 	// Somebody who may not read the Deployment is warned as for the chart's defaults.
 	deployment, _ := replicas.Deployment(ctx, s.Cluster)
 	pools, unread := s.Pools.Await(ctx)
+	r.Compare(ctx, current, Cluster{world, s.Nodes, placement.Of(deployment), pools})
 	r.Warnings = append(r.Warnings, slices.Concat(
 		s.Sources.Problems(), r.Placement(placement.Of(deployment), s.Nodes), r.autoscalers(ctx, s.Nodes, pools, unread))...)
 
@@ -69,6 +69,7 @@ func infallible[T any](use func(*T)) func(*T) error {
 }
 
 // OfDump reports on a policy against saved nodes. The workloads are among them, unless they are given apart.
+// It compares it with the current policy, unless that is nil.
 func OfDump(ctx context.Context, p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (*Report, error) {
 	byName, err := saved.Nodes()
 	if err != nil {
@@ -83,7 +84,9 @@ func OfDump(ctx context.Context, p, current *policy.Policy, saved, apart *userfi
 	pools, unread := autoscalers.SavedPools(saved, apart)
 	world := policy.World{Now: time.Now(), Workloads: agents, Pools: pools}
 	r := New(ctx, p, world, nodes)
-	r.Compare(ctx, current, world, nodes)
+	if current != nil {
+		r.Compare(ctx, current, Cluster{world, nodes, placement.Default(), pools})
+	}
 	r.Warnings = append(r.Warnings, slices.Concat(r.Placement(placement.Default(), nodes), r.autoscalers(ctx, nodes, pools, unread))...)
 
 	a := NewAssessor(r, nodes, own)

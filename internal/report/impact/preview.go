@@ -5,10 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/internal/report/placement"
+	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/internal/state/sources"
 	"github.com/taintkeeper/taintkeeper/internal/state/workloads"
@@ -23,12 +28,14 @@ type Review struct {
 	Warnings []string
 	// ToConfirm says why the edit must be confirmed. It is empty if it need not be.
 	ToConfirm []string
+	// Lacking says what the edit needs that this installation has turned off.
+	Lacking []string
 }
 
 // Unfinished is the Review of an edit whose effects could not be worked out in time.
 func Unfinished(current *policy.Policy, hash string) Review {
-	r := Review{Warnings: []string{"the policy could not be checked in time" + seePlan}}
-	if _, careful := current.ConfirmAbove(); careful && hash != current.Hash() {
+	r := Review{Warnings: []string{"the policy could not be checked in time, so it is checked as it loads" + seePlan}}
+	if _, careful := current.ConfirmAbove(); careful && hash != current.Hash() && hash != current.Previous() {
 		r.ToConfirm = []string{"it could not be fully previewed in time"}
 	}
 	return r
@@ -37,19 +44,24 @@ func Unfinished(current *policy.Policy, hash string) Review {
 // Preview reviews an edit from what a replica holds. It returns soon after ctx ends, and says so if its counts are then partial.
 func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own *corev1.PodSpec) Review {
 	review := Unfinished(current, p.Hash())
+	var lines []string
+	review.Lacking, lines = lacking(ctx, s, p, current)
 	if !s.Nodes.Serves(p) {
+		if len(p.WeakensTerms(current)) > 0 && p.Hash() != current.Previous() {
+			review.ToConfirm = append(review.ToConfirm, "it weakens protection")
+		}
 		partial := "the policy is valid; counts would be partial, as what it reads of nodes is not cached yet" + seePlan
-		review.Warnings = append([]string{partial}, few(p.Warnings(), 4)...)
+		review.Warnings = slices.Concat([]string{partial}, lines, few(p.Warnings(), 4))
 		return review
 	}
-	world, watched := s.World(), &noting{Sources: s.Sources, Workloads: s.Workloads}
-	world.Sources, world.Workloads = watched, watched
-	lacking := append(s.Workloads.Lacking(ctx, p.Needs()), tolerations.NotEnforced(ctx, s.Cluster, p, true)...)
+	s.Pools.Refresh()
+	pools, _ := s.Pools.Await(ctx) // The leader reports it if they cannot be read.
+	world, watched := notingWorld(s)
 	total := len(s.Nodes.Names())
 	report := New(ctx, p, world, s.Nodes)
-	report.Compare(ctx, current, world, s.Nodes)
+	report.Compare(ctx, current, Cluster{world, s.Nodes, own, pools})
 
-	lines := append([]string{report.Summary()}, lacking...)
+	lines = slices.Insert(lines, 0, report.Summary())
 	switch {
 	case watched.unread:
 		lines = append(lines, "these counts are partial: a source or DaemonSet is new and has not been read yet"+seePlan)
@@ -68,15 +80,59 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 	lines = slices.Concat(lines, few(weakened, 3), few(report.Evictions(), 3))
 	if ctx.Err() == nil {
 		lines = slices.Concat(lines, report.Placement(own, s.Nodes), few(report.workloadWarnings(ctx, s), 3))
-		// The replicas may not read Karpenter's pools, so this covers only the cluster autoscaler.
-		report.Warnings = append(report.Warnings, report.autoscalers(ctx, s.Nodes, nil, nil)...)
+		report.Warnings = append(report.Warnings, report.autoscalers(ctx, s.Nodes, pools, nil)...)
 	}
 	review.Warnings = slices.Concat(lines, few(report.Warnings, 4))
 	return review
 }
 
-// workloadWarnings reads only the pods that would be evicted. The replicas may read
-// workloads only with the chart value rbac.preview, so failing to is no surprise.
+// Judge says why a policy that has been stored must be confirmed before it replaces the current one. Unlike
+// Preview it waits for all that the policy reads, which the state must be watching. Its answer means nothing once ctx has ended.
+func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []string {
+	for !s.Nodes.Serves(p) || !s.Nodes.Serves(current) {
+		if !kube.Sleep(ctx, 10*time.Millisecond) {
+			return nil
+		}
+	}
+	s.AwaitSources(ctx)
+	pools, _ := s.Pools.Await(ctx)
+	deployment, _ := replicas.Deployment(ctx, s.Cluster) // Without it, the chart's defaults are assumed.
+	world, watched := notingWorld(s)
+	report := predict(ctx, p, world, s.Nodes, nil)
+	report.Compare(ctx, current, Cluster{world, s.Nodes, placement.Of(deployment), pools})
+	if watched.unread {
+		return append(report.ToConfirm, Unfinished(current, p.Hash()).ToConfirm...)
+	}
+	return report.ToConfirm
+}
+
+// lacking finds the rules that need a chart value which is off. Those that are in force already get only a warning.
+func lacking(ctx context.Context, s *state.State, p, current *policy.Policy) (refusals, warnings []string) {
+	for _, f := range []struct {
+		policy.Feature
+		value string
+		off   func() bool
+	}{
+		{policy.FeatureUntil, "rbac.until", func() bool { return s.Workloads.MayNotAwait(ctx) }},
+		{policy.FeatureDrain, "rbac.drain", func() bool { return s.Workloads.MayNotDrain(ctx) }},
+		{policy.FeatureToleratedBy, "tolerationPolicy.enabled", func() bool { return tolerations.NotEnforced(ctx, s.Cluster, p, true) != nil }},
+	} {
+		rules := p.Using(f.Feature)
+		if len(rules) == 0 || !f.off() {
+			continue
+		}
+		const format = "%s in rule %q needs the chart value %s: true"
+		if added := sets.New(rules...).Delete(current.Using(f.Feature)...); added.Len() > 0 {
+			refusals = append(refusals, fmt.Sprintf(format, f.Feature, sets.List(added)[0], f.value))
+		} else {
+			warnings = append(warnings, fmt.Sprintf(format, f.Feature, rules[0], f.value))
+		}
+	}
+	return refusals, warnings
+}
+
+// workloadWarnings reads only the pods that would be evicted. With the chart value
+// rbac.preview off the replicas may not read workloads, so failing to is no surprise.
 func (report *Report) workloadWarnings(ctx context.Context, s *state.State) (lines []string) {
 	if len(report.Nodes) == 0 {
 		return nil
@@ -116,6 +172,12 @@ type noting struct {
 	policy.Sources
 	policy.Workloads
 	unread bool
+}
+
+func notingWorld(s *state.State) (policy.World, *noting) {
+	world, watched := s.World(), &noting{Sources: s.Sources, Workloads: s.Workloads}
+	world.Sources, world.Workloads = watched, watched
+	return world, watched
 }
 
 func (n *noting) Naming(source policy.Source, node *corev1.Node) ([]policy.SourceObject, error) {

@@ -34,6 +34,8 @@ func (report *Report) Summary() string {
 	}
 	if n := report.weakenedNodes(); n > 0 {
 		text += "; protection is weakened on " + plaintext.Count(n, "node")
+	} else if len(report.Weakened) > 0 {
+		text += "; protection is weakened for nodes that may come"
 	} else if n := len(report.LedgerOnly); n > 0 {
 		text += "; only taintkeeper's annotations change on " + plaintext.Count(n, "node")
 	}

@@ -37,11 +37,14 @@ type decision struct {
 	stored
 	// good is nil if there has never been a valid policy.
 	good *version
+	// candidate is the ConfigMap's policy, if that is valid but not in force. verdict is this replica's latest on one.
+	candidate *version
+	verdict   *Verdict
 	// problem is why the policy ConfigMap is not in force, and savedProblem why the saved policy is of no use.
 	problem, savedProblem error
 }
 
-// decide puts in force the policy ConfigMap if that is valid, and otherwise the last good policy.
+// decide puts in force the policy ConfigMap if that is valid and safe or confirmed, and otherwise the last good policy.
 func decide(previous decision, now stored) decision {
 	d := choose(previous, now)
 	// The annotation pauses the last good policy too.
@@ -52,32 +55,63 @@ func decide(previous decision, now stored) decision {
 }
 
 func choose(previous decision, now stored) decision {
-	d := decision{stored: now, good: previous.good, problem: ErrMissing}
+	d := decision{stored: now, good: previous.good, verdict: previous.verdict}
+	var files map[string][]byte
 	if now.policy != nil {
-		// A ConfigMap is parsed once, however often the status changes.
-		if previous.problem != nil && revisionOf(previous.policy) == revisionOf(now.policy) {
-			d.problem = previous.problem
-		} else {
-			d.good, d.problem = d.good.replaced(policy.Files(now.policy), revisionOf(now.policy))
+		files = policy.Files(now.policy)
+	}
+	isInForce := func() bool { return now.policy != nil && d.good.holds(files) }
+	if !isInForce() {
+		d.good, d.savedProblem = lastGood(previous, now)
+	}
+	switch {
+	case now.policy == nil:
+		d.problem = ErrMissing
+	case isInForce():
+		d.good = d.good.with(revisionOf(now.policy), d.good.paused)
+	default:
+		d.candidate, d.problem = parseOnce(previous, files, revisionOf(now.policy))
+		if d.problem == nil {
+			d.problem = d.objection(d.candidate)
 		}
-	}
-	if d.problem == nil {
-		return d
-	}
-	saved, err := unpack(now.status)
-	if saved == nil {
-		d.savedProblem = err
-		return d
-	}
-	// What this process remembers may be from a history that a restore has taken away.
-	nothingRemembered := d.good == nil || previous.wentBackTo(now)
-	if nothingRemembered || saved.laterThan(d.good) {
-		d.good, d.savedProblem = d.good.replaced(saved.files, saved.revision)
-		if d.savedProblem == nil {
-			d.good = d.good.with(saved.revision, saved.paused)
+		if d.problem == nil {
+			d.good, d.candidate = d.candidate.after(d.inForce().Hash()), nil
 		}
 	}
 	return d
+}
+
+// parseOnce parses a ConfigMap once, however often the status changes.
+func parseOnce(previous decision, files map[string][]byte, revision uint64) (*version, error) {
+	if previous.candidate.holds(files) {
+		return previous.candidate.with(revision, false), nil
+	}
+	if _, invalid := errors.AsType[policy.Errors](previous.problem); invalid && revisionOf(previous.policy) == revision {
+		return nil, previous.problem
+	}
+	return newVersion(policy.Parse, files, revision)
+}
+
+// lastGood returns the policy that this process last had in force or, if that is later, the one that a replica has saved.
+func lastGood(previous decision, now stored) (*version, error) {
+	saved, err := unpack(now.status)
+	if saved == nil {
+		return previous.good, err
+	}
+	// What this process remembers may be from a history that a restore has taken away.
+	nothingRemembered := previous.good == nil || previous.wentBackTo(now)
+	if !nothingRemembered && !saved.laterThan(previous.good) {
+		return previous.good, nil
+	}
+	v := previous.good
+	if previous.candidate.holds(saved.files) {
+		v = previous.candidate
+	} else if !v.holds(saved.files) {
+		if v, err = newVersion(policy.ParseAccepted, saved.files, saved.revision); err != nil {
+			return previous.good, err
+		}
+	}
+	return v.after(saved.previous).with(saved.revision, saved.paused), nil
 }
 
 // mustSave reports whether the status lacks the policy in force. confirmed is whether

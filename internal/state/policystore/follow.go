@@ -58,16 +58,20 @@ func (s *Store) followWhileTrusted(ctx context.Context, versions metadata.Interf
 	if ctx.Err() != nil {
 		return
 	}
-	s.adopt(now)
+	s.adopt(now, nil)
+	judge := judging{verdicts: make(chan *Verdict), group: &group, cancel: func() {}}
 	group.Go(func() { s.keepChecking(ctx, versions, checks) })
 
 	for {
+		judge.follow(ctx, s.current.Load().decision, s.Judge)
 		was := now
+		var verdict *Verdict
 		select {
 		case <-ctx.Done():
 			return
 		case now.policy = <-policies:
 		case now.status = <-statuses:
+		case verdict = <-judge.verdicts:
 		case c := <-checks:
 			if !c.agreesWith(s.current.Load().decision) {
 				return
@@ -78,7 +82,7 @@ func (s *Store) followWhileTrusted(ctx context.Context, versions metadata.Interf
 		if was.wentBackTo(now) {
 			return // The other ConfigMap is of the old history too.
 		}
-		s.adopt(now)
+		s.adopt(now, verdict)
 	}
 }
 

@@ -23,12 +23,14 @@ const (
 	keyHash   = "policyHash"
 	keyError  = "lastError"
 	keyReport = "report.json"
+	// keyRefusal holds the Verdict on an edit that is stored, but needs confirming.
+	keyRefusal = "unconfirmed.json"
 )
 
 // version is one valid state of the policy ConfigMap.
 type version struct {
 	Version
-	// parsed is what the text says, and policy that with the revision and any pause.
+	// parsed is what the text says, with the hash of the policy before it. policy has the revision and any pause too.
 	parsed, policy *policy.Policy
 	// paused is whether the annotation pauses it.
 	paused bool
@@ -40,16 +42,16 @@ type Version struct {
 	Revision uint64
 }
 
-// replaced returns the version that has these files, or v and an error if they are not valid.
-func (v *version) replaced(files map[string][]byte, revision uint64) (*version, error) {
-	if v.holds(files) {
-		return v.with(revision, v.paused), nil
-	}
-	p, err := policy.Parse(files)
+func newVersion(parse func(map[string][]byte) (*policy.Policy, error), files map[string][]byte, revision uint64) (*version, error) {
+	p, err := parse(files)
 	if err != nil {
-		return v, err
+		return nil, err
 	}
 	return (&version{Version: Version{Files: files}, parsed: p}).with(revision, false), nil
+}
+
+func (v *version) after(previous string) *version {
+	return (&version{Version: v.Version, parsed: v.parsed.After(previous)}).with(v.Revision, v.paused)
 }
 
 func (v *version) with(revision uint64, paused bool) *version {
@@ -79,11 +81,13 @@ type savedFormat struct {
 	UID types.UID `json:"uid,omitempty"`
 	// Paused keeps a pause in force if the ConfigMap with its annotation is deleted.
 	Paused bool `json:"paused,omitempty"`
+	// Previous is the hash of the policy that was in force just before, to which an edit may return unconfirmed.
+	Previous string `json:"previous,omitempty"`
 	policyfiles.Text
 }
 
 func (v *version) pack(status types.UID) ([]byte, error) {
-	return packed.Marshal(savedFormat{Version: 1, Revision: v.Revision, UID: status, Paused: v.paused, Text: policyfiles.TextOf(v.Files)})
+	return packed.Marshal(savedFormat{Version: 1, Revision: v.Revision, UID: status, Paused: v.paused, Previous: v.parsed.Previous(), Text: policyfiles.TextOf(v.Files)})
 }
 
 // saved is the policy in a status ConfigMap.
@@ -92,6 +96,7 @@ type saved struct {
 	revision uint64
 	origin   origin
 	paused   bool
+	previous string
 }
 
 // origin says whether a saved policy's revision can be compared with this cluster's.
@@ -122,7 +127,7 @@ func unpack(status *corev1.ConfigMap) (*saved, error) {
 	if err := packed.Unmarshal(savedBytes(status), &format); err != nil {
 		return nil, fmt.Errorf("the saved policy cannot be read: %w", err)
 	}
-	s := &saved{files: format.Files(), revision: format.Revision, paused: format.Paused}
+	s := &saved{files: format.Files(), revision: format.Revision, paused: format.Paused, previous: format.Previous}
 	switch {
 	case format.Revision > kube.Revision(status), format.UID != "" && format.UID != status.UID:
 		// It was restored from a backup. Its revision means nothing here, so it gets the lowest.

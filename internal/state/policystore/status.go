@@ -3,6 +3,7 @@ package policystore
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -65,7 +66,10 @@ func (w *statusWriter) write(ctx context.Context) error {
 	if !now.synced {
 		return nil
 	}
-	say := map[string]string{keyError: errorText(now.problem)}
+	say := map[string]string{keyError: errorText(now.problem), keyRefusal: refusalText(now.problem)}
+	if errors.Is(now.problem, ErrUnjudged) { // That passes in a moment.
+		say[keyError] = ""
+	}
 	if report := *s.report.Load(); report != "" {
 		say[keyReport] = report
 	} else {

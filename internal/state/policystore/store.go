@@ -1,11 +1,13 @@
 // Package policystore decides which policy is in force: the one in the policy
-// ConfigMap if that is valid, and otherwise the last good one, which it saves
-// in the status ConfigMap.
+// ConfigMap if that is valid and safe or confirmed, and otherwise the last good one,
+// which it saves in the status ConfigMap.
 package policystore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -26,12 +28,14 @@ import (
 type Options struct {
 	Cluster kube.Cluster
 	Log     *slog.Logger
-	// Changed is called when the policy in force or the lost revisions have changed.
+	// Changed is called when the policy in force, the candidate or the lost revisions have changed.
 	Changed func()
 	// WentBack is called when the cluster turns out to have been restored.
 	WentBack func()
 	// LedgerRevisions returns the revisions of the policy that the nodes' ledgers name.
 	LedgerRevisions func() []uint64
+	// Judge says why a candidate must be confirmed before it replaces the current policy. Only a replica has it.
+	Judge func(ctx context.Context, candidate, current *policy.Policy) []string
 }
 
 // Store follows the two ConfigMaps. One goroutine changes it, and readers take no lock.
@@ -61,6 +65,16 @@ func New(o Options) *Store {
 
 // Policy returns the policy in force, which is [policy.None] if there has never been one.
 func (s *Store) Policy() *policy.Policy { return s.current.Load().inForce() }
+
+// Candidate returns the policy that is being judged, or nil.
+func (s *Store) Candidate() *policy.Policy { return s.current.Load().unjudged() }
+
+func (d decision) unjudged() *policy.Policy {
+	if errors.Is(d.problem, ErrUnjudged) {
+		return d.candidate.policy
+	}
+	return nil
+}
 
 // InForce returns the text of the policy in force, which is empty if there has never been one.
 func (s *Store) InForce() Version {
@@ -104,17 +118,19 @@ func (s *Store) Load(ctx context.Context) error {
 	if now.status, err = get(names.StatusConfigMap); err != nil {
 		return err
 	}
-	s.adopt(now)
+	s.adopt(now, nil)
 	return nil
 }
 
 // AssumeCurrent is for a command that has just read the policy and then the nodes.
 func (s *Store) AssumeCurrent() { s.confirm(time.Now(), s.LedgerRevisions()) }
 
-func (s *Store) adopt(now stored) {
+// adopt decides anew. verdict is nil unless one has just come.
+func (s *Store) adopt(now stored, verdict *Verdict) {
 	previous := s.current.Load()
 	next := *previous
-	next.decision, next.synced = decide(previous.decision, now), true
+	next.verdict = cmp.Or(verdict, next.verdict)
+	next.decision, next.synced = decide(next.decision, now), true
 	if !bytes.Equal(savedBytes(previous.status), savedBytes(now.status)) {
 		next.savedSeen = time.Now()
 	}
@@ -124,7 +140,8 @@ func (s *Store) adopt(now stored) {
 		s.Log.Warn("the cluster's resourceVersions have gone back, as after a restore; reading everything again")
 		s.WentBack()
 	}
-	if !next.good.same(previous.good) {
+	judgesAnother := (next.unjudged() == nil) != (previous.unjudged() == nil) || !next.candidate.same(previous.candidate)
+	if !next.good.same(previous.good) || judgesAnother {
 		s.Changed()
 	}
 	s.logChanges(previous.decision, next.decision)
@@ -132,7 +149,11 @@ func (s *Store) adopt(now stored) {
 
 func (s *Store) logChanges(was, is decision) {
 	p := is.inForce()
-	metrics.SetBool(metrics.PolicyValid, is.problem == nil)
+	if is.unjudged() != nil {
+		is.problem = nil // It is not yet known whether there is one.
+	} else {
+		metrics.SetBool(metrics.PolicyValid, is.problem == nil)
+	}
 	metrics.SetBool(metrics.PolicyPaused, p.Paused())
 	if p.Hash() != was.inForce().Hash() {
 		s.Log.Info("policy in force", "policy", p.Hash(), "rules", len(p.Names()), "paused", p.Paused())

@@ -23,6 +23,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -36,11 +37,17 @@ func configMap(name string, revision int, data map[string]string) *corev1.Config
 
 // policyAt has one rule of the given name, and is invalid if that is empty.
 func policyAt(revision int, rule string) *corev1.ConfigMap {
+	c := unconfirmedAt(revision, rule)
+	c.Annotations = map[string]string{names.Confirm: policyfiles.Hash(policy.Files(c))}
+	return c
+}
+
+func unconfirmedAt(revision int, rule string) *corev1.ConfigMap {
 	return configMap(names.PolicyConfigMap, revision, filesOf(rule))
 }
 
 func statusAt(revision int, savedRevision uint64, uid types.UID, rule string) *corev1.ConfigMap {
-	saved, _ := (&version{Version: Version{policy.Files(policyAt(0, rule)), savedRevision}}).pack(uid)
+	saved, _ := (&version{Version: Version{policy.Files(policyAt(0, rule)), savedRevision}, parsed: policy.None()}).pack(uid)
 	status := configMap(names.StatusConfigMap, revision, nil)
 	status.BinaryData = map[string][]byte{keySaved: saved}
 	return status
@@ -57,6 +64,12 @@ func TestWhichPolicyIsInForce(t *testing.T) {
 		"a valid ConfigMap":                               {[]stored{{policyAt(1, "a"), nil}}, "a", "now"},
 		"one that is saved already":                       {[]stored{remembered}, "a", "no"},
 		"one that the first release saved":                {[]stored{{policyAt(100, "a"), statusAt(101, 100, "", "a")}}, "a", "no"},
+		"the saved one needs no confirming":               {[]stored{{unconfirmedAt(100, "a"), remembered.status}}, "a", "no"},
+		"an edit that nobody has judged":                  {[]stored{{unconfirmedAt(102, "b"), remembered.status}}, "a", "no"},
+		"a first policy that nobody has judged":           {[]stored{{unconfirmedAt(1, "a"), nil}}, "", "no"},
+		"one that another replica has put in force":       {[]stored{remembered, {unconfirmedAt(200, "b"), statusAt(201, 200, "here", "b")}}, "b", "no"},
+		"a return to the previous one":                    {[]stored{remembered, {policyAt(200, "b"), nil}, {unconfirmedAt(300, "a"), nil}}, "a", "now"},
+		"but not to one before that":                      {[]stored{remembered, {policyAt(200, "b"), nil}, {policyAt(300, "c"), nil}, {unconfirmedAt(400, "a"), nil}}, "c", "now"},
 		"none has ever been valid":                        {[]stored{{policyAt(1, ""), nil}}, "", "no"},
 		"the last good one outlives both":                 {[]stored{remembered, {}}, "a", "now"},
 		"a restart finds the saved one":                   {[]stored{{policyAt(102, ""), remembered.status}}, "a", "no"},
@@ -81,7 +94,7 @@ func TestWhichPolicyIsInForce(t *testing.T) {
 
 func TestTheAnnotationPausesWhicheverPolicyIsInForce(t *testing.T) {
 	paused := func(configMap *corev1.ConfigMap) *corev1.ConfigMap {
-		configMap.Annotations = map[string]string{names.Paused: "true"}
+		configMap.Annotations[names.Paused] = "true"
 		return configMap
 	}
 	running := decide(decision{}, stored{policy: policyAt(1, "a")})
@@ -93,6 +106,29 @@ func TestTheAnnotationPausesWhicheverPolicyIsInForce(t *testing.T) {
 	status := statusAt(3, 1, "here", "a")
 	status.BinaryData[keySaved], _ = d.good.pack("here")
 	require.True(t, decide(decision{}, stored{status: status}).inForce().Paused(), "deleting the ConfigMap resumes nothing, even across a restart")
+}
+
+func TestAVerdictCountsForOneVersionAndIsSharedThroughTheStatus(t *testing.T) {
+	before, edit := decide(decision{}, stored{policy: policyAt(1, "a")}), stored{policy: unconfirmedAt(2, "b")}
+	d := decide(before, edit)
+	require.ErrorIs(t, d.problem, ErrUnjudged)
+
+	d.verdict = &Verdict{Policy: d.candidate.policy.Hash(), Revision: 2}
+	accepted := decide(d, edit)
+	require.Equal(t, []string{"b"}, accepted.inForce().Names())
+	require.ErrorIs(t, decide(d, stored{policy: unconfirmedAt(3, "c")}).problem, ErrUnjudged)
+	status := configMap(names.StatusConfigMap, 4, nil)
+	saved, err := accepted.good.pack(status.UID)
+	require.NoError(t, err)
+	status.BinaryData = map[string][]byte{keySaved: saved}
+	require.NoError(t, decide(decision{}, stored{unconfirmedAt(5, "a"), status}).problem, "the previous policy is known after a restart")
+
+	d.verdict.Reasons = []string{"it is risky"}
+	refused := decide(d, edit)
+	require.Equal(t, []string{"a"}, refused.inForce().Names())
+	edit.status = configMap(names.StatusConfigMap, 3, map[string]string{keyRefusal: refusalText(refused.problem)})
+	require.ErrorContains(t, decide(before, edit).problem, "it is risky")
+	require.Equal(t, []string{"b"}, decide(refused, stored{policyAt(4, "b"), edit.status}).inForce().Names())
 }
 
 // silentCluster is an API server whose watches bring nothing.

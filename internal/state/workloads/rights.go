@@ -3,7 +3,6 @@ package workloads
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
@@ -12,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // rightsPeriod is how often a replica asks whether it may evict.
@@ -50,17 +48,13 @@ func (s *Set) keepCheckingDrain(ctx context.Context, w *watch) {
 	}, rightsPeriod)
 }
 
-// Lacking warns of the chart values that a policy needs, and that this replica is known not to have.
-func (s *Set) Lacking(ctx context.Context, needs policy.Needs) (warnings []string) {
-	check := func(needed bool, field string, rights []authorizationv1.ResourceAttributes) {
-		if !needed {
-			return
-		}
-		if allowed, err := s.may(ctx, rights); err == nil && !allowed {
-			warnings = append(warnings, fmt.Sprintf("rules with %s are frozen unless you set the chart value rbac.%[1]s: true", field))
-		}
-	}
-	check(needs.CSINodes || len(needs.DaemonSets) > 0, "until", untilRights)
-	check(needs.Drain, "drain", drainRights)
-	return warnings
+// MayNotAwait reports whether this replica is known to lack the rights that until needs.
+func (s *Set) MayNotAwait(ctx context.Context) bool { return s.lacks(ctx, untilRights) }
+
+// MayNotDrain reports whether it is known to lack those that drain needs.
+func (s *Set) MayNotDrain(ctx context.Context) bool { return s.lacks(ctx, drainRights) }
+
+func (s *Set) lacks(ctx context.Context, rights []authorizationv1.ResourceAttributes) bool {
+	allowed, err := s.may(ctx, rights)
+	return err == nil && !allowed
 }
