@@ -173,6 +173,12 @@ func (p *Policy) TouchAnnotation(t Touch) (key, value string) {
 	return names.Touch, planner.Annotation(&p.parsed, t)
 }
 
+// Uninstall says what is to be done to a node once taintkeeper is gone, with this as its last policy.
+// undo is whether that includes undoing what rules and timers did.
+func (p *Policy) Uninstall(world World, node *corev1.Node, undo bool) (Cleanup, error) {
+	return planner.Uninstall(&p.parsed, world, node, undo)
+}
+
 // Explain describes a stored node.
 func (p *Policy) Explain(world World, node *corev1.Node) Explanation {
 	return explain.Node(&p.parsed, world, node)

@@ -71,6 +71,8 @@ type (
 	Touch = planner.Touch
 	// Plan is what backfill would change on a stored node.
 	Plan = planner.Plan
+	// Cleanup is the result of [Policy.Uninstall].
+	Cleanup = planner.Cleanup
 	// Problem is something that kept the planner from doing all of its work on a node.
 	Problem = planner.Problem
 

@@ -1,61 +1,114 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/taintkeeper/taintkeeper/internal/cleanup"
+	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 )
 
 func newCleanupCommand(flags *clusterFlags) *cobra.Command {
 	var o cleanup.Options
+	var yes bool
 	cmd := &cobra.Command{
 		Use:   "cleanup",
 		Short: "Remove taintkeeper's annotations from nodes, after an uninstall",
-		Long: `Removes taintkeeper's annotations and the gate's taint from every node. The
-policy's taints stay unless --taints is given. Decide that first: only those
-annotations say which taints are the policy's, so after a run without --taints,
---taints can do nothing. The webhooks must be gone:
+		Long: `Removes taintkeeper's annotations and the pending taint from every node.
+
+With --taints it also removes what rules added, and the taints that a timer or an until
+was going to take off. It shows them first, and asks. Taints that were there before
+their rule stay, adopted ones too. Decide before the first run: only the annotations say
+which taints are the policy's. The webhooks must be gone:
 
   ` + cleanup.Escape,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			cluster, err := flags.connect()
-			if err != nil {
+			s, err := flags.open(cmd)
+			if err != nil && !apierrors.IsForbidden(err) { // The ledgers say nearly all that the policy would.
 				return err
 			}
-			out, cleaned, failed := newPrinter(cmd.OutOrStdout()), 0, 0
-			err = cleanup.Run(cmd.Context(), cluster, o, func(r cleanup.Result) {
-				if r.Err != nil {
-					failed++
-					out.stylef(color.FgRed, "failed: %s: %v", r.Node, r.Err)
-					return
+			s.Pools.Refresh()
+			s.AwaitSources(cmd.Context())
+			o.Policy, o.World = s.Policy(), s.World()
+			if !o.DryRun {
+				if err := cleanup.RequireUninstalled(cmd.Context(), s.Cluster); err != nil {
+					return err
 				}
-				cleaned++
-				for _, c := range r.Changes {
-					out.linef("%s: %s", r.Node, c)
+			}
+			asks := o.Taints && !o.DryRun && !yes
+			if asks {
+				if err := previewCleanup(cmd, s.Cluster, o); err != nil {
+					return err
 				}
-			})
-			interrupted := cmd.Context().Err() != nil
-			if err != nil && !interrupted {
-				return err
 			}
-			verb := "cleaned"
-			if o.DryRun {
-				verb = "would be cleaned"
-			}
-			out.linef("%s %s, %d failed", plaintext.Count(cleaned, "node"), verb, failed)
-			newPrinter(cmd.ErrOrStderr()).warnings(cleanupNotes(o, cleaned, interrupted))
-			if failed > 0 || interrupted {
-				return exitCode(1)
-			}
-			return nil
+			found, err := runCleanup(cmd, s.Cluster, o, !asks)
+			return found.report(cmd, o, err)
 		},
 	}
 	cmd.Flags().BoolVar(&o.Taints, "taints", false, "Also remove the taints and labels that rules added, and give back the values that they overwrote")
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "Say what would be done, and write nothing")
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "Do not ask. --taints needs this where there is no terminal")
 	return cmd
+}
+
+// previewCleanup shows what would change, and returns nil if that is nothing or the user agrees.
+func previewCleanup(cmd *cobra.Command, cluster kube.Cluster, o cleanup.Options) error {
+	o.DryRun = true
+	found, err := runCleanup(cmd, cluster, o, true)
+	if err != nil || found.edits == 0 {
+		return err
+	}
+	return ask(cmd, fmt.Sprintf("Make these %s on %s?", plaintext.Count(found.edits, "change"), cluster.Config.Host), "--yes")
+}
+
+// cleanupTotals sums up a run.
+type cleanupTotals struct {
+	cleaned, failed, edits int
+	stranded               []string
+}
+
+func runCleanup(cmd *cobra.Command, cluster kube.Cluster, o cleanup.Options, showEdits bool) (t cleanupTotals, err error) {
+	out := newPrinter(cmd.OutOrStdout())
+	err = cleanup.Run(cmd.Context(), cluster, o, func(r cleanup.Result) {
+		if r.Err != nil {
+			t.failed++
+			out.stylef(color.FgRed, "failed: %s: %v", r.Node, r.Err)
+			return
+		}
+		t.cleaned++
+		t.edits += len(r.Edits)
+		for _, what := range r.Stranded {
+			t.stranded = append(t.stranded, fmt.Sprintf("%s keeps %s for ever, unless you use kubectl taint", r.Node, what))
+		}
+		if showEdits {
+			for _, e := range r.Edits {
+				out.linef("%s: %s", r.Node, e)
+			}
+		}
+	})
+	return t, err
+}
+
+func (t cleanupTotals) report(cmd *cobra.Command, o cleanup.Options, err error) error {
+	interrupted := cmd.Context().Err() != nil
+	if err != nil && !interrupted {
+		return err
+	}
+	verb := "cleaned"
+	if o.DryRun {
+		verb = "would be cleaned"
+	}
+	newPrinter(cmd.OutOrStdout()).linef("%s %s, %d failed", plaintext.Count(t.cleaned, "node"), verb, t.failed)
+	newPrinter(cmd.ErrOrStderr()).warnings(append(t.stranded, cleanupNotes(o, t.cleaned, interrupted)...))
+	if t.failed > 0 || interrupted {
+		return exitCode(1)
+	}
+	return nil
 }
 
 func cleanupNotes(o cleanup.Options, cleaned int, interrupted bool) []string {

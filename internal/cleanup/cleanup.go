@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"time"
 
@@ -30,35 +29,25 @@ const Escape = "kubectl delete validatingwebhookconfiguration,mutatingwebhookcon
 
 // Options says how much to remove.
 type Options struct {
-	// Taints also undoes what rules did, as retiring them would.
+	// Taints also undoes what rules and timers did.
 	Taints bool
 	DryRun bool
+	// Policy is the last one that was in force, or [policy.None].
+	Policy *policy.Policy
+	World  policy.World
 }
 
 // Result is what was done to one node.
 type Result struct {
-	Node    string
-	Changes []policy.Change
-	Err     error
+	Node string
+	policy.Cleanup
+	Err error
 }
 
-// Run cleans every node, and tells done of each that needed it. One that fails does not stop the rest.
+// Run cleans every node, once RequireUninstalled has passed. It tells done of each that needed it. One that fails does not stop the rest.
 func Run(ctx context.Context, cluster kube.Cluster, o Options, done func(Result)) error {
-	if !o.DryRun {
-		if err := requireUninstalled(ctx, cluster); err != nil {
-			return err
-		}
-	}
-	// With no policy the planner only takes off the gate's taint, which nothing else now would.
-	p := policy.None()
-	if o.Taints {
-		var err error
-		if p, err = policy.Parse(map[string][]byte{"": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: []}")}); err != nil {
-			return err
-		}
-	}
 	return kube.Each(ctx, cluster.CoreV1().Nodes(), metav1.ListOptions{}, func(node *corev1.Node) error {
-		result, needed := clean(ctx, cluster.CoreV1().Nodes(), p, node, o.DryRun)
+		result, needed := clean(ctx, cluster.CoreV1().Nodes(), node, o)
 		if result.Err != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -69,8 +58,8 @@ func Run(ctx context.Context, cluster kube.Cluster, o Options, done func(Result)
 	})
 }
 
-// requireUninstalled passes only if the API server says that both webhook configurations are gone.
-func requireUninstalled(ctx context.Context, cluster kube.Cluster) error {
+// RequireUninstalled passes only if the API server says that both webhook configurations are gone.
+func RequireUninstalled(ctx context.Context, cluster kube.Cluster) error {
 	hooks := cluster.AdmissionregistrationV1()
 	_, mutating := hooks.MutatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
 	_, validating := hooks.ValidatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
@@ -89,10 +78,10 @@ func requireUninstalled(ctx context.Context, cluster kube.Cluster) error {
 var errUndone = errors.New("the change was accepted, but an admission webhook undid it")
 
 // clean patches one node, and believes only the API server's reply.
-func clean(ctx context.Context, nodes corev1client.NodeInterface, p *policy.Policy, node *corev1.Node, dryRun bool) (result Result, needed bool) {
-	patch, changes, err := patchFor(p, node)
-	result = Result{Node: node.Name, Changes: changes, Err: err}
-	if patch == nil || dryRun {
+func clean(ctx context.Context, nodes corev1client.NodeInterface, node *corev1.Node, o Options) (result Result, needed bool) {
+	patch, planned, err := patchFor(node, o)
+	result = Result{Node: node.Name, Cleanup: planned, Err: err}
+	if patch == nil || o.DryRun {
 		return result, patch != nil || err != nil
 	}
 	// An API server hears a little later that the webhooks have gone.
@@ -109,10 +98,10 @@ func clean(ctx context.Context, nodes corev1client.NodeInterface, p *policy.Poli
 		} else if failure != nil {
 			return failure
 		}
-		if patch, changes, err = patchFor(p, reply); patch == nil {
+		if patch, planned, err = patchFor(reply, o); patch == nil {
 			return err
 		}
-		result.Changes = changes
+		result.Cleanup = planned
 		return cmp.Or(failure, errUndone)
 	})
 	// retry.OnError takes a cancelled request for the end of its own wait, and may then return nil.
@@ -123,41 +112,32 @@ func clean(ctx context.Context, nodes corev1client.NodeInterface, p *policy.Poli
 }
 
 // patchFor returns no patch for a node that is clean.
-func patchFor(p *policy.Policy, node *corev1.Node) ([]byte, []policy.Change, error) {
-	world := policy.World{Now: time.Now()}
-	plan := p.Plan(world, node)
-	if len(plan.Problems) > 0 && p.Hash() != "" {
-		return nil, nil, fmt.Errorf("it is not known which of its taints are the policy's, so run cleanup without --taints: %s", plan.Problems[0].Message)
+func patchFor(node *corev1.Node, o Options) ([]byte, policy.Cleanup, error) {
+	planned, err := o.Policy.Uninstall(o.World, node, o.Taints)
+	if err != nil {
+		return nil, planned, fmt.Errorf("it is not known which of its taints are the policy's, so run cleanup without --taints: %w", err)
 	}
-	touched := *node
-	touched.Annotations = map[string]string{}
-	maps.Copy(touched.Annotations, node.Annotations)
-	touch := policy.Touch{NoExecute: policy.Taints(plan.Paced)}
-	key, value := p.TouchAnnotation(touch)
-	touched.Annotations[key] = value
-	m := p.Mutate(world, policy.Write{Old: node, New: &touched})
-
 	annotations, labels := map[string]any{}, map[string]any{}
 	for key := range node.Annotations {
 		if strings.HasPrefix(key, names.Prefix) {
 			annotations[key] = nil
 		}
 	}
-	for _, e := range p.PlanTouch(world, node, touch).Edits {
+	for _, e := range planned.Edits {
 		if e.IsLabel() && e.Action == policy.Remove {
 			labels[e.Taint.Key] = nil
 		} else if e.IsLabel() {
 			labels[e.Taint.Key] = e.Taint.Value
 		}
 	}
-	if len(annotations)+len(m.Changes) == 0 {
-		return nil, nil, nil
+	if len(annotations)+len(planned.Edits) == 0 {
+		return nil, planned, nil
 	}
 	// The taints are one atomic list, so the patch holds only for the version that it was made from.
 	patch := map[string]any{"metadata": map[string]any{"resourceVersion": node.ResourceVersion, "annotations": annotations, "labels": labels}}
-	if len(m.Changes) > len(labels) {
-		patch["spec"] = map[string]any{"taints": m.Node.Spec.Taints}
+	if len(planned.Edits) > len(labels) {
+		patch["spec"] = map[string]any{"taints": planned.Taints}
 	}
 	text, err := json.Marshal(patch)
-	return text, m.Changes, err
+	return text, planned, err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // run cleans three nodes, and answers each patch with what patched returns.
@@ -26,7 +27,7 @@ func run(ctx context.Context, patched func(stored *corev1.Node) (*corev1.Node, e
 		reply, err := patched(node("any"))
 		return true, reply, err
 	})
-	err = Run(ctx, kube.Cluster{Interface: client}, Options{}, func(r Result) { results = append(results, r) })
+	err = Run(ctx, kube.Cluster{Interface: client}, Options{Policy: policy.None()}, func(r Result) { results = append(results, r) })
 	return results, err
 }
 
