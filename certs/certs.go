@@ -140,7 +140,7 @@ func (k *Keeper) keepSecret(ctx context.Context, fix func(data map[string][]byte
 	secrets := cluster.CoreV1().Secrets(cluster.Namespace)
 	secret, err := secrets.Get(ctx, names.Secret, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		secret, err = secrets.Apply(ctx, applycorev1.Secret(names.Secret, cluster.Namespace), kube.CreateOptions)
+		secret, err = secrets.Apply(ctx, applycorev1.Secret(names.Secret, cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading Secret %s: %w", names.Secret, err)

@@ -1,10 +1,23 @@
-# Generated from deploy/chart by "make manifests". Do not edit.
+# Generated from deploy/chart by "make manifests". Do not edit. Apply namespace.yaml first.
+---
+# Source: taintkeeper/templates/deployment.yaml
+# Outside kube-system, GKE admits pods of this class only where a quota covers it. The number limits nothing in practice.
 apiVersion: v1
-kind: Namespace
+kind: ResourceQuota
 metadata:
-  name: taintkeeper-system
+  name: taintkeeper
+  namespace: "taintkeeper-system"
   labels:
-    pod-security.kubernetes.io/enforce: restricted
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  hard:
+    pods: "500"
+  scopeSelector:
+    matchExpressions:
+    - {scopeName: PriorityClass, operator: In, values: ["system-cluster-critical"]}
+
 ---
 # Source: taintkeeper/templates/deployment.yaml
 apiVersion: policy/v1
@@ -23,7 +36,6 @@ spec:
     matchLabels:
       app.kubernetes.io/name: taintkeeper
       app.kubernetes.io/component: webhook
-
 ---
 # Source: taintkeeper/templates/rbac.yaml
 apiVersion: v1

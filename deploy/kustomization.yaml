@@ -1,4 +1,4 @@
-# Use this as a base, and name your image:
+# Apply namespace.yaml once. Then use this as a base, and name your image:
 #
 #   resources: [path/to/taintkeeper/deploy]
 #   images: [{name: taintkeeper, newName: registry.example.com/taintkeeper, newTag: v0.1.0}]

@@ -129,7 +129,7 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 		return err
 	}
 	if proposal.Manager != "" && proposal.Writes() {
-		report.Warnings = append(report.Warnings, proposal.Manager+" manages this ConfigMap, and will undo this edit or conflict with it; make it there too")
+		report.Warnings = append(report.Warnings, proposal.Manager+" manages this ConfigMap, and will undo this edit; make it there too")
 	}
 	printImpact(out, report)
 	out.linef("In ConfigMap %s: %s", names.PolicyConfigMap, cmp.Or(strings.Join(proposal.Keys, ", "), "no key changes"))

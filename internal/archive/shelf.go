@@ -88,7 +88,7 @@ func update[D any, P interface {
 			d, err = new(D), nil
 		}
 		if err == nil && configMap.Name == "" {
-			configMap, err = configMaps.Apply(ctx, applycorev1.ConfigMap(s.configMap, k.cluster.Namespace), kube.CreateOptions)
+			configMap, err = configMaps.Apply(ctx, applycorev1.ConfigMap(s.configMap, k.cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
 			if err == nil { // Another replica may have been first.
 				err = decode(configMap.BinaryData[s.key], d)
 			}

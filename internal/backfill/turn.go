@@ -39,7 +39,7 @@ func takeTurn(ctx context.Context, cluster kube.Cluster, interval time.Duration,
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 	leases := cluster.CoordinationV1().Leases(cluster.Namespace)
-	lease, err := leases.Apply(ctx, applycoordinationv1.Lease(names.EvictionLease, cluster.Namespace), kube.CreateOptions)
+	lease, err := leases.Apply(ctx, applycoordinationv1.Lease(names.EvictionLease, cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
 	if err != nil {
 		return time.Time{}, fmt.Errorf("reading Lease %s: %w", names.EvictionLease, err)
 	}

@@ -8,12 +8,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
@@ -106,14 +109,34 @@ func (p *Proposal) Confirm() {
 func (p *Proposal) Store(ctx context.Context, cluster kube.Cluster) (err error) {
 	configMaps := cluster.CoreV1().ConfigMaps(cluster.Namespace)
 	if p.configMap.ResourceVersion == "" {
-		_, err = configMaps.Create(ctx, p.configMap, metav1.CreateOptions{})
+		_, err = configMaps.Create(ctx, p.configMap, metav1.CreateOptions{FieldManager: names.App})
 	} else {
-		_, err = configMaps.Update(ctx, p.configMap, metav1.UpdateOptions{})
+		_, err = configMaps.Update(ctx, p.configMap, metav1.UpdateOptions{FieldManager: names.App})
 	}
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
 		return errors.New("somebody changed the policy ConfigMap after this plan was made, so nothing was written; run the command again")
+	} else if err != nil {
+		return err
 	}
-	return err
+	if err := disown(ctx, configMaps); err != nil {
+		return fmt.Errorf("the edit is stored, but the ConfigMap's other manager may now need --force-conflicts: %w", err)
+	}
+	return nil
+}
+
+// disown gives up the fields that a write has made ours, if another tool keeps the ConfigMap by
+// server-side apply, as Helm 4 does. That tool's next apply would otherwise fail on a conflict.
+func disown(ctx context.Context, configMaps corev1client.ConfigMapInterface) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		stored, err := configMaps.Get(ctx, names.PolicyConfigMap, metav1.GetOptions{})
+		applies := func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationApply }
+		if err != nil || !slices.ContainsFunc(stored.ManagedFields, applies) {
+			return err
+		}
+		stored.ManagedFields = slices.DeleteFunc(stored.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == names.App })
+		_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{FieldManager: names.App})
+		return err
+	})
 }
 
 // SetPaused sets or clears the annotation that pauses the policy, and touches nothing else.

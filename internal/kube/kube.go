@@ -55,9 +55,16 @@ func Revision(object metav1.Object) uint64 {
 	return revision
 }
 
-// CreateOptions makes an apply with no fields create an empty object, or leave
+// CreateOptions makes an apply with no content create an empty object, or leave
 // an existing one alone. Unlike a create, RBAC can limit that to one name.
 var CreateOptions = metav1.ApplyOptions{FieldManager: names.App + "-create"}
+
+// Unpruned holds the annotations of an object that taintkeeper creates for itself. Argo CD then
+// neither reports nor prunes it, even if something gives it the label of an application.
+var Unpruned = map[string]string{
+	"argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+	"argocd.argoproj.io/sync-options":    "Prune=false",
+}
 
 // Signal wakes one goroutine. Signals that it has not yet taken become one.
 type Signal chan struct{}

@@ -79,3 +79,16 @@ spec:
     matchLabels:
       {{- include "taintkeeper.selector" . | nindent 6 }}
 {{- end }}
+{{- if hasPrefix "system-" (.Values.priorityClassName | default "") }}
+---
+# Outside kube-system, GKE admits pods of this class only where a quota covers it. The number limits nothing in practice.
+apiVersion: v1
+kind: ResourceQuota
+{{ include "taintkeeper.metadata" (list . "taintkeeper") }}
+spec:
+  hard:
+    pods: "500"
+  scopeSelector:
+    matchExpressions:
+    - {scopeName: PriorityClass, operator: In, values: [{{ .Values.priorityClassName | quote }}]}
+{{- end }}
