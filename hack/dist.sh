@@ -14,6 +14,7 @@ for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 w
 done
 "$(hack/tool.sh helm)" package deploy/chart --destination dist --version "${version#v}" --app-version "$version"
 hack/render.sh --set-string "image.tag=$version" >dist/install.yaml
+cp deploy/namespace.yaml dist/
 cd dist
 files=(*)
 if command -v sha256sum >/dev/null; then sha256sum "${files[@]}"; else shasum -a 256 "${files[@]}"; fi >checksums.txt

@@ -31,9 +31,14 @@ func History(ctx context.Context, s *state.State) (*archive.History, error) {
 	}
 }
 
-// IsCurrent reports whether the history starts with the policy in force.
+// IsCurrent reports whether the history starts with the policy in force, and with the one before it
+// if that is known. A history that lags can start with an earlier time that the same policy was in force.
 func IsCurrent(h *archive.History, s *state.State) bool {
-	return len(h.Policies) > 0 && h.Policies[0].Hash == s.Policy().Hash()
+	if len(h.Policies) == 0 || h.Policies[0].Hash != s.Policy().Hash() {
+		return false
+	}
+	previous := s.Policy().Previous()
+	return previous == "" || len(h.Policies) < 2 || h.Policies[1].Hash == previous
 }
 
 // Files returns the text of the policy whose hash starts with a prefix. An empty one means the policy in force.
