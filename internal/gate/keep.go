@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,12 +14,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/state"
-	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -40,6 +38,7 @@ type Keeper struct {
 	Open func(ctx context.Context, node string) error
 
 	problem atomic.Pointer[error]
+	group   sync.WaitGroup
 }
 
 // Problem says why the gate is not up to date, or is nil.
@@ -55,10 +54,9 @@ type inputs struct {
 // Run returns when ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	var stored atomic.Pointer[admissionv1.ValidatingAdmissionPolicy]
-	var group sync.WaitGroup
-	defer group.Wait()
+	defer k.group.Wait()
 	logFailure := kube.LogFailures(k.State.Log, "cannot watch the gate")
-	group.Go(func() {
+	k.group.Go(func() {
 		kube.FollowOne(ctx, k.State.Cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies(), names.Gate, stored.Store, func(err error) {
 			if apierrors.IsForbidden(err) { // The chart grants the reading only with the gate.
 				stored.Store(nil)
@@ -90,44 +88,19 @@ func (k *Keeper) sync(ctx context.Context, p *policy.Policy, in inputs) error {
 	if in.stored == nil || equality.Semantic.DeepEqual(in.stored.Spec.Validations, wanted) {
 		return nil
 	}
+	var checked sets.Set[string]
 	if len(in.stored.Spec.Validations) > 0 && k.Open != nil {
-		k.openStranded(ctx, p)
+		checked = k.openStranded(ctx, k.holds)
 	}
 	patch, _ := json.Marshal(map[string]any{"spec": map[string]any{"validations": wanted}}) // Strings cannot fail to encode.
-	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
+	writing, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
-	_, err := k.State.Cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Patch(ctx, names.Gate, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := k.State.Cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Patch(writing, names.Gate, types.MergePatchType, patch, metav1.PatchOptions{})
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("the gate is not up to date: writing ValidatingAdmissionPolicy %s: %w", names.Gate, err)
 	}
+	if checked != nil {
+		k.group.Go(func() { k.openLatecomers(ctx, checked) })
+	}
 	return nil
-}
-
-// openStranded writes each node that the gate holds for a rule which no longer selects it. Updating
-// the gate would not open such a node: the node controller tries again only when a node changes.
-// Where this fails, the kubelet's next heartbeat is that change.
-func (k *Keeper) openStranded(ctx context.Context, p *policy.Policy) {
-	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
-	defer cancel()
-	nodes := k.State.Nodes
-	for !nodes.Serves(policy.None()) && kube.Sleep(ctx, pollPeriod) {
-		continue
-	}
-	for _, name := range nodes.Names() {
-		node := nodes.Get(name, policy.None())
-		if node == nil || !policy.Unfinished(node) || p.Gated(node) || !k.holds(ctx, node) {
-			continue
-		}
-		if err := k.Open(ctx, name); err != nil {
-			k.State.Log.Warn("cannot open a node that the gate held for a rule that has ended", "node", name, "error", err)
-		}
-	}
-}
-
-// holds asks the API server, with a dry run of the node controller's write.
-func (k *Keeper) holds(ctx context.Context, node *corev1.Node) bool {
-	opened := slices.DeleteFunc(slices.Clone(node.Spec.Taints), taint.IsBirth)
-	patch, _ := json.Marshal(map[string]any{"spec": map[string]any{"taints": opened}}) // Strings and times cannot fail to encode.
-	_, err := k.State.Cluster.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
-	return err != nil && strings.Contains(err.Error(), refusal)
 }
