@@ -525,7 +525,8 @@ webhooks:
       oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
-          40 * size(object.spec.?taints.orValue([])) + 100) > 500000 ||
+          40 * size(object.spec.?taints.orValue([])) + 100) >
+          ('taintkeeper.io/guarded' in oldObject.metadata.annotations ? 500000 : 900000) ||
         oldObject.spec.taints.exists(old,
           !object.spec.?taints.orValue([]).exists(new,
             new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
@@ -552,7 +553,8 @@ webhooks:
       oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
-          40 * size(object.spec.?taints.orValue([])) + 100) > 500000 ||
+          40 * size(object.spec.?taints.orValue([])) + 100) >
+          ('taintkeeper.io/guarded' in oldObject.metadata.annotations ? 500000 : 900000) ||
         oldObject.spec.taints.exists(old,
           !object.spec.?taints.orValue([]).exists(new,
             new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
@@ -584,7 +586,8 @@ webhooks:
       oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
-          40 * size(object.spec.?taints.orValue([])) + 100) > 500000 ||
+          40 * size(object.spec.?taints.orValue([])) + 100) >
+          ('taintkeeper.io/guarded' in oldObject.metadata.annotations ? 500000 : 900000) ||
         oldObject.spec.taints.exists(old,
           !object.spec.?taints.orValue([]).exists(new,
             new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&

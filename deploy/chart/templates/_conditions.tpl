@@ -20,15 +20,17 @@ object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([])
 The write drops or alters a taint that the old ledger lists as protected.
 
 Each old taint costs a search of the new taints and one of the list. Where that
-could come near CEL's cost limit, which takes about 100 taints or an annotation
-padded far beyond any real list, every change to the taints counts. An empty
-list is ruled out first, because on Kubernetes 1.30 indexOf fails on an empty string.
+could come near CEL's cost limit, which takes about 140 taints or an annotation
+padded far beyond any real list, every change to the taints counts. Where addsGuarded
+has work to do, part of the limit is left for it. An empty list is ruled out first,
+because on Kubernetes 1.30 indexOf fails on an empty string.
 */}}
 {{- define "taintkeeper.shedsProtected" -}}
 oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
 {{ include "taintkeeper.changesTaints" . }} && (
   size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
-    40 * size(object.spec.?taints.orValue([])) + 100) > 500000 ||
+    40 * size(object.spec.?taints.orValue([])) + 100) >
+    ('taintkeeper.io/guarded' in oldObject.metadata.annotations ? 500000 : 900000) ||
   oldObject.spec.taints.exists(old,
     !object.spec.?taints.orValue([]).exists(new,
       new.key == old.key && new.effect == old.effect && new.?value.orValue('') == old.?value.orValue('')) &&
