@@ -43,6 +43,11 @@ func run(keep bool) (err error) {
 	if d.replica, err = c.Serve(d.binary); err != nil {
 		return err
 	}
+	opening, stopOpening := context.WithCancel(ctx)
+	defer stopOpening()
+	if err := c.KeepOpening(opening); err != nil {
+		return err
+	}
 	if !keep {
 		return d.show()
 	}
@@ -102,7 +107,16 @@ func (d *demo) show() error {
 	d.replica.Stop()
 	d.kubectl("cordoned", "cordon", "gpu-1")
 	d.kubectl("lock.taintkeeper.io", "taint", "node", "gpu-1", gpu+"-")
-	d.kubectl(gpu, "get", "nodes", columns)
+
+	d.say("6. A GPU node that registers meanwhile cannot be opened to pods. When taintkeeper is back, it gets its taint.")
+	d.register("gpu-2", "gpu", "not-ready")
+	d.kubectl("stays closed", "taint", "node", "gpu-2", "node.kubernetes.io/not-ready-")
+	if d.err == nil {
+		_, d.err = d.Serve(d.binary)
+	}
+	d.await("gpu-2: "+gpu+"\n", func() (string, error) {
+		return d.Kubectl("", "get", "nodes", `-ojsonpath={range .items[*]}{.metadata.name}: {.spec.taints[*].key}{"\n"}{end}`)
+	})
 	return d.err
 }
 

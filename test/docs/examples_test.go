@@ -11,12 +11,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
 
@@ -38,7 +40,8 @@ var (
 func pages(t *testing.T) []string {
 	all, err := filepath.Glob(filepath.Join(cluster.Root(), "docs", "*.md"))
 	require.NoError(t, err)
-	return append(all, filepath.Join(cluster.Root(), "README.md"), filepath.Join(cluster.Root(), "CONTRIBUTING.md"))
+	return append(all, filepath.Join(cluster.Root(), "README.md"), filepath.Join(cluster.Root(), "CONTRIBUTING.md"),
+		filepath.Join(cluster.Root(), "CHANGELOG.md"))
 }
 
 // reader is somebody who follows one page, in a folder that has the examples.
@@ -59,6 +62,7 @@ func TestExamples(t *testing.T) {
 				r.H = harness.Own(t, binary)
 				r.Must(r.Install())
 				r.Serve()
+				r.Must(r.KeepOpening(t.Context()))
 			}
 			page = block.ReplaceAllStringFunc(page, func(whole string) string {
 				parts := block.FindStringSubmatch(whole)
@@ -163,6 +167,10 @@ func (r *reader) session(text string) (result string) {
 			r.T.Fatal(err)
 		}
 		result += match[0] + got
+		// A person is slower than the node controller.
+		harness.Eventually(r.H, false, func() bool {
+			return slices.ContainsFunc(r.Nodes(), func(node corev1.Node) bool { return cluster.Closed(&node) })
+		})
 	}
 	return result
 }

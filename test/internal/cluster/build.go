@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 )
 
-// FirstRelease is the commit that later releases must stay compatible with.
-const FirstRelease = "f5203f5"
+// LastRelease is the commit that upgrades are tested from.
+const LastRelease = "323cf6b"
 
 // Build compiles cmd/taintkeeper into a folder, and returns the binary's path.
 func Build(dir string, flags ...string) (string, error) { return BuildFrom(Root(), dir, flags...) }

@@ -110,9 +110,6 @@ func StartWith(adjust func(*envtest.APIServer) error, flags ...string) (_ *Clust
 		"endpoint-reconciler-type=none", "shutdown-watch-termination-grace-period=1s", "kubelet-preferred-address-types=InternalIP",
 		"audit-policy-file=" + c.Path("audit-policy.yaml"), "audit-log-path=" + c.Path("apiserver-audit.log"),
 	}, flags...)
-	if c.Minor == 34 || c.Minor == 35 {
-		flags = append([]string{"feature-gates=MutatingAdmissionPolicy=true", "runtime-config=admissionregistration.k8s.io/v1beta1=true"}, flags...)
-	}
 	for _, flag := range flags {
 		name, value, _ := strings.Cut(flag, "=")
 		server.Configure().Set(name, value)
@@ -128,9 +125,6 @@ func StartWith(adjust func(*envtest.APIServer) error, flags ...string) (_ *Clust
 	c.Kubeconfig, err = c.WriteKubeconfig("admin", c.Config)
 	return c, err
 }
-
-// ServesGate reports whether the API server has MutatingAdmissionPolicy.
-func (c *Cluster) ServesGate() bool { return c.Minor >= 34 }
 
 // EtcdURL returns where etcd listens.
 func (c *Cluster) EtcdURL() string { return c.env.ControlPlane.Etcd.URL.String() }
@@ -218,19 +212,21 @@ func Output(cmd *exec.Cmd) (string, error) {
 	return stdout, err
 }
 
-// Install applies deploy/install.yaml, with only the webhook's port changed.
+// Install applies deploy/namespace.yaml and deploy/install.yaml, with only the webhook's port changed.
 func (c *Cluster) Install() error {
-	manifests, err := os.ReadFile(filepath.Join(Root(), "deploy", "install.yaml"))
-	if err == nil {
-		_, err = c.Kubectl(strings.ReplaceAll(string(manifests), "9443", strconv.Itoa(c.WebhookPort)), "apply", "--server-side", "-f-")
-	}
-	if err != nil {
-		return err
+	for _, name := range []string{"namespace.yaml", "install.yaml"} {
+		manifests, err := os.ReadFile(filepath.Join(Root(), "deploy", name))
+		if err == nil {
+			_, err = c.Kubectl(strings.ReplaceAll(string(manifests), "9443", strconv.Itoa(c.WebhookPort)), "apply", "--server-side", "-f-")
+		}
+		if err != nil {
+			return err
+		}
 	}
 	return c.connect()
 }
 
-// Helm installs or upgrades the chart with the given --set values.
+// Helm installs or upgrades the chart. Each argument is a value for --set, or a flag.
 func (c *Cluster) Helm(values ...string) error { return c.HelmFrom(Root(), values...) }
 
 // HelmFrom is Helm with the chart of another source tree.
@@ -242,11 +238,10 @@ func (c *Cluster) HelmFrom(tree string, values ...string) error {
 	args := []string{"upgrade", "--install", names.App, filepath.Join(tree, "deploy", "chart"), "--no-hooks", "--reset-values",
 		"--namespace=" + names.Namespace, "--create-namespace", fmt.Sprint("--set=webhook.port=", c.WebhookPort)}
 	for _, value := range values {
-		flag := "--set="
-		if strings.HasPrefix(value, "policyConfirm=") { // A hash can look like a number.
-			flag = "--set-string="
+		if !strings.HasPrefix(value, "--") {
+			value = "--set=" + value
 		}
-		args = append(args, flag+value)
+		args = append(args, value)
 	}
 	if _, err := Output(c.Command(helm, args...)); err != nil {
 		return err

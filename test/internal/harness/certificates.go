@@ -3,6 +3,7 @@ package harness
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
@@ -28,4 +29,16 @@ func (h H) Served(address string) *x509.Certificate {
 func (h H) AwaitNewCertificate(old *x509.Certificate) {
 	h.T.Helper()
 	Eventually(h, false, func() bool { return h.Served(h.Replica.Webhook).Equal(old) })
+}
+
+// WebhookPaths returns the secret path of each webhook entry that has one, by the first word of the entry's name.
+func (h H) WebhookPaths() map[string]string {
+	paths := map[string]string{}
+	for line := range strings.Lines(h.Kubectl("get", "mutatingwebhookconfiguration,validatingwebhookconfiguration", names.App,
+		`-ojsonpath={range .items[*].webhooks[*]}{.name} {.clientConfig.service.path}{"\n"}{end}`)) {
+		if fields := strings.Fields(line); len(fields) == 2 {
+			paths[strings.TrimSuffix(fields[0], ".taintkeeper.io")] = fields[1]
+		}
+	}
+	return paths
 }

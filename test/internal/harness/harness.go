@@ -22,6 +22,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 )
 
@@ -52,10 +53,10 @@ func Own(t testing.TB, binary string, flags ...string) H {
 	return H{Installation: &Installation{Cluster: c, Binary: binary}, T: t}
 }
 
-// FirstRelease returns the source tree of the first release. Without the history
+// LastRelease returns the source tree of the last release. Without the history
 // that holds it the test is skipped, except in CI.
-func FirstRelease(t *testing.T) string {
-	tree, err := cluster.Checkout(cluster.FirstRelease, t.TempDir())
+func LastRelease(t *testing.T) string {
+	tree, err := cluster.Checkout(cluster.LastRelease, t.TempDir())
 	SkipOutsideCI(t, err)
 	return tree
 }
@@ -163,11 +164,25 @@ func (h H) AwaitText(want string, get func() string) {
 	})
 }
 
-// WritePolicy stores the policy ConfigMap, and returns the warnings.
+// WritePolicy stores the policy ConfigMap, confirmed in case the edit is risky, and returns the warnings.
 func (h H) WritePolicy(data map[string]string) (string, error) {
+	configMap := &corev1.ConfigMap{Data: data}
+	if p, err := policy.Parse(policy.Files(configMap)); err == nil {
+		configMap.Annotations = map[string]string{names.Confirm: p.Hash()}
+	}
+	return h.writePolicy(configMap)
+}
+
+// WriteUnconfirmed stores a policy with no confirmation.
+func (h H) WriteUnconfirmed(text string) error {
+	_, err := h.writePolicy(&corev1.ConfigMap{Data: map[string]string{"policy.yaml": text}})
+	return err
+}
+
+func (h H) writePolicy(configMap *corev1.ConfigMap) (string, error) {
 	admin := h.As("admin")
 	configMaps := admin.CoreV1().ConfigMaps(names.Namespace)
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap}, Data: data}
+	configMap.Name = names.PolicyConfigMap
 	_, err := configMaps.Update(context.Background(), configMap, metav1.UpdateOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = configMaps.Create(context.Background(), configMap, metav1.CreateOptions{})

@@ -157,10 +157,25 @@ func (h H) Locked(_ *corev1.Node, err error) {
 	require.ErrorContains(h.T, err, `failed calling webhook "lock.taintkeeper.io"`)
 }
 
-// Register creates a node as its kubelet.
+// Register creates a node as its kubelet, and opens it as the node controller. It returns the node as it was born.
 func (h H) Register(name, labelText string, taints ...string) *corev1.Node {
 	h.T.Helper()
-	return h.OK(h.Kubelet(name).Create(Node(name, labelText, taints...)))
+	return h.RegisterNode(Node(name, labelText, taints...))
+}
+
+// RegisterNode is Register for a node with more to it.
+func (h H) RegisterNode(node *corev1.Node) *corev1.Node {
+	h.T.Helper()
+	born := h.Join(node)
+	// The gate can be a moment behind an edit of the policy.
+	h.Await(func() error { return h.Open(h.T.Context(), node.Name, metav1.PatchOptions{}) })
+	return born
+}
+
+// Join creates a node as its kubelet, and leaves its birth taint on.
+func (h H) Join(node *corev1.Node) *corev1.Node {
+	h.T.Helper()
+	return h.OK(h.Kubelet(node.Name).Create(node))
 }
 
 // DryRun returns the taints that a node would be born with.

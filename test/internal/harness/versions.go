@@ -41,8 +41,8 @@ func (h H) WatchNodes() *Versions {
 	return v
 }
 
-// of returns a node's versions, once the watch has caught up with the stored one.
-func (v *Versions) of(name string) (all []*corev1.Node) {
+// All returns a node's versions, once the watch has caught up with the stored one.
+func (v *Versions) All(name string) (all []*corev1.Node) {
 	v.h.T.Helper()
 	stored := v.h.Get(name).ResourceVersion
 	Eventually(v.h, true, func() bool {
@@ -55,11 +55,11 @@ func (v *Versions) of(name string) (all []*corev1.Node) {
 }
 
 // First returns the earliest version of a node.
-func (v *Versions) First(name string) *corev1.Node { return v.of(name)[0] }
+func (v *Versions) First(name string) *corev1.Node { return v.All(name)[0] }
 
 // States describes each state that a node's taints, labels and ledger have gone through.
 func (v *Versions) States(name string) (states []string) {
-	for _, node := range v.of(name) {
+	for _, node := range v.All(name) {
 		states = append(states, fmt.Sprint(TaintsOf(node), node.Labels, LedgerOf(node)))
 	}
 	return slices.Compact(states)
