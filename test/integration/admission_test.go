@@ -24,7 +24,7 @@ func TestANodeIsBornTainted(t *testing.T) {
 	h.Policy(protected + "  labels: {node-role.kubernetes.io/gpu: ''}")
 
 	// The API server has added not-ready by then, and one key and effect may not stand twice.
-	node := h.Register("a", "pool=gpu", hand, "nvidia.com/gpu=old:NoSchedule")
+	node := h.Join(harness.Node("a", "pool=gpu", hand, "nvidia.com/gpu=old:NoSchedule"))
 	h.Has(node, gpu, hand)
 	require.Contains(t, node.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule})
 
@@ -54,7 +54,7 @@ func TestAKubeletIsNeverMutatedAndHeartbeatsCostNothing(t *testing.T) {
 		h.Gets(path[:1], gpu)
 	}
 	// The watch delivers in order, so once it has brought a new node it has brought all before it.
-	h.Register("before", "")
+	h.Join(harness.Node("before", ""))
 	h.Settle()
 
 	calls, plans := h.Metric("taintkeeper_admission_duration_seconds_count"), h.Metric("taintkeeper_backfill_plans_total")
@@ -63,7 +63,7 @@ func TestAKubeletIsNeverMutatedAndHeartbeatsCostNothing(t *testing.T) {
 		heartbeat(i)
 	}
 	require.Equal(t, calls, h.Metric("taintkeeper_admission_duration_seconds_count"))
-	h.Register("after", "")
+	h.Join(harness.Node("after", ""))
 	h.Settle()
 	require.Equal(t, plans+1, h.Metric("taintkeeper_backfill_plans_total"))
 	require.Equal(t, touches, h.Metric("taintkeeper_backfill_touches_total"))
@@ -162,12 +162,55 @@ func TestAGuard(t *testing.T) {
 	require.Contains(t, h.Denied(h.As("dev").SetTaints("n", hand)), "may not add")
 	h.OK(responder.SetTaints("n", hand))
 	h.Denied(h.As("dev").SetTaints("n"))
-	require.Empty(t, harness.LedgerOf(h.OK(responder.SetTaints("n"))))
+	require.NotContains(t, harness.LedgerOf(h.OK(responder.SetTaints("n"))), names.Protected)
+}
+
+func TestAGuardOnAddingHoldsInAnOutage(t *testing.T) {
+	h := shared(t)
+	h.Policy("guards: [{name: g, taints: ['example.com/*', '*:NoExecute'], restrict: [Add]}]")
+	h.Register("n", "")
+	h.StopServing()
+
+	dev := h.As("dev")
+	h.Locked(dev.SetTaints("n", hand))
+	h.Locked(dev.SetTaints("n", "other:NoExecute"))
+	h.Locked(dev.Patch("n", wipe))
+	h.OK(dev.SetTaints("n", "other:NoSchedule", "node.kubernetes.io/unreachable:NoExecute", "ToBeDeletedByClusterAutoscaler=1:NoSchedule"))
+	h.OK(dev.SetTaints("n"))
+
+	// No text in the annotation may make the lock's CEL fail, which would refuse Kubernetes' own taints.
+	for i, text := range []string{"", "(", "[a-", `\`, "\x00é\n'\"", strings.Repeat("a*", 50_000)} {
+		node := harness.Node(fmt.Sprint("garbage-", i), "")
+		node.Annotations = map[string]string{names.Guarded: text}
+		h.RegisterNode(node)
+		h.OK(dev.SetTaints(node.Name, "node.kubernetes.io/unreachable:NoExecute"))
+	}
+}
+
+func TestTurningAWhenFalseByALabelOrAnAnnotationIsARelabel(t *testing.T) {
+	h := shared(t)
+	h.Policy(`rules: [{name: w, allNodes: true, protected: true, allow: {groups: ops}, taints: '` + gpu + `',
+  when: "node.metadata.?labels.tier.orValue('') == 'gpu' && node.metadata.?annotations.idle.orValue('') == ''"}]`)
+	const idle = `{"metadata":{"annotations":{"idle":"yes"}}}`
+	for _, name := range []string{"label", "annotation", "kubelet", "allowed"} {
+		h.Has(h.Register(name, "tier=gpu"), gpu)
+	}
+	dev := h.As("dev")
+	h.OK(dev.Label("label", "tier", "web"))
+	h.OK(dev.Patch("annotation", idle))
+	h.OK(h.Kubelet("kubelet").Patch("kubelet/status", idle))
+	h.Has(h.OK(h.As("ops", "ops").Patch("allowed", idle)))
+	h.Run(0, "backfill")
+	for _, name := range []string{"label", "annotation", "kubelet"} {
+		h.Has(h.Get(name), gpu)
+		h.Denied(dev.SetTaints(name))
+	}
 }
 
 func TestWarnModeIsAuditedForBackfillToo(t *testing.T) {
 	h := shared(t)
-	version := h.Register("n", "pool=gpu", hand).ResourceVersion
+	h.Register("n", "pool=gpu", hand)
+	version := h.Get("n").ResourceVersion
 	h.Policy("mode: Warn\n" + protected + "authoritative: {allNodes: true}")
 	require.Len(t, h.AwaitRecords("n", audit.Warned, 1)[0].Changes, 2)
 	require.Equal(t, version, h.Get("n").ResourceVersion)
@@ -203,9 +246,9 @@ func TestAnOutage(t *testing.T) {
 	}{{"", many}, {`["\`, many}, {"\x00é\n'\"", many[:1]}, {strings.Repeat(`",`, 120_000), many[:20]}} {
 		node := harness.Node(fmt.Sprint("garbage-", i), "pool=gpu", c.taints...)
 		node.Annotations = map[string]string{names.Protected: c.text, names.Ledger: c.text[:min(len(c.text), 100)], names.Touch: "x"}
-		h.OK(h.Kubelet(node.Name).Create(node))
-		h.OK(dev.SetTaints(node.Name, append(c.taints[1:len(c.taints):len(c.taints)], unreachable)...))
-		h.OK(dev.SetTaints(node.Name))
+		h.Join(node)
+		h.OK(dev.SetTaints(node.Name, append(c.taints[1:len(c.taints):len(c.taints)], unreachable, birth)...))
+		h.OK(dev.SetTaints(node.Name, birth))
 	}
 
 	_, message := h.Run(1, "backfill")

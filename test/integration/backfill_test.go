@@ -153,7 +153,8 @@ func TestOneEditedRuleWritesOnlyItsNodes(t *testing.T) {
 	h := shared(t)
 	h.Policy(protected + "- {name: web, nodeSelector: pool=web, taints: 'web=1:NoSchedule'}")
 	h.Register("web", "pool=web")
-	version := h.Register("gpu", "pool=gpu").ResourceVersion
+	h.Register("gpu", "pool=gpu")
+	version := h.Get("gpu").ResourceVersion
 	h.Policy(protected + "- {name: web, nodeSelector: pool=web, taints: 'web=2:NoSchedule'}")
 	h.Settle()
 	h.Has(h.Get("web"), "web=2:NoSchedule")

@@ -8,16 +8,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/cleanup"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
-
-const pending = "taintkeeper.io/pending:NoSchedule"
 
 func render(args ...string) (string, error) {
 	return cluster.Output(exec.Command(filepath.Join(cluster.Root(), "hack", "render.sh"), args...))
@@ -28,13 +24,16 @@ func TestTheChartRendersTheSameAndDoesNotDrift(t *testing.T) {
 	first, err := render()
 	require.NoError(t, err)
 	require.Equal(t, strings.TrimSpace(h.Read(filepath.Join(cluster.Root(), "deploy", "install.yaml"))), first, `run "make manifests"`)
-	require.NotContains(t, first, "caBundle")
+	require.NotRegexp(t, `caBundle:|path: /(create|update|lock|validate|mutate|policy)`, first)
 	require.NotContains(t, first, "kind: ConfigMap")
 
 	// What a GitOps controller does: apply again, and see whether anything would change.
 	_, err = h.Cluster.Kubectl(strings.ReplaceAll(first, "9443", fmt.Sprint(h.WebhookPort)), "diff", "--server-side", "-f-")
 	require.NoError(t, err)
-	require.Contains(t, h.Kubectl("kustomize", filepath.Join(cluster.Root(), "deploy")), "lock.taintkeeper.io")
+	base := h.Kubectl("kustomize", filepath.Join(cluster.Root(), "deploy"))
+	require.Contains(t, base, "lock.taintkeeper.io")
+	require.NotContains(t, base, "kind: Namespace", "deleting the base would delete the policy")
+	require.Contains(t, base, "kind: ResourceQuota", "GKE admits no system-cluster-critical pod without one")
 
 	everything := []string{"--set=backfill.job.enabled=true,backfill.cronJob.enabled=true,networkPolicy.enabled=true,metrics.dashboard.enabled=true",
 		"--set=lock.exemptGroups={a},podLabels.a=b,webhook.labels.a=b", `--set-string=webhook.annotations.admissions\.enforcer/disabled=true`,
@@ -61,7 +60,8 @@ func TestTheChartRendersTheSameAndDoesNotDrift(t *testing.T) {
 func TestTheServiceAccountMayDoNoMore(t *testing.T) {
 	h := shared(t)
 	for _, request := range []string{
-		"delete nodes", "create nodes", "list secrets", "get secrets -n kube-system", "create secrets", "list pods -A",
+		"delete nodes", "create nodes", "list secrets", "get secrets -n kube-system", "create secrets", "get secrets/other", "delete pods -A",
+		"patch validatingadmissionpolicies/taintkeeper-confine", "patch validatingadmissionpolicybindings/" + names.Gate,
 		"patch configmaps/" + names.PolicyConfigMap, "patch validatingwebhookconfigurations/other", "delete mutatingwebhookconfigurations/" + names.App,
 	} {
 		out, _ := h.Cluster.Kubectl("", append([]string{"-n", names.Namespace, "--kubeconfig", h.OwnKubeconfig, "auth", "can-i"}, strings.Fields(request)...)...)
@@ -69,75 +69,14 @@ func TestTheServiceAccountMayDoNoMore(t *testing.T) {
 	}
 }
 
-// gated registers a node during an outage: through the gate where it is served, and else as --register-with-taints does.
-func gated(h harness.H, name, labels string) *corev1.Node {
-	if h.ServesGate() {
-		return h.Register(name, labels)
-	}
-	return h.Register(name, labels, pending)
-}
-
-func TestTheGateAndExemptGroups(t *testing.T) {
-	needs(t, "kube-scheduler")
-	h := harness.Own(t, binary)
-	values := []string{"lock.exemptGroups={rescue}", "gate.enabled=true", "gate.nodeSelector.pool=gpu"}
-	if !h.ServesGate() {
-		require.ErrorContains(t, h.Helm(values...), "--register-with-taints")
-		values = values[:1]
-	}
-	h.Must(h.Helm(values...))
-	if h.ServesGate() {
-		harness.Eventually(h, []string{pending}, func() []string { return h.DryRun(harness.Node("probe", "pool=gpu")) })
-		require.Empty(t, h.DryRun(harness.Node("probe", "pool=system")))
-		require.Equal(t, []string{pending}, h.DryRun(harness.Node("probe", "pool=gpu", pending)))
-	}
-	h.Serve()
-	if out, _ := h.Run(0, "status"); h.ServesGate() {
-		require.Regexp(t, `Gate: +working`, out)
-	}
-	h.Has(gated(h, "no-policy", "pool=gpu"))
-	h.Kubectl("delete", "node", "no-policy")
-	h.Policy(protected + "- {name: e, nodeSelector: pool=gpu, taints: '" + evict + "', maxEvictingNodes: 0}")
-	h.Has(gated(h, "up", "pool=gpu"), gpu, evict)
-	rescuer := h.As("rescuer", "rescue")
-	h.Denied(rescuer.SetTaints("up"))
-	h.Denied(rescuer.Patch("up/status", wipe))
-	h.AwaitRecords("up", "denied", 2)
-
-	h.StopServing()
-	h.Locked(h.As("dev").SetTaints("up"))
-	h.Has(h.OK(rescuer.SetTaints("up", evict)), evict)
-
-	_, err := h.Component("kube-scheduler")
-	require.NoError(t, err)
-	h.Has(gated(h, "during", "pool=gpu"), pending)
-	makeReady(h, "during")
-	pods := h.Client.CoreV1().Pods("default")
-	for _, p := range []*corev1.Pod{pod("ordinary", ""), pod("tolerant", "", corev1.Toleration{Operator: corev1.TolerationOpExists})} {
-		_, err := pods.Create(t.Context(), p, metav1.CreateOptions{})
-		require.NoError(t, err)
-	}
-	state := func() string {
-		return h.Kubectl("get", "pods", "--namespace=default", "-ojsonpath={.items[*].spec.nodeName} {.items[0].status.conditions[0].reason}")
-	}
-	harness.Eventually(h, "during Unschedulable", state)
-	h.Serve()
-	h.Gets("during", gpu, evict)
-	h.Gets("up", gpu, evict)
-	require.Equal(t, "during Unschedulable", state())
-}
-
-// makeReady does what a kubelet and the node controller do for a new node.
-func makeReady(h harness.H, name string) {
-	h.OK(h.Kubelet(name).Patch(name+"/status", `{"status":{"allocatable":{"pods":"100"},"capacity":{"pods":"100"}}}`))
-	h.Kubectl("taint", "node", name, corev1.TaintNodeNotReady+"-")
-}
-
 func TestGettingOutOfAnOutageAndUninstalling(t *testing.T) {
 	h := harness.Own(t, binary)
 	h.Must(h.Helm())
 	h.Serve()
-	h.Policy(protected + "  labels: {managed: 'true'}")
+	h.Policy(protected + "  labels: {managed: 'true'}\n- {name: a, nodeNames: adopted, taints: '" + hand + "', existing: Adopt}")
+	h.Register("adopted", "pool=gpu", hand)
+	h.Register("timed", "pool=gpu")
+	h.Run(0, "taint", "timed", hand, "--for=1h")
 	for _, name := range []string{"trapped", "n"} {
 		h.OK(h.As("admin").Create(harness.Node(name, "pool=gpu", hand)))
 	}
@@ -151,7 +90,7 @@ func TestGettingOutOfAnOutageAndUninstalling(t *testing.T) {
 	require.Contains(t, message, "cannot tell whether taintkeeper's webhooks are gone")
 
 	h.StopServing()
-	h.Register("gated", "pool=gpu", pending)
+	h.Join(harness.Node("gated", "pool=gpu", pending))
 	h.Locked(h.As("admin").SetTaints("trapped"))
 	h.Kubectl(strings.Fields(cleanup.Escape)[1:]...)
 	h.Await(func() error { _, err := h.As("admin").SetTaints("trapped"); return err })
@@ -168,8 +107,11 @@ func TestGettingOutOfAnOutageAndUninstalling(t *testing.T) {
 	require.NoError(t, err)
 	h.Run(0, "cleanup", "--taints", "--dry-run")
 	require.Equal(t, before, versions(h))
-	h.Run(0, "cleanup", "--taints")
-	for name, want := range map[string][]string{"n": {hand}, "had-it": {"nvidia.com/gpu=old:NoSchedule"}, "gated": nil, "trapped": nil} {
+	_, message = h.Run(1, "cleanup", "--taints")
+	require.Contains(t, message, "--yes")
+	require.Equal(t, before, versions(h))
+	h.Run(0, "cleanup", "--taints", "--yes")
+	for name, want := range map[string][]string{"n": {hand}, "had-it": {"nvidia.com/gpu=old:NoSchedule"}, "gated": nil, "trapped": nil, "adopted": {hand}, "timed": nil} {
 		node := h.Get(name)
 		h.Has(node, want...)
 		require.Empty(t, harness.LedgerOf(node))

@@ -27,7 +27,7 @@ import (
 func TestStatusExplainAndCompletion(t *testing.T) {
 	h := shared(t)
 	h.Policy(protected + "- {name: web, nodeSelector: pool=web, taints: 'web:NoSchedule'}")
-	h.Register("gpu-1", "pool=gpu", hand)
+	h.Join(harness.Node("gpu-1", "pool=gpu", hand))
 	h.OK(h.As("dev").Label("gpu-1", "pool", "other"))
 	before := versions(h)
 
@@ -66,7 +66,7 @@ func TestEveryMetricThatTheChartNamesIsServed(t *testing.T) {
 	// One alert reads the API server's own metric.
 	before := h.FailedOpen()
 	h.StopServing()
-	h.Register("n", "")
+	h.Join(harness.Node("n", ""))
 	require.Equal(t, before+1, h.FailedOpen())
 }
 

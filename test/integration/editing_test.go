@@ -92,7 +92,8 @@ func TestApplyExitsAsBackfillDoes(t *testing.T) {
 		h.Register(name, "pool=gpu")
 	}
 	apply := func(status int, text string, flags ...string) string {
-		out, message := h.Run(status, append([]string{"apply", "--prune", "--yes", "-f", h.Write("policy.yaml", harness.Header+text)}, flags...)...)
+		file := h.Write("policy.yaml", harness.Header+text)
+		out, message := h.Run(status, append([]string{"apply", "--prune", "--yes", "-f", file, "--confirm", hashIn(h, "validate", file)}, flags...)...)
 		return out + message
 	}
 	wide := "rules: [{name: wide, allNodes: true, taints: '" + evict + "'"
@@ -102,78 +103,6 @@ func TestApplyExitsAsBackfillDoes(t *testing.T) {
 	h.RefuseUpdates("object.metadata.name == 'refused'", "not this one")
 	h.AwaitText("not this one", func() string { _, err := h.As("dev").Patch("refused", "{}"); return fmt.Sprint(err) })
 	require.Contains(t, apply(1, plain), "not this one")
-}
-
-func TestConfirmAbove(t *testing.T) {
-	h := shared(t)
-	careful := harness.Header + protected + "confirmAbove: 2\n"
-	h.Register("g", "pool=gpu")
-	for i := range 3 {
-		h.Register(fmt.Sprint("w", i), "pool=web")
-	}
-	h.Run(0, "apply", "--prune", "--yes", "-f", h.Write("policy.yaml", careful))
-	t.Cleanup(func() {
-		h.Run(0, "apply", "--prune", "--yes", "-f", h.Write("policy.yaml", harness.Header+"rules: []"))
-	})
-	write := func(text string) error { _, err := h.WritePolicy(map[string]string{"policy.yaml": text}); return err }
-
-	for want, text := range map[string]string{
-		"changes taints on 3 running nodes, and confirmAbove allows 2": careful + "---\n" + harness.Header + web,
-		`weakens protection on 1 node (rule "gpu" stops protecting`:    strings.Replace(careful, "pool=gpu", "pool=gup", 1),
-		"raises confirmAbove from 2 to 100%":                           strings.Replace(careful, "Above: 2", "Above: 100%", 1),
-		"drops confirmAbove":                                           harness.Header + protected,
-		"could not be fully previewed":                                 careful + "---\n" + harness.Header + "rules: [{name: s, source: {apiVersion: x/v1, kind: M, nodeNameFrom: n}, labels: {a: b}}]",
-	} {
-		err := write(text)
-		require.ErrorContains(t, err, want)
-		require.ErrorContains(t, err, names.Confirm+`: "`+hashIn(h, "validate", h.Write("policy.yaml", text)))
-	}
-	require.Len(t, h.Records("", audit.PolicyDenied), 5)
-
-	// Deleting the ConfigMap first is no way round.
-	h.Kubectl("delete", "configmap", names.PolicyConfigMap)
-	require.ErrorContains(t, write(harness.Header+"rules: []"), "needs confirming")
-	require.NoError(t, write(strings.Replace(careful, "name: gpu", "name: renamed", 1)))
-
-	typo := strings.Replace(careful, "pool=gpu", "pool=gup", 1)
-	patch, err := json.Marshal(map[string]any{
-		"data":     map[string]string{"policy.yaml": typo},
-		"metadata": map[string]any{"annotations": map[string]string{names.Confirm: hashIn(h, "plan", "-f", h.Write("policy.yaml", typo))}},
-	})
-	h.Must(err)
-	h.Kubectl("patch", "configmap", names.PolicyConfigMap, "--type=merge", "-p", string(patch))
-	h.Gets("g")
-}
-
-func TestHelmCanConfirmAndUpgradeThroughAPause(t *testing.T) {
-	h := harness.Own(t, binary)
-	const rule = "policy.confirmAbove=0,policy.rules[0].name=r,policy.rules[0].allNodes=true,rbac.preview=true,policy.rules[0].taints="
-	h.Must(h.Helm(rule + "a:NoSchedule"))
-	h.Serve()
-	h.Has(h.Register("n", ""), "a:NoSchedule")
-	h.Run(0, "pause")
-
-	err := h.Helm(rule + "b:NoSchedule")
-	require.ErrorContains(t, err, "needs confirming")
-	hash := regexp.MustCompile(`confirm: \\?"(\w+)`).FindStringSubmatch(err.Error())[1]
-	h.Must(h.Helm(rule+"b:NoSchedule", "policyConfirm="+hash))
-	harness.Eventually(h, []string{"b:NoSchedule"}, func() []string { return h.DryRun(harness.Node("new", "")) })
-	h.Has(h.OK(h.As("dev").Label("n", "other", "edit")), "a:NoSchedule")
-	out, _ := h.Run(0, "status")
-	require.Contains(t, out, "paused: backfill stands still, with 1 node due")
-	h.Run(0, "resume")
-	h.Gets("n", "b:NoSchedule")
-
-	h.Apply(`{apiVersion: v1, kind: List, items: [
-{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: default}},
-{apiVersion: v1, kind: Pod, metadata: {name: db, namespace: default}, spec: {nodeName: "n", containers: [{name: c, image: x}]}},
-{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: db, namespace: default}, spec: {minAvailable: 1, selector: {}}},
-{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: logs, namespace: default}, spec: {selector: {matchLabels: {a: b}},
-  template: {metadata: {labels: {a: b}}, spec: {tolerations: [{key: b, operator: Exists}], containers: [{name: c, image: x}]}}}}]}`)
-	h.AwaitText("budget default/db allows 0, but NoExecute evicts 1 of its pods\nDaemonSet default/logs is shut out of 1 node by "+evict, func() string {
-		warnings, _ := h.WritePolicy(map[string]string{"policy.yaml": harness.Header + "rules: [{name: e, allNodes: true, taints: '" + evict + "'}]"})
-		return warnings
-	})
 }
 
 func TestWhatTheConfigMapsWebhookSays(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
@@ -87,25 +88,21 @@ func (c *checker) check(node *corev1.Node, revision uint64) (violations []string
 	if value := node.Annotations[controllerTaint]; value != "" && !slices.Contains(now, controllerTaint+"="+value+":PreferNoSchedule") {
 		violations = append(violations, "lost another controller's taint")
 	}
+	if !c.rejoined[node.UID] && !slices.Contains(now, gpu) && !cluster.Closed(node) {
+		violations = append(violations, "is open without its taint")
+	}
 	if old == nil {
-		if node.Labels["pool"] == "gpu" && !slices.Contains(now, gpu) && !slices.Contains(now, pending) {
-			violations = append(violations, "was born neither tainted nor gated")
-		}
 		return violations
 	}
 	before := harness.TaintsOf(old)
-	if slices.Contains(before, pending) {
-		if node.Labels["pool"] == "gpu" && !slices.Contains(now, gpu) && !slices.Contains(now, pending) {
-			violations = append(violations, "lost the gate before it had its taints")
-		}
-		return violations
-	}
 	for _, text := range before {
 		if (text == gpu || strings.HasPrefix(text, "late-")) && !slices.Contains(now, text) {
 			violations = append(violations, "lost protected taint "+text)
 		}
 	}
-	if slices.ContainsFunc(now, func(text string) bool {
+	// A node that is being finished gets its NoExecute at once.
+	finishing := cluster.Closed(old) && len(harness.LedgerOf(old)) == 0
+	if !finishing && slices.ContainsFunc(now, func(text string) bool {
 		return strings.HasPrefix(text, "example.com/evict") && !slices.Contains(before, text)
 	}) {
 		// The gap is measured from before the earlier write to after this one, so a slow watch cannot shorten it.

@@ -91,7 +91,6 @@ var faults = []fault{
 		// Until it has loaded its webhook configurations and RBAC, it refuses writes of its own accord.
 		f.Await(f.Reached)
 		f.AwaitText("ok", func() string { out, _ := f.Cluster.Kubectl("", "get", "--raw=/readyz"); return out })
-		f.awaitGate()
 	}},
 	{"a second mutating webhook runs after ours", func(f *fleet) {
 		defer f.meddle()()
@@ -185,30 +184,24 @@ type replica struct {
 
 func newFleet(t *testing.T) *fleet {
 	f := &fleet{H: harness.Own(t, binary), random: rand.New(rand.NewPCG(*seed, 0))}
-	f.Must(f.Helm(fmt.Sprint("gate.enabled=", f.ServesGate()), "rbac.drain=true"))
+	f.Must(f.Helm())
 	f.service = newService(t, f.WebhookPort)
-	f.start(0)
-	f.start(1)
-	f.Await(f.Reached)
-	f.awaitGate()
 	f.checker = newChecker(f.H)
 	f.load = newWorkload(f.H, f.checker)
 	f.load.editPolicy(func(*policyState) {})
-	for _, r := range f.replicas {
-		f.AwaitText("policy in force", func() string { return f.Read(r.Log) })
-	}
-	return f
-}
 
-// awaitGate waits until a new API server has compiled the gate. The webhook takes
-// the gate's taint off again, so it shows only in the audit log.
-func (f *fleet) awaitGate() {
-	if name := fmt.Sprint("gate-", time.Now().UnixNano()); f.ServesGate() {
-		f.AwaitText(`"node":"`+name, func() string {
-			f.DryRun(harness.Node(name, ""))
-			return f.Read(f.Path("audit.log"))
-		})
-	}
+	// Only a node that registers in an outage shows that the API server runs the gate.
+	f.start(0)
+	f.AwaitGate("gpu")
+	f.replicas[0].Stop()
+	f.Join(harness.Node("gate", "pool=gpu"))
+	f.AwaitHeld("gate")
+	f.Kubectl("delete", "node", "gate")
+
+	f.start(0)
+	f.start(1)
+	f.Await(f.Reached)
+	return f
 }
 
 // start puts a new replica in a place, and waits until the Service has it.

@@ -141,11 +141,7 @@ func (w *workload) step(random *rand.Rand, name string) {
 }
 
 func (w *workload) register(name, pool string) {
-	node := harness.Node(name, "pool="+pool)
-	if !w.ServesGate() {
-		node = harness.Node(name, "pool="+pool, pending)
-	}
-	node, err := w.Kubelet(name).Create(node)
+	node, err := w.Kubelet(name).Create(harness.Node(name, "pool="+pool))
 	if err != nil {
 		w.checker.violate("a registration was refused: %v", err)
 		return

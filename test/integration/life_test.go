@@ -2,8 +2,10 @@ package integration
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,9 +51,7 @@ func TestUntil(t *testing.T) {
 		return "rules: [{name: agents, nodeSelector: pool=gpu, protected: true, taints: '" + starting + "', until: {" + until + "}}]"
 	}
 	agents := rule("daemonSets: default/driver, csiDrivers: disk.example.com, again: OnReboot, timeout: 3s")
-	require.Contains(t, h.Policy(agents), "rbac.until: true")
-	says(h, "set the chart value rbac.until: true", "status")
-	h.Must(h.Helm("rbac.until=true"))
+	h.Policy(agents)
 	harness.Eventually(h, []string{starting}, func() []string { return h.DryRun(harness.Node("n", "pool=gpu")) })
 	says(h, `a cold start can deadlock`, "status")
 	says(h, "DaemonSet default/intolerant does not tolerate "+starting, "plan", "-f", h.Write("p.yaml", harness.Header+rule("daemonSets: default/intolerant")))
@@ -59,8 +59,8 @@ func TestUntil(t *testing.T) {
 
 	node := harness.Node("n", "pool=gpu")
 	node.Status.NodeInfo.BootID = "one"
-	born := h.OK(h.Kubelet("n").Create(node))
-	h.Has(born, starting)
+	h.Has(h.RegisterNode(node), starting)
+	opened := h.Get("n")
 	impostor := harness.PodOf(driver, "n")
 	impostor.Name, impostor.OwnerReferences[0].UID = "impostor", "another"
 	h.Ready(h.AddPod(impostor), time.Now())
@@ -69,7 +69,7 @@ func TestUntil(t *testing.T) {
 	h.Ready(pod, time.Now().Add(time.Hour))
 	says(h, `1 node has passed a timeout: rule "agents" waits for CSI driver disk.example.com (on n)`, "status")
 	h.AwaitText("WaitOverdue", func() string { return h.Kubectl("describe", "node", "n") })
-	require.Equal(t, born.ResourceVersion, h.Get("n").ResourceVersion, "a node that only waits is not written")
+	require.Equal(t, opened.ResourceVersion, h.Get("n").ResourceVersion, "a node that only waits is not written")
 
 	h.Apply(`{apiVersion: storage.k8s.io/v1, kind: CSINode, metadata: {name: "n"}, spec: {drivers: [{name: disk.example.com, nodeID: "n"}]}}`)
 	h.Gets("n")
@@ -132,10 +132,7 @@ func TestDrain(t *testing.T) {
 	h.Budget("two", "twice", 1)
 
 	retire := "evictionInterval: 100ms\nrules: [{name: retire, nodeSelector: pool=old, taints: '" + evict + "', drain: {timeout: 1s}}]"
-	require.Contains(t, h.Policy(retire), "rbac.drain: true")
-	says(h, "set the chart value rbac.drain: true", "status")
-	h.Has(h.Get("n"))
-	h.Must(h.Helm("rbac.drain=true"))
+	h.Policy(retire)
 	h.Gets("n", fence)
 	says(h, "The disruption budget till-budget needs", "status")
 	says(h, "more than one PodDisruptionBudget", "backfill")
@@ -153,6 +150,35 @@ func TestDrain(t *testing.T) {
 	h.Kubectl("delete", "pods", "till", "twice", "--namespace=default", "--force")
 	h.Gets("n", evict)
 	require.False(t, slices.ContainsFunc(spared, h.Terminating))
+}
+
+func TestAFieldWhoseChartValueIsOff(t *testing.T) {
+	h := harness.Own(t, binary)
+	h.Must(h.Helm())
+	h.Serve()
+	h.Register("n", "")
+	rules := map[string]string{
+		"rbac.until":               "{name: u, nodeSelector: pool=new, taints: '" + starting + "', until: {csiDrivers: disk.example.com}}",
+		"rbac.drain":               "{name: d, nodeSelector: pool=old, taints: '" + evict + "', drain: {}}",
+		"tolerationPolicy.enabled": "{name: t, nodeSelector: pool=pci, taints: 'pci:NoSchedule', toleratedBy: {namespaces: pci}}",
+	}
+	h.Policy("rules: [" + strings.Join(slices.Sorted(maps.Values(rules)), ", ") + "]")
+	h.Must(h.Helm("rbac.until=false", "rbac.drain=false", "tolerationPolicy.enabled=false"))
+	h.Serve()
+
+	// A rule that is in force is reported, and evicts nothing.
+	h.OK(h.As("dev").Label("n", "pool", "old"))
+	for value := range rules {
+		says(h, value+": true", "status")
+	}
+	h.Settle()
+	require.NotContains(t, harness.TaintsOf(h.Get("n")), evict)
+
+	h.Policy("rules: []")
+	for value, rule := range rules {
+		_, err := h.WritePolicy(map[string]string{"policy.yaml": harness.Header + "rules: [" + rule + "]"})
+		require.ErrorContains(t, err, "needs the chart value "+value+": true")
+	}
 }
 
 // leaderChangesMidway is a fault: each of two waits begins under one leader and ends under another.

@@ -22,6 +22,7 @@ const (
 	gpu   = "nvidia.com/gpu=true:NoSchedule"
 	hand  = "example.com/by-hand:NoSchedule"
 	evict = "example.com/evict:NoExecute"
+	birth = "node.kubernetes.io/not-ready:NoSchedule"
 	cloud = "node.cloudprovider.kubernetes.io/uninitialized=true:NoSchedule"
 
 	plain     = "rules:\n- name: gpu\n  nodeSelector: pool=gpu\n  taints: ['" + gpu + "']\n"

@@ -30,8 +30,8 @@ func TestANodeIsBornTaintedWhateverALaterWebhookDoes(t *testing.T) {
 	})()
 	harness.Eventually(h, true, func() bool { return slices.Contains(h.DryRun(harness.Node("replaced", "")), hand) })
 
-	h.Has(h.Register("labelled", "a=b"), gpu)
-	h.Has(h.Register("replaced", "pool=gpu"), gpu, hand)
+	h.Has(h.Join(harness.Node("labelled", "a=b")), gpu)
+	h.Has(h.Join(harness.Node("replaced", "pool=gpu")), gpu, hand)
 	h.Denied(h.As("dev").SetTaints("labelled"))
 }
 

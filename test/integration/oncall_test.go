@@ -67,15 +67,14 @@ func TestExplainingAPodAndFindingOnesThatDoNotBelong(t *testing.T) {
 	h.Must(h.Install())
 	h.Serve()
 	text := protected + "  description: For model training\n  toleratedBy: {namespaces: ml}\n"
-	require.Contains(t, h.Policy(text), "toleratedBy is not enforced")
-	says(h, "tolerationPolicy.enabled: true", "status")
+	h.AddPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "greedy"}, Spec: harness.PodSpec("g", everything)})
+	h.Policy(text)
 	h.Register("g", "pool=gpu")
 	h.Register("w", "")
 	trainer := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "trainer"}, Spec: harness.PodSpec("")}
 	trainer.Spec.NodeSelector = map[string]string{"pool": "gpu"}
 	h.AddPod(trainer)
 	h.AddPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "pinned"}, Spec: harness.PodSpec("g")})
-	h.AddPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "greedy"}, Spec: harness.PodSpec("g", everything)})
 
 	out, _ := h.Run(0, "explain", "pod/default/trainer")
 	require.Contains(t, out, `rule "gpu" (For model training)

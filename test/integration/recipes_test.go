@@ -28,7 +28,9 @@ spec:
 }
 
 func TestMachinesInAManagementCluster(t *testing.T) {
-	h, management := shared(t), harness.Own(t, binary)
+	h, management := harness.Own(t, binary), harness.Own(t, binary)
+	h.Must(h.Helm("rbac.kubeconfigSecrets={management-cluster}"))
+	h.Serve()
 	defineKind(management, "cluster.x-k8s.io", "v1beta2", "Machine", "Namespaced")
 	machine := func(taints string) {
 		management.Apply(`
@@ -49,7 +51,7 @@ spec: {providerID: "metal://1", taints: [` + taints + `]}`)
 
 	node := harness.Node("n", "", hand)
 	node.Spec.ProviderID = "metal://1"
-	h.Has(h.OK(h.Kubelet("n").Create(node)), "a:NoSchedule", "once:NoSchedule", hand)
+	h.Has(h.RegisterNode(node), "a:NoSchedule", "once:NoSchedule", hand)
 	machine(`{key: b, effect: NoSchedule, propagation: Always}`)
 	h.Gets("n", "b:NoSchedule", "once:NoSchedule", hand)
 
@@ -169,4 +171,25 @@ func TestANodePoolWithNoNodesIsCompared(t *testing.T) {
 	line, _, _ = strings.Cut(line, "\n")
 	pool(line)
 	require.NotContains(t, h.Status(), "Karpenter")
+}
+
+func TestANodePoolIsAClaim(t *testing.T) {
+	h := harness.Own(t, binary)
+	h.Must(h.Install())
+	h.Serve()
+	h.Policy(plain)
+	h.Register("n", "pool=gpu,karpenter.sh/nodepool=big", starting, hand)
+
+	// Karpenter is installed after taintkeeper.
+	defineKind(h, "karpenter.sh", "v1", "NodePool", "Cluster")
+	h.Apply(`{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: big}, spec: {template: {metadata: {labels: {pool: gpu}},
+  spec: {taints: ` + harness.TaintsJSON(gpu) + `, startupTaints: ` + harness.TaintsJSON(starting) + `}}}}`)
+	h.AwaitText(`NodePool "big"`, func() string {
+		return fmt.Sprint(h.WriteUnconfirmed(harness.Header + plain + "- {name: w, nodeSelector: pool=gpu, when: 'true', taints: 'surprise:NoSchedule'}"))
+	})
+
+	h.Policy("authoritative: {nodeSelector: pool=gpu}")
+	h.Gets("n", gpu, starting)
+	h.Settle()
+	h.Has(h.Get("n"), gpu, starting)
 }

@@ -129,16 +129,6 @@ func TestStatusFindsABrokenInstallation(t *testing.T) {
 	})
 }
 
-func TestStatusFindsAGateThatTheAPIServerDoesNotRun(t *testing.T) {
-	h := harness.Own(t, binary, "feature-gates=")
-	if h.Minor != 34 && h.Minor != 35 {
-		t.Skip("only these versions can serve the gate's API with its feature off")
-	}
-	h.Must(h.Helm("gate.enabled=true"))
-	h.Serve()
-	statusSays(h, 1, "the gate is installed, but", "--feature-gates=MutatingAdmissionPolicy=true")
-}
-
 func TestCommandsGoByTheSourcesThatTheReplicasCanRead(t *testing.T) {
 	h := harness.Own(t, binary)
 	h.Must(h.Helm())

@@ -47,7 +47,7 @@ func (r *restricted) refusal(namespace string, tolerations ...corev1.Toleration)
 
 func TestToleratedBy(t *testing.T) {
 	h := &restricted{H: harness.Own(t, binary)}
-	h.Must(h.Helm("tolerationPolicy.enabled=true"))
+	h.Must(h.Helm())
 	h.Serve()
 	namespaces := map[string]labels.Set{"shop": {"team": "shop"}, "pci-eu": {"tier": ""}, "pay": {"team": "pay", "tier": "1"}}
 	for name, set := range namespaces {
@@ -118,7 +118,7 @@ func TestToleratedBy(t *testing.T) {
 	h.use(`- {name: 'it''s "pci" \ ü', nodeNames: none, taints: 'pci:NoExecute', toleratedBy: {namespaces: 'pci-*'}}
 - {name: trial, nodeNames: none, taints: 'trial:NoSchedule', toleratedBy: {namespaces: [], mode: Warn}}`)
 	says(h.H, "enforced\n", "status")
-	h.Must(h.Helm("tolerationPolicy.enabled=true"))
+	h.Must(h.Helm())
 	h.StopServing()
 
 	t.Run("it holds through an upgrade and an outage, and says who may", func(t *testing.T) {
@@ -164,7 +164,8 @@ func TestToleratedBy(t *testing.T) {
 		installed := func() string {
 			return h.Kubectl("get", "validatingadmissionpolicies,validatingadmissionpolicybindings", "-ojsonpath={.items[*].metadata.name}")
 		}
-		require.Equal(t, "taintkeeper taintkeeper-warnings taintkeeper-warnings", installed(), "both policies, and the binding that only warns")
+		require.Equal(t, "taintkeeper taintkeeper-confine taintkeeper-gate taintkeeper-warnings taintkeeper-confine taintkeeper-warnings", installed(),
+			"every policy, and the bindings that refuse nothing of users")
 		helm, err := cluster.Tool("helm")
 		require.NoError(t, err)
 		_, err = cluster.Output(h.Command(helm, "uninstall", names.App, "--namespace="+names.Namespace))

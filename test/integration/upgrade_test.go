@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -28,7 +29,7 @@ authoritative: {nodeSelector: managed}
 // stillNodes makes nodes that nobody changes afterwards, and returns their names.
 func stillNodes(h harness.H) []string {
 	dev, ops := h.As("dev"), h.As("ops", "ops")
-	h.Policy(everyLedgerState)
+	h.Policy(harness.Header + everyLedgerState + "---\n" + harness.Header + "rules: [{name: dropped, nodeSelector: pool=none, taints: 'x:NoSchedule', protected: true}]")
 	for _, name := range []string{"born", "released", "revalued", "relabelled"} {
 		h.Register(name, "pool=gpu")
 	}
@@ -57,8 +58,8 @@ func stillNodes(h harness.H) []string {
 	return all
 }
 
-func TestUpgradingFromTheFirstReleaseAndRollingBack(t *testing.T) {
-	oldTree := harness.FirstRelease(t)
+func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
+	oldTree := harness.LastRelease(t)
 	oldBinary, err := cluster.BuildFrom(oldTree, t.TempDir())
 	require.NoError(t, err)
 	f := &fleet{H: harness.Own(t, oldBinary), random: rand.New(rand.NewPCG(*seed, 0))}
@@ -68,37 +69,47 @@ func TestUpgradingFromTheFirstReleaseAndRollingBack(t *testing.T) {
 	f.start(1)
 	f.Await(f.Reached)
 	still := stillNodes(f.H)
+	// The last edit dropped a protected rule, which the last release let pass unconfirmed.
+	f.Kubectl("annotate", "configmap", names.PolicyConfigMap, names.Confirm+"-")
+	f.Denied(f.As("before-the-upgrade").SetTaints("born"))
+	says(f.H, "before-the-upgrade", "audit")
+	history, _ := f.Run(0, "history", "-o=json")
 	versions := f.WatchNodes()
 
-	round := 0
 	// exercise makes writes whose two webhook calls are dealt out to any replica, and
-	// then has the leader, of whichever release, look at every node.
-	exercise := func() {
-		for range 6 {
-			round++
+	// then has the leader look at every node.
+	exercise := func(name string) {
+		for round := range 6 {
 			f.service.dropHealthyConnections()
 			f.Await(f.Reached)
-			f.mixedWrites(fmt.Sprint("busy-", round), still)
+			f.mixedWrites(fmt.Sprint(name, "-", round), still)
 		}
 		f.leader()
 		f.Settle()
 		f.Run(0, "backfill")
+		says(f.H, strings.TrimSpace(history), "history", "-o=json")
+		says(f.H, "before-the-upgrade", "audit")
 	}
-	roll := func(tree, binary string) {
-		f.Must(f.HelmFrom(tree))
-		f.Binary = binary
-		for i, old := range f.replicas {
-			f.expectNoFailedCall(func() {
-				f.UnderLoad(func() {
-					f.start(i)
-					old.Stop()
-				})
-			})
-			exercise()
-		}
+
+	f.Must(f.Helm())
+	f.Binary = binary
+	for i, old := range f.replicas {
+		// The old replicas do not know the secret paths, so calls fail. Protection must hold all the same.
+		_, err := f.As("dev").SetTaints("born")
+		require.Error(t, err)
+		f.start(i)
+		old.Stop()
 	}
-	roll(cluster.Root(), binary)
-	roll(oldTree, oldBinary)
+	exercise("upgraded")
+
+	for _, r := range f.replicas {
+		r.Stop()
+	}
+	f.Must(f.HelmFrom(oldTree, "--force-conflicts"))
+	f.Binary = oldBinary
+	f.start(0)
+	f.start(1)
+	exercise("rolled-back")
 
 	for _, name := range still {
 		require.Len(t, versions.States(name), 1, "the taints, labels or ledger of %s changed", name)
