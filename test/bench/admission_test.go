@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -31,7 +32,10 @@ import (
 
 const (
 	none, floor, builtin, ours = "none", "floor", "builtin", "taintkeeper"
+	// ungated is the floor without the gate.
+	ungated                    = "ungated"
 	create, labelPatch, denial = "create", "label patch", "denial"
+	birth                      = "node.kubernetes.io/not-ready:NoSchedule"
 	pool, poolTaint            = 7, "example.com/p7=true:NoSchedule"
 )
 
@@ -54,9 +58,11 @@ func newArena(b *testing.B, text string) *arena {
 	a.Serve("--backfill=false") // It would go for the other variants' nodes.
 	a.use(text)
 	a.startFloor()
+	a.Kubectl("patch", "validatingadmissionpolicybinding", names.Gate, "--type=merge", "-p", fmt.Sprintf(
+		`{"spec":{"matchResources":{"objectSelector":{"matchExpressions":[{"key":"variant","operator":"In","values":[%q,%q]}]}}}}`, floor, ours))
 	for _, kind := range []string{"mutatingwebhookconfiguration", "validatingwebhookconfiguration"} {
 		stored := a.Kubectl("get", kind, names.App, "-ojson")
-		for variant, port := range map[string]int{ours: a.WebhookPort, floor: a.floorPort} {
+		for variant, port := range map[string]int{ours: a.WebhookPort, floor: a.floorPort, ungated: a.floorPort} {
 			var configuration struct {
 				metav1.TypeMeta
 				Metadata struct {
@@ -96,7 +102,7 @@ func review(old, node *corev1.Node) []byte {
 }
 
 func (a *arena) post(port int, path string, review []byte) ([]byte, error) {
-	response, err := a.client.Post("https://"+cluster.Address(port)+"/"+path, "application/json", bytes.NewReader(review))
+	response, err := a.client.Post("https://"+cluster.Address(port)+path, "application/json", bytes.NewReader(review))
 	if err != nil {
 		return nil, err
 	}
@@ -121,12 +127,12 @@ func (a *arena) startFloor() {
 	stored := a.OK(a.dev.Create(bigNode("sample", pool, ours)))
 	born, labelled, stripped := stored.DeepCopy(), stored.DeepCopy(), stored.DeepCopy()
 	born.Spec.Taints, born.Annotations = born.Spec.Taints[:1], bigNode("", 0, "").Annotations
-	labelled.Labels["note"], stripped.Spec.Taints = "x", nil
+	labelled.Labels["note"], stripped.Spec.Taints = "x", born.Spec.Taints
 	a.reviews = map[string][]byte{create: review(nil, born), labelPatch: review(stored, labelled), denial: review(stored, stripped)}
-	for _, c := range [][3]string{{"mutate-node", "CREATE", create}, {"mutate-node", "UPDATE", labelPatch}, {"validate-node", "UPDATE", denial}} {
-		answer, err := a.post(a.WebhookPort, c[0], a.reviews[c[2]])
+	for entry, write := range cannedWrites {
+		answer, err := a.post(a.WebhookPort, a.WebhookPaths()[entry], a.reviews[write])
 		a.Must(err)
-		a.Write(c[0]+c[1], string(answer))
+		a.Write(entry, string(answer))
 	}
 	cmd := exec.Command(os.Args[0])
 	cmd.Env = append(os.Environ(), floorEnv+"="+a.Dir, fmt.Sprint(floorPortEnv, "=", a.floorPort))
@@ -140,7 +146,7 @@ func (a *arena) sample(variant string) (map[string]time.Duration, error) {
 	node, errs := bigNode("n-"+variant, pool, variant), make([]error, 3)
 	took[create] = timed(func() { node, errs[0] = a.dev.Create(node) })
 	took[labelPatch] = timed(func() { _, errs[1] = a.dev.Label("n-"+variant, "note", "x") })
-	took[denial] = timed(func() { _, errs[2] = a.dev.SetTaints("n-" + variant) })
+	took[denial] = timed(func() { _, errs[2] = a.dev.SetTaints("n-"+variant, birth) })
 	_ = a.Client.CoreV1().Nodes().Delete(a.T.Context(), "n-"+variant, metav1.DeleteOptions{})
 	acts := variant != none
 	if errs[0] != nil || errs[1] != nil || slices.Contains(harness.TaintsOf(node), poolTaint) != acts || strings.Contains(fmt.Sprint(errs[2]), "denied the request") != acts {
@@ -184,10 +190,11 @@ func BenchmarkWithLifeFields(b *testing.B) {
 }
 
 func raceTheFloor(a *arena) {
-	all := a.race(1000, none, floor, ours)
+	all := a.race(1000, none, ungated, floor, ours)
 	for _, write := range []string{create, labelPatch, denial} {
 		of := func(variant string, q float64) float64 { return all[[2]string{variant, write}].quantile(q) }
 		note("%s, medians: no webhook %.2f ms, floor %.2f ms, taintkeeper %.2f ms", write, 1e3*of(none, .5), 1e3*of(floor, .5), 1e3*of(ours, .5))
+		note("%s, against a floor that has no gate: %.2f", write, of(ours, .5)/of(ungated, .5))
 		report(write+", 1,000 rules, median against the floor", of(ours, .5)/of(floor, .5), 1.10)
 		report(write+", 1,000 rules, p99 against the floor", of(ours, .99)/of(floor, .99), 1.25)
 	}
@@ -218,11 +225,8 @@ func BenchmarkStraightToTheServer(b *testing.B) {
 		port int
 		path string
 	}
-	for _, write := range []string{create, labelPatch, denial} {
-		path, took := "mutate-node", map[target]samples{}
-		if write == denial {
-			path = "validate-node"
-		}
+	for _, entry := range slices.Sorted(maps.Keys(cannedWrites)) {
+		write, path, took := cannedWrites[entry], a.WebhookPaths()[entry], map[target]samples{}
 		targets := []target{{a.floorPort, path}, {a.WebhookPort, path}, {a.floorPort, stockPath}}
 		for range 7 {
 			for _, to := range targets {
@@ -263,11 +267,11 @@ webhooks:
   objectSelector: {matchLabels: {variant: least}}
   rules: [{apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}]
   matchConditions: [{name: never, expression: "false"}]`)
-	a.Kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", floor)
+	a.Kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", floor, ungated)
 	variants, kubelets, took := []string{none, least, ours}, map[string]*harness.Actor{}, map[string]samples{}
 	for _, variant := range variants {
 		// Each has the same taint and ledger, so that only the webhook differs.
-		a.OK(a.dev.Create(bigNode(variant, pool, ours)))
+		a.RegisterNode(bigNode(variant, pool, ours))
 		a.Await(func() error { _, err := a.dev.Label(variant, "variant", variant); return err })
 		kubelets[variant] = a.Kubelet(variant)
 	}

@@ -52,10 +52,16 @@ func (f *fleet) forEach(from, to int, do func(name string, i int) error) time.Du
 	})
 }
 
+func (f *fleet) register(node *corev1.Node) error {
+	if _, err := f.nodes.Create(f.T.Context(), node, metav1.CreateOptions{}); err != nil {
+		return err
+	}
+	return f.Open(f.T.Context(), node.Name, metav1.PatchOptions{})
+}
+
 func (f *fleet) growTo(size int) {
 	f.forEach(f.size, size, func(name string, i int) error {
-		_, err := f.nodes.Create(f.T.Context(), bigNode(name, i%manyRules, ours), metav1.CreateOptions{})
-		return err
+		return f.register(bigNode(name, i%manyRules, ours))
 	})
 	f.size = size
 }
@@ -202,8 +208,7 @@ func BenchmarkLargeStatus(b *testing.B) {
 				node.Status.VolumesInUse = append(node.Status.VolumesInUse, corev1.UniqueVolumeName(text))
 			}
 		}
-		_, err := f.nodes.Create(b.Context(), node, metav1.CreateOptions{})
-		return err
+		return f.register(node)
 	})
 	f.Must(f.Install())
 	f.Serve()
@@ -211,4 +216,21 @@ func BenchmarkLargeStatus(b *testing.B) {
 	f.Settle()
 	f.Has(f.Get("n1"), "example.com/p1=true:NoSchedule")
 	report("160 nodes with 1 MB of status each: serve, peak MiB", f.memory("VmHWM"), chartLimit)
+}
+
+// BenchmarkManyWhens loads a policy with as many different whens as there may be, and then one that shares none with it.
+func BenchmarkManyWhens(b *testing.B) {
+	f := newFleet(b)
+	f.Must(f.Install())
+	f.Serve()
+	for edit := range 2 {
+		var text strings.Builder
+		text.WriteString(harness.Header + "rules:\n")
+		for i := range 10_000 {
+			fmt.Fprintf(&text, "- {name: r%d, nodeNames: n%[1]d, taints: 't:NoSchedule', when: \"node.metadata.labels.a == '%d-%[1]d'\"}\n", i, edit)
+		}
+		f.use(text.String())
+	}
+	note("serve is resident at %.0f MiB", f.memory("VmRSS"))
+	report("10,000 different whens: serve, peak MiB", f.memory("VmHWM"), chartLimit)
 }

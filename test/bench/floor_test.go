@@ -22,13 +22,16 @@ const (
 	floorEnv     = "FLOOR_DIR"
 	floorPortEnv = "FLOOR_PORT"
 	// stockPath serves what most webhooks are built on, doing nothing. It is for comparison, and is not the floor.
-	stockPath = "stock"
+	stockPath = "/stock"
 	// cannedUID stands in the canned answers for the request's own.
 	cannedUID = "canned-uid"
 )
 
+// cannedWrites says which write the floor answers at each webhook entry.
+var cannedWrites = map[string]string{"create": create, "update": labelPatch, "lock": denial}
+
 // serveFloor is the least that a webhook could do, in a process of its own and on
-// the same server. It reads a review's uid and operation, with the same JSON
+// the same server. It reads a review's uid, with the same JSON
 // library, and sends an answer that taintkeeper gave earlier.
 func serveFloor(dir string) error {
 	ctrllog.SetLogger(logr.Discard())
@@ -38,19 +41,15 @@ func serveFloor(dir string) error {
 	}
 	server := ctrlwebhook.NewServer(ctrlwebhook.Options{Host: "127.0.0.1", Port: port, CertDir: dir, TLSOpts: http1Only})
 	buffers := sync.Pool{New: func() any { return new(bytes.Buffer) }}
-	for _, path := range []string{"mutate-node", "validate-node"} {
-		canned := map[string][]byte{}
-		for _, operation := range []string{"CREATE", "UPDATE"} {
-			canned[operation], _ = os.ReadFile(filepath.Join(dir, path+operation))
-		}
-		server.Register("/"+path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	for entry := range cannedWrites {
+		canned, _ := os.ReadFile(filepath.Join(dir, entry))
+		server.Register("/"+entry+"/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			body, _ := buffers.Get().(*bytes.Buffer)
 			defer buffers.Put(body)
 			body.Reset()
 			var review struct {
 				Request struct {
-					UID       string `json:"uid"`
-					Operation string `json:"operation"`
+					UID string `json:"uid"`
 				} `json:"request"`
 			}
 			if _, err := body.ReadFrom(r.Body); err != nil || json.Unmarshal(body.Bytes(), &review, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil {
@@ -58,10 +57,10 @@ func serveFloor(dir string) error {
 				return
 			}
 			w.Header().Set("Content-Type", "application/json")
-			_, _ = w.Write(bytes.Replace(canned[review.Request.Operation], []byte(cannedUID), []byte(review.Request.UID), 1))
+			_, _ = w.Write(bytes.Replace(canned, []byte(cannedUID), []byte(review.Request.UID), 1))
 		}))
 	}
-	server.Register("/"+stockPath, &admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
+	server.Register(stockPath, &admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
 		return admission.Allowed("")
 	})})
 	return server.Start(context.Background())

@@ -22,7 +22,7 @@ const startingTaint = "example.com/starting:NoSchedule"
 // BenchmarkUntil times the way from a pod's Ready to a watcher's seeing the taint gone, beside one plain Node patch.
 func BenchmarkUntil(b *testing.B) {
 	h := harness.Own(b, build(b))
-	h.Must(h.Helm("rbac.until=true"))
+	h.Must(h.Helm())
 	client, err := kube.Connect(h.Config, names.Namespace)
 	h.Must(err)
 	var sets []*appsv1.DaemonSet
@@ -41,13 +41,14 @@ func BenchmarkUntil(b *testing.B) {
 
 	made := 0
 	for _, size := range []int{manyNodes / 10, manyNodes} {
-		h.StopServing()
+		serve("rules: []", made) // Under a closing rule, the gate would hold the new nodes.
 		var group errgroup.Group
 		group.SetLimit(8)
 		for ; made < size; made++ {
 			name := fmt.Sprint("n", made)
 			group.Go(func() error {
 				_, err := client.CoreV1().Nodes().Create(b.Context(), bigNode(name, 0, ours), metav1.CreateOptions{})
+				err = errors.Join(err, h.Open(b.Context(), name, metav1.PatchOptions{}))
 				for _, set := range sets {
 					_, podErr := client.CoreV1().Pods("default").Create(b.Context(), harness.PodOf(set, name), metav1.CreateOptions{})
 					err = errors.Join(err, podErr)

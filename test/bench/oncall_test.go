@@ -13,7 +13,7 @@ import (
 // BenchmarkTolerations creates pods in turn in a namespace that the generated policies judge, and in one that they pass over.
 func BenchmarkTolerations(b *testing.B) {
 	h := harness.Own(b, build(b))
-	h.Must(h.Helm("tolerationPolicy.enabled=true"))
+	h.Must(h.Helm())
 	h.Serve()
 	h.Policy(strings.ReplaceAll(rules(100), "protected: true", "toleratedBy: {namespaces: 'team-*'}"))
 	create := func(namespace string, tolerations ...corev1.Toleration) error {
