@@ -1,5 +1,4 @@
 # Keep pods off a new or rebooted GPU node until its driver is ready.
-# This needs the chart value rbac.until: true.
 apiVersion: taintkeeper.io/v1
 kind: TaintPolicy
 rules:

@@ -1,5 +1,4 @@
 # Only the payments team's pods run on the PCI pool.
-# This needs the chart value tolerationPolicy.enabled: true.
 apiVersion: taintkeeper.io/v1
 kind: TaintPolicy
 rules:

@@ -1,5 +1,4 @@
 # Empty a pool without breaking a disruption budget.
-# This needs the chart value rbac.drain: true.
 apiVersion: taintkeeper.io/v1
 kind: TaintPolicy
 rules:

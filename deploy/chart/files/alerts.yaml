@@ -30,7 +30,7 @@ groups:
     for: 15m
     labels: {severity: warning}
     annotations:
-      summary: The policy ConfigMap is missing or invalid. The last good policy, if any, is in force.
+      summary: The policy ConfigMap is missing, invalid or not confirmed. The last good policy, if any, is in force.
   - alert: TaintkeeperDrift
     expr: max(taintkeeper_nodes{state="due"}) > 0
     for: 30m
