@@ -128,7 +128,7 @@ func (fl *fleet) strands(pod *corev1.Pod) bool {
 func (report *Report) nodesAfter(nodes Nodes) iter.Seq[*corev1.Node] {
 	return func(yield func(*corev1.Node) bool) {
 		for node := range All(nodes) {
-			n, _ := report.changesOf(node.Name)
+			n := report.changesOf(node.Name)
 			if !yield(Apply(node, n.Edits)) {
 				return
 			}

@@ -125,19 +125,19 @@ func predict(ctx context.Context, p *policy.Policy, world policy.World, nodes No
 
 func isNew(plan policy.Plan) bool { return plan.Initializing || plan.Finishing }
 
-// changesOf returns what will happen to a node, and whether anything will.
-func (report *Report) changesOf(name string) (Node, bool) {
+// changesOf returns what will happen to a node.
+func (report *Report) changesOf(name string) Node {
 	i, changes := slices.BinarySearchFunc(report.Nodes, name, func(n Node, name string) int { return strings.Compare(n.Name, name) })
 	if !changes {
-		return Node{}, false
+		return Node{}
 	}
-	return report.Nodes[i], true
+	return report.Nodes[i]
 }
 
 // autoscalers warns where one would disagree with the policy. unread says why Karpenter's pools are not known.
 func (report *Report) autoscalers(ctx context.Context, nodes Nodes, pools nodepools.List, unread error) []string {
 	edits := func(name string) []policy.Edit {
-		n, _ := report.changesOf(name)
+		n := report.changesOf(name)
 		return slices.Concat(n.Edits, n.HeldEdits)
 	}
 	return autoscalers.Review{Policy: report.Policy, Nodes: Each(ctx, nodes, policy.None()), Edits: edits, Pools: pools, Unread: unread}.Warnings()
