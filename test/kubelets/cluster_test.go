@@ -43,7 +43,7 @@ func TestCluster(t *testing.T) {
 		run  func(site)
 	}{
 		{"a kubelet's node is born tainted, and audit finds a denial in the pods' logs", bornTaintedAndDenied},
-		{"NoExecute evicts a running pod", eviction},
+		{"NoExecute evicts a running pod, and a replica leaves too", eviction},
 		{"a when can name a time zone", timeZones},
 		{"a rolling upgrade under writes fails no call", rollingUpgrade},
 		{"replicas spread over unevenly loaded nodes, with and without zones", spread},
@@ -54,8 +54,8 @@ func TestCluster(t *testing.T) {
 		{"another team's pod is kept off a dedicated pool, also with nodeName", dedicatedPool},
 		{"the Job and the CronJob backfill", jobs},
 		{"the replicas can use the host's network", hostNetwork},
-		{"a cluster with the gate starts from cold", coldStart},
-		{"an upgrade from the first release waits for a toleration", upgradeOnTaintedNodes},
+		{"a whole cluster starts from cold", coldStart},
+		{"an upgrade from the last release waits for a toleration", upgradeOnTaintedNodes},
 		{"uninstalling leaves nothing behind", uninstall},
 	} {
 		passed := t.Run(step.name, func(t *testing.T) {
@@ -94,14 +94,15 @@ func bornTaintedAndDenied(s site) {
 }
 
 func eviction(s site) {
-	host, before := s.replicaHosts()[0], s.podUIDs()
+	host := s.replicaHosts()[0]
 	s.runPod("plain", host, corev1.PodSpec{}, nil)
 	s.runPod("tolerant", host, corev1.PodSpec{Tolerations: []corev1.Toleration{{Key: "example.com/evict", Operator: corev1.TolerationOpExists}}}, nil)
 	s.Policy(protected + "- {name: retire, nodeNames: " + host + ", taints: '" + evict + "'}")
 	harness.Eventually(s.H, "pod/tolerant", func() string { return s.Kubectl("get", "pods", "--namespace=default", "-oname") })
-	require.Equal(s.T, before, s.podUIDs(), "no policy evicts taintkeeper itself")
+	s.awaitReplicasBeside(host)
 	s.Policy(protected)
 	s.Gets(host)
+	s.awaitRollout()
 }
 
 func (s site) podUIDs() (uids []types.UID) {
@@ -210,35 +211,39 @@ func hostNetwork(s site) {
 	s.UnderLoad(func() { s.deploy() })
 }
 
-// coldStart loses every node at once. New ones register while no replica runs, so
-// the replicas must start on nodes that the gate keeps all ordinary pods off.
+// coldStart loses every node at once. New ones register while no replica runs, and a closing
+// rule selects each of them, so the gate must give way where the replicas can run, and only there.
 func coldStart(s site) {
-	s.deploy("gate.enabled=true")
-	s.awaitStatus(0, "Gate:")
+	const system = "CriticalAddonsOnly:NoSchedule"
+	s.deploy("gate.timeout=5s")
+	s.Policy(protected + "- {name: system, nodeSelector: pool=system, taints: '" + system + "'}")
+	s.AwaitGate("system")
 	for _, host := range allHosts {
 		s.powerOff(host)
 	}
 	s.Kubectl("delete", "nodes", "--all")
 	s.Kubectl("delete", "pods", "--all", "--force")
 	s.Must(s.RestartAPIServer())
-	harness.Eventually(s.H, []string{names.PendingTaint + ":NoSchedule"}, func() []string { return s.DryRun(harness.Node("probe", "")) })
 
 	versions := s.WatchNodes()
-	s.powerOn("n1", "")
-	s.powerOn("n2", "")
+	s.powerOn("n1", "pool=system")
+	s.powerOn("n2", "pool=system")
 	s.powerOn("n3", "pool=gpu")
 	s.awaitReady(allHosts...)
 	s.awaitRollout()
-	s.Has(versions.First("n3"), names.PendingTaint+":NoSchedule")
-	s.Gets("n1")
+	s.Gets("n1", system)
 	s.Gets("n3", gpu)
+	s.Has(versions.First("n3"))
+	for _, node := range versions.All("n3") {
+		require.True(s.T, cluster.Closed(node) || slices.Contains(harness.TaintsOf(node), gpu), "n3 was open without its taint")
+	}
 	s.Has(s.OK(s.As("ops", "ops").Label("n3", "pool", "web")))
 	s.deploy()
 }
 
 func upgradeOnTaintedNodes(s site) {
 	s.helm("uninstall", names.App, "--wait", "--cascade=foreground")
-	s.Must(s.makeDeploy(filepath.Join(*work, cluster.FirstRelease), oldImage))
+	s.Must(s.makeDeploy(filepath.Join(*work, cluster.LastRelease), oldImage))
 	s.awaitRollout()
 	s.Policy(protected + "- {name: dedicated, nodeNames: 'n?', taints: 'dedicated=infra:NoSchedule', protected: true}")
 	for _, host := range allHosts {
@@ -246,34 +251,41 @@ func upgradeOnTaintedNodes(s site) {
 	}
 	old, versions := s.podUIDs(), s.WatchNodes()
 
-	s.UnderLoad(func() {
-		s.Must(s.makeDeploy(cluster.Root(), newImage))
-		toleration := `{key: "dedicated", operator: Exists}`
-		s.awaitStatus(1, "extraTolerations: ["+toleration+"]")
-		require.Subset(s.T, s.podUIDs(), old)
-		require.Len(s.T, s.replicaHosts(), 2)
+	s.Must(s.makeDeploy(cluster.Root(), newImage))
+	toleration := `{key: "dedicated", operator: Exists}`
+	s.awaitStatus(1, "extraTolerations: ["+toleration+"]")
+	require.Subset(s.T, s.podUIDs(), old)
+	_, err := s.As("dev").SetTaints("n1")
+	require.Error(s.T, err)
 
-		s.Must(s.makeDeploy(cluster.Root(), newImage, "--values="+s.Write("values.yaml", "extraTolerations: ["+toleration+"]")))
-		s.awaitRollout()
-		s.awaitStatus(0)
-		s.helm("rollback", names.App, "1")
-		s.awaitRollout()
-		require.Equal(s.T, oldImage, s.pods()[0].Spec.Containers[0].Image)
-	})
+	s.Must(s.makeDeploy(cluster.Root(), newImage, "--values="+s.Write("values.yaml", "extraTolerations: ["+toleration+"]")))
+	s.awaitRollout()
+	s.awaitStatus(0)
+	s.Denied(s.As("dev").SetTaints("n1"))
 	for _, host := range allHosts {
 		require.Len(s.T, versions.States(host), 1, "the taints and the ledger of %s changed", host)
 	}
+
+	// These are the changelog's steps for going back.
 	s.Policy(protected)
 	s.Gets("n1")
+	s.Gets("n2")
+	s.Kubectl("scale", "deployment", names.App, "--replicas=0")
+	harness.Eventually(s.H, 0, func() int { return len(s.pods()) })
+	s.helm("rollback", names.App, "1", "--force-conflicts")
+	s.awaitRollout()
+	require.Equal(s.T, oldImage, s.pods()[0].Spec.Containers[0].Image)
+	s.Gets("n3")
 	s.deploy()
 }
 
 func uninstall(s site) {
 	s.Has(s.OK(s.As("dev").Label("n1", "pool", "gpu")), gpu)
 	s.helm("uninstall", names.App, "--wait", "--cascade=foreground")
-	s.Run(0, "cleanup", "--taints")
+	s.Run(0, "cleanup", "--taints", "--yes")
 	s.Kubectl("delete", "namespace", names.Namespace)
-	kinds := "all,clusterroles,clusterrolebindings,roles,rolebindings,mutatingwebhookconfigurations,validatingwebhookconfigurations"
+	kinds := "all,clusterroles,clusterrolebindings,roles,rolebindings,mutatingwebhookconfigurations,validatingwebhookconfigurations," +
+		"validatingadmissionpolicies,validatingadmissionpolicybindings,resourcequotas"
 	require.NotContains(s.T, s.Kubectl("get", kinds, "--all-namespaces", "-oname"), names.App)
 	for _, node := range s.Nodes() {
 		s.Has(&node)

@@ -75,6 +75,7 @@ evictionHard: {memory.available: 1Mi}
 volumePluginDir: /var/lib/volume-plugins
 nodeLeaseDurationSeconds: 8
 nodeStatusUpdateFrequency: 2s
+nodeStatusReportFrequency: 10s
 YAML
 
 containerd --config=/var/etc/containerd.toml &>>/var/log/containerd.log &

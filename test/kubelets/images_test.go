@@ -15,15 +15,15 @@ import (
 const (
 	pauseImage = "localhost/pause:v1"
 	newImage   = "localhost/taintkeeper:v9.9.9"
-	oldImage   = "localhost/taintkeeper:" + cluster.FirstRelease
+	oldImage   = "localhost/taintkeeper:" + cluster.LastRelease
 )
 
-// prepare fills the work folder with the command, the first release's tree and the images.
+// prepare fills the work folder with the command, the last release's tree and the images.
 func prepare(dir string) error {
 	if _, err := cluster.Build(dir); err != nil {
 		return err
 	}
-	old, err := cluster.Checkout(cluster.FirstRelease, dir)
+	old, err := cluster.Checkout(cluster.LastRelease, dir)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
+	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -71,7 +72,6 @@ func (s site) awaitWorkload(kind, name string) {
 
 func slowDaemonSet(s site) {
 	const starting = "example.com/starting:NoSchedule"
-	s.deploy("rbac.until=true")
 	host := s.idleHost()
 	s.powerOff(host)
 	s.Kubectl("delete", "node", host)
@@ -103,7 +103,6 @@ func slowDaemonSet(s site) {
 }
 
 func retirement(s site) {
-	s.deploy("rbac.drain=true")
 	s.Kubectl("cordon", "n3")
 	s.Apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: shop, namespace: default}, spec: {replicas: 3, ` + slowPod("shop", 2, "") + `}}`)
 	s.Apply(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: shop, namespace: default}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: shop}}}}`)
@@ -127,4 +126,6 @@ func retirement(s site) {
 	s.Policy(protected)
 	s.Gets("n1")
 	s.Gets("n2")
+	s.Kubectl("rollout", "restart", "deployment", names.App) // Both replicas are on n3.
+	s.awaitRollout()
 }

@@ -11,7 +11,6 @@ import (
 )
 
 func dedicatedPool(s site) {
-	s.deploy("tolerationPolicy.enabled=true")
 	host := s.idleHost()
 	s.Policy(protected + "- {name: pci, nodeNames: " + host + ", taints: 'pci:NoSchedule, pci:NoExecute', toleratedBy: {namespaces: payments}}")
 	s.Gets(host, "pci:NoExecute", "pci:NoSchedule")
