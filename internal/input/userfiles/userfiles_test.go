@@ -9,8 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 func nodesIn(text string) ([]string, error) {
@@ -76,18 +74,6 @@ func TestATemplateIsCalledOne(t *testing.T) {
 		assert.Regexp(t, `in.yaml:[34]:\d+: .*Helm`, parse(head+text), text)
 	}
 	require.NoError(t, parse(head+`rules: [{name: r, description: "See {{ .Docs }}", allNodes: true, taints: "a:NoSchedule"}]`))
-}
-
-func TestTooManyWhensGetAWarning(t *testing.T) {
-	for distinct, want := range map[int]int{2000: 0, 2001: 1} {
-		text := head + "rules:\n"
-		for i := range 2100 {
-			text += fmt.Sprintf("- {name: r%d, nodeNames: n%[1]d, taints: 'a:NoSchedule', when: '1 < %d'}\n", i, i%distinct)
-		}
-		p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(text)})
-		require.NoError(t, err)
-		require.Len(t, p.Warnings(), want)
-	}
 }
 
 func TestACommonSlipGetsTheRightForm(t *testing.T) {

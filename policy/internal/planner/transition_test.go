@@ -19,7 +19,7 @@ func TestTransition(t *testing.T) {
 
 		write    = permissions{record: true}
 		touch    = permissions{record: true, retire: true}
-		joining  = permissions{record: true, retire: true, initializing: true, grantAll: true}
+		joining  = permissions{record: true, retire: true, initializing: true, isNew: true, grantAll: true}
 		turn     = permissions{record: true, retire: true, granted: []mark{noExecute}}
 		sparing  = permissions{record: true, retire: true, spare: []mark{{Key: "k", Effect: "NoSchedule"}}}
 		noLedger = permissions{}
