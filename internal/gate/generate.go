@@ -47,7 +47,7 @@ q[1] in variables.labels && variables.labels[q[1]].matches('^[0-9]{1,18}$') &&
 func Generate(closings []policy.Closing, own *corev1.PodSpec) []admissionv1.Validation {
 	firm, yielding := sets.New[string](), sets.New[string]()
 	for _, c := range closings {
-		if len(pods.Untolerated(own.Tolerations, c.Certain)) > 0 {
+		if keepsOff(c, own.Tolerations) {
 			firm.Insert(rowsOf(c)...)
 		} else {
 			yielding.Insert(rowsOf(c)...)
@@ -56,6 +56,24 @@ func Generate(closings []policy.Closing, own *corev1.PodSpec) []admissionv1.Vali
 	return slices.Concat(
 		validations(sets.List(firm), "", refusal+remedy),
 		validations(sets.List(yielding.Difference(firm)), "variables.timedOut || ", refusal+", or it has been Ready for gate.timeout"+remedy))
+}
+
+// keepsOff reports whether pods with these tolerations could run on none of the rule's nodes.
+func keepsOff(c policy.Closing, tolerations []corev1.Toleration) bool {
+	ofAnyValue := slices.Clone(tolerations)
+	for i := range ofAnyValue {
+		ofAnyValue[i].Operator = corev1.TolerationOpExists
+	}
+	for _, t := range c.Certain {
+		applicable := tolerations
+		if t.AnyValue {
+			applicable = ofAnyValue
+		}
+		if len(pods.Untolerated(applicable, []corev1.Taint{t.Taint})) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 func validations(rows []string, unless, message string) (all []admissionv1.Validation) {

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -39,4 +41,23 @@ func TestNoExpressionPassesCELsLimit(t *testing.T) {
 		whole += v.Expression
 	}
 	require.Equal(t, len(closings), strings.Count(whole, "node-"))
+}
+
+func TestTheGateGivesWayWhereverOurPodsMayRun(t *testing.T) {
+	own := &corev1.PodSpec{Tolerations: []corev1.Toleration{{Key: "dedicated", Value: "system"}}}
+	const general, system = "{name: a, nodeSelector: general, taints: 'dedicated=general:NoSchedule'", "{name: b, nodeSelector: s, taints: 'dedicated=system:NoSchedule'"
+	for rules, givesWay := range map[string]bool{
+		general + "}":                              false,
+		system + "}, " + general + "}":             false,
+		general + "}, " + system + ", mode: Warn}": false,
+		general + "}, " + system + "}":             true,
+		general + ", existing: Keep}":              true,
+		general + "}, {name: m, source: {apiVersion: v1, kind: M, nodeNameFrom: n, taintsFrom: t}}": true,
+	} {
+		p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\nrules: [" + rules + "]")})
+		require.NoError(t, err)
+		all := Generate(p.Closings(), own)
+		i := slices.IndexFunc(all, func(v admissionv1.Validation) bool { return strings.Contains(v.Expression, `"general"`) })
+		require.Equal(t, givesWay, strings.Contains(all[i].Expression, "timedOut"), rules)
+	}
 }

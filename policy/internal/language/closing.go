@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Closing is a closing rule: one for which the gate keeps a new node closed until the node has a ledger.
@@ -13,7 +14,14 @@ type Closing struct {
 	Selector labels.Requirements
 	Names    []string
 	// Certain holds the NoSchedule and NoExecute taints that every selected node gets and keeps.
-	Certain []corev1.Taint
+	Certain []Certain
+}
+
+// Certain is a taint that every node of a closing rule gets.
+type Certain struct {
+	corev1.Taint
+	// AnyValue is whether some of them may have it with another value: their own, or a later rule's.
+	AnyValue bool
 }
 
 // Closes reports whether a taint with this effect keeps pods off a node.
@@ -32,17 +40,27 @@ func (r *Rule) closing() bool {
 
 // Closings returns the closing rules.
 func (p *Policy) Closings() (all []Closing) {
-	for _, r := range p.Rules.All {
-		if !r.closing() {
+	// Rules are taken from the last, because a later rule wins a taint's value.
+	laterValues, laterSource := map[Mark]sets.Set[string]{}, false
+	for _, r := range slices.Backward(p.Rules.All) {
+		if r.Warn {
 			continue
 		}
 		c := Closing{Selector: r.Selector, Names: r.Names}
 		for _, w := range r.Wants {
+			if laterValues[w.Mark] == nil {
+				laterValues[w.Mark] = sets.New[string]()
+			}
+			laterValues[w.Mark].Insert(w.Value)
 			if Closes(w.Mark.Effect) && !w.Once && !r.conditional() {
-				c.Certain = append(c.Certain, w.Mark.With(w.Value))
+				anyValue := r.Existing == Keep || laterSource || laterValues[w.Mark].Len() > 1
+				c.Certain = append(c.Certain, Certain{w.Mark.With(w.Value), anyValue})
 			}
 		}
-		all = append(all, c)
+		laterSource = laterSource || r.Source != nil && r.Source.TaintsFrom != ""
+		if r.closing() {
+			all = append(all, c)
+		}
 	}
 	return all
 }
