@@ -2,6 +2,7 @@ package policy
 
 import (
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -62,6 +63,18 @@ func TestARelabelledTaintStillGoesForAnyOtherReason(t *testing.T) {
 	// A when that fails in between hides neither the relabel nor the other reason.
 	newSim(t, protectedWhen(when, "")).register(inPool, cordon(true)).do(kubelet, label("pool")).backfill().
 		do(kubelet, label("pool=web")).backfill().has(gpu).do(dev, cordon(false)).backfill().has()
+}
+
+func TestPaddingWhatAWhenReadsIsNoWayRound(t *testing.T) {
+	unhold := func(n *corev1.Node) { delete(n.Annotations, "hold") }
+	for _, when := range []string{"'hold' in node.metadata.annotations", "node.metadata.annotations.exists(k, k.startsWith('ho'))"} {
+		padded := func() *sim {
+			return newSim(t, protectedWhen(when, "")).register(annotate("hold", "x")).do(dev, annotate("hold", strings.Repeat("x", 9000))).backfill().has(gpu)
+		}
+		padded().do(dev, unhold).backfill().has(gpu).do(dev, label("other=edit")).backfill().has(gpu).denied(Forbidden, dev, drop(gpu))
+		padded().do(kubelet, unhold).backfill().has(gpu).use(protectedWhen("'other' in node.metadata.annotations", "")).backfill().has()
+		padded().do(ops, unhold).has()
+	}
 }
 
 func TestARelabelDoesNotGetRoundAGuardsWhen(t *testing.T) {

@@ -28,6 +28,8 @@ const (
 	annotationMark = "@"
 	// noOthers is the key that says that the node had no other label or, after annotationMark, no other annotation.
 	noOthers = "*"
+	// overflowMark starts the key that says that a when, whose digest follows, read more than is copied.
+	overflowMark = "#"
 )
 
 const (
@@ -48,14 +50,26 @@ func (m Matched) With(s *language.Selection, node Metadata) Matched {
 		more[s.Selector[i].Key()] = lookup(node.Labels, s.Selector[i].Key())
 	}
 	if s.When != nil {
-		more.copyFrom(node.Labels, "", s.When.Labels)
-		more.copyFrom(node.Annotations, annotationMark, s.When.Annotations)
+		labelsFit := more.copyFrom(node.Labels, "", s.When.Labels)
+		annotationsFit := more.copyFrom(node.Annotations, annotationMark, s.When.Annotations)
+		if !labelsFit || !annotationsFit {
+			more[overflowMark+s.When.Digest()] = nil
+		}
 	}
 	return more
 }
 
+// Overflowed reports whether the selection's when held, on more than m could copy. If it is false now, a relabel may be why.
+func (m Matched) Overflowed(s *language.Selection) bool {
+	if !s.WhenReadsMetadata() {
+		return false
+	}
+	_, overflowed := m[overflowMark+s.When.Digest()]
+	return overflowed
+}
+
 // copyFrom takes the shortest entries first, so that a large one cannot crowd the others out.
-func (m Matched) copyFrom(entries map[string]string, mark string, read when.Keys) {
+func (m Matched) copyFrom(entries map[string]string, mark string, read when.Keys) (fit bool) {
 	keys := slices.Clone(read.Named)
 	if read.All {
 		keys = slices.AppendSeq(keys, maps.Keys(entries))
@@ -65,15 +79,16 @@ func (m Matched) copyFrom(entries map[string]string, mark string, read when.Keys
 	room := maxCopied
 	for _, key := range slices.Compact(keys) {
 		if room -= size(key); room < 0 {
-			return
+			return false
 		}
-		if !strings.ContainsAny(key, annotationMark+noOthers) {
+		if !strings.ContainsAny(key, annotationMark+noOthers+overflowMark) {
 			m[mark+key] = lookup(entries, key)
 		}
 	}
 	if read.All {
 		m[mark+noOthers] = nil
 	}
+	return true
 }
 
 // Remembering returns m and the earlier value of each label that a write changed.
@@ -101,6 +116,9 @@ func lookup(entries map[string]string, key string) *string {
 
 // Covers reports whether m holds all that the selection would record of the node as it was.
 func (m Matched) Covers(s *language.Selection, node Metadata) bool {
+	if m.Overflowed(s) {
+		return true
+	}
 	for key := range Matched(nil).With(s, m.Over(node)) {
 		if _, known := m[key]; !known {
 			return false
@@ -109,7 +127,7 @@ func (m Matched) Covers(s *language.Selection, node Metadata) bool {
 	return true
 }
 
-// Current reports whether the node is still as m has it.
+// Current reports whether the node is known to be still as m has it.
 func (m Matched) Current(node Metadata) bool {
 	for key, was := range m {
 		name, isAnnotation := strings.CutPrefix(key, annotationMark)
@@ -117,7 +135,7 @@ func (m Matched) Current(node Metadata) bool {
 		if isAnnotation {
 			entries = node.Annotations
 		}
-		if !ptr.Equal(was, lookup(entries, name)) {
+		if strings.HasPrefix(key, overflowMark) || !ptr.Equal(was, lookup(entries, name)) {
 			return false
 		}
 		if name == noOthers && !m.hasAll(entries, strings.TrimSuffix(key, noOthers)) {

@@ -114,7 +114,11 @@ func relabelledClauses(r request, now language.Subject, m mark, e ledger.Entry, 
 				if !partial && !was.Covers(&h.Selection, metadataOf(now)) {
 					return language.Verdict{}, basis{}, false
 				}
-				v := h.Test(earlier)
+				selection := h.Selection
+				if was.Overflowed(&selection) {
+					selection.When = nil // It cannot be tested again, and protection stays when in doubt.
+				}
+				v := selection.Test(earlier)
 				b := basis{standing: relabelled, matched: was.With(&h.Selection, metadataOf(earlier)), unproven: v.Unknown != nil && !e.Protected}
 				return v, b, !v.RuledOut()
 			}

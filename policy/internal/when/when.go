@@ -2,6 +2,8 @@
 package when
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"reflect"
@@ -91,6 +93,12 @@ func compile(expression string) (*Condition, error) {
 
 // Same reports whether the other, which may be nil, is the same expression. Folding a long one anew changes nothing.
 func (c *Condition) Same(other *Condition) bool { return other != nil && c.words == other.words }
+
+// Digest is equal for two conditions that are the same. Ledgers store it.
+func (c *Condition) Digest() string {
+	sum := sha256.Sum256([]byte(c.words))
+	return hex.EncodeToString(sum[:6])
+}
 
 // run evaluates the condition. It does not change the node.
 func (c *Condition) run(node *corev1.Node) outcome {
