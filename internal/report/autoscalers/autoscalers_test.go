@@ -23,7 +23,8 @@ func review(t *testing.T, rules, spec string, nodes ...labels.Set) string {
 	require.NoError(t, err)
 	var all []*corev1.Node
 	for i, set := range nodes {
-		all = append(all, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i), Labels: set}})
+		all = append(all, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i), Labels: set},
+			Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{Architecture: "arm64"}}})
 	}
 	r := Review{Policy: p, Nodes: slices.Values(all), Edits: func(string) []policy.Edit { return p.Plan(policy.World{}, all[0]).Edits }}
 	if spec != "" {
@@ -66,6 +67,9 @@ func TestAPoolIsComparedWithTheNodesThatItWouldMake(t *testing.T) {
 	member := labels.Set{taint.KarpenterPoolLabel: "p", "type": "spot"}
 	assert.Contains(t, review(t, spot, "{}", member), "; add to spec")
 	assert.Empty(t, review(t, "rules: [{name: r, nodeNames: n0, taints: 'k:NoSchedule'}]", "{}", member), "the next node has another name")
+	assert.Contains(t, review(t, "rules: [{name: r, nodeNames: 'n*', taints: 'k:NoSchedule'}]", "{}", member), "; add to spec")
+	assert.Contains(t, review(t, strings.Replace(condition, "size(node.status.conditions) > 9", `node.status.nodeInfo.architecture == "arm64"`, 1),
+		"{}", labels.Merge(member, labels.Set{"team": "a"})), "; add to spec")
 }
 
 func TestEachKindOfRuleHasItsFlagOrTag(t *testing.T) {

@@ -61,7 +61,7 @@ func givenTo(p *policy.Policy, node *corev1.Node) sets.Set[policy.Declaration] {
 	all := p.Declarations(node)
 	if p.Reads("status") {
 		ready := *node
-		ready.Status = newStatus(corev1.ConditionTrue)
+		ready.Status = newStatus(node.Status, corev1.ConditionTrue)
 		all = append(all, p.Declarations(&ready)...)
 	}
 	given := sets.New[policy.Declaration]()

@@ -3,6 +3,7 @@ package autoscalers
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,7 +33,7 @@ func SavedPools(dumps ...*userfiles.Dump) (pools nodepools.List, unread error) {
 // maxImagined bounds the work for a pool that lists hundreds of instance types.
 const maxImagined = 1000
 
-// newNodes imagines the pool's next nodes, which have no name yet. They are like its present ones. If it has
+// newNodes imagines the pool's next nodes. They are like its present ones, but for their names. If it has
 // none, there is one for each value that a requirement lists, with the first value of every other requirement.
 func newNodes(pool nodepools.NodePool, members []*corev1.Node) (all []*corev1.Node) {
 	template := pool.Spec.Template
@@ -41,9 +42,9 @@ func newNodes(pool nodepools.NodePool, members []*corev1.Node) (all []*corev1.No
 	add := func(like *corev1.Node, others labels.Set) {
 		own := labels.Merge(template.Metadata.Labels, labels.Set{taint.KarpenterPoolLabel: pool.Name})
 		all = append(all, &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Labels: labels.Merge(others, own), Annotations: template.Metadata.Annotations},
+			ObjectMeta: metav1.ObjectMeta{Name: nameLike(like.Name), Labels: labels.Merge(others, own), Annotations: template.Metadata.Annotations},
 			Spec:       corev1.NodeSpec{ProviderID: like.Spec.ProviderID, Taints: taints},
-			Status:     newStatus(corev1.ConditionFalse),
+			Status:     newStatus(like.Status, corev1.ConditionFalse),
 		})
 	}
 	for _, node := range members {
@@ -68,9 +69,18 @@ func newNodes(pool nodepools.NodePool, members []*corev1.Node) (all []*corev1.No
 	return all
 }
 
-// newStatus has only the conditions that a kubelet reports itself.
-func newStatus(ready corev1.ConditionStatus) corev1.NodeStatus {
-	return corev1.NodeStatus{Conditions: []corev1.NodeCondition{
+// nameLike returns a name that no node has, with the start and the domain of one that a node has.
+func nameLike(name string) string {
+	if name == "" {
+		return ""
+	}
+	host, _, _ := strings.Cut(name, ".")
+	return host + "-next" + name[len(host):]
+}
+
+// newStatus has another node's machine, and only the conditions that a kubelet reports itself.
+func newStatus(like corev1.NodeStatus, ready corev1.ConditionStatus) corev1.NodeStatus {
+	return corev1.NodeStatus{Capacity: like.Capacity, Allocatable: like.Allocatable, NodeInfo: like.NodeInfo, Conditions: []corev1.NodeCondition{
 		{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse}, {Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse},
 		{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse}, {Type: corev1.NodeReady, Status: ready},
 	}}

@@ -238,5 +238,5 @@ func (c *checker) checkAutoscalers(ctx context.Context, s *state.State) {
 		}
 	}
 	pools, _ := s.Pools.Await(ctx)
-	c.Warnings = append(c.Warnings, autoscalers.Review{Policy: p, Nodes: impact.All(c.nodes), Pools: pools}.Warnings()...)
+	c.Warnings = append(c.Warnings, autoscalers.Review{Policy: p, Nodes: impact.Each(ctx, c.nodes, p), Pools: pools}.Warnings()...)
 }

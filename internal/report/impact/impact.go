@@ -140,7 +140,7 @@ func (report *Report) autoscalers(ctx context.Context, nodes Nodes, pools nodepo
 		n := report.changesOf(name)
 		return slices.Concat(n.Edits, n.HeldEdits)
 	}
-	return autoscalers.Review{Policy: report.Policy, Nodes: Each(ctx, nodes, policy.None()), Edits: edits, Pools: pools, Unread: unread}.Warnings()
+	return autoscalers.Review{Policy: report.Policy, Nodes: Each(ctx, nodes, report.Policy), Edits: edits, Pools: pools, Unread: unread}.Warnings()
 }
 
 // Narrow leaves out the nodes that the selector does not match.

@@ -15,8 +15,10 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/report/placement"
 	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/state/sources"
 	"github.com/taintkeeper/taintkeeper/internal/state/workloads"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/tolerations"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -95,7 +97,7 @@ func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []str
 		}
 	}
 	s.AwaitSources(ctx)
-	pools, _ := s.Pools.Await(ctx)
+	pools := awaitPools(ctx, s)
 	deployment, _ := replicas.Deployment(ctx, s.Cluster) // Without it, the chart's defaults are assumed.
 	world, watched := notingWorld(s)
 	report := predict(ctx, p, world, s.Nodes, nil)
@@ -104,6 +106,25 @@ func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []str
 		return append(report.ToConfirm, Unfinished(current, p.Hash()).ToConfirm...)
 	}
 	return report.ToConfirm
+}
+
+// awaitPools waits out a failure to read Karpenter's pools, if it has any node.
+func awaitPools(ctx context.Context, s *state.State) nodepools.List {
+	for {
+		pools, err := s.Pools.Await(ctx)
+		if err == nil || !hasKarpenterNode(s.Nodes) || !kube.Sleep(ctx, time.Second) {
+			return pools
+		}
+	}
+}
+
+func hasKarpenterNode(nodes Nodes) bool {
+	for node := range All(nodes) {
+		if node.Labels[taint.KarpenterPoolLabel] != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // lacking finds the rules that need a chart value which is off. Those that are in force already get only a warning.

@@ -18,7 +18,7 @@ import (
 
 // risks says in which ways the edit is risky, other than by weakening protection. Each is a reason to have it confirmed.
 func (report *Report) risks(ctx context.Context, current *policy.Policy, c Cluster) []string {
-	all := []string{deselected(report.Policy, current, c.Nodes), surprises(report.Policy, current, c)}
+	all := []string{deselected(report.Policy, current, c.Nodes), surprises(ctx, report.Policy, current, c)}
 	limit, careful := current.ConfirmAbove()
 	if careful {
 		all = append(all, raises(limit, report.Policy, len(c.Nodes.Names())))
@@ -50,12 +50,15 @@ func deselected(edited, current *policy.Policy, nodes Nodes) string {
 	return ""
 }
 
-func surprises(edited, current *policy.Policy, c Cluster) string {
-	now := autoscalers.Surprises(edited, c.Pools, All(c.Nodes))
+func surprises(ctx context.Context, edited, current *policy.Policy, c Cluster) string {
+	now := autoscalers.Surprises(edited, c.Pools, Each(ctx, c.Nodes, edited))
 	if len(now) == 0 {
 		return ""
 	}
-	before := autoscalers.Surprises(current, c.Pools, All(c.Nodes))
+	before := autoscalers.Surprises(current, c.Pools, Each(ctx, c.Nodes, current))
+	if ctx.Err() != nil { // Some of the pools' nodes have been left out.
+		return ""
+	}
 	for _, s := range now {
 		if !slices.ContainsFunc(before, func(old autoscalers.Surprise) bool { return old.Pool == s.Pool && old.Taint == s.Taint }) {
 			return fmt.Sprintf("rule %q gives new nodes %s, which Karpenter NodePool %q does not declare, so Karpenter would launch node after node", s.Rule, s.Taint, s.Pool)
