@@ -20,6 +20,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/state"
@@ -141,7 +142,12 @@ func (t *toucher) send(ctx context.Context, name, annotation string) (*corev1.No
 // Open gives an unfinished node a ledger, whether or not it needs one.
 func Open(ctx context.Context, s *state.State, name string) error {
 	_, annotation := s.Policy().TouchAnnotation(policy.Touch{Open: true})
-	_, err := patch(ctx, s.Cluster.CoreV1().Nodes(), name, &annotation, metav1.PatchOptions{})
+	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
+	defer cancel()
+	node, err := patch(ctx, s.Cluster.CoreV1().Nodes(), name, &annotation, metav1.PatchOptions{})
+	if err == nil && policy.Unfinished(node) {
+		return errors.New("the replica that answered has another policy")
+	}
 	return err
 }
 

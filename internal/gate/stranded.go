@@ -19,30 +19,48 @@ import (
 
 // A node is stranded if the gate held it for a rule which no longer selects it. Updating the gate does not open
 // such a node, because the node controller tries again only when a node changes. So the Keeper writes to it.
-// Where that fails, the kubelet's next heartbeat is the change.
 
 // lag is how long API servers may go on running a gate that has been replaced. They compile policies once a second.
 const lag = 3 * time.Second
 
 // openStranded writes each node that passes the test, has no ledger, and is not to be gated. It returns all nodes that it knew of.
-func (k *Keeper) openStranded(ctx context.Context, held func(context.Context, *corev1.Node) bool) sets.Set[string] {
-	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
+func (k *Keeper) openStranded(running context.Context, held func(context.Context, *corev1.Node) bool) sets.Set[string] {
+	ctx, cancel := context.WithTimeout(running, kube.PageTimeout)
 	defer cancel()
 	nodes := k.State.Nodes
 	for !nodes.Serves(policy.None()) && kube.Sleep(ctx, pollPeriod) {
 		continue
 	}
+	var stranded []string
 	all, p := nodes.Names(), k.State.Policy()
 	for _, name := range all {
 		node := nodes.Get(name, policy.None())
-		if node == nil || !policy.Unfinished(node) || p.Gated(node) || !held(ctx, node) {
-			continue
-		}
-		if err := k.Open(ctx, name); err != nil {
-			k.State.Log.Warn("cannot open a node that the gate held for a rule that has ended", "node", name, "error", err)
+		if node != nil && policy.Unfinished(node) && !p.Gated(node) && held(ctx, node) {
+			stranded = append(stranded, name)
 		}
 	}
+	k.group.Go(func() { k.open(running, stranded) })
 	return sets.New(all...)
+}
+
+// open goes on trying, because a replica can lead before the API server reaches it.
+func (k *Keeper) open(ctx context.Context, stranded []string) {
+	for {
+		stranded = slices.DeleteFunc(stranded, func(name string) bool {
+			node := k.State.Nodes.Get(name, policy.None())
+			if node == nil || !policy.Unfinished(node) {
+				return true
+			}
+			err := k.Open(ctx, name)
+			if err != nil {
+				k.State.Log.Warn("cannot open a node that the gate held for a rule that has ended; retrying", "node", name, "error", err)
+			}
+			return err == nil
+		})
+		if len(stranded) == 0 || !kube.Sleep(ctx, retryPeriod) {
+			return
+		}
+	}
 }
 
 // openLatecomers is for nodes that registered while the old gate was still running. By now it cannot be

@@ -86,6 +86,24 @@ func TestANodeThatRegistersJustAfterItsRuleIsDeletedIsNotStranded(t *testing.T) 
 	harness.Eventually(h, true, func() bool { return len(harness.LedgerOf(h.Get("late"))) > 0 })
 }
 
+func TestAStrandedNodeIsOpenedThoughTheLeaderIsNotReachedAtFirst(t *testing.T) {
+	h := harness.Own(t, binary)
+	h.Must(h.Install())
+	h.Serve()
+	h.Policy(plain)
+	h.AwaitGate("gpu")
+	h.StopServing()
+	h.Join(harness.Node("n", "pool=gpu"))
+	h.AwaitHeld("n")
+	h.Must(h.WriteUnconfirmed(harness.Header + "rules: []"))
+
+	r, err := h.Launch(binary, cluster.FreePort())
+	h.Must(err)
+	h.AwaitText("cannot open a node", func() string { return h.Read(r.Log) })
+	newService(t, h.WebhookPort).add(&replica{Replica: r})
+	harness.Eventually(h, true, func() bool { return len(harness.LedgerOf(h.Get("n"))) > 0 })
+}
+
 func TestWhichNodesTheGateHolds(t *testing.T) {
 	h := shared(t)
 	h.Policy(`rules:
