@@ -106,8 +106,9 @@ resources:
     memory: 128Mi
   limits:
     memory: 256Mi
-# Makes the garbage collector work harder before the pod meets its limit. Raise both together.
-goMemoryLimit: 220MiB
+# Makes the garbage collector work harder before the pod meets its limit. The program
+# file takes another 50 MiB. Raise both together.
+goMemoryLimit: 200MiB
 
 priorityClassName: system-cluster-critical
 podDisruptionBudget:

@@ -222,6 +222,7 @@ func BenchmarkLargeStatus(b *testing.B) {
 func BenchmarkManyWhens(b *testing.B) {
 	f := newFleet(b)
 	f.Must(f.Install())
+	b.Setenv("GOMEMLIMIT", "200MiB") // As the chart sets it.
 	f.Serve()
 	for edit := range 2 {
 		var text strings.Builder
@@ -230,7 +231,7 @@ func BenchmarkManyWhens(b *testing.B) {
 			fmt.Fprintf(&text, "- {name: r%d, nodeNames: n%[1]d, taints: 't:NoSchedule', when: \"node.metadata.labels.a == '%d-%[1]d'\"}\n", i, edit)
 		}
 		f.use(text.String())
+		note("serve is resident at %.0f MiB, of which %.0f are the program file", f.memory("VmRSS"), f.memory("RssFile"))
 	}
-	note("serve is resident at %.0f MiB", f.memory("VmRSS"))
 	report("10,000 different whens: serve, peak MiB", f.memory("VmHWM"), chartLimit)
 }
