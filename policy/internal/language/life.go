@@ -2,18 +2,13 @@ package language
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy/internal/when"
@@ -173,18 +168,4 @@ func checkLife(r *Rule, f fields) {
 	if again && slices.ContainsFunc(r.Wants, func(w Want) bool { return w.Mark.Effect == corev1.TaintEffectNoExecute }) {
 		f["until"].Get("again").Errorf("again: OnReboot cannot go with NoExecute, which would evict the node's pods at every reboot; use NoSchedule")
 	}
-}
-
-// fingerprint returns a Fingerprint that no earlier rule has.
-func (ps *parser) fingerprint(r *Rule, f fields) string {
-	var marks []string
-	for _, w := range r.Wants {
-		marks = append(marks, w.Mark.String())
-	}
-	slices.Sort(marks)
-	// Spaces are left out, so that folding a long when anew is no edit.
-	text := fmt.Sprint(labels.NewSelector().Add(r.Selector...), r.Names, ptr.Deref(r.Source, Source{}), strings.Fields(f["when"].Text()), marks)
-	ps.alike[text]++
-	digest := sha256.Sum256(fmt.Append(nil, text, ps.alike[text]))
-	return hex.EncodeToString(digest[:6])
 }

@@ -93,7 +93,7 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	r.Life, r.limitsEviction = readLife(f), f["maxEvictingNodes"].Exists()
 	r.Wants = r.Adapt(slices.Concat(c.taints, c.labels))
 	if r.Timed() {
-		r.Fingerprint = ps.fingerprint(r, f)
+		r.Fingerprint = ps.fingerprint(r, f["when"].Text())
 	}
 	r.Protected, r.Allow, r.ToleratedBy = c.protected, c.allow, c.toleratedBy
 	r.Existing = Existing(f["existing"].OneOf(string(Override), string(Keep), string(Adopt)))
