@@ -13,9 +13,6 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-    # These are deprecated for other programs. Our own server is what they are for.
-    - linters: [staticcheck]
-      text: "is deprecated: This is plumbing for taintkeeper's own server"
     # go-json-experiment has this option, which staticcheck does not know yet.
     - linters: [staticcheck]
       text: "unknown `embed` tag option"

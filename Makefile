@@ -55,7 +55,7 @@ soak: ## Run the fault suite for SOAK, with a new seed
 fuzz: ## Fuzz each parser for FUZZTIME
 	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./internal/taint
 	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./policy
-	go test -run='^$$' -fuzz=FuzzLedger $(fuzz_flags) ./policy
+	go test -run='^$$' -fuzz=FuzzLedger $(fuzz_flags) ./policy/planner
 	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/input/importers/kubespray
 	go test -run='^$$' -fuzz=FuzzRead $(fuzz_flags) ./internal/audit/query
 

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -16,14 +15,39 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/yaml"
 
-	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy/internal/language"
 )
 
-const ruleHead = "rules:\n- name: r\n  allNodes: true\n"
+const (
+	testHeader = "apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n"
+	ruleHead   = "rules:\n- name: r\n  allNodes: true\n"
+)
+
+func parseText(text string) (*Policy, error) {
+	return Parse(map[string][]byte{"p.yaml": []byte(testHeader + text)})
+}
+
+func mustParse(t *testing.T, text string) *Policy {
+	p, err := parseText(text)
+	require.NoError(t, err, text)
+	return p
+}
+
+// marksFor returns the taints and labels of the rules that select a node with these labels.
+func marksFor(p *Policy, set labels.Set) (all []string) {
+	for _, r := range p.Rules.Candidates("n", set) {
+		for _, w := range r.Wants {
+			if r.SelectsLabels(set) {
+				all = append(all, strings.TrimSuffix(taint.Text(w.Mark.With(w.Value)), ":"))
+			}
+		}
+	}
+	return all
+}
 
 func TestTaintsAsPeopleWriteThem(t *testing.T) {
 	for written, want := range map[string]string{
@@ -34,10 +58,10 @@ func TestTaintsAsPeopleWriteThem(t *testing.T) {
 		"\n  - a=\"true\":NoSchedule\n  - b = c : NoSchedule":                                                                            "a=true:NoSchedule b=c:NoSchedule",
 		`[{key: a, value: no, effect: NoSchedule}, {key: b, value: 1.10, effect: NoSchedule}, {key: c, value: 007, effect: NoSchedule}]`: "a=no:NoSchedule b=1.10:NoSchedule c=007:NoSchedule",
 	} {
-		newSim(t, ruleHead+"  taints: "+written).register().has(strings.Fields(want)...)
+		assert.ElementsMatch(t, strings.Fields(want), marksFor(mustParse(t, ruleHead+"  taints: "+written), nil))
 	}
-	newSim(t, "rules: [{name: r, nodeSelector: {a: no, b: 1.10}, labels: {c: 007}}]").
-		register(label("a=no"), label("b=1.10")).backfill().labelled("a=no", "b=1.10", "c=007")
+	p := mustParse(t, "rules: [{name: r, nodeSelector: {a: no, b: 1.10}, labels: {c: 007}}]")
+	assert.Equal(t, []string{"c=007"}, marksFor(p, labels.Set{"a": "no", "b": "1.10"}))
 }
 
 func TestMistakesAreNamedWithTheirPlace(t *testing.T) {
@@ -103,10 +127,9 @@ func TestEveryFormOfAFileGivesTheSameResult(t *testing.T) {
 		"anchors":   testHeader + "rules: [&a {name: a, allNodes: true, taints: 'a:NoSchedule'}, {<<: *a, name: b, taints: 'b:NoSchedule'}]",
 		"documents": "---\n" + strings.Replace(clean, "- name: b", "---\n# empty\n---\n"+testHeader+"rules:\n- name: b", 1),
 	} {
-		s := newSim(t, none)
-		s.p, err = Parse(Files(&corev1.ConfigMap{BinaryData: map[string][]byte{"p.yml": []byte(text)}, Data: map[string]string{"README": "["}}))
+		p, err := Parse(Files(&corev1.ConfigMap{BinaryData: map[string][]byte{"p.yml": []byte(text)}, Data: map[string]string{"README": "["}}))
 		require.NoError(t, err, name)
-		s.register().has("a:NoSchedule", "b:NoSchedule")
+		require.Equal(t, []string{"a:NoSchedule", "b:NoSchedule"}, marksFor(p, nil), name)
 	}
 }
 
@@ -122,22 +145,10 @@ func manyRules(n int) string {
 func TestAFullConfigMapOfRulesLoads(t *testing.T) {
 	text := manyRules(10_000)
 	require.Greater(t, len(text), 1<<20)
-	newSim(t, text).register(label("env=prod"), label("pool=p9999")).has("example.com/p9999=true:NoSchedule")
+	require.Equal(t, []string{"example.com/p9999=true:NoSchedule"}, marksFor(mustParse(t, text), labels.Set{"env": "prod", "pool": "p9999"}))
 }
 
-// fieldsOf returns the YAML names of a document type's fields.
-func fieldsOf(t reflect.Type) (all []string) {
-	for field := range t.Fields() {
-		if name, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); name != "" {
-			all = append(all, name)
-		} else {
-			all = append(all, fieldsOf(field.Type)...)
-		}
-	}
-	return all
-}
-
-func TestTheParserTheSchemaAndTheDocumentTypesHaveTheSameFields(t *testing.T) {
+func TestTheParserAndTheSchemaHaveTheSameFields(t *testing.T) {
 	type object struct{ Properties map[string]any }
 	var schema struct {
 		object
@@ -145,14 +156,11 @@ func TestTheParserTheSchemaAndTheDocumentTypesHaveTheSameFields(t *testing.T) {
 	}
 	require.NoError(t, json.Unmarshal([]byte(Schema()), &schema))
 	schema.Defs[""] = schema.object
-	for name, typed := range map[string][]string{
-		"": append(fieldsOf(reflect.TypeFor[Document]()), "apiVersion", "kind"), "rule": fieldsOf(reflect.TypeFor[Rule]()),
-		"toleratedBy": fieldsOf(reflect.TypeFor[ToleratedBy]()), "until": fieldsOf(reflect.TypeFor[Until]()), "drain": fieldsOf(reflect.TypeFor[Drain]()),
-		"guard": fieldsOf(reflect.TypeFor[Guard]()), "authoritative": fieldsOf(reflect.TypeFor[Authoritative]()),
-		"class": fieldsOf(reflect.TypeFor[Class]()), "source": fieldsOf(reflect.TypeFor[SourceSpec]()), "allow": fieldsOf(reflect.TypeFor[Actors]()),
+	for name, known := range map[string][]string{
+		"": documentFields, "rule": ruleFields, "guard": guardFields, "authoritative": authoritativeFields,
+		"class": classFields, "source": sourceFields, "allow": actorFields, "until": untilFields, "drain": drainFields, "toleratedBy": toleratedByFields,
 	} {
-		assert.ElementsMatch(t, language.Fields[name], slices.Collect(maps.Keys(schema.Defs[name].Properties)), name)
-		assert.ElementsMatch(t, language.Fields[name], typed, name)
+		assert.ElementsMatch(t, known, slices.Collect(maps.Keys(schema.Defs[name].Properties)), name)
 	}
 }
 
@@ -179,7 +187,9 @@ func TestTheSchemaTakesTheExamples(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{protected, once, "rules: &a [*a]", "guards: [{name: g, taints: ['*:NoExecute']}]", "authoritative: {nodeNames: 'n[0-9]'}",
+	for _, seed := range []string{
+		ruleHead + "  taints: [a=b:NoSchedule, {key: c, effect: NoExecute, propagation: OnInitialization}]\n  protected: true\n  allow: {groups: [ops]}",
+		"rules: &a [*a]", "guards: [{name: g, taints: ['*:NoExecute']}]", "authoritative: {nodeNames: 'n[0-9]'}",
 		"rules: [{name: r, nodeSelector: {matchExpressions: [{key: a, operator: Exists}]}, when: 'true', labels: {a: b}}]",
 		"rules: [{name: m, source: {apiVersion: x/v1, kind: M, nodeNameFrom: a.b, taintsFrom: c, kubeconfigSecret: {name: s}}}]"} {
 		f.Add(seed)
@@ -190,24 +200,11 @@ func FuzzParse(f *testing.F) {
 			require.True(t, strings.HasPrefix(err.Error(), "p.yaml"), err)
 			return
 		}
-		for _, one := range p.Mutate(World{}, Write{New: blank([]change{inPool})}).Node.Spec.Taints {
-			require.Equal(t, one, parsed(taint.Text(one)), "only valid taints may reach a patch")
+		for _, r := range p.Rules.All {
+			for _, w := range r.Wants {
+				require.Empty(t, append(validation.IsQualifiedName(w.Mark.Key), validation.IsValidLabelValue(w.Value)...), "only valid marks may reach a patch")
+			}
 		}
-	})
-}
-
-func FuzzLedger(f *testing.F) {
-	f.Add(`{"version":1,"node":"unseen","revision":1,"taints":{"gpu:NoSchedule":{"value":"true","origin":"overrode","previous":"x","matched":[null,{"pool":null}]}}}`, `["gpu:NoSchedule"]`)
-	f.Add(`{"version":1,"node":"n","initializing":true,"labels":{"pool":{"value":"gpu","origin":"adopted","previous":"gpu"}}}`, `["node.kubernetes.io/not-ready:NoSchedule"]`)
-	f.Add(`{"version":2,"node":"unseen","x":[1],"rules":{"a":{"phase":"p"},"b":7},"taints":{"gpu:NoSchedule":{"y":{},"timer":{"by":"u"}}}}`, ``)
-	f.Add(`{"version":3}`, `{`)
-	f.Fuzz(func(t *testing.T, ledger, listed string) {
-		notReady := "node.kubernetes.io/not-ready:NoSchedule"
-		s := newSim(t, protected).registerUnseen(inPool, put(gpu, notReady), annotate(names.Ledger, ledger), annotate(names.Protected, listed))
-		s.do(kubelet, label("x=y")).backfill()
-		require.Contains(t, s.taints(), notReady)
-		require.False(t, s.p.Plan(s.world(), s.node).Write)
-		s.do(dev, drop(notReady))
 	})
 }
 

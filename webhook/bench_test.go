@@ -16,6 +16,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // BenchmarkHandler is for profiling: it is one review of a 10 KB Node, without TLS or an API server.
@@ -34,7 +35,7 @@ func BenchmarkHandler(b *testing.B) {
 		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{fmt.Sprintf("%0100d", i), fmt.Sprintf("%040d", i)}})
 	}
 	bare, _ := json.Marshal(node)
-	stored, _ := json.Marshal(p.Mutate(policy.World{}, policy.Write{New: node}).Node)
+	stored, _ := json.Marshal(planner.Mutate(p, planner.World{}, planner.Write{New: node}).Node)
 	for name, c := range map[string]struct {
 		handler http.Handler
 		request string

@@ -19,7 +19,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -60,7 +59,7 @@ func nearMiss(req *request[corev1.ConfigMap]) []string {
 	}
 	for _, data := range policy.Files(req.Object) {
 		if bytes.Contains(data, []byte("TaintPolicy")) {
-			return policyfiles.NearMiss(req.Object.Name)
+			return policy.NearMiss(req.Object.Name)
 		}
 	}
 	return nil
@@ -70,7 +69,7 @@ func hashOf(configMap *corev1.ConfigMap) string {
 	if configMap == nil {
 		return ""
 	}
-	return policyfiles.Hash(policy.Files(configMap))
+	return policy.Hash(policy.Files(configMap))
 }
 
 func (o Options) judgeEdit(ctx context.Context, req *request[corev1.ConfigMap]) admissionv1.AdmissionResponse {
@@ -78,7 +77,7 @@ func (o Options) judgeEdit(ctx context.Context, req *request[corev1.ConfigMap]) 
 	review, err := o.reviewInTime(ctx, req)
 	// A policy that got in during an outage must not stop a pause, or a finalizer's removal.
 	sameText := hash == hashOf(req.OldObject)
-	unconfirmed := len(review.ToConfirm) > 0 && !policyfiles.Confirmed(req.Object, hash)
+	unconfirmed := len(review.ToConfirm) > 0 && !policy.Confirmed(req.Object, hash)
 	switch {
 	case err != nil && sameText:
 		return admit("the policy in this ConfigMap is invalid, and is not in force; see taintkeeper status")
@@ -96,7 +95,7 @@ func (o Options) judgeEdit(ctx context.Context, req *request[corev1.ConfigMap]) 
 		return response
 	}
 	for _, key := range slices.Sorted(maps.Keys(req.Object.Data)) {
-		if !policyfiles.IsKey(key) {
+		if !policy.IsKey(key) {
 			review.Warnings = append(review.Warnings, fmt.Sprintf("key %q is ignored: only keys ending in .yaml, .yml or .json are read", key))
 		}
 	}
@@ -147,14 +146,14 @@ func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (imp
 	if err != nil {
 		return impact.Review{}, err
 	}
-	if policyfiles.Paused(edited) {
+	if policy.Paused(edited) {
 		proposed = proposed.Pause()
 	}
 	// A confirmed policy is in force, even if this replica has not heard of it yet. Any other may never be.
 	current := o.Policy()
-	if hash := hashOf(old); hash != current.Hash() && policyfiles.Confirmed(old, hash) {
+	if hash := hashOf(old); hash != current.Hash && policy.Confirmed(old, hash) {
 		if stored, err := policy.Parse(policy.Files(old)); err == nil {
-			current = stored.After(current.Hash())
+			current = stored.After(current.Hash)
 		}
 	}
 	return o.Review(ctx, proposed, current), nil
@@ -163,14 +162,14 @@ func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (imp
 // recordEdit audits a refusal, and an edit that changes the text or the pause.
 func (o Options) recordEdit(req *request[corev1.ConfigMap], response admissionv1.AdmissionResponse) admissionv1.AdmissionResponse {
 	record := req.record().With(audit.PolicyChanged, nil)
-	record.Policy, record.Previous = hashOf(req.Object), cmp.Or(hashOf(req.OldObject), o.Policy().Hash())
-	paused := policyfiles.Paused(req.Object)
+	record.Policy, record.Previous = hashOf(req.Object), cmp.Or(hashOf(req.OldObject), o.Policy().Hash)
+	paused := policy.Paused(req.Object)
 	switch {
 	case !response.Allowed:
 		record.Decision, record.Message = audit.PolicyDenied, response.Result.Message
 	case req.Operation == admissionv1.Delete:
 		record.Policy, record.Message = "", "the ConfigMap was deleted"
-	case paused != policyfiles.Paused(req.OldObject):
+	case paused != policy.Paused(req.OldObject):
 		record.Message = map[bool]string{true: "paused", false: "resumed"}[paused]
 	case record.Policy == hashOf(req.OldObject):
 		return response

@@ -12,7 +12,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // mutate never denies. A stale PUT reaches this webhook and then ends in a
@@ -28,7 +28,7 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 		return response, nil // That stale PUT.
 	}
 
-	m := p.Mutate(o.world(), w)
+	m := planner.Mutate(p, o.world(), w)
 	if m.NeedsSeal {
 		keys := o.SealKeys()
 		if len(keys) == 0 {
@@ -50,9 +50,9 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 	return response, nil
 }
 
-func (o Options) auditMutation(record audit.Record, w policy.Write, m policy.Mutation) {
-	tell := func(decision audit.Decision, message string, changes ...policy.Change) {
-		told := record.With(decision, slices.DeleteFunc(changes, func(c policy.Change) bool { return c == policy.Change{} }))
+func (o Options) auditMutation(record audit.Record, w planner.Write, m planner.Mutation) {
+	tell := func(decision audit.Decision, message string, changes ...planner.Change) {
+		told := record.With(decision, slices.DeleteFunc(changes, func(c planner.Change) bool { return c == planner.Change{} }))
 		told.Message = message
 		o.Audit(told)
 	}

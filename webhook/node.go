@@ -16,6 +16,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // node is a Node with its large parts left undecoded: managedFields, which nothing
@@ -69,11 +70,11 @@ func (n *node) labels(body []byte) (map[string]string, error) {
 
 // status decodes what the policy reads of it.
 func (n *node) status(body []byte, p *policy.Policy) (_ corev1.NodeStatus, err error) {
-	if !p.Reads("status") {
+	if !p.Reads.Has("status") {
 		return corev1.NodeStatus{}, nil
 	}
 	var s status
-	if p.Reads("status.images") {
+	if p.Reads.Has("status.images") {
 		err = n.Status.decode(body, &s.NodeStatus)
 	} else {
 		err = n.Status.decode(body, &s)
@@ -93,7 +94,7 @@ func nodesOf(req *request[node], p *policy.Policy) (old, next *corev1.Node, err 
 		if !req.OldObject.Metadata.Labels.equals(req.Object.Metadata.Labels, req.body) {
 			old.Labels, errs[2] = req.OldObject.labels(req.body)
 		}
-		if p.Reads("status") && !req.OldObject.Status.equals(req.Object.Status, req.body) {
+		if p.Reads.Has("status") && !req.OldObject.Status.equals(req.Object.Status, req.body) {
 			old.Status, errs[3] = req.OldObject.status(req.body, p)
 		}
 	}
@@ -103,7 +104,7 @@ func nodesOf(req *request[node], p *policy.Policy) (old, next *corev1.Node, err 
 	return old, next, nil
 }
 
-func writeOf(req *request[node], p *policy.Policy) (w policy.Write, err error) {
+func writeOf(req *request[node], p *policy.Policy) (w planner.Write, err error) {
 	update := req.Operation == admissionv1.Update
 	switch {
 	case req.Kind.Kind != "Node" || req.Kind.Group != "":
@@ -113,21 +114,21 @@ func writeOf(req *request[node], p *policy.Policy) (w policy.Write, err error) {
 	case update && req.OldObject == nil:
 		return w, errors.New("the review of an UPDATE has no oldObject")
 	}
-	w = policy.Write{Actor: req.UserInfo, Subresource: req.SubResource}
+	w = planner.Write{Actor: req.UserInfo, Subresource: req.SubResource}
 	w.Old, w.New, err = nodesOf(req, p)
 	return w, err
 }
 
-func (o Options) world() policy.World {
+func (o Options) world() planner.World {
 	if o.World != nil {
 		return o.World()
 	}
-	return policy.World{Now: time.Now(), Sources: o.Sources}
+	return planner.World{Now: time.Now(), Sources: o.Sources}
 }
 
-func recordOf(req *request[node], w policy.Write, p *policy.Policy) audit.Record {
+func recordOf(req *request[node], w planner.Write, p *policy.Policy) audit.Record {
 	record := req.record()
-	record.Node, record.NodeUID, record.Policy = w.New.Name, w.New.UID, p.Hash()
+	record.Node, record.NodeUID, record.Policy = w.New.Name, w.New.UID, p.Hash
 	return record
 }
 

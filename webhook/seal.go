@@ -8,12 +8,12 @@ import (
 	"slices"
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // seal binds a new ledger to the one write that it was made for. It is checked
 // only while that write is admitted, so stored ledgers outlive the key.
-func seal(key []byte, w policy.Write, annotations map[string]string) string {
+func seal(key []byte, w planner.Write, annotations map[string]string) string {
 	var uid, version string
 	if w.Old != nil {
 		uid, version = string(w.Old.UID), w.Old.ResourceVersion
@@ -26,7 +26,7 @@ func seal(key []byte, w policy.Write, annotations map[string]string) string {
 }
 
 // sealed reports whether the write's ledger was made for it under one of the keys.
-func sealed(keys [][]byte, w policy.Write) bool {
+func sealed(keys [][]byte, w planner.Write) bool {
 	got := w.New.Annotations[names.Seal]
 	return got != "" && w.Old != nil && got != w.Old.Annotations[names.Seal] && slices.ContainsFunc(keys, func(key []byte) bool {
 		return hmac.Equal([]byte(got), []byte(seal(key, w, w.New.Annotations)))

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // validate serves both the lock and the ordinary entry. Their matchConditions
@@ -20,20 +20,20 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 	if err != nil {
 		return admissionv1.AdmissionResponse{}, err
 	}
-	denial := p.Validate(o.world(), w, sealed(o.SealKeys(), w))
+	denial := planner.Validate(p, o.world(), w, sealed(o.SealKeys(), w))
 	if denial == nil {
 		return admissionv1.AdmissionResponse{Allowed: true}, nil
 	}
 
-	if denial.Reason == policy.Invalid {
+	if denial.Reason == planner.Invalid {
 		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, denial.Message), nil
 	}
 	response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, denial.Message)
-	if denial.Reason == policy.Unrecorded || denial.Reason == policy.Unhandled {
+	if denial.Reason == planner.Unrecorded || denial.Reason == planner.Unhandled {
 		// Controllers retry a conflict at once, which is what these two need.
 		response = deny(http.StatusConflict, metav1.StatusReasonConflict, denial.Message)
 	}
-	if denial.Reason == policy.Unhandled {
+	if denial.Reason == planner.Unhandled {
 		return response, nil // Nobody tried anything forbidden.
 	}
 
@@ -45,7 +45,7 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 	response.AuditAnnotations = map[string]string{
 		audit.AnnotationDecision: string(audit.Denied),
 		audit.AnnotationReason:   string(denial.Reason),
-		audit.AnnotationPolicy:   p.Hash(),
+		audit.AnnotationPolicy:   p.Hash,
 		audit.AnnotationChanges:  string(changes),
 	}
 	return response, nil

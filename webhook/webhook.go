@@ -1,8 +1,7 @@
 // Package webhook is taintkeeper's admission edge: a request comes in, the
 // planner is asked, and a patch or a denial goes out and is audited.
 //
-// It makes no API call for a Node. It is wired up by "taintkeeper serve", and unlike
-// package policy it is not meant for other programs.
+// It makes no API call for a Node.
 package webhook
 
 import (
@@ -16,6 +15,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Options connects the webhooks to the rest of the process. Every function is
@@ -29,7 +29,7 @@ type Options struct {
 	Audit    func(audit.Record)
 	Log      *slog.Logger
 	// World, if set, takes the place of Sources and the system's clock.
-	World func() policy.World
+	World func() planner.World
 	// State, if set, is what the replica tells a probe of itself.
 	State func() replicas.State
 	// Review compares a proposed policy with the one that it would replace, before ctx ends.

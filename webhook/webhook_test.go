@@ -19,6 +19,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // These tests are of what no API server would send. What one does send is tested in test/integration.
@@ -96,8 +97,8 @@ func TestAPatchGivesExactlyTheTaintsWanted(t *testing.T) {
 
 func TestASealHoldsForOneWriteOnly(t *testing.T) {
 	keys := [][]byte{[]byte("new"), []byte("previous")}
-	write := func() policy.Write {
-		w := policy.Write{Old: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "1"}}}
+	write := func() planner.Write {
+		w := planner.Write{Old: &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", UID: "u", ResourceVersion: "1"}}}
 		w.New, w.Actor.Username = w.Old.DeepCopy(), "ops"
 		w.New.Annotations = map[string]string{names.Ledger: "l", names.Protected: "p"}
 		w.New.Annotations[names.Seal] = seal(keys[1], w, w.New.Annotations)
@@ -105,10 +106,10 @@ func TestASealHoldsForOneWriteOnly(t *testing.T) {
 	}
 	require.True(t, sealed(keys, write()))
 	require.False(t, sealed(keys[:1], write()))
-	for name, alter := range map[string]func(*policy.Write){
-		"node": func(w *policy.Write) { w.New.Name = "m" }, "uid": func(w *policy.Write) { w.Old.UID = "v" },
-		"version": func(w *policy.Write) { w.Old.ResourceVersion = "2" }, "user": func(w *policy.Write) { w.Actor.Username = "dev" },
-		"ledger": func(w *policy.Write) { w.New.Annotations[names.Ledger], w.New.Annotations[names.Protected] = "lp", "" },
+	for name, alter := range map[string]func(*planner.Write){
+		"node": func(w *planner.Write) { w.New.Name = "m" }, "uid": func(w *planner.Write) { w.Old.UID = "v" },
+		"version": func(w *planner.Write) { w.Old.ResourceVersion = "2" }, "user": func(w *planner.Write) { w.Actor.Username = "dev" },
+		"ledger": func(w *planner.Write) { w.New.Annotations[names.Ledger], w.New.Annotations[names.Protected] = "lp", "" },
 	} {
 		w := write()
 		alter(&w)

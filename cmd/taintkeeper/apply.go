@@ -16,10 +16,10 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // applyFlags are those that apply and rollback share.
@@ -108,7 +108,7 @@ are enough.`,
 			if err != nil {
 				return err
 			}
-			return o.apply(cmd, s, &userfiles.Keys{Files: files}, policyfiles.IsKey)
+			return o.apply(cmd, s, &userfiles.Keys{Files: files}, policy.IsKey)
 		},
 	}
 	o = addApplyFlags(cmd)
@@ -134,7 +134,7 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 	printImpact(out, report)
 	out.linef("In ConfigMap %s: %s", names.PolicyConfigMap, cmp.Or(strings.Join(proposal.Keys, ", "), "no key changes"))
 	printRisks(out, report)
-	if hash := proposal.Policy.Hash(); o.confirm != "" && o.confirm != hash {
+	if hash := proposal.Policy.Hash; o.confirm != "" && o.confirm != hash {
 		return fmt.Errorf("nothing was written: --confirm is for policy %q, and this edit gives %s", o.confirm, hash)
 	}
 	if o.dryRun {
@@ -147,12 +147,12 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 		if err := proposal.Store(cmd.Context(), s.Cluster); err != nil {
 			return err
 		}
-		out.linef("Stored policy %s.", proposal.Policy.Hash())
+		out.linef("Stored policy %s.", proposal.Policy.Hash)
 	}
 	if !o.wait {
 		return nil
 	}
-	return o.await(cmd, s, proposal.Policy.Hash())
+	return o.await(cmd, s, proposal.Policy.Hash)
 }
 
 // agree gets the user's consent, and confirms the proposal if that was to its risks.
@@ -162,7 +162,7 @@ func (o *applyFlags) agree(cmd *cobra.Command, proposal *edit.Proposal, risky bo
 	}
 	switch {
 	case risky && o.confirm == "":
-		return ask(cmd, "Apply this risky edit all the same?", "--yes --confirm "+proposal.Policy.Hash())
+		return ask(cmd, "Apply this risky edit all the same?", "--yes --confirm "+proposal.Policy.Hash)
 	case o.yes:
 		return nil
 	default:
@@ -184,7 +184,7 @@ func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) erro
 		return err
 	}
 	printStandstills(out, &outcome.Outcome)
-	out.linef("Policy %s is in force. %s: %d held, %d still due", s.Policy().Hash(), plaintext.Count(outcome.Nodes, "node"), outcome.Held, outcome.Waiting)
+	out.linef("Policy %s is in force. %s: %d held, %d still due", s.Policy().Hash, plaintext.Count(outcome.Nodes, "node"), outcome.Held, outcome.Waiting)
 	switch {
 	case outcome.OnlyFailures() && !outcome.Paused:
 		return errors.New("backfill keeps failing:\n" + strings.Join(outcome.Leader.Problems, "\n"))

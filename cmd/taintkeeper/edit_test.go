@@ -49,7 +49,7 @@ func TestFilesAreJoinedAndHashedAsTheConfigMapsKeys(t *testing.T) {
 		out, err := run(cluster, append([]string{"plan", "--nodes=-", "-f"}, args...)...)
 		require.NoError(t, err)
 		require.Contains(t, out, "+ k=last:NoSchedule  on 1 node: b")
-		require.Contains(t, out, "Policy "+stored.Hash())
+		require.Contains(t, out, "Policy "+stored.Hash)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/report/nodeinfo"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/explain"
 )
 
 func newExplainCommand(flags *clusterFlags) *cobra.Command {
@@ -158,7 +158,7 @@ func printExplanation(out printer, x *nodeinfo.Explanation) {
 	}
 }
 
-func printTaint(out printer, t policy.TaintExplanation, holds map[string]string) {
+func printTaint(out printer, t explain.TaintExplanation, holds map[string]string) {
 	if t.Present {
 		out.stylef(color.Bold, "%s", t.Taint)
 	} else {
@@ -199,7 +199,7 @@ func printTaint(out printer, t policy.TaintExplanation, holds map[string]string)
 	}
 }
 
-func grantText(g *policy.Release) string {
+func grantText(g *explain.Release) string {
 	until := "it is put back"
 	if !g.Until.IsZero() {
 		until = fmt.Sprintf("%s (%s from now)", g.Until.Format(time.RFC3339), time.Until(g.Until).Round(time.Second))

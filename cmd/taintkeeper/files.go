@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/policytest"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -52,7 +53,7 @@ func readPolicy(cmd *cobra.Command, paths []string) (*policy.Policy, error) {
 	return keys.Parse(nil)
 }
 
-func printLocated(cmd *cobra.Command, warnings []policy.Error) {
+func printLocated(cmd *cobra.Command, warnings []yamldoc.Error) {
 	for _, w := range warnings {
 		newPrinter(cmd.ErrOrStderr()).warnings([]string{w.Error()})
 	}

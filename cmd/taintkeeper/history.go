@@ -66,7 +66,7 @@ func newHistoryCommand(flags *clusterFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if s.Policy().Hash() != "" && !edit.IsCurrent(h, s) {
+			if s.Policy().Hash != "" && !edit.IsCurrent(h, s) {
 				newPrinter(cmd.ErrOrStderr()).warnings([]string{"no replica has added the policy in force to the history; see \"taintkeeper status\""})
 			}
 			if output.json {

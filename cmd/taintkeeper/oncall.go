@@ -85,7 +85,7 @@ func (f *clusterFlags) writeTimed(cmd *cobra.Command, node, verb string, write f
 	}
 	newPrinter(cmd.OutOrStdout()).linef("Node %s %s %s until %s.", node, verb, taint.Text(result.Taint), result.Until.UTC().Format(time.RFC3339))
 	// The caller need not be allowed to read the policy.
-	if s, err := state.Open(cmd.Context(), cluster); err == nil && s.Policy().Paused() {
+	if s, err := state.Open(cmd.Context(), cluster); err == nil && s.Policy().Paused {
 		newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy is paused, so this does not end until it is resumed"})
 	}
 	return nil

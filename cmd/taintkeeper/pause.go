@@ -48,7 +48,7 @@ func setPaused(cmd *cobra.Command, flags *clusterFlags, paused bool) error {
 	switch out := newPrinter(cmd.OutOrStdout()); {
 	case paused:
 		out.linef("Paused. \"taintkeeper status\" shows what is due, and \"taintkeeper resume\" goes on.")
-	case s.Policy().Paused():
+	case s.Policy().Paused:
 		return errors.New("the annotation is gone, but the policy itself has \"paused: true\"; take that out and apply it")
 	default:
 		out.linef("Resumed.")

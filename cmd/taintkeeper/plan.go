@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -113,7 +112,7 @@ func planCluster(cmd *cobra.Command, flags *clusterFlags, p, against *policy.Pol
 		return nil, err
 	case p == nil && s.RequirePolicy() != nil:
 		return nil, s.RequirePolicy()
-	case p != nil && policyfiles.Paused(s.Policies.ConfigMap()):
+	case p != nil && policy.Paused(s.Policies.ConfigMap()):
 		p = p.Pause()
 	}
 	report, err := impact.OfCluster(cmd.Context(), s, cmp.Or(p, s.Policy()), cmp.Or(against, s.Policy()))

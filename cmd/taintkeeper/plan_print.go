@@ -12,6 +12,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // namesShown is how many nodes or pods a line names. -o json has them all.
@@ -19,7 +20,7 @@ const namesShown = 8
 
 // diffLine is one change that a rule makes to any number of nodes.
 type diffLine struct {
-	policy.Change
+	planner.Change
 	kind policy.Kind
 	held bool
 }
@@ -45,7 +46,7 @@ func printRisks(out printer, r *impact.Report) {
 func printImpact(out printer, f *impact.Report) {
 	nodes := map[diffLine][]string{}
 	for _, n := range f.Nodes {
-		for held, edits := range map[bool][]policy.Edit{false: n.Edits, true: n.HeldEdits} {
+		for held, edits := range map[bool][]planner.Edit{false: n.Edits, true: n.HeldEdits} {
 			for _, e := range edits {
 				line := diffLine{e.Change(), e.By.Kind, held}
 				nodes[line] = append(nodes[line], n.Name)
@@ -111,9 +112,9 @@ func (l diffLine) describe() (color.Attribute, string) {
 	switch {
 	case l.held:
 		return color.FgMagenta, "! " + what + " (held)"
-	case l.Action == policy.Remove:
+	case l.Action == planner.Remove:
 		return color.FgRed, "- " + what
-	case l.Action == policy.Update:
+	case l.Action == planner.Update:
 		return color.FgYellow, "~ " + what + " (was " + l.From + ")"
 	default:
 		return color.FgGreen, "+ " + what

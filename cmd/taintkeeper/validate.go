@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -18,9 +19,9 @@ type validation struct {
 	// Valid is also false for a warning under --strict.
 	Valid bool `json:"valid"`
 	// Policy is the hash, if the files are one valid policy.
-	Policy   string         `json:"policy,omitempty"`
-	Errors   []policy.Error `json:"errors"`
-	Warnings []policy.Error `json:"warnings"`
+	Policy   string          `json:"policy,omitempty"`
+	Errors   []yamldoc.Error `json:"errors"`
+	Warnings []yamldoc.Error `json:"warnings"`
 
 	// lines says of each valid policy what is in it.
 	lines []string
@@ -47,7 +48,7 @@ for a pull request.`,
 			return cobra.MinimumNArgs(1)(cmd, paths)
 		}),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			v, size := validation{Errors: []policy.Error{}, Warnings: []policy.Error{}}, len(paths)
+			v, size := validation{Errors: []yamldoc.Error{}, Warnings: []yamldoc.Error{}}, len(paths)
 			if each {
 				size = 1
 			}
@@ -76,14 +77,14 @@ func (v *validation) check(cmd *cobra.Command, paths []string) {
 		v.Warnings = append(v.Warnings, keys.Warnings...)
 		p, err = keys.Parse(nil)
 	}
-	switch mistakes, located := errors.AsType[policy.Errors](err); {
+	switch mistakes, located := errors.AsType[yamldoc.Errors](err); {
 	case located:
 		v.Errors = append(v.Errors, mistakes...)
 	case err != nil:
-		v.Errors = append(v.Errors, policy.Error{Message: err.Error()})
+		v.Errors = append(v.Errors, yamldoc.Error{Message: err.Error()})
 	default:
-		v.Policy, v.Warnings = p.Hash(), append(v.Warnings, keys.Locate(p.Lint())...)
-		v.lines = append(v.lines, fmt.Sprintf("%s: valid (%s), policy %s", plaintext.Some(paths, 3), cmp.Or(plaintext.Some(p.Names(), 5), "no rules"), p.Hash()))
+		v.Policy, v.Warnings = p.Hash, append(v.Warnings, keys.Locate(p.Lint())...)
+		v.lines = append(v.lines, fmt.Sprintf("%s: valid (%s), policy %s", plaintext.Some(paths, 3), cmp.Or(plaintext.Some(p.Names(), 5), "no rules"), p.Hash))
 	}
 }
 
@@ -101,7 +102,7 @@ func (v *validation) print(cmd *cobra.Command, output *format) error {
 		annotate(out, "warning", v.Warnings)
 	default:
 		printLocated(cmd, v.Warnings)
-		if verdict = policy.Errors(v.Errors); len(v.Errors) == 0 {
+		if verdict = yamldoc.Errors(v.Errors); len(v.Errors) == 0 {
 			verdict = fmt.Errorf("--strict fails on %s", plaintext.Count(len(v.Warnings), "warning"))
 		}
 	}
@@ -120,7 +121,7 @@ var (
 	escapeProperty = strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A", ":", "%3A", ",", "%2C")
 )
 
-func annotate(out printer, level string, all []policy.Error) {
+func annotate(out printer, level string, all []yamldoc.Error) {
 	for _, e := range all {
 		properties := "file=" + escapeProperty.Replace(e.File)
 		if e.Line > 0 {

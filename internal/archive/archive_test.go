@@ -22,8 +22,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/packed"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/state/policystore"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -152,7 +152,7 @@ func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
 		k := NewKeeper(cluster, slog.New(slog.DiscardHandler))
 		stop := k.Start()
 		files := map[string][]byte{"p.yaml": []byte("text")}
-		k.Record(audit.Record{Time: time.Now(), User: "ops", Policy: policyfiles.Hash(files)}.With(audit.PolicyChanged, nil))
+		k.Record(audit.Record{Time: time.Now(), User: "ops", Policy: policy.Hash(files)}.With(audit.PolicyChanged, nil))
 		k.InForce(policystore.Version{Files: files, Revision: 1})
 		for range 100 {
 			k.Record(audit.Record{Time: time.Now(), User: "dev", Node: "n"}.With(audit.Denied, nil))

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // HistorySize is how many policies the history keeps.
@@ -26,7 +26,7 @@ type History struct {
 	// Policies has the newest first.
 	Policies []Entry `json:"policies"`
 	// Texts is keyed by hash. It lacks those for which there was no room.
-	Texts map[string]policyfiles.Text `json:"texts"`
+	Texts map[string]policy.Text `json:"texts"`
 }
 
 // Entry is one time that a policy came into force.
@@ -84,12 +84,12 @@ func (h *History) add(stored metav1.Object, sightings []sighting) bool {
 	}
 	h.Version, h.UID, h.Policies = formatVersion, stored.GetUID(), h.Policies[:min(len(h.Policies), HistorySize)]
 
-	known := map[string]policyfiles.Text{}
+	known := map[string]policy.Text{}
 	maps.Copy(known, h.Texts)
 	for _, s := range sightings {
-		known[s.Hash] = policyfiles.TextOf(s.files)
+		known[s.Hash] = policy.TextOf(s.files)
 	}
-	h.Texts = map[string]policyfiles.Text{}
+	h.Texts = map[string]policy.Text{}
 	for _, e := range h.Policies {
 		if text, ok := known[e.Hash]; ok {
 			h.Texts[e.Hash] = text

@@ -12,8 +12,8 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/state/policystore"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 const (
@@ -67,7 +67,7 @@ func (k *Keeper) Record(r audit.Record) {
 
 // InForce offers the policy in force to the history.
 func (k *Keeper) InForce(v policystore.Version) {
-	s := sighting{Entry{Hash: policyfiles.Hash(v.Files), Time: time.Now().UTC(), Revision: v.Revision}, v.Files}
+	s := sighting{Entry{Hash: policy.Hash(v.Files), Time: time.Now().UTC(), Revision: v.Revision}, v.Files}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	unchanged := len(k.sightings) > 0 && k.sightings[len(k.sightings)-1].Hash == s.Hash

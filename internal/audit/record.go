@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Decision says what became of a write.
@@ -81,10 +81,10 @@ type Record struct {
 	// Previous is the hash that an edit of the policy replaces.
 	Previous string `json:"previous,omitempty"`
 	// Changes is about taints only.
-	Changes      []policy.Change `json:"changes"`
-	LabelChanges []policy.Change `json:"labelChanges,omitempty"`
-	Reason       policy.Reason   `json:"reason,omitempty"`
-	Message      string          `json:"message,omitempty"`
+	Changes      []planner.Change `json:"changes"`
+	LabelChanges []planner.Change `json:"labelChanges,omitempty"`
+	Reason       planner.Reason   `json:"reason,omitempty"`
+	Message      string           `json:"message,omitempty"`
 	// Pod is NAMESPACE/NAME of a pod that was refused for a toleration. Only the API server logs that.
 	Pod string `json:"pod,omitempty"`
 	// Would is set on a record of Warn mode.
@@ -98,13 +98,13 @@ type Record struct {
 	First time.Time `json:"first,omitzero"`
 
 	// These are for Events.
-	NodeUID types.UID     `json:"-"`
-	Notes   []policy.Note `json:"-"`
+	NodeUID types.UID      `json:"-"`
+	Notes   []planner.Note `json:"-"`
 }
 
 // With returns the record with a decision and its changes.
-func (r Record) With(decision Decision, changes []policy.Change) Record {
-	r.Decision, r.Changes, r.LabelChanges = decision, []policy.Change{}, nil
+func (r Record) With(decision Decision, changes []planner.Change) Record {
+	r.Decision, r.Changes, r.LabelChanges = decision, []planner.Change{}, nil
 	if r.Groups == nil {
 		r.Groups = []string{}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 const (
@@ -41,14 +42,14 @@ type Options struct {
 	// Selector, if set, limits the nodes that are touched. Holds still count all nodes.
 	Selector labels.Selector
 	// World, if set, stands in for the state's own.
-	World func() policy.World
+	World func() planner.World
 
 	// Report is told of progress, and ends the run by returning false.
 	Report func(*policy.Policy, schedule.Progress) bool
 	// Warned, if set, is told when what Warn rules would do to a node has changed.
-	Warned func(p *policy.Policy, node string, findings []policy.Change)
+	Warned func(p *policy.Policy, node string, findings []planner.Change)
 	// Overdue, if set, is told when an until has passed its timeout on a node.
-	Overdue func(node *corev1.Node, w policy.Wait)
+	Overdue func(node *corev1.Node, w planner.Wait)
 }
 
 // run is one run of backfill. All of it but the toucher belongs to one goroutine.
@@ -64,7 +65,7 @@ type run struct {
 }
 
 type memory struct {
-	findings []policy.Change
+	findings []planner.Change
 	// interrupted is passed on to the node's touches until one has recorded it.
 	interrupted []string
 	overdue     []string
@@ -157,7 +158,7 @@ func (r *run) catchUp(ctx context.Context) *policy.Policy {
 	return p
 }
 
-func samePolicy(a, b *policy.Policy) bool { return a.Hash() == b.Hash() && a.Paused() == b.Paused() }
+func samePolicy(a, b *policy.Policy) bool { return a.Hash == b.Hash && a.Paused == b.Paused }
 
 func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 	node := r.state.Nodes.Get(name, p)
@@ -167,7 +168,7 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 		return
 	}
 	was := r.memories[name]
-	plan := p.PlanTouch(r.World(), node, policy.Touch{Interrupted: was.interrupted})
+	plan := planner.PlanTouch(p, r.World(), node, planner.Touch{Interrupted: was.interrupted})
 	metrics.Plans.Inc()
 	r.scheduler.Planned(now, name, plan, r.Selector == nil || r.Selector.Matches(labels.Set(node.Labels)))
 
@@ -176,7 +177,7 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 		r.Warned(p, name, plan.Findings)
 	}
 	for _, w := range plan.Waits {
-		if !w.Overdue || w.Phase != policy.Waiting {
+		if !w.Overdue || w.Phase != planner.Waiting {
 			continue
 		}
 		if is.overdue = append(is.overdue, w.Rule); r.Overdue != nil && !slices.Contains(was.overdue, w.Rule) {

@@ -20,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/pods"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // stuckAfter is how long past its grace period a pod that is terminating is waited for.
@@ -55,7 +56,7 @@ func (t *toucher) doomedPods(ctx context.Context, node string, taints []corev1.T
 }
 
 // withDrains returns the touch for a turn. Where pods must go first, it starts a drain in place of giving NoExecute.
-func (t *toucher) withDrains(ctx context.Context, action schedule.Action) (policy.Touch, error) {
+func (t *toucher) withDrains(ctx context.Context, action schedule.Action) (planner.Touch, error) {
 	touch := action.Touch
 	if len(action.OnceEmpty) == 0 {
 		return touch, nil
@@ -95,7 +96,7 @@ func (t *toucher) stillDraining(p *policy.Policy, action schedule.Action) bool {
 	if node == nil || !samePolicy(t.state.Policy(), p) {
 		return false
 	}
-	due := policy.Taints(p.Plan(t.world(), node).Paced)
+	due := planner.Taints(planner.PlanNode(p, t.world(), node).Paced)
 	return !slices.ContainsFunc(action.Evict, func(one corev1.Taint) bool { return !slices.Contains(due, one) })
 }
 

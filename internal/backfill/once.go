@@ -43,10 +43,10 @@ func Once(ctx context.Context, s *state.State, o Options, progress func(Outcome)
 	r.toucher.written = sets.New[string]()
 	r.Report = func(p *policy.Policy, now schedule.Progress) bool {
 		written, since, err := r.toucher.status()
-		last, unreachable = &Outcome{Progress: now, Selected: now.Nodes, Changed: written, Paused: p.Paused()}, err
+		last, unreachable = &Outcome{Progress: now, Selected: now.Nodes, Changed: written, Paused: p.Paused}, err
 		progress(*last)
 		givenUp := err != nil && time.Since(since) > unreachableAfter
-		stopped := p.Paused() && now.Finishing == 0
+		stopped := p.Paused && now.Finishing == 0
 		return now.Waiting > 0 && !stopped && !givenUp
 	}
 	r.loop(ctx)

@@ -25,6 +25,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 const touchTimeout = 10 * time.Second
@@ -37,7 +38,7 @@ var errUnchanged = errors.New("the webhook did not do what is due: it may hold a
 // toucher carries out actions, any number at a time.
 type toucher struct {
 	state   *state.State
-	world   func() policy.World
+	world   func() planner.World
 	limiter *rate.Limiter
 
 	mu sync.Mutex
@@ -51,7 +52,7 @@ type toucher struct {
 	written sets.Set[string]
 }
 
-func newToucher(s *state.State, world func() policy.World, qps float64) *toucher {
+func newToucher(s *state.State, world func() planner.World, qps float64) *toucher {
 	limit := rate.Inf
 	if qps > 0 {
 		limit = rate.Limit(qps)
@@ -85,23 +86,23 @@ func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Acti
 		touch(ctx)
 		return result
 	}
-	next, err := takeTurn(ctx, t.state.Cluster, p.EvictionInterval(), touch)
+	next, err := takeTurn(ctx, t.state.Cluster, p.EvictionInterval, touch)
 	result.NextTurn, result.Err = next, cmp.Or(result.Err, err)
 	return result
 }
 
 // touch does what is due on a node, and checks the reply. It returns the edits that were due.
-func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.Action) ([]policy.Edit, effect, error) {
+func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.Action) ([]planner.Edit, effect, error) {
 	// Waiting for the limiter may have taken long, and a pause must stop backfill at once.
 	node := t.state.Nodes.Get(action.Node, p)
 	if node == nil || !samePolicy(t.state.Policy(), p) {
 		return nil, unchanged, nil
 	}
-	plan := p.PlanTouch(t.world(), node, action.Touch)
+	plan := planner.PlanTouch(p, t.world(), node, action.Touch)
 	if !plan.Write {
 		return nil, unchanged, nil
 	}
-	_, annotation := p.TouchAnnotation(action.Touch)
+	_, annotation := planner.TouchAnnotation(p, action.Touch)
 	reply, err := t.send(ctx, action.Node, annotation)
 	if apierrors.IsNotFound(err) {
 		t.state.Nodes.Forget(node)
@@ -110,10 +111,10 @@ func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.A
 	did := effectOf(err)
 	if err == nil {
 		t.state.Nodes.Observe(reply)
-		if p.PlanTouch(t.world(), reply, action.Touch).Write {
+		if planner.PlanTouch(p, t.world(), reply, action.Touch).Write {
 			err = errUnchanged
 		}
-		if !p.Distinguishes(node, reply) {
+		if !planner.Distinguishes(p, node, reply) {
 			did = unchanged
 		}
 	}
@@ -141,11 +142,11 @@ func (t *toucher) send(ctx context.Context, name, annotation string) (*corev1.No
 
 // Open gives an unfinished node a ledger, whether or not it needs one.
 func Open(ctx context.Context, s *state.State, name string) error {
-	_, annotation := s.Policy().TouchAnnotation(policy.Touch{Open: true})
+	_, annotation := planner.TouchAnnotation(s.Policy(), planner.Touch{Open: true})
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	node, err := patch(ctx, s.Cluster.CoreV1().Nodes(), name, &annotation, metav1.PatchOptions{})
-	if err == nil && policy.Unfinished(node) {
+	if err == nil && planner.Unfinished(node) {
 		return errors.New("the replica that answered has another policy")
 	}
 	return err

@@ -22,6 +22,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Escape is the command that takes taintkeeper out of every request's way.
@@ -34,13 +35,13 @@ type Options struct {
 	DryRun bool
 	// Policy is the last one that was in force, or [policy.None].
 	Policy *policy.Policy
-	World  policy.World
+	World  planner.World
 }
 
 // Result is what was done to one node.
 type Result struct {
 	Node string
-	policy.Cleanup
+	planner.Cleanup
 	Err error
 }
 
@@ -112,8 +113,8 @@ func clean(ctx context.Context, nodes corev1client.NodeInterface, node *corev1.N
 }
 
 // patchFor returns no patch for a node that is clean.
-func patchFor(node *corev1.Node, o Options) ([]byte, policy.Cleanup, error) {
-	planned, err := o.Policy.Uninstall(o.World, node, o.Taints)
+func patchFor(node *corev1.Node, o Options) ([]byte, planner.Cleanup, error) {
+	planned, err := planner.Uninstall(o.Policy, o.World, node, o.Taints)
 	if err != nil {
 		return nil, planned, fmt.Errorf("it is not known which of its taints are the policy's, so run cleanup without --taints: %w", err)
 	}
@@ -124,7 +125,7 @@ func patchFor(node *corev1.Node, o Options) ([]byte, policy.Cleanup, error) {
 		}
 	}
 	for _, e := range planned.Edits {
-		if e.IsLabel() && e.Action == policy.Remove {
+		if e.IsLabel() && e.Action == planner.Remove {
 			labels[e.Taint.Key] = nil
 		} else if e.IsLabel() {
 			labels[e.Taint.Key] = e.Taint.Value

@@ -21,7 +21,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -45,7 +44,7 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 		return nil, keys.Repeated
 	}
 	configMap := cmp.Or(s.Policies.ConfigMap(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap}}).DeepCopy()
-	stored := policyfiles.Text{Data: configMap.Data, BinaryData: configMap.BinaryData}.Files()
+	stored := policy.Text{Data: configMap.Data, BinaryData: configMap.BinaryData}.Files()
 	if s.Policies.ConfigMap() == nil {
 		stored = s.Policies.InForce().Files // Its other keys are still in force, and must not be lost.
 	}
@@ -53,18 +52,18 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 	maps.Copy(next, stored)
 	maps.DeleteFunc(next, func(key string, _ []byte) bool { return drop(key) })
 	maps.Copy(next, keys.Files)
-	text := policyfiles.TextOf(next)
+	text := policy.TextOf(next)
 	configMap.Data, configMap.BinaryData = text.Data, text.BinaryData
 
 	p, err := keys.Parse(policy.Files(configMap))
 	if err != nil {
 		return nil, err
 	}
-	if policyfiles.Paused(configMap) {
+	if policy.Paused(configMap) {
 		p = p.Pause()
 	}
 	delete(configMap.Annotations, names.Confirm)
-	return &Proposal{Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap, inForce: p.Hash() == s.Policy().Hash()}, nil
+	return &Proposal{Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap, inForce: p.Hash == s.Policy().Hash}, nil
 }
 
 func describe(before, after map[string][]byte) (lines []string) {
@@ -102,7 +101,7 @@ func (p *Proposal) Writes() bool {
 
 // Confirm adds the annotation that lets a risky edit through.
 func (p *Proposal) Confirm() {
-	metav1.SetMetaDataAnnotation(&p.configMap.ObjectMeta, names.Confirm, p.Policy.Hash())
+	metav1.SetMetaDataAnnotation(&p.configMap.ObjectMeta, names.Confirm, p.Policy.Hash)
 }
 
 // Store writes the ConfigMap, unless it has changed since it was read.

@@ -11,8 +11,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/archive"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // historyLag is how long the replicas may take to add an edit to the history.
@@ -22,7 +22,7 @@ const historyLag = 5 * time.Second
 func History(ctx context.Context, s *state.State) (*archive.History, error) {
 	for deadline := time.Now().Add(historyLag); ; {
 		h, err := archive.ReadHistory(ctx, s.Cluster)
-		if err != nil || s.Policy().Hash() == "" || IsCurrent(h, s) {
+		if err != nil || s.Policy().Hash == "" || IsCurrent(h, s) {
 			return h, err
 		}
 		if time.Now().After(deadline) || !kube.Sleep(ctx, 200*time.Millisecond) {
@@ -34,16 +34,16 @@ func History(ctx context.Context, s *state.State) (*archive.History, error) {
 // IsCurrent reports whether the history starts with the policy in force, and with the one before it
 // if that is known. A history that lags can start with an earlier time that the same policy was in force.
 func IsCurrent(h *archive.History, s *state.State) bool {
-	if len(h.Policies) == 0 || h.Policies[0].Hash != s.Policy().Hash() {
+	if len(h.Policies) == 0 || h.Policies[0].Hash != s.Policy().Hash {
 		return false
 	}
-	previous := s.Policy().Previous()
+	previous := s.Policy().Previous
 	return previous == "" || len(h.Policies) < 2 || h.Policies[1].Hash == previous
 }
 
 // Files returns the text of the policy whose hash starts with a prefix. An empty one means the policy in force.
 func Files(ctx context.Context, s *state.State, prefix string) (map[string][]byte, error) {
-	if prefix == "" || prefix == s.Policy().Hash() {
+	if prefix == "" || prefix == s.Policy().Hash {
 		return s.Policies.InForce().Files, s.RequirePolicy()
 	}
 	h, err := History(ctx, s)
@@ -57,15 +57,15 @@ func Files(ctx context.Context, s *state.State, prefix string) (map[string][]byt
 // Previous returns the hash that a rollback goes to. If the ConfigMap is missing or
 // not in force, that is the last good policy, which is still in force.
 func Previous(ctx context.Context, s *state.State) (string, error) {
-	if s.Policies.Problem() != nil && s.Policy().Hash() != "" {
-		return s.Policy().Hash(), nil
+	if s.Policies.Problem() != nil && s.Policy().Hash != "" {
+		return s.Policy().Hash, nil
 	}
 	h, err := History(ctx, s)
 	if err != nil {
 		return "", err
 	}
 	for _, e := range h.Policies {
-		if e.Hash != s.Policy().Hash() {
+		if e.Hash != s.Policy().Hash {
 			return e.Hash, nil
 		}
 	}
@@ -77,9 +77,9 @@ func Manifest(files map[string][]byte, namespace string) ([]byte, error) {
 	return yaml.Marshal(struct {
 		metav1.TypeMeta
 		Metadata map[string]string `json:"metadata"`
-		policyfiles.Text
+		policy.Text
 	}{
 		metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
-		map[string]string{"name": names.PolicyConfigMap, "namespace": namespace}, policyfiles.TextOf(files),
+		map[string]string{"name": names.PolicyConfigMap, "namespace": namespace}, policy.TextOf(files),
 	})
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/report/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/report/summary"
@@ -43,9 +42,9 @@ func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
 		problem := s.Policies.Problem()
 		_, unconfirmed := errors.AsType[*policystore.Verdict](problem)
 		switch {
-		case hash == "", hash == s.Policy().Hash():
+		case hash == "", hash == s.Policy().Hash:
 			behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, s.Policy())
-		case s.Policies.ConfigMap() == nil || policyfiles.Hash(policy.Files(s.Policies.ConfigMap())) != hash:
+		case s.Policies.ConfigMap() == nil || policy.Hash(policy.Files(s.Policies.ConfigMap())) != hash:
 			return false, errReplaced
 		default:
 			behind = problem
@@ -63,13 +62,13 @@ var errReplaced = errors.New("the edit was stored, but somebody has made another
 
 func whoIsBehind(view replicas.View, s *state.State, p *policy.Policy) error {
 	for _, r := range view.States {
-		if r.Policy != p.Hash() || r.Paused != p.Paused() {
+		if r.Policy != p.Hash || r.Paused != p.Paused {
 			return fmt.Errorf("replica %s has not taken it up", r.Name)
 		}
 	}
 	// For a caller who may not ask the replicas, the leader's word has to do.
-	report := summary.Parse(s.Policies.Report(), p.Hash())
-	reported := report != nil && report.Paused == p.Paused()
+	report := summary.Parse(s.Policies.Report(), p.Hash)
+	reported := report != nil && report.Paused == p.Paused
 	if len(view.States) > 0 || reported {
 		return nil
 	}
@@ -80,7 +79,7 @@ func whoIsBehind(view replicas.View, s *state.State, p *policy.Policy) error {
 // is due, or when the rest is not going to be done. The state must have read the nodes.
 func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) (Outcome, error) {
 	var last Outcome
-	hash := s.Policy().Hash()
+	hash := s.Policy().Hash
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	_, err := backfill.Once(watching, s, backfill.Options{World: checkup.ReplicasWorld(ctx, s)}, func(now backfill.Outcome) {
@@ -89,12 +88,12 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 			last.Leader = *report
 		}
 		progress(now.Waiting)
-		if last.Leader.BackfillOff || last.OnlyFailures() || s.Policy().Hash() != hash {
+		if last.Leader.BackfillOff || last.OnlyFailures() || s.Policy().Hash != hash {
 			stop()
 		}
 	})
 	switch {
-	case s.Policy().Hash() != hash:
+	case s.Policy().Hash != hash:
 		return last, errReplaced
 	case err != nil && ctx.Err() != nil:
 		return last, fmt.Errorf("the policy is in force, but the wait for backfill ended with %s still due: %w", plaintext.Count(last.Waiting, "node"), context.Cause(ctx))

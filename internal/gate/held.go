@@ -11,6 +11,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Holds returns a test of whether the gate holds a stored node. The test is nil if the gate has no binding, and so holds none.
@@ -27,5 +28,7 @@ func Holds(ctx context.Context, cluster kube.Cluster, p *policy.Policy) (func(*c
 			return nil, err
 		}
 	}
-	return func(node *corev1.Node) bool { return p.Gated(node) && covered.Matches(labels.Set(node.Labels)) }, nil
+	return func(node *corev1.Node) bool {
+		return planner.Gated(p, node) && covered.Matches(labels.Set(node.Labels))
+	}, nil
 }

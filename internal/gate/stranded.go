@@ -15,6 +15,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // A node is stranded if the gate held it for a rule which no longer selects it. Updating the gate does not open
@@ -35,7 +36,7 @@ func (k *Keeper) openStranded(running context.Context, held func(context.Context
 	all, p := nodes.Names(), k.State.Policy()
 	for _, name := range all {
 		node := nodes.Get(name, policy.None())
-		if node != nil && policy.Unfinished(node) && !p.Gated(node) && held(ctx, node) {
+		if node != nil && planner.Unfinished(node) && !planner.Gated(p, node) && held(ctx, node) {
 			stranded = append(stranded, name)
 		}
 	}
@@ -48,7 +49,7 @@ func (k *Keeper) open(ctx context.Context, stranded []string) {
 	for {
 		stranded = slices.DeleteFunc(stranded, func(name string) bool {
 			node := k.State.Nodes.Get(name, policy.None())
-			if node == nil || !policy.Unfinished(node) {
+			if node == nil || !planner.Unfinished(node) {
 				return true
 			}
 			err := k.Open(ctx, name)

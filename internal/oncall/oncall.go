@@ -23,6 +23,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/timed"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/explain"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Result is what was stored.
@@ -90,7 +92,7 @@ func write(ctx context.Context, cluster kube.Cluster, name string, request timed
 	if err != nil {
 		return result, err
 	}
-	for _, x := range policy.None().ExplainTaints(policy.World{}, stored) {
+	for _, x := range explain.Taints(policy.None(), planner.World{}, stored) {
 		t, _ := taint.Parse(x.Taint) // What is no taint is not this one.
 		if grant := cmp.Or(x.Timer, x.Release); grant != nil && t.MatchTaint(&result.Taint) {
 			result.Until = grant.Until

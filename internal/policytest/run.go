@@ -14,6 +14,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/explain"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Report is what "taintkeeper test -o json" prints.
@@ -56,9 +58,9 @@ func Run(p *policy.Policy, files []userfiles.File) (*Report, error) {
 
 func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
 	r = Result{Name: c.name, Place: c.at.Place(), Failures: []string{}}
-	world := policy.World{Now: time.Now(), Sources: c.objects, Workloads: c.ready}
+	world := planner.World{Now: time.Now(), Sources: c.objects, Workloads: c.ready}
 	kubelet := authenticationv1.UserInfo{Username: "system:node:" + c.node.Name, Groups: []string{"system:nodes"}}
-	born := p.Mutate(world, policy.Write{New: c.node, Actor: kubelet})
+	born := planner.Mutate(p, world, planner.Write{New: c.node, Actor: kubelet})
 	node := born.Node.DeepCopy()
 	node.UID = "test"
 	if c.after != nil {
@@ -84,13 +86,13 @@ func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
 		}
 	}
 	if len(r.Failures) > 0 {
-		for _, x := range p.Explain(world, node).Taints {
+		for _, x := range explain.Node(p, world, node).Taints {
 			if x.Present && x.Rule != "" {
 				r.Notes = append(r.Notes, fmt.Sprintf("%s is from rule %q", x.Taint, x.Rule))
 			}
 		}
 	}
-	plan := p.Plan(world, node)
+	plan := planner.PlanNode(p, world, node)
 	for _, w := range plan.Waits {
 		plan.Matched = append(plan.Matched, w.Rule)
 	}
@@ -98,15 +100,15 @@ func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
 }
 
 // backfilled returns the node once it has had its turn, in a cluster where nothing is held and it has no pods.
-func backfilled(p *policy.Policy, world policy.World, node *corev1.Node) *corev1.Node {
-	plan, touched := p.Plan(world, node), node.DeepCopy()
-	key, value := p.TouchAnnotation(policy.Touch{NoExecute: policy.Taints(plan.Paced), Capped: policy.Taints(plan.Capped)})
+func backfilled(p *policy.Policy, world planner.World, node *corev1.Node) *corev1.Node {
+	plan, touched := planner.PlanNode(p, world, node), node.DeepCopy()
+	key, value := planner.TouchAnnotation(p, planner.Touch{NoExecute: planner.Taints(plan.Paced), Capped: planner.Taints(plan.Capped)})
 	metav1.SetMetaDataAnnotation(&touched.ObjectMeta, key, value)
-	return p.Mutate(world, policy.Write{Old: node, New: touched}).Node
+	return planner.Mutate(p, world, planner.Write{Old: node, New: touched}).Node
 }
 
 // try makes the edit on the node as it registered, and says how the outcome is not the expected one.
-func (e edit) try(p *policy.Policy, world policy.World, node *corev1.Node, failedAlready bool) string {
+func (e edit) try(p *policy.Policy, world planner.World, node *corev1.Node, failedAlready bool) string {
 	edited, verb := node.DeepCopy(), "remove"
 	if e.add {
 		t, err := taint.Parse(e.taint)
@@ -125,13 +127,13 @@ func (e edit) try(p *policy.Policy, world policy.World, node *corev1.Node, faile
 		return ""
 	}
 
-	w := policy.Write{Old: node, New: edited, Actor: e.actor}
-	m := p.Mutate(world, w)
+	w := planner.Write{Old: node, New: edited, Actor: e.actor}
+	m := planner.Mutate(p, world, w)
 	w.New = m.Node
-	denial := p.Validate(world, w, m.NeedsSeal)
+	denial := planner.Validate(p, world, w, m.NeedsSeal)
 	// On a node that is still initializing, a forbidden removal is undone instead of denied.
-	undone := slices.ContainsFunc(p.Explain(world, m.Node).Taints, func(x policy.TaintExplanation) bool {
-		return len(x.Protection) > 0 && slices.ContainsFunc(m.Changes, func(c policy.Change) bool { return c.Action == policy.Restore && c.Taint == x.Taint })
+	undone := slices.ContainsFunc(explain.Node(p, world, m.Node).Taints, func(x explain.TaintExplanation) bool {
+		return len(x.Protection) > 0 && slices.ContainsFunc(m.Changes, func(c planner.Change) bool { return c.Action == planner.Restore && c.Taint == x.Taint })
 	})
 	switch allowed := denial == nil && !undone; {
 	case allowed == e.allowed:

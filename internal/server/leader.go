@@ -30,6 +30,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/report/summary"
 	"github.com/taintkeeper/taintkeeper/internal/tolerations"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // campaign stands for leader until ctx ends. Losing the Lease stops backfill and
@@ -94,7 +95,7 @@ func (s *server) lead(ctx context.Context) {
 	backfill.Run(ctx, s.State, o)
 	metrics.Leader.Set(0)
 	s.Policies.Publish("")
-	exportCounts(policy.Summary{})
+	exportCounts(planner.Summary{})
 }
 
 func (s *server) problems(progress schedule.Progress, others ...error) []string {
@@ -113,7 +114,7 @@ func (s *server) problems(progress schedule.Progress, others ...error) []string 
 	return problems
 }
 
-func exportCounts(s policy.Summary) {
+func exportCounts(s planner.Summary) {
 	c := s.Total
 	for state, n := range map[string]int{
 		"all": s.Nodes, "due": c.Due, "held": c.Held, "released": c.Released, "frozen": c.Frozen,
@@ -152,11 +153,11 @@ func (s *server) logNewTrouble(progress schedule.Progress, logged sets.Set[strin
 
 // auditFindings records what backfill would have done for Warn rules. No webhook
 // can, since a node that needs nothing is never touched.
-func (s *server) auditFindings(p *policy.Policy, node string, findings []policy.Change) {
-	record := audit.Record{Time: time.Now().UTC(), Node: node, User: names.App, Operation: "BACKFILL", Would: audit.WouldChange, Policy: p.Hash()}
+func (s *server) auditFindings(p *policy.Policy, node string, findings []planner.Change) {
+	record := audit.Record{Time: time.Now().UTC(), Node: node, User: names.App, Operation: "BACKFILL", Would: audit.WouldChange, Policy: p.Hash}
 	s.auditor.Record(record.With(audit.Warned, findings))
 }
 
-func (s *server) reportOverdue(node *corev1.Node, w policy.Wait) {
+func (s *server) reportOverdue(node *corev1.Node, w planner.Wait) {
 	s.auditor.Warn(node, "WaitOverdue", fmt.Sprintf("Past its timeout, %s, since %s", w, w.Since.Format(time.RFC3339)))
 }

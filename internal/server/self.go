@@ -23,7 +23,7 @@ func (s *server) replicaState() replicas.State {
 	host, _ := os.Hostname() // The name is only for people to read.
 	return replicas.State{
 		Name: cmp.Or(os.Getenv("POD_NAME"), fmt.Sprintf("%s/%d", host, os.Getpid())), Node: os.Getenv("NODE_NAME"),
-		Policy: s.Policy().Hash(), Paused: s.Policy().Paused(), StalenessSeconds: int64(s.Policies.Staleness().Seconds()),
+		Policy: s.Policy().Hash, Paused: s.Policy().Paused, StalenessSeconds: int64(s.Policies.Staleness().Seconds()),
 		Sources: replicas.SourceFailures(s.Sources.Failures()), Workloads: s.Workloads.Failures(),
 	}
 }

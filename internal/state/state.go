@@ -18,6 +18,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state/sources"
 	"github.com/taintkeeper/taintkeeper/internal/state/workloads"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // SourceWait bounds the wait for sources. Those that have not answered by then freeze their rules.
@@ -91,15 +92,15 @@ func (s *State) Policy() *policy.Policy { return s.Policies.Policy() }
 
 // RequirePolicy explains that none is in force, or returns nil if one is.
 func (s *State) RequirePolicy() error {
-	if s.Policy().Hash() != "" {
+	if s.Policy().Hash != "" {
 		return nil
 	}
 	return fmt.Errorf("no policy is in force in namespace %s: %w", s.Cluster.Namespace, s.Policies.Problem())
 }
 
 // World returns what planning needs now, besides the policy and the node.
-func (s *State) World() policy.World {
-	return policy.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, LostRevisions: new(s.Policies.LostRevisions())}
+func (s *State) World() planner.World {
+	return planner.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, LostRevisions: new(s.Policies.LostRevisions())}
 }
 
 // FollowPolicy keeps the policy in force up to date until ctx ends.

@@ -16,6 +16,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Judge says what the generated policies do, with no API server.
@@ -111,13 +112,13 @@ func probePod(t corev1.Toleration) *corev1.Pod {
 var refusal = regexp.MustCompile(`ValidatingAdmissionPolicy '` + names.TolerationPolicy + `' with binding '[^']*' denied request:(?:.*? may not tolerate (\S+): rule (".*") allows only)?`)
 
 // ParseRefusal reports whether the API server's message is a refusal by the generated policy, and returns what it names.
-func ParseRefusal(message string) (changes []policy.Change, ours bool) {
+func ParseRefusal(message string) (changes []planner.Change, ours bool) {
 	match := refusal.FindStringSubmatch(message)
 	if match == nil {
 		return nil, false
 	}
 	if rule, err := strconv.Unquote(match[2]); err == nil {
-		changes = []policy.Change{{Taint: match[1], Action: "tolerate", Rule: rule}}
+		changes = []planner.Change{{Taint: match[1], Action: "tolerate", Rule: rule}}
 	}
 	return changes, true
 }

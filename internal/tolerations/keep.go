@@ -42,12 +42,12 @@ func (k *Keeper) Run(ctx context.Context) {
 	for running := true; running; running = kube.Sleep(ctx, 100*time.Millisecond) {
 		p := k.Policy()
 		again := !next.IsZero() && time.Now().After(next)
-		if p.Hash() == synced && !again {
+		if p.Hash == synced && !again {
 			continue
 		}
 		restrictions := p.Restrictions()
 		err := k.sync(ctx, Generate(restrictions))
-		synced, next = p.Hash(), time.Now().Add(checkPeriod)
+		synced, next = p.Hash, time.Now().Add(checkPeriod)
 		if isDone := err == nil || errors.Is(err, ErrNotEnforced); isDone && len(restrictions) == 0 {
 			err, next = nil, time.Time{}
 		}

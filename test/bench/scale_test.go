@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 const manyNodes, manyRules = 5000, 1000
@@ -25,11 +26,11 @@ func BenchmarkPlanner(b *testing.B) {
 	for _, n := range []int{10, manyRules} {
 		p, err := policy.Parse(map[string][]byte{"policy.yaml": []byte(rules(n))})
 		require.NoError(b, err)
-		w := policy.Write{New: bigNode("n", pool, ours)}
-		require.Len(b, p.Mutate(policy.World{}, w).Changes, 1)
+		w := planner.Write{New: bigNode("n", pool, ours)}
+		require.Len(b, planner.Mutate(p, planner.World{}, w).Changes, 1)
 		plans = append(plans, func() {
 			for range 1000 {
-				p.Mutate(policy.World{}, w)
+				planner.Mutate(p, planner.World{}, w)
 			}
 		})
 	}

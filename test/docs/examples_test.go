@@ -24,6 +24,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -132,7 +133,7 @@ func (r *reader) ledger(text string) {
 	r.Must(yaml.Unmarshal([]byte(text), &head))
 	node := harness.Node("gpu-1", "pool=gpu")
 	node.UID, node.Annotations = types.UID(head.Node), map[string]string{names.Ledger: text}
-	assert.Empty(r.T, policy.None().Plan(policy.World{}, node).Problems, text)
+	assert.Empty(r.T, planner.PlanNode(policy.None(), planner.World{}, node).Problems, text)
 }
 
 var (

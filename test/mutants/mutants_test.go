@@ -14,7 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 )
 
-// A mutant replaces one piece of a file in policy/internal/planner.
+// A mutant replaces one piece of a file in policy/planner.
 type mutant struct{ test, file, from, to string }
 
 var mutants = map[string]mutant{
@@ -30,7 +30,7 @@ var mutants = map[string]mutant{
 func TestEachPromiseHasATestThatCanFail(t *testing.T) {
 	for name, m := range mutants {
 		t.Run(name, func(t *testing.T) {
-			dir, original := t.TempDir(), filepath.Join(cluster.Root(), "policy", "internal", "planner", m.file)
+			dir, original := t.TempDir(), filepath.Join(cluster.Root(), "policy", "planner", m.file)
 			source, err := os.ReadFile(original)
 			require.NoError(t, err)
 			require.Equal(t, 1, strings.Count(string(source), m.from), "the planner has changed; break it in another way")
@@ -42,7 +42,7 @@ func TestEachPromiseHasATestThatCanFail(t *testing.T) {
 			require.NoError(t, os.WriteFile(overlay, replace, 0o600))
 
 			out, _, _ := cluster.Streams(exec.Command("go", "-C", cluster.Root(), "test", "-vet=off", "-overlay", overlay, "-run", m.test,
-				"./policy", "-rapid.nofailfile", "-rapid.shrinktime=0s"))
+				"./policy/planner", "-rapid.nofailfile", "-rapid.shrinktime=0s"))
 			require.Contains(t, out, "--- FAIL: "+m.test)
 		})
 	}

@@ -12,14 +12,14 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/tolerations"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // reasonOutage marks a write that the lock refused while no replica answered.
-const reasonOutage policy.Reason = "outage"
+const reasonOutage planner.Reason = "outage"
 
 // reasonToleration marks a pod that toleratedBy refused.
-const reasonToleration policy.Reason = "toleration"
+const reasonToleration planner.Reason = "toleration"
 
 // event is what is needed of an entry in the API server's audit log, whichever cloud has reshaped it.
 type event struct {
@@ -56,7 +56,7 @@ func (e event) record() (audit.Record, bool) {
 	r := audit.Record{
 		Time: e.time.UTC(), User: e.user.Username, Groups: e.user.Groups, RequestUID: e.id, DryRun: strings.Contains(e.uri, "dryRun="),
 		Operation: strings.ToUpper(strings.Replace(e.verb, "patch", "update", 1)),
-		Policy:    ours[audit.AnnotationPolicy], Reason: policy.Reason(ours[audit.AnnotationReason]), Message: e.status.Message,
+		Policy:    ours[audit.AnnotationPolicy], Reason: planner.Reason(ours[audit.AnnotationReason]), Message: e.status.Message,
 	}
 	decision, refused := audit.Decision(ours[audit.AnnotationDecision]), e.status.Code >= http.StatusBadRequest
 	switch e.object.Resource {
@@ -73,7 +73,7 @@ func (e event) record() (audit.Record, bool) {
 		if decision == "" && strings.Contains(r.Message, names.LockFailure) {
 			r.Reason = reasonOutage
 		}
-		var changes []policy.Change
+		var changes []planner.Change
 		_ = json.Unmarshal([]byte(ours[audit.AnnotationChanges]), &changes) // An outage leaves none.
 		return r.With(audit.Denied, changes), refused && (decision != "" || r.Reason == reasonOutage || ourDenial.MatchString(r.Message))
 	default:

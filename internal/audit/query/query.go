@@ -17,7 +17,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Filter selects records. A field that is empty selects all.
@@ -35,7 +35,7 @@ func (f Filter) admits(r audit.Record) bool {
 	return hasTaint && among(f.Nodes, r.Node) && among(f.Users, r.User)
 }
 
-func (f Filter) admitsTaint(c policy.Change) bool {
+func (f Filter) admitsTaint(c planner.Change) bool {
 	t, _ := taint.Parse(c.Taint) // A record is text, and one that holds no taint matches no filter.
 	return slices.ContainsFunc(f.Taints, func(name string) bool { return taint.Named(t, name) })
 }

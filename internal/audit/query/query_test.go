@@ -18,14 +18,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func denial(user string, after time.Duration, stale bool) audit.Record {
 	r := audit.Record{Time: start.Add(after), User: user, Node: "n", Stale: stale, RequestUID: fmt.Sprint(user, after)}
-	return r.With(audit.Denied, []policy.Change{{Taint: "gpu:NoSchedule", Action: policy.Remove, Rule: "g"}})
+	return r.With(audit.Denied, []planner.Change{{Taint: "gpu:NoSchedule", Action: planner.Remove, Rule: "g"}})
 }
 
 func logOf(records ...audit.Record) io.Reader {
@@ -126,8 +126,8 @@ func TestNoCellIsAFormula(t *testing.T) {
 }
 
 func TestTwoEndsInOneWriteAreTwoRecords(t *testing.T) {
-	first := denial("backfill", 0, false).With(audit.Ended, []policy.Change{{Taint: "a:NoSchedule", Action: policy.Remove}})
-	second := first.With(audit.Ended, []policy.Change{{Taint: "b:NoSchedule", Action: policy.Remove}})
+	first := denial("backfill", 0, false).With(audit.Ended, []planner.Change{{Taint: "a:NoSchedule", Action: planner.Remove}})
+	second := first.With(audit.Ended, []planner.Change{{Taint: "b:NoSchedule", Action: planner.Remove}})
 	var q Query
 	require.NoError(t, q.Read(logOf(first, second, second)))
 	require.Len(t, q.Take(0), 2)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // This file is about the taints that only backfill gives: those that are capped, and those that need a drain.
@@ -27,7 +28,7 @@ var ErrDrainOverdue = errors.New("its drain has passed the timeout, and goes on"
 // byRule holds the names of nodes under each rule that they wait for.
 type byRule map[policy.Clause]sets.Set[string]
 
-func (b byRule) move(name string, from, to []policy.Edit) {
+func (b byRule) move(name string, from, to []planner.Edit) {
 	for _, e := range from {
 		if b[e.By].Delete(name).Len() == 0 {
 			delete(b, e.By)
@@ -67,7 +68,7 @@ func (s *Scheduler) nextAction(now time.Time, name string, n *node) (a Action, a
 			a.Touch.Spare, at, ok = n.spared(taint.ID{}), from, true
 		}
 		if !from.After(latest(now, at)) {
-			a.Touch.Capped = policy.Taints(free)
+			a.Touch.Capped = planner.Taints(free)
 		}
 	}
 	if evict := s.toEvict(n); len(evict) > 0 {
@@ -81,9 +82,9 @@ func (s *Scheduler) nextAction(now time.Time, name string, n *node) (a Action, a
 func latest(all ...time.Time) time.Time { return slices.MaxFunc(all, time.Time.Compare) }
 
 // freeCapped returns the capped edits that are not held, and when they may be made.
-func (s *Scheduler) freeCapped(n *node) (free []policy.Edit, from time.Time) {
+func (s *Scheduler) freeCapped(n *node) (free []planner.Edit, from time.Time) {
 	free, _ = s.tally.Split(n.capped)
-	free = slices.DeleteFunc(free, func(e policy.Edit) bool { return exhausted(n.touch, s.MaxAttempts) || n.givenUp(e, s.MaxAttempts) })
+	free = slices.DeleteFunc(free, func(e planner.Edit) bool { return exhausted(n.touch, s.MaxAttempts) || n.givenUp(e, s.MaxAttempts) })
 	from = latest(n.cappedSince.Add(gather), n.touch.until)
 	for _, e := range free {
 		from = latest(from, n.delayOf(e).until)
@@ -92,8 +93,8 @@ func (s *Scheduler) freeCapped(n *node) (free []policy.Edit, from time.Time) {
 }
 
 // drainFor returns the drain that is under way for an edit, or nil.
-func (n *node) drainFor(e policy.Edit) *policy.Wait {
-	if i := slices.IndexFunc(n.drains, func(w policy.Wait) bool { return w.Rule == e.By.Name }); i >= 0 && e.Drains {
+func (n *node) drainFor(e planner.Edit) *planner.Wait {
+	if i := slices.IndexFunc(n.drains, func(w planner.Wait) bool { return w.Rule == e.By.Name }); i >= 0 && e.Drains {
 		return &n.drains[i]
 	}
 	return nil
@@ -105,7 +106,7 @@ func (s *Scheduler) toEvict(n *node) []corev1.Taint {
 		return nil
 	}
 	free, _ := s.tally.Split(n.paced)
-	return policy.Taints(slices.DeleteFunc(free, func(e policy.Edit) bool {
+	return planner.Taints(slices.DeleteFunc(free, func(e planner.Edit) bool {
 		w := n.drainFor(e)
 		return w == nil || w.Forced
 	}))
@@ -115,7 +116,7 @@ func (s *Scheduler) toEvict(n *node) []corev1.Taint {
 func (s *Scheduler) drainGivenUp(n *node) bool { return s.MaxAttempts > 0 && n.drainTrouble() != nil }
 
 func (n *node) drainTrouble() error {
-	if n.eviction.cause == nil || !slices.ContainsFunc(n.drains, func(w policy.Wait) bool { return w.Overdue }) {
+	if n.eviction.cause == nil || !slices.ContainsFunc(n.drains, func(w planner.Wait) bool { return w.Overdue }) {
 		return nil
 	}
 	return fmt.Errorf("%w: %w", ErrDrainOverdue, n.eviction.cause)
@@ -128,7 +129,7 @@ func (s *Scheduler) turnOf(name string, n *node) Action {
 	for _, e := range free {
 		switch w := n.drainFor(e); {
 		case !e.Drains, w != nil && w.Forced:
-		case w != nil && !n.empty, slices.ContainsFunc(n.capped, func(fence policy.Edit) bool { return fence.Drains }):
+		case w != nil && !n.empty, slices.ContainsFunc(n.capped, func(fence planner.Edit) bool { return fence.Drains }):
 			continue
 		default:
 			a.OnceEmpty = append(a.OnceEmpty, e.Taint)

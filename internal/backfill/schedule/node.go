@@ -11,7 +11,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/times"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 const (
@@ -49,8 +49,8 @@ func (b backoff) failed(now time.Time, cause error) backoff {
 type node struct {
 	// These are from its last plan.
 	write, finishing     bool
-	edits, paced, capped []policy.Edit
-	drains               []policy.Wait
+	edits, paced, capped []planner.Edit
+	drains               []planner.Wait
 	recheck              time.Time
 
 	// waitingSince is its place in the line for a NoExecute turn.
@@ -76,22 +76,22 @@ type node struct {
 
 // made is an edit that backfill made lately.
 type made struct {
-	edit    policy.Edit
+	edit    planner.Edit
 	repeats int
 	backoff
 }
 
-func idOf(e policy.Edit) taint.ID { return taint.IDOf(e.Taint) }
+func idOf(e planner.Edit) taint.ID { return taint.IDOf(e.Taint) }
 
-func sameResult(a, b policy.Edit) bool {
-	if a.Action == policy.Remove || b.Action == policy.Remove {
+func sameResult(a, b planner.Edit) bool {
+	if a.Action == planner.Remove || b.Action == planner.Remove {
 		return a.Action == b.Action
 	}
 	return a.Taint.Value == b.Taint.Value
 }
 
 // delayOf returns what puts an edit off, if anything does.
-func (n *node) delayOf(e policy.Edit) backoff {
+func (n *node) delayOf(e planner.Edit) backoff {
 	if b, refused := n.refused[idOf(e)]; refused {
 		return b
 	}
@@ -101,18 +101,18 @@ func (n *node) delayOf(e policy.Edit) backoff {
 	return backoff{}
 }
 
-func (n *node) isRefused(e policy.Edit) bool {
+func (n *node) isRefused(e planner.Edit) bool {
 	_, refused := n.refused[idOf(e)]
 	return refused
 }
 
 // spared returns the taints of the refused edits, but for one that is to be tried.
 func (n *node) spared(except taint.ID) []corev1.Taint {
-	return policy.Taints(slices.DeleteFunc(slices.Clone(n.edits), func(e policy.Edit) bool { return !n.isRefused(e) || idOf(e) == except }))
+	return planner.Taints(slices.DeleteFunc(slices.Clone(n.edits), func(e planner.Edit) bool { return !n.isRefused(e) || idOf(e) == except }))
 }
 
 // nextTouch returns the node's next ordinary touch and when it may be made, or false if there is none.
-func (n *node) nextTouch(maxAttempts int) (touch policy.Touch, at time.Time, ok bool) {
+func (n *node) nextTouch(maxAttempts int) (touch planner.Touch, at time.Time, ok bool) {
 	if !n.write || exhausted(n.touch, maxAttempts) {
 		return touch, at, false
 	}
@@ -139,7 +139,7 @@ func (n *node) nextTouch(maxAttempts int) (touch policy.Touch, at time.Time, ok 
 func exhausted(b backoff, maxAttempts int) bool { return maxAttempts > 0 && b.attempts >= maxAttempts }
 
 // givenUp reports whether a run that must end leaves the edit undone. It does not sit out a fight.
-func (n *node) givenUp(e policy.Edit, maxAttempts int) bool {
+func (n *node) givenUp(e planner.Edit, maxAttempts int) bool {
 	if n.isRefused(e) {
 		return exhausted(n.delayOf(e), maxAttempts)
 	}
@@ -147,7 +147,7 @@ func (n *node) givenUp(e policy.Edit, maxAttempts int) bool {
 }
 
 // succeeded notes the edits that a touch made, and puts off any that it has had to repeat.
-func (n *node) succeeded(now time.Time, edits []policy.Edit) {
+func (n *node) succeeded(now time.Time, edits []planner.Edit) {
 	for _, e := range edits {
 		delete(n.refused, idOf(e))
 		m := made{edit: e, backoff: backoff{until: now}}
@@ -168,7 +168,7 @@ func (n *node) succeeded(now time.Time, edits []policy.Edit) {
 // as they are on a platform that owns a pool's taints. It reports whether there were any.
 func (n *node) suspect(now time.Time, r Result) (found bool) {
 	for _, e := range r.Edits {
-		altersTaint := !e.IsLabel() && e.Action != policy.Add
+		altersTaint := !e.IsLabel() && e.Action != planner.Add
 		if !altersTaint || taint.Index(r.Touch.Spare, idOf(e)) >= 0 {
 			continue
 		}
@@ -184,7 +184,7 @@ func (n *node) suspect(now time.Time, r Result) (found bool) {
 // forget drops what no longer matters, and returns when there will next be something to drop.
 func (n *node) forget(now time.Time) (next time.Time) {
 	maps.DeleteFunc(n.refused, func(id taint.ID, _ backoff) bool {
-		return !slices.ContainsFunc(n.edits, func(e policy.Edit) bool { return idOf(e) == id })
+		return !slices.ContainsFunc(n.edits, func(e planner.Edit) bool { return idOf(e) == id })
 	})
 	for id, m := range n.made {
 		if end := m.until.Add(quiet); end.After(now) {

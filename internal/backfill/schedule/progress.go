@@ -3,13 +3,13 @@ package schedule
 import (
 	"time"
 
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Progress is how far backfill has come with the nodes that it may touch.
 type Progress struct {
 	// Summary counts all nodes.
-	policy.Summary
+	planner.Summary
 	// Waiting counts the nodes that are still to be touched, and Held those with a taint that is held.
 	Waiting, Held int
 	// Finishing counts those of the waiting nodes that a pause does not stop.

@@ -18,6 +18,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/times"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // gather is how long a node waits before it can have a turn. Nodes that become
@@ -35,7 +36,7 @@ type Options struct {
 // Action is a touch to make, or a round of evictions.
 type Action struct {
 	Node  string
-	Touch policy.Touch
+	Touch planner.Touch
 	// OnceEmpty holds those of the touch's NoExecute taints for which a drain must start instead, if they would evict a pod.
 	OnceEmpty []corev1.Taint
 	// Evict, if set, takes the place of a touch. It holds the NoExecute taints whose pods are to be evicted.
@@ -49,7 +50,7 @@ func (a Action) IsTurn() bool { return len(a.Touch.NoExecute) > 0 }
 type Result struct {
 	Action
 	// Edits is what the touch did or, after an error, was to do.
-	Edits []policy.Edit
+	Edits []planner.Edit
 	// Err is, after evictions, why the node is not empty yet.
 	Err error
 	// Refused is whether the error is somebody else's verdict on what the touch would have stored.
@@ -62,7 +63,7 @@ type Result struct {
 type Scheduler struct {
 	Options
 	policy *policy.Policy
-	tally  *policy.Tally
+	tally  *planner.Tally
 	nodes  map[string]*node
 	// ready holds, in order, the nodes whose ordinary touch may be made now.
 	ready  []string
@@ -80,15 +81,15 @@ type Scheduler struct {
 // New returns a Scheduler that knows of no node.
 func New(o Options) *Scheduler {
 	s := &Scheduler{Options: o, policy: policy.None(), nodes: map[string]*node{}, inLine: byRule{}, capped: byRule{}}
-	s.tally = s.policy.NewTally()
+	s.tally = planner.NewTally(s.policy)
 	return s
 }
 
 // Restart forgets all plans, after a change that may concern any node. Every node
 // must be planned again before Next is called, or a rule's limit would be tested on too few.
 func (s *Scheduler) Restart(now time.Time, p *policy.Policy, nodes []string) {
-	edited, exists := p.Hash() != s.policy.Hash(), sets.New(nodes...)
-	s.policy, s.tally = p, p.NewTally()
+	edited, exists := p.Hash != s.policy.Hash, sets.New(nodes...)
+	s.policy, s.tally = p, planner.NewTally(p)
 	if edited {
 		s.nextTurn = time.Time{} // The interval may be another.
 	}
@@ -102,10 +103,10 @@ func (s *Scheduler) Restart(now time.Time, p *policy.Policy, nodes []string) {
 }
 
 // Planned takes a node's latest plan. A node that is not to be touched still counts against limits.
-func (s *Scheduler) Planned(now time.Time, name string, plan policy.Plan, touchable bool) {
+func (s *Scheduler) Planned(now time.Time, name string, plan planner.Plan, touchable bool) {
 	s.tally.Set(name, plan)
 	if !touchable {
-		plan = policy.Plan{Recheck: plan.Recheck}
+		plan = planner.Plan{Recheck: plan.Recheck}
 	}
 	s.setPlan(now, name, plan)
 }
@@ -115,11 +116,11 @@ func (s *Scheduler) Gone(now time.Time, name string) {
 	s.tally.Delete(name)
 	if n := s.nodes[name]; n != nil {
 		n.made = nil
-		s.setPlan(now, name, policy.Plan{})
+		s.setPlan(now, name, planner.Plan{})
 	}
 }
 
-func (s *Scheduler) setPlan(now time.Time, name string, plan policy.Plan) {
+func (s *Scheduler) setPlan(now time.Time, name string, plan planner.Plan) {
 	n := s.nodes[name]
 	if n == nil {
 		n = &node{}
@@ -129,7 +130,7 @@ func (s *Scheduler) setPlan(now time.Time, name string, plan policy.Plan) {
 	s.capped.move(name, n.capped, plan.Capped)
 	n.write, n.edits, n.paced, n.capped, n.recheck = plan.Write, plan.Edits, plan.Paced, plan.Capped, plan.Recheck
 	n.finishing = plan.Finishing
-	n.drains = slices.DeleteFunc(slices.Clone(plan.Waits), func(w policy.Wait) bool { return w.Phase != policy.Draining })
+	n.drains = slices.DeleteFunc(slices.Clone(plan.Waits), func(w planner.Wait) bool { return w.Phase != planner.Draining })
 	if len(n.paced) > 0 && n.waitingSince.IsZero() {
 		n.waitingSince = now
 		for _, w := range n.drains { // It keeps its place under a new leader.
@@ -167,7 +168,7 @@ func (s *Scheduler) review(now time.Time, name string, n *node) {
 
 // mayTouch lets a pause stop all but the finishing of a new node, which is closed until then.
 func (s *Scheduler) mayTouch(n *node) bool {
-	stopped := s.policy.Paused() && !n.finishing
+	stopped := s.policy.Paused && !n.finishing
 	return s.Concurrency > 0 && !stopped
 }
 
@@ -208,7 +209,7 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 
 // nextInLine returns the turn to take now, or else when there may be one.
 func (s *Scheduler) nextInLine(now time.Time) (*Action, time.Time) {
-	if s.takingTurn || len(s.inLine) == 0 || s.policy.Paused() {
+	if s.takingTurn || len(s.inLine) == 0 || s.policy.Paused {
 		return nil, time.Time{}
 	}
 	if s.nextTurn.After(now) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -61,7 +62,7 @@ func (w *world) use(text string) {
 
 func (w *world) plan(name string) {
 	if node := w.nodes[name]; node != nil {
-		w.Planned(w.now, name, w.p.Plan(policy.World{Now: w.now}, node), true)
+		w.Planned(w.now, name, planner.PlanNode(w.p, planner.World{Now: w.now}, node), true)
 	} else {
 		w.Gone(w.now, name)
 	}
@@ -106,7 +107,7 @@ func (w *world) run(d time.Duration) {
 }
 
 func (w *world) do(action Action) (r Result) {
-	world, old := policy.World{Now: w.now}, w.nodes[action.Node]
+	world, old := planner.World{Now: w.now}, w.nodes[action.Node]
 	touch := action.Touch
 	switch occupied := w.occupied.Has(action.Node); {
 	case len(action.Evict) > 0 && occupied:
@@ -114,14 +115,14 @@ func (w *world) do(action Action) (r Result) {
 	case len(action.OnceEmpty) > 0 && occupied:
 		touch.NoExecute, touch.Drain = nil, action.OnceEmpty
 	}
-	plan := w.p.PlanTouch(world, old, touch)
+	plan := planner.PlanTouch(w.p, world, old, touch)
 	if !plan.Write {
 		return Result{Action: action}
 	}
 	touched := old.DeepCopy()
-	key, value := w.p.TouchAnnotation(touch)
+	key, value := planner.TouchAnnotation(w.p, touch)
 	metav1.SetMetaDataAnnotation(&touched.ObjectMeta, key, value)
-	node := w.p.Mutate(world, policy.Write{Old: old, New: touched}).Node
+	node := planner.Mutate(w.p, world, planner.Write{Old: old, New: touched}).Node
 	if w.answer != nil {
 		r = w.answer(node)
 	}
@@ -130,8 +131,8 @@ func (w *world) do(action Action) (r Result) {
 		w.nodes[action.Node] = node
 	}
 	if action.IsTurn() {
-		require.GreaterOrEqual(w.t, w.now.Sub(w.lastTurn), w.p.EvictionInterval())
-		w.turns, w.lastTurn, r.NextTurn = append(w.turns, action.Node), w.now, w.now.Add(w.p.EvictionInterval())
+		require.GreaterOrEqual(w.t, w.now.Sub(w.lastTurn), w.p.EvictionInterval)
+		w.turns, w.lastTurn, r.NextTurn = append(w.turns, action.Node), w.now, w.now.Add(w.p.EvictionInterval)
 	}
 	return r
 }
@@ -286,8 +287,8 @@ func TestARefusedRemovalHoldsUpNoOtherWork(t *testing.T) {
 
 func TestANodeIsPlannedAgainWhenItsTimeComes(t *testing.T) {
 	s := New(two)
-	s.Planned(start, "a", policy.Plan{Recheck: start.Add(time.Hour)}, true)
-	s.Planned(start, "a", policy.Plan{Recheck: start.Add(time.Minute)}, true)
+	s.Planned(start, "a", planner.Plan{Recheck: start.Add(time.Hour)}, true)
+	s.Planned(start, "a", planner.Plan{Recheck: start.Add(time.Minute)}, true)
 	_, wake := s.Next(start)
 	require.Equal(t, start.Add(time.Minute), wake)
 	require.Empty(t, s.Expired(wake.Add(-1)))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
@@ -18,11 +19,14 @@ import (
 
 // Document is a policy in the making.
 type Document struct {
-	policy.Document
+	Classes       map[string]Class `yaml:"classes,omitempty"`
+	Rules         []Rule           `yaml:"rules"`
+	Authoritative *Selection       `yaml:"authoritative,omitempty"`
+
 	// Notes become comments at the top.
-	Notes []string
+	Notes []string `yaml:"-"`
 	// Warnings do too, and are about input that may not do what its author meant.
-	Warnings []string
+	Warnings []string `yaml:"-"`
 }
 
 // Cautions returns all that a user must not miss.
@@ -53,7 +57,7 @@ func (d *Document) ReadTaints(list yamldoc.Value) Taints {
 }
 
 // Taints is a list that rules can be grouped by.
-type Taints []policy.Taint
+type Taints []taint.Declared
 
 // Key is the same for two lists of the same taints, in any order.
 func (all Taints) Key() string {
@@ -67,10 +71,10 @@ func (all Taints) Key() string {
 
 // Add appends a rule under a name that no other has. The taints are already on
 // the nodes, so the rule adopts them: deleting it later removes them.
-func (d *Document) Add(r policy.Rule) {
+func (d *Document) Add(r Rule) {
 	base := plaintext.Clip(plaintext.Line(r.Name), 200)
 	r.Name, r.Existing = base, "Adopt"
-	for n := 2; slices.ContainsFunc(d.Rules, func(other policy.Rule) bool { return other.Name == r.Name }); n++ {
+	for n := 2; slices.ContainsFunc(d.Rules, func(other Rule) bool { return other.Name == r.Name }); n++ {
 		r.Name = fmt.Sprintf("%s-%d", base, n)
 	}
 	d.Rules = append(d.Rules, r)
@@ -82,11 +86,13 @@ func (d *Document) YAML() ([]byte, error) {
 	for _, note := range slices.Concat(d.Notes, d.Cautions()) {
 		out.WriteString("# " + plaintext.Line(note) + "\n")
 	}
-	text, err := d.Document.YAML()
-	if err != nil {
+	fmt.Fprintf(&out, "apiVersion: %s\nkind: %s\n", policy.APIVersion, policy.DocumentKind)
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	encoder.CompactSeqIndent()
+	if err := encoder.Encode(d); err != nil {
 		return nil, err
 	}
-	out.Write(text)
 	if _, err := policy.Parse(map[string][]byte{"the imported policy": out.Bytes()}); err != nil {
 		return nil, err
 	}

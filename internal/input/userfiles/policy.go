@@ -15,7 +15,6 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -64,7 +63,7 @@ func keyOf(path string) string {
 		return "policy.yaml"
 	}
 	key := notInKey.ReplaceAllString(filepath.Base(path), "-")
-	if !policyfiles.IsKey(key) {
+	if !policy.IsKey(key) {
 		key += ".yaml"
 	}
 	return key
@@ -169,7 +168,7 @@ var documentStart = regexp.MustCompile(`(?m)^---`)
 // their lines. It returns false if there is no ConfigMap, or what is left is still too large to parse.
 func onlyConfigMaps(file File) (_ File, fits bool) {
 	text, kind := yamldoc.Text(file.Data), []byte("ConfigMap")
-	if len(text) <= policyfiles.MaxSize || !bytes.Contains(text, kind) {
+	if len(text) <= policy.MaxSize || !bytes.Contains(text, kind) {
 		return file, bytes.Contains(text, kind)
 	}
 	var kept []byte
@@ -184,7 +183,7 @@ func onlyConfigMaps(file File) (_ File, fits bool) {
 		kept = append(kept, document...)
 	}
 	file.Data = kept
-	return file, size <= 2*policyfiles.MaxSize
+	return file, size <= 2*policy.MaxSize
 }
 
 // pick returns the ConfigMap that has the policy's name or, with a warning, the only one that comes near it.
@@ -201,7 +200,7 @@ func (k *Keys) pick(all []yamldoc.Value) yamldoc.Value {
 		return yamldoc.Value{}
 	}
 	if name := found[0].Get("metadata", "name"); name.Text() != names.PolicyConfigMap {
-		k.warnf(name.Or(found[0]), "%s", strings.Join(policyfiles.NearMiss(name.Text()), "; "))
+		k.warnf(name.Or(found[0]), "%s", strings.Join(policy.NearMiss(name.Text()), "; "))
 	}
 	if namespace := found[0].Get("metadata", "namespace"); cmp.Or(namespace.Text(), k.namespace) != k.namespace {
 		k.warnf(namespace, "a ConfigMap in namespace %s is ignored: write \"namespace: %s\", or pass --namespace if taintkeeper is installed elsewhere",
@@ -214,7 +213,7 @@ func (k *Keys) addData(file File, configMap yamldoc.Value) {
 	lines, before := strings.Split(string(yamldoc.Text(file.Data)), "\n"), len(k.Files)
 	for _, field := range []string{"data", "binaryData"} {
 		for _, pair := range configMap.Get(field).Pairs() {
-			if !policyfiles.IsKey(pair.Name) {
+			if !policy.IsKey(pair.Name) {
 				k.warnf(pair.Key, "key %s is ignored: only keys ending in .yaml, .yml or .json are read", yamldoc.Quote(pair.Name))
 				continue
 			}

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // Stdin is the name that messages give standard input.
@@ -58,7 +58,7 @@ func readFolder(folder string) (files []File, err error) {
 	}
 	for _, entry := range entries {
 		name, path := entry.Name(), filepath.Join(folder, entry.Name())
-		if entry.IsDir() || !policyfiles.IsKey(name) || strings.HasPrefix(name, ".") || strings.HasPrefix(name, "kustomization.") {
+		if entry.IsDir() || !policy.IsKey(name) || strings.HasPrefix(name, ".") || strings.HasPrefix(name, "kustomization.") {
 			continue
 		}
 		data, err := os.ReadFile(path)
@@ -75,7 +75,7 @@ func readFolder(folder string) (files []File, err error) {
 
 // Kind returns the kind of the file's first document, or "". A file that is too large for a policy is not parsed.
 func (f File) Kind() string {
-	if len(f.Data) > policyfiles.MaxSize {
+	if len(f.Data) > policy.MaxSize {
 		return ""
 	}
 	var ignored yamldoc.Errors // Whoever reads the file for what it is reports them.

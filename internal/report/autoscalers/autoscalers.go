@@ -14,6 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Review compares a policy with what the autoscalers are known to expect.
@@ -21,7 +22,7 @@ type Review struct {
 	Policy *policy.Policy
 	Nodes  iter.Seq[*corev1.Node]
 	// Edits returns what is going to change on a node. It may be nil.
-	Edits func(node string) []policy.Edit
+	Edits func(node string) []planner.Edit
 
 	// Pools is Karpenter's NodePools. Unread says why they are not known, if they are not.
 	Pools  nodepools.List
@@ -32,9 +33,9 @@ type Review struct {
 func (r Review) Warnings() []string {
 	found, members, groups := sets.New[string](), map[string][]*corev1.Node{}, map[string]sets.Set[string]{}
 	for node := range r.Nodes {
-		var edits []policy.Edit
+		var edits []planner.Edit
 		if r.Edits != nil {
-			edits = slices.DeleteFunc(slices.Clone(r.Edits(node.Name)), func(e policy.Edit) bool { return e.IsLabel() || !matters(e.Taint) })
+			edits = slices.DeleteFunc(slices.Clone(r.Edits(node.Name)), func(e planner.Edit) bool { return e.IsLabel() || !matters(e.Taint) })
 		}
 		if pool := node.Labels[taint.KarpenterPoolLabel]; pool != "" {
 			members[pool] = append(members[pool], node)

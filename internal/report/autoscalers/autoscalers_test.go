@@ -16,6 +16,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 func review(t *testing.T, rules, spec string, nodes ...labels.Set) string {
@@ -26,7 +27,7 @@ func review(t *testing.T, rules, spec string, nodes ...labels.Set) string {
 		all = append(all, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i), Labels: set},
 			Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{Architecture: "arm64"}}})
 	}
-	r := Review{Policy: p, Nodes: slices.Values(all), Edits: func(string) []policy.Edit { return p.Plan(policy.World{}, all[0]).Edits }}
+	r := Review{Policy: p, Nodes: slices.Values(all), Edits: func(string) []planner.Edit { return planner.PlanNode(p, planner.World{}, all[0]).Edits }}
 	if spec != "" {
 		r.Pools = make(nodepools.List, 1)
 		require.NoError(t, yaml.UnmarshalStrict([]byte("{metadata: {name: p}, spec: {template: {metadata: {labels: {team: a}}, spec: "+spec+"}}}"), &r.Pools[0]))

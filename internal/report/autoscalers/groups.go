@@ -9,6 +9,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // groupOf returns the cluster autoscaler's group that a node seems to be in.
@@ -28,10 +29,10 @@ func groupOf(node *corev1.Node) (name string, scaled bool) {
 
 // ofGroup says what the cluster autoscaler must be told. Its flags and templates cannot be
 // read, so a lasting taint, which it copies from a live node, is named only while it is new.
-func (r Review) ofGroup(node *corev1.Node, edits []policy.Edit) (all []string) {
+func (r Review) ofGroup(node *corev1.Node, edits []planner.Edit) (all []string) {
 	for _, d := range r.Policy.Declarations(node) {
 		key := d.Taint.Key
-		isNew := slices.ContainsFunc(edits, func(e policy.Edit) bool { return e.Action != policy.Remove && e.Taint.MatchTaint(&d.Taint) })
+		isNew := slices.ContainsFunc(edits, func(e planner.Edit) bool { return e.Action != planner.Remove && e.Taint.MatchTaint(&d.Taint) })
 		switch {
 		case !matters(d.Taint):
 		case taint.HasStartupPrefix(key) || taint.HasStatusPrefix(key): // The policy's own warnings cover a wrong prefix.

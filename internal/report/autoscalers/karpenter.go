@@ -13,6 +13,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Surprise is a taint that a NodePool's next node would get, and that the pool does not declare.
@@ -59,7 +60,7 @@ func (m mismatch) String() string {
 // givenTo returns the taints that a node would get as it registers, or as soon as it is Ready.
 func givenTo(p *policy.Policy, node *corev1.Node) sets.Set[policy.Declaration] {
 	all := p.Declarations(node)
-	if p.Reads("status") {
+	if p.Reads.Has("status") {
 		ready := *node
 		ready.Status = newStatus(node.Status, corev1.ConditionTrue)
 		all = append(all, p.Declarations(&ready)...)
@@ -120,12 +121,12 @@ func line(t corev1.Taint) string {
 }
 
 // ofUnreadPool speaks only of taints that change, since the pool may well agree.
-func (r Review) ofUnreadPool(pool string, edits []policy.Edit) (all []string) {
+func (r Review) ofUnreadPool(pool string, edits []planner.Edit) (all []string) {
 	if r.Unread == nil {
 		return nil
 	}
 	for _, e := range edits {
-		if e.Action != policy.Remove || e.By.Kind == policy.KindAuthoritative {
+		if e.Action != planner.Remove || e.By.Kind == policy.KindAuthoritative {
 			all = append(all, fmt.Sprintf("taints change on nodes of Karpenter NodePool %q, which was not compared: %v", pool, r.Unread))
 		}
 	}

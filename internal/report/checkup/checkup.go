@@ -16,7 +16,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/internal/report/autoscalers"
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
@@ -26,6 +25,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state/sources"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Status is the state of an installation.
@@ -36,11 +36,11 @@ type Status struct {
 	LastError string `json:"lastError"`
 
 	Nodes int `json:"nodes"`
-	policy.Counts
-	Rules       []policy.RuleCounts `json:"rules"`
-	Replicas    []replicas.State    `json:"replicas"`
-	Certificate certs.State         `json:"certificate"`
-	Probes      []Probe             `json:"probes"`
+	planner.Counts
+	Rules       []planner.RuleCounts `json:"rules"`
+	Replicas    []replicas.State     `json:"replicas"`
+	Certificate certs.State          `json:"certificate"`
+	Probes      []Probe              `json:"probes"`
 	// Gate says whether the gate works. It is empty if there is none.
 	Gate string `json:"gate,omitempty"`
 	// Gated names the nodes that it keeps closed.
@@ -80,9 +80,9 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	if err := s.ReadNodes(ctx, p); err != nil {
 		return Status{}, err
 	}
-	c := &checker{cluster: s.Cluster, nodes: s.Nodes, Status: Status{Policy: p.Hash(), Paused: p.Paused(), Problems: []Problem{}, Warnings: []string{}}}
+	c := &checker{cluster: s.Cluster, nodes: s.Nodes, Status: Status{Policy: p.Hash, Paused: p.Paused, Problems: []Problem{}, Warnings: []string{}}}
 	view := askReplicas(ctx, s)
-	report := summary.Parse(s.Policies.Report(), p.Hash())
+	report := summary.Parse(s.Policies.Report(), p.Hash)
 
 	if err := replicas.InstalledElsewhere(ctx, s.Cluster); err != nil {
 		c.problem(err.Error(), "pass the right --namespace")
@@ -155,7 +155,7 @@ func (c *checker) checkNearMisses(ctx context.Context) {
 	// This is only a hint, so a caller who may not list ConfigMaps is told nothing.
 	_ = kube.Each(ctx, c.cluster.CoreV1().ConfigMaps(c.cluster.Namespace), metav1.ListOptions{}, func(configMap *corev1.ConfigMap) error {
 		if strings.Contains(configMap.Name, names.PolicyConfigMap) {
-			c.warnf("%s", strings.Join(policyfiles.NearMiss(configMap.Name), "; "))
+			c.warnf("%s", strings.Join(policy.NearMiss(configMap.Name), "; "))
 		}
 		return nil
 	})
@@ -174,8 +174,8 @@ func (c *checker) countLedgers() (n int) {
 // source that they can, it takes the counts that the leader last published.
 func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.View, report *summary.Report) {
 	p := s.Policy()
-	found := p.PlanCluster(view.Limit(s.World()), impact.Each(ctx, c.nodes, p))
-	c.Nodes, c.Counts, c.Rules = found.Nodes, found.Total, append([]policy.RuleCounts{}, found.Rules...)
+	found := planner.PlanCluster(p, view.Limit(s.World()), impact.Each(ctx, c.nodes, p))
+	c.Nodes, c.Counts, c.Rules = found.Nodes, found.Total, append([]planner.RuleCounts{}, found.Rules...)
 	problems := found.LedgerProblems
 	if report != nil {
 		problems = slices.Concat(problems, report.Problems)

@@ -24,6 +24,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state/sources"
 	"github.com/taintkeeper/taintkeeper/internal/state/workloads"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 const (
@@ -35,19 +36,19 @@ const (
 
 // ReplicasWorld waits for the sources of the policy in force, and returns the world as the replicas
 // have it. They do the work, so a source that they cannot read is unreadable, whatever the caller may read.
-func ReplicasWorld(ctx context.Context, s *state.State) func() policy.World {
+func ReplicasWorld(ctx context.Context, s *state.State) func() planner.World {
 	s.ReadSources(ctx, s.Policy())
 	var view replicas.View
-	if needs := s.Policy().Needs(); len(s.Policy().Sources())+len(needs.DaemonSets) > 0 || needs.CSINodes || needs.Drain {
+	if needs := s.Policy().Needs; len(s.Policy().Sources())+len(needs.DaemonSets) > 0 || needs.CSINodes || needs.Drain {
 		view = askReplicas(ctx, s)
 	}
-	return func() policy.World { return view.Limit(s.World()) }
+	return func() planner.World { return view.Limit(s.World()) }
 }
 
 // askReplicas returns what the replicas hold. For a caller who may not ask them,
 // it has the sources that the leader last said it cannot read.
 func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
-	cluster, ready, hash := s.Cluster, 0, s.Policy().Hash()
+	cluster, ready, hash := s.Cluster, 0, s.Policy().Hash
 	if deployment, err := replicas.Deployment(ctx, cluster); err == nil {
 		ready = int(deployment.Status.ReadyReplicas)
 	}

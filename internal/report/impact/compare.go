@@ -12,6 +12,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Weakened is one way in which a rule or guard protects less.
@@ -32,7 +33,7 @@ func (w Weakened) String() string {
 
 // Cluster is what an edit is judged against.
 type Cluster struct {
-	World policy.World
+	World planner.World
 	Nodes Nodes
 	// Own is how taintkeeper's own pods are placed.
 	Own   *corev1.PodSpec
@@ -42,30 +43,30 @@ type Cluster struct {
 // Compare adds to the report what is weakened against the current policy, which may be [policy.None],
 // and why the edit is risky. If ctx ends first, it has only what it had found by then.
 func (report *Report) Compare(ctx context.Context, current *policy.Policy, c Cluster) {
-	report.Current = current.Hash()
-	if current.Hash() == report.Hash {
+	report.Current = current.Hash
+	if current.Hash == report.Hash {
 		return
 	}
-	terms := report.Policy.WeakensTerms(current)
+	terms := planner.WeakenedTerms(current, report.Policy)
 	risks := report.risks(ctx, current, c) // Comparing protection node by node takes longest, so it comes last.
 	report.Weakened = weakenedOn(ctx, report.Policy, current, terms, c)
 	if len(report.Weakened) > 0 {
 		risks = slices.Insert(risks, 0, fmt.Sprintf("it weakens protection (%s)", report.Weakened[0]))
 	}
-	if goesBack := report.Hash == current.Previous(); !goesBack {
+	if goesBack := report.Hash == current.Previous; !goesBack {
 		report.ToConfirm = risks
 	}
 }
 
 // weakenedOn finds the nodes of each weakening.
-func weakenedOn(ctx context.Context, edited, current *policy.Policy, terms []policy.Weakening, c Cluster) []Weakened {
+func weakenedOn(ctx context.Context, edited, current *policy.Policy, terms []planner.Weakening, c Cluster) []Weakened {
 	widest := edited
-	if current.Reads("status") {
+	if current.Reads.Has("status") {
 		widest = current
 	}
-	shown, selected := map[policy.Weakening][]string{}, map[policy.Weakening][]string{}
+	shown, selected := map[planner.Weakening][]string{}, map[planner.Weakening][]string{}
 	for node := range Each(ctx, c.Nodes, widest) {
-		for _, w := range edited.Weakens(current, c.World, node) {
+		for _, w := range planner.Weakened(current, edited, c.World, node) {
 			shown[w] = append(shown[w], node.Name)
 		}
 		for _, w := range terms {

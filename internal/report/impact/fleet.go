@@ -12,6 +12,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/report/placement"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // fleet is the cluster's nodes before and after the changes, as a scheduler sees
@@ -64,13 +65,13 @@ func newFleet(report *Report, nodes Nodes) *fleet {
 
 func (m *member) apply(changes Node) {
 	m.changes = true
-	m.drains = !slices.ContainsFunc(slices.Concat(changes.Edits, changes.HeldEdits), func(e policy.Edit) bool { return evicting([]policy.Edit{e}) != nil && !e.Drains })
+	m.drains = !slices.ContainsFunc(slices.Concat(changes.Edits, changes.HeldEdits), func(e planner.Edit) bool { return evicting([]planner.Edit{e}) != nil && !e.Drains })
 	m.after, m.evicting, m.held = Apply(m.before, changes.Edits), evicting(changes.Edits), evicting(changes.HeldEdits)
 }
 
-func evicting(edits []policy.Edit) (all []corev1.Taint) {
+func evicting(edits []planner.Edit) (all []corev1.Taint) {
 	for _, e := range edits {
-		if e.Action != policy.Remove && e.Taint.Effect == corev1.TaintEffectNoExecute {
+		if e.Action != planner.Remove && e.Taint.Effect == corev1.TaintEffectNoExecute {
 			all = append(all, e.Taint)
 		}
 	}
@@ -78,22 +79,22 @@ func evicting(edits []policy.Edit) (all []corev1.Taint) {
 }
 
 // Apply returns the node as it is after the edits.
-func Apply(node *corev1.Node, edits []policy.Edit) *corev1.Node {
+func Apply(node *corev1.Node, edits []planner.Edit) *corev1.Node {
 	after := *node
 	after.Spec.Taints = slices.Clone(node.Spec.Taints)
-	if slices.ContainsFunc(edits, policy.Edit.IsLabel) {
+	if slices.ContainsFunc(edits, planner.Edit.IsLabel) {
 		after.Labels = labels.Merge(node.Labels, nil)
 	}
 	for _, e := range edits {
 		if e.IsLabel() {
 			after.Labels[e.Taint.Key] = e.Taint.Value
-			if e.Action == policy.Remove {
+			if e.Action == planner.Remove {
 				delete(after.Labels, e.Taint.Key)
 			}
 			continue
 		}
 		after.Spec.Taints = slices.DeleteFunc(after.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&e.Taint) })
-		if e.Action != policy.Remove {
+		if e.Action != planner.Remove {
 			after.Spec.Taints = append(after.Spec.Taints, e.Taint)
 		}
 	}

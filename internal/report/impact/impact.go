@@ -15,6 +15,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Nodes is a cluster's nodes, from a cache or a file.
@@ -62,15 +63,15 @@ type Report struct {
 	// Nodes holds those whose taints or labels would change, or are held.
 	Nodes []Node `json:"nodes"`
 	// Waits holds what rules would be waiting for, by node.
-	Waits map[string][]policy.Wait `json:"waits,omitempty"`
+	Waits map[string][]planner.Wait `json:"waits,omitempty"`
 	// LedgerOnly names the nodes on which only ownership or protection would change.
 	LedgerOnly []string `json:"ledgerOnly"`
 	Warnings   []string `json:"warnings"`
 	// PodImpact is nil if the pods are not known.
 	*PodImpact
 
-	Policy *policy.Policy `json:"-"`
-	Counts policy.Summary `json:"-"`
+	Policy *policy.Policy  `json:"-"`
+	Counts planner.Summary `json:"-"`
 	// running counts the nodes that are neither initializing nor unfinished.
 	running int
 }
@@ -84,24 +85,24 @@ type Node struct {
 	AddLabels    []string `json:"addLabels"`
 	RemoveLabels []string `json:"removeLabels"`
 	// These say the same, with the rule behind each change.
-	Changes     []policy.Change `json:"changes"`
-	HeldChanges []policy.Change `json:"heldChanges"`
+	Changes     []planner.Change `json:"changes"`
+	HeldChanges []planner.Change `json:"heldChanges"`
 	// Paced is whether the node waits for its turn to get NoExecute.
 	Paced bool `json:"paced"`
 
-	Edits, HeldEdits []policy.Edit `json:"-"`
+	Edits, HeldEdits []planner.Edit `json:"-"`
 	isNew            bool
 }
 
 // New predicts a whole run of backfill, paced evictions included. If ctx ends
 // first, it covers the nodes that it got to.
-func New(ctx context.Context, p *policy.Policy, world policy.World, nodes Nodes) *Report {
+func New(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes) *Report {
 	return predict(ctx, p, world, nodes, p.Warnings()) // Those can take a while too, so they come before the deadline.
 }
 
-func predict(ctx context.Context, p *policy.Policy, world policy.World, nodes Nodes, own []string) *Report {
-	cluster := p.PlanCluster(world, Each(ctx, nodes, p))
-	r := &Report{Hash: p.Hash(), Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]policy.Wait{}, Policy: p, Counts: cluster.Summary}
+func predict(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes, own []string) *Report {
+	cluster := planner.PlanCluster(p, world, Each(ctx, nodes, p))
+	r := &Report{Hash: p.Hash, Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]planner.Wait{}, Policy: p, Counts: cluster.Summary}
 	lint := linter{}
 	for _, n := range cluster.Plans {
 		lint.plan(n.Name, n.Plan)
@@ -123,7 +124,7 @@ func predict(ctx context.Context, p *policy.Policy, world policy.World, nodes No
 	return r
 }
 
-func isNew(plan policy.Plan) bool { return plan.Initializing || plan.Finishing }
+func isNew(plan planner.Plan) bool { return plan.Initializing || plan.Finishing }
 
 // changesOf returns what will happen to a node.
 func (report *Report) changesOf(name string) Node {
@@ -136,7 +137,7 @@ func (report *Report) changesOf(name string) Node {
 
 // autoscalers warns where one would disagree with the policy. unread says why Karpenter's pools are not known.
 func (report *Report) autoscalers(ctx context.Context, nodes Nodes, pools nodepools.List, unread error) []string {
-	edits := func(name string) []policy.Edit {
+	edits := func(name string) []planner.Edit {
 		n := report.changesOf(name)
 		return slices.Concat(n.Edits, n.HeldEdits)
 	}
@@ -153,10 +154,10 @@ func (report *Report) Narrow(nodes Nodes, selector labels.Selector) {
 	report.LedgerOnly = slices.DeleteFunc(report.LedgerOnly, func(name string) bool { return !wanted(name) })
 }
 
-func newNode(plan policy.NodePlan) Node {
+func newNode(plan planner.NodePlan) Node {
 	n := Node{
 		Name: plan.Name, Add: []string{}, Remove: []string{}, Held: []string{}, AddLabels: []string{}, RemoveLabels: []string{},
-		Changes: []policy.Change{}, HeldChanges: []policy.Change{}, Paced: plan.Paced, Edits: plan.Edits, HeldEdits: plan.Held,
+		Changes: []planner.Change{}, HeldChanges: []planner.Change{}, Paced: plan.Paced, Edits: plan.Edits, HeldEdits: plan.Held,
 		isNew: isNew(plan.Plan),
 	}
 	for _, e := range plan.Edits {
@@ -166,7 +167,7 @@ func newNode(plan policy.NodePlan) Node {
 		if e.IsLabel() {
 			add, remove = &n.AddLabels, &n.RemoveLabels
 		}
-		if e.Action == policy.Remove {
+		if e.Action == planner.Remove {
 			*remove = append(*remove, c.Taint+c.Label)
 			continue
 		}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/report/summary"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // linter gathers warnings, each with the nodes that it is about.
@@ -18,7 +18,7 @@ func (l linter) add(node, format string, args ...any) {
 	l[text] = append(l[text], node)
 }
 
-func (l linter) plan(node string, plan policy.Plan) {
+func (l linter) plan(node string, plan planner.Plan) {
 	for _, overlap := range plan.Overlaps {
 		l.add(node, "%s", overlap)
 	}
@@ -33,7 +33,7 @@ func (l linter) plan(node string, plan policy.Plan) {
 // warnings returns them all, the gravest first. complete is whether every node was planned.
 func (l linter) warnings(report *Report, own []string, complete bool) []string {
 	var all []string
-	if report.Policy.Paused() {
+	if report.Policy.Paused {
 		all = append(all, "the policy is paused: backfill does none of this until it is resumed")
 	}
 	all = append(all, own...)

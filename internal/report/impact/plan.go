@@ -18,6 +18,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state/workloads"
 	"github.com/taintkeeper/taintkeeper/internal/tolerations"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // OfCluster reports on a policy against a live cluster, with the workloads that it would affect.
@@ -77,12 +78,12 @@ func OfDump(ctx context.Context, p, current *policy.Policy, saved, apart *userfi
 	}
 	nodes := Snapshot(byName)
 	from := cmp.Or(apart, saved)
-	agents, err := workloads.ReadSaved(from, p.Needs())
+	agents, err := workloads.ReadSaved(from, p.Needs)
 	if err != nil {
 		return nil, err
 	}
 	pools, unread := autoscalers.SavedPools(saved, apart)
-	world := policy.World{Now: time.Now(), Workloads: agents, Pools: pools}
+	world := planner.World{Now: time.Now(), Workloads: agents, Pools: pools}
 	r := New(ctx, p, world, nodes)
 	if current != nil {
 		r.Compare(ctx, current, Cluster{world, nodes, placement.Default(), pools})

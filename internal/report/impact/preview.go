@@ -21,6 +21,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/tolerations"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 const seePlan = "; run taintkeeper plan"
@@ -37,7 +38,7 @@ type Review struct {
 // Unfinished is the Review of an edit whose effects could not be worked out in time.
 func Unfinished(current *policy.Policy, hash string) Review {
 	r := Review{Warnings: []string{"the policy could not be checked in time, so it is checked as it loads" + seePlan}}
-	if _, careful := current.ConfirmAbove(); careful && hash != current.Hash() && hash != current.Previous() {
+	if current.ConfirmAbove != nil && hash != current.Hash && hash != current.Previous {
 		r.ToConfirm = []string{"it could not be fully previewed in time"}
 	}
 	return r
@@ -45,11 +46,11 @@ func Unfinished(current *policy.Policy, hash string) Review {
 
 // Preview reviews an edit from what a replica holds. It returns soon after ctx ends, and says so if its counts are then partial.
 func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own *corev1.PodSpec) Review {
-	review := Unfinished(current, p.Hash())
+	review := Unfinished(current, p.Hash)
 	var lines []string
 	review.Lacking, lines = lacking(ctx, s, p, current)
 	if !s.Nodes.Serves(p) {
-		if len(p.WeakensTerms(current)) > 0 && p.Hash() != current.Previous() {
+		if len(planner.WeakenedTerms(current, p)) > 0 && p.Hash != current.Previous {
 			review.ToConfirm = append(review.ToConfirm, "it weakens protection")
 		}
 		partial := "the policy is valid; counts would be partial, as what it reads of nodes is not cached yet" + seePlan
@@ -103,7 +104,7 @@ func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []str
 	report := predict(ctx, p, world, s.Nodes, nil)
 	report.Compare(ctx, current, Cluster{world, s.Nodes, placement.Of(deployment), pools})
 	if watched.unread {
-		return append(report.ToConfirm, Unfinished(current, p.Hash()).ToConfirm...)
+		return append(report.ToConfirm, Unfinished(current, p.Hash).ToConfirm...)
 	}
 	return report.ToConfirm
 }
@@ -130,23 +131,24 @@ func hasKarpenterNode(nodes Nodes) bool {
 // lacking finds the rules that need a chart value which is off. Those that are in force already get only a warning.
 func lacking(ctx context.Context, s *state.State, p, current *policy.Policy) (refusals, warnings []string) {
 	for _, f := range []struct {
-		policy.Feature
-		value string
-		off   func() bool
+		field, value string
+		uses         func(*policy.Rule) bool
+		off          func() bool
 	}{
-		{policy.FeatureUntil, "rbac.until", func() bool { return s.Workloads.MayNotAwait(ctx) }},
-		{policy.FeatureDrain, "rbac.drain", func() bool { return s.Workloads.MayNotDrain(ctx) }},
-		{policy.FeatureToleratedBy, "tolerationPolicy.enabled", func() bool { return tolerations.NotEnforced(ctx, s.Cluster, p, true) != nil }},
+		{"until", "rbac.until", func(r *policy.Rule) bool { return r.Until.Watches() }, func() bool { return s.Workloads.MayNotAwait(ctx) }},
+		{"drain", "rbac.drain", func(r *policy.Rule) bool { return r.Drain != nil }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
+		{"toleratedBy", "tolerationPolicy.enabled", func(r *policy.Rule) bool { return r.ToleratedBy != nil },
+			func() bool { return tolerations.NotEnforced(ctx, s.Cluster, p, true) != nil }},
 	} {
-		rules := p.Using(f.Feature)
+		rules := p.Using(f.uses)
 		if len(rules) == 0 || !f.off() {
 			continue
 		}
 		const format = "%s in rule %q needs the chart value %s: true"
-		if added := sets.New(rules...).Delete(current.Using(f.Feature)...); added.Len() > 0 {
-			refusals = append(refusals, fmt.Sprintf(format, f.Feature, sets.List(added)[0], f.value))
+		if added := sets.New(rules...).Delete(current.Using(f.uses)...); added.Len() > 0 {
+			refusals = append(refusals, fmt.Sprintf(format, f.field, sets.List(added)[0], f.value))
 		} else {
-			warnings = append(warnings, fmt.Sprintf(format, f.Feature, rules[0], f.value))
+			warnings = append(warnings, fmt.Sprintf(format, f.field, rules[0], f.value))
 		}
 	}
 	return refusals, warnings
@@ -195,7 +197,7 @@ type noting struct {
 	unread bool
 }
 
-func notingWorld(s *state.State) (policy.World, *noting) {
+func notingWorld(s *state.State) (planner.World, *noting) {
 	world, watched := s.World(), &noting{Sources: s.Sources, Workloads: s.Workloads}
 	world.Sources, world.Workloads = watched, watched
 	return world, watched

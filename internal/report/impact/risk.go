@@ -14,19 +14,20 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/report/placement"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // risks says in which ways the edit is risky, other than by weakening protection. Each is a reason to have it confirmed.
 func (report *Report) risks(ctx context.Context, current *policy.Policy, c Cluster) []string {
 	all := []string{deselected(report.Policy, current, c.Nodes), surprises(ctx, report.Policy, current, c)}
-	limit, careful := current.ConfirmAbove()
-	if careful {
-		all = append(all, raises(limit, report.Policy, len(c.Nodes.Names())))
+	limit := current.ConfirmAbove
+	if limit != nil {
+		all = append(all, raises(*limit, report.Policy, len(c.Nodes.Names())))
 	}
 	if changes := report.newChanges(ctx, current, c); ctx.Err() == nil { // A share of only some nodes would mean nothing.
 		all = append(all, changes.closes(), changes.evicts(), changes.strips(), report.takesLastNode(c))
-		if careful {
-			all = append(all, changes.exceeds(scaled(limit, report.Counts.Nodes)))
+		if limit != nil {
+			all = append(all, changes.exceeds(scaled(*limit, report.Counts.Nodes)))
 		}
 	}
 	return slices.DeleteFunc(all, func(reason string) bool { return reason == "" })
@@ -79,17 +80,17 @@ func (report *Report) takesLastNode(c Cluster) string {
 
 // changes is what an edit does to the taints of running nodes. Taints that are held are not in it.
 type changes struct {
-	byNode map[string][]policy.Edit
+	byNode map[string][]planner.Edit
 	// running counts the nodes that are running, changed or not.
 	running int
 }
 
 // newChanges leaves out what backfill was going to do anyway.
 func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c Cluster) changes {
-	found := changes{byNode: map[string][]policy.Edit{}, running: report.running}
+	found := changes{byNode: map[string][]planner.Edit{}, running: report.running}
 	for _, n := range report.Nodes {
 		if !n.isNew {
-			found.byNode[n.Name] = slices.DeleteFunc(slices.Clone(n.Edits), policy.Edit.IsLabel)
+			found.byNode[n.Name] = slices.DeleteFunc(slices.Clone(n.Edits), planner.Edit.IsLabel)
 		}
 	}
 	for name, waits := range report.Waits {
@@ -100,9 +101,9 @@ func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c 
 	if len(found.byNode) == 0 {
 		return found
 	}
-	for _, n := range current.PlanCluster(c.World, Each(ctx, c.Nodes, current)).Plans {
-		edits := slices.DeleteFunc(found.byNode[n.Name], func(e policy.Edit) bool {
-			return slices.ContainsFunc(n.Edits, func(due policy.Edit) bool { return due.Action == e.Action && due.Taint == e.Taint })
+	for _, n := range planner.PlanCluster(current, c.World, Each(ctx, c.Nodes, current)).Plans {
+		edits := slices.DeleteFunc(found.byNode[n.Name], func(e planner.Edit) bool {
+			return slices.ContainsFunc(n.Edits, func(due planner.Edit) bool { return due.Action == e.Action && due.Taint == e.Taint })
 		})
 		if found.byNode[n.Name] = edits; len(edits) == 0 {
 			delete(found.byNode, n.Name)
@@ -112,9 +113,9 @@ func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c 
 }
 
 // putOff returns the taints that a node gets once a for has passed which this edit starts.
-func (report *Report) putOff(waits []policy.Wait, now time.Time, nodes Nodes, name string) (all []policy.Edit) {
+func (report *Report) putOff(waits []planner.Wait, now time.Time, nodes Nodes, name string) (all []planner.Edit) {
 	for _, w := range waits {
-		if w.Phase != policy.Starting || now.Sub(w.Since) >= time.Second {
+		if w.Phase != planner.Starting || now.Sub(w.Since) >= time.Second {
 			continue
 		}
 		node := nodes.Get(name, policy.None())
@@ -123,7 +124,7 @@ func (report *Report) putOff(waits []policy.Wait, now time.Time, nodes Nodes, na
 		}
 		for _, d := range report.Policy.Declarations(node) {
 			if d.Rule == w.Rule && taint.Index(node.Spec.Taints, taint.IDOf(d.Taint)) < 0 {
-				all = append(all, policy.Edit{Action: policy.Add, Taint: d.Taint})
+				all = append(all, planner.Edit{Action: planner.Add, Taint: d.Taint})
 			}
 		}
 	}
@@ -131,7 +132,7 @@ func (report *Report) putOff(waits []policy.Wait, now time.Time, nodes Nodes, na
 }
 
 // count returns how many nodes have an edit that passes the test.
-func (c changes) count(test func(policy.Edit) bool) (nodes int) {
+func (c changes) count(test func(planner.Edit) bool) (nodes int) {
 	for _, edits := range c.byNode {
 		if slices.ContainsFunc(edits, test) {
 			nodes++
@@ -141,8 +142,8 @@ func (c changes) count(test func(policy.Edit) bool) (nodes int) {
 }
 
 func (c changes) closes() string {
-	n := c.count(func(e policy.Edit) bool {
-		return e.Action == policy.Add && e.Taint.Effect == corev1.TaintEffectNoSchedule
+	n := c.count(func(e planner.Edit) bool {
+		return e.Action == planner.Add && e.Taint.Effect == corev1.TaintEffectNoSchedule
 	})
 	if n <= 2 || 2*n <= c.running {
 		return ""
@@ -151,8 +152,8 @@ func (c changes) closes() string {
 }
 
 func (c changes) evicts() string {
-	n := c.count(func(e policy.Edit) bool {
-		return e.Action != policy.Remove && e.Taint.Effect == corev1.TaintEffectNoExecute
+	n := c.count(func(e planner.Edit) bool {
+		return e.Action != planner.Remove && e.Taint.Effect == corev1.TaintEffectNoExecute
 	})
 	if n <= 1 || 10*n <= c.running {
 		return ""
@@ -161,7 +162,7 @@ func (c changes) evicts() string {
 }
 
 func (c changes) strips() string {
-	n := c.count(func(e policy.Edit) bool { return e.By.Kind == policy.KindAuthoritative })
+	n := c.count(func(e planner.Edit) bool { return e.By.Kind == policy.KindAuthoritative })
 	if n == 0 {
 		return ""
 	}
@@ -181,16 +182,15 @@ func scaled(limit intstr.IntOrString, nodes int) int {
 }
 
 func raises(limit intstr.IntOrString, edited *policy.Policy, nodes int) string {
-	now, set := edited.ConfirmAbove()
+	if edited.ConfirmAbove == nil {
+		return "it drops confirmAbove"
+	}
+	now := *edited.ConfirmAbove
 	if now.Type == limit.Type {
 		nodes = 100 // Two percentages differ even where they round to the same count today.
 	}
-	switch {
-	case !set:
-		return "it drops confirmAbove"
-	case scaled(now, nodes) > scaled(limit, nodes):
+	if scaled(now, nodes) > scaled(limit, nodes) {
 		return fmt.Sprintf("it raises confirmAbove from %s to %s", &limit, &now)
-	default:
-		return ""
 	}
+	return ""
 }

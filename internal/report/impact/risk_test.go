@@ -14,6 +14,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/state/nodepools"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 const (
@@ -47,14 +48,14 @@ func cluster(t *testing.T, p *policy.Policy) Cluster {
 	nodes, pools := Snapshot{}, make(nodepools.List, 1)
 	require.NoError(t, yaml.Unmarshal([]byte(`{metadata: {name: etl}, spec: {template: {metadata: {labels: {pool: etl}},
 		spec: {taints: [{key: etl, effect: NoSchedule}], startupTaints: [{key: agent, effect: NoSchedule}]}}}}`), &pools[0]))
-	world := policy.World{Now: time.Now(), Workloads: noAgents{}, Pools: pools}
+	world := planner.World{Now: time.Now(), Workloads: noAgents{}, Pools: pools}
 	for pool, size := range map[string]int{"gpu": 2, "pci": 1, "db": 2, "web": 11, "batch": 1, "system": 3} {
 		for i := range size {
 			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(pool, "-", i), Labels: map[string]string{"pool": pool}}}
 			if pool == "batch" {
 				node.Spec.Taints = []corev1.Taint{{Key: "by-hand", Effect: corev1.TaintEffectNoSchedule}}
 			}
-			nodes[node.Name] = p.Mutate(world, policy.Write{New: node}).Node
+			nodes[node.Name] = planner.Mutate(p, world, planner.Write{New: node}).Node
 		}
 	}
 	return Cluster{World: world, Nodes: nodes, Pools: pools, Own: &corev1.PodSpec{NodeSelector: map[string]string{"pool": "system"}}}
@@ -140,7 +141,7 @@ func TestDangerousEditsMustBeConfirmed(t *testing.T) {
 		"authoritative removing a taint":        {inForce + "authoritative: {allNodes: true}\n", "authoritative remove taints from 1 node"},
 	} {
 		assert.Contains(t, risksOf(t, parse(t, inForce), c[0]), c[1], name)
-		assert.Empty(t, risksOf(t, parse(t, inForce).After(parse(t, c[0]).Hash()), c[0]), "%s, as a return to the previous policy", name)
+		assert.Empty(t, risksOf(t, parse(t, inForce).After(parse(t, c[0]).Hash), c[0]), "%s, as a return to the previous policy", name)
 	}
 }
 

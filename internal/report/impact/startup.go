@@ -10,10 +10,11 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/report/placement"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Intolerant warns of each awaited DaemonSet that the very taint which waits for it keeps off a node.
-func Intolerant(p *policy.Policy, world policy.World) (warnings []string) {
+func Intolerant(p *policy.Policy, world planner.World) (warnings []string) {
 	for _, s := range p.Startups() {
 		for _, name := range s.DaemonSets {
 			d, err := world.Workloads.DaemonSet(name, "")

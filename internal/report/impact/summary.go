@@ -7,7 +7,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/report/summary"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Summary gives the counts in one line.
@@ -52,7 +52,7 @@ func (report *Report) Evictions() []string {
 	}
 	paced, drained := 0, 0
 	for _, n := range report.Nodes {
-		if slices.ContainsFunc(n.Edits, func(e policy.Edit) bool { return e.Drains }) {
+		if slices.ContainsFunc(n.Edits, func(e planner.Edit) bool { return e.Drains }) {
 			drained++
 		} else if n.Paced {
 			paced++
@@ -60,7 +60,7 @@ func (report *Report) Evictions() []string {
 	}
 	say := func(nodes int, format string) {
 		if nodes > 0 {
-			lines = slices.Insert(lines, 0, fmt.Sprintf(format, plaintext.Count(nodes, "running node"), report.Policy.EvictionInterval()))
+			lines = slices.Insert(lines, 0, fmt.Sprintf(format, plaintext.Count(nodes, "running node"), report.Policy.EvictionInterval))
 		}
 	}
 	say(drained, "%s will be drained within their disruption budgets, starting one every %s, and then get NoExecute")

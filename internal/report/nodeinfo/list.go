@@ -14,7 +14,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/pods"
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/explain"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // States lists those that a node can be in.
@@ -85,7 +86,7 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 	if err != nil {
 		list.Warnings = append(list.Warnings, "the gate cannot be read, so the nodes that it holds are not shown: "+err.Error())
 	}
-	for _, plan := range v.policy.PlanCluster(v.world, impact.Each(ctx, nodes, v.policy)).Plans {
+	for _, plan := range planner.PlanCluster(v.policy, v.world, impact.Each(ctx, nodes, v.policy)).Plans {
 		node := nodes.Get(plan.Name, v.policy)
 		if node == nil || !o.Selector.Matches(labels.Set(node.Labels)) {
 			continue
@@ -102,7 +103,7 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 	return list, ctx.Err()
 }
 
-func (v *View) rowOf(node *corev1.Node, plan policy.NodePlan, gated bool) Row {
+func (v *View) rowOf(node *corev1.Node, plan planner.NodePlan, gated bool) Row {
 	row := Row{Name: node.Name, Taints: []string{}, States: []string{}, Details: []Detail{}}
 	add := func(d Detail) {
 		if row.Details = append(row.Details, d); !slices.Contains(row.States, d.State) {
@@ -127,11 +128,11 @@ func (v *View) rowOf(node *corev1.Node, plan policy.NodePlan, gated bool) Row {
 		}
 	}
 	for _, w := range plan.Plan.Waits {
-		add(Detail{State: map[bool]string{false: "waiting", true: "draining"}[w.Phase == policy.Draining], What: w.String(), Since: w.Since, Until: w.Ends})
+		add(Detail{State: map[bool]string{false: "waiting", true: "draining"}[w.Phase == planner.Draining], What: w.String(), Since: w.Since, Until: w.Ends})
 	}
 	protected := sets.New[string]()
-	for _, x := range v.policy.ExplainTaints(v.world, node) {
-		granted := func(state string, g *policy.Release) {
+	for _, x := range explain.Taints(v.policy, v.world, node) {
+		granted := func(state string, g *explain.Release) {
 			if g != nil {
 				add(Detail{State: state, What: x.Taint, By: g.By, Reason: g.Reason, Since: g.At, Until: g.Until})
 			}

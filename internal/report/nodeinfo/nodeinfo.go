@@ -11,17 +11,18 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/internal/report/summary"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/explain"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Explanation says why a node is as it is.
 type Explanation struct {
 	Node   string `json:"node"`
 	Policy string `json:"policy"`
-	policy.Explanation
+	explain.Explanation
 	// Held lists the taints that are due but held.
-	Held     []string         `json:"held"`
-	Problems []policy.Problem `json:"problems,omitempty"`
+	Held     []string          `json:"held"`
+	Problems []planner.Problem `json:"problems,omitempty"`
 
 	// Holds says of each of Held why it is.
 	Holds map[string]string `json:"-"`
@@ -34,9 +35,9 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 		return nil, err
 	}
 	p, world := v.policy, v.world
-	plan := p.Plan(world, node)
+	plan := planner.PlanNode(p, world, node)
 	x := &Explanation{
-		Node: name, Policy: p.Hash(), Explanation: p.Explain(world, node), Held: []string{}, Problems: plan.Problems, Holds: map[string]string{},
+		Node: name, Policy: p.Hash, Explanation: explain.Node(p, world, node), Held: []string{}, Problems: plan.Problems, Holds: map[string]string{},
 	}
 	limited := slices.Concat(plan.Paced, plan.Capped)
 	if len(limited) == 0 {
@@ -47,9 +48,9 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	rules := p.PlanCluster(world, impact.Each(ctx, nodes, p)).Rules
+	rules := planner.PlanCluster(p, world, impact.Each(ctx, nodes, p)).Rules
 	for _, e := range limited {
-		i := slices.IndexFunc(rules, func(r policy.RuleCounts) bool { return r.Kind == e.By.Kind && r.Name == e.By.Name })
+		i := slices.IndexFunc(rules, func(r planner.RuleCounts) bool { return r.Kind == e.By.Kind && r.Name == e.By.Name })
 		if text := taint.Text(e.Taint); i >= 0 && rules[i].Held > 0 {
 			x.Held, x.Holds[text] = append(x.Held, text), summary.HoldText(rules[i])
 		}
@@ -58,14 +59,14 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 }
 
 // WaitText says what a node is waiting for, and since when.
-func WaitText(w policy.Wait) string {
+func WaitText(w planner.Wait) string {
 	text := fmt.Sprintf("%s, since %s (%s ago)", w, w.Since.UTC().Format(time.RFC3339), duration.HumanDuration(time.Since(w.Since)))
 	switch left := duration.HumanDuration(time.Until(w.Ends)); {
 	case w.Overdue || w.Forced:
 		return text + "; its timeout has passed"
 	case w.Ends.IsZero():
 		return text
-	case w.Phase == policy.Starting || w.Phase == policy.Clearing:
+	case w.Phase == planner.Starting || w.Phase == planner.Clearing:
 		return text + "; " + left + " to go"
 	default:
 		return text + "; it times out in " + left

@@ -14,6 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/report/impact"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/tolerations"
+	"github.com/taintkeeper/taintkeeper/policy/explain"
 )
 
 // PodExplanation says which taints keep a pod off the nodes that it could otherwise use.
@@ -85,7 +86,7 @@ func (x *PodExplanation) add(v *View, node *corev1.Node, taints []corev1.Taint) 
 		x.Open++
 		return
 	}
-	for _, found := range v.policy.ExplainTaints(v.world, node) {
+	for _, found := range explain.Taints(v.policy, v.world, node) {
 		i := slices.IndexFunc(taints, func(t corev1.Taint) bool { return taint.Text(t) == found.Taint })
 		if i < 0 {
 			continue

@@ -23,12 +23,13 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state/workloads"
 	"github.com/taintkeeper/taintkeeper/internal/tolerations"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // View is a policy together with a cluster, live or saved. What it holds is read only when it is asked for.
 type View struct {
 	policy *policy.Policy
-	world  policy.World
+	world  planner.World
 	node   func(ctx context.Context, name string) (*corev1.Node, error)
 	nodes  func(context.Context) (impact.Nodes, error)
 	// pods shows those that match, and may show others too.
@@ -70,10 +71,10 @@ func OfDump(p *policy.Policy, nodes, others *userfiles.Dump, own string) (*View,
 	if err != nil {
 		return nil, err
 	}
-	saved, err := workloads.ReadSaved(others, p.Needs())
+	saved, err := workloads.ReadSaved(others, p.Needs)
 	pools, _ := autoscalers.SavedPools(nodes, others) // With none saved, none is known.
 	return &View{
-		policy: p, world: policy.World{Now: time.Now(), Workloads: saved, Pools: pools},
+		policy: p, world: planner.World{Now: time.Now(), Workloads: saved, Pools: pools},
 		node: func(_ context.Context, name string) (*corev1.Node, error) {
 			if byName[name] == nil {
 				return nil, fmt.Errorf("the file has no node %q; %s", name, yamldoc.Hint(name, slices.Sorted(maps.Keys(byName))))

@@ -19,6 +19,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/state/workloads"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // triesEach leaves about one chance in a billion of missing one of two replicas.
@@ -129,7 +130,7 @@ func (v View) Failure(source policy.Source) error {
 }
 
 // Limit returns the caller's world without the sources and workloads that a replica cannot use.
-func (v View) Limit(world policy.World) policy.World {
+func (v View) Limit(world planner.World) planner.World {
 	world.Sources, world.Workloads = limited{world.Sources, v}, limitedWorkloads{world.Workloads, v.Workloads}
 	return world
 }

@@ -213,7 +213,7 @@ func (e *entry) node(p *policy.Policy) *corev1.Node {
 	// These bytes came from Marshal, so they decode.
 	var node corev1.Node
 	_ = node.Unmarshal(e.rest)
-	if p.Reads("status") {
+	if p.Reads.Has("status") {
 		_ = node.Status.Unmarshal(e.status)
 	}
 	return &node

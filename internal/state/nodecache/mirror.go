@@ -9,6 +9,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // mirror feeds the cache from one list and the watch that follows it.
@@ -65,7 +66,7 @@ func (m mirror) put(e *entry, wanted func(old *entry) bool) {
 	c.remove(e.name)
 	c.add(e)
 	c.mu.Unlock()
-	if old == nil || p.Distinguishes(old.node(p), e.node(p)) {
+	if old == nil || planner.Distinguishes(p, old.node(p), e.node(p)) {
 		c.changed(e.name)
 	}
 }

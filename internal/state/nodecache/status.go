@@ -28,7 +28,7 @@ var images = fields(1) << slices.Index(statusPaths, "status.images")
 
 func readBy(policies ...*policy.Policy) (read fields) {
 	for i, path := range statusPaths {
-		if slices.ContainsFunc(policies, func(p *policy.Policy) bool { return p.Reads(path) }) {
+		if slices.ContainsFunc(policies, func(p *policy.Policy) bool { return p.Reads.Has(path) }) {
 			read |= 1 << i
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // NodePool is what is needed of Karpenter's.
@@ -24,16 +24,16 @@ type NodePool struct {
 	} `json:"spec"`
 }
 
-// List is NodePools that are all known. It implements [policy.NodePools].
+// List is NodePools that are all known. It implements [planner.NodePools].
 type List []NodePool
 
-// Of implements [policy.NodePools].
-func (l List) Of(node *corev1.Node) (policy.Pool, error) {
+// Of implements [planner.NodePools].
+func (l List) Of(node *corev1.Node) (planner.Pool, error) {
 	for i := range l {
 		if l[i].Name == node.Labels[taint.KarpenterPoolLabel] {
 			spec := &l[i].Spec.Template.Spec
-			return policy.Pool{Taints: spec.Taints, StartupTaints: spec.StartupTaints}, nil
+			return planner.Pool{Taints: spec.Taints, StartupTaints: spec.StartupTaints}, nil
 		}
 	}
-	return policy.Pool{}, nil
+	return planner.Pool{}, nil
 }

@@ -22,7 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // lookPeriod is how often a cluster that has no Karpenter is asked again.
@@ -77,15 +77,15 @@ func (s *Set) Await(ctx context.Context) (List, error) {
 	}
 }
 
-// Of implements [policy.NodePools].
-func (s *Set) Of(node *corev1.Node) (policy.Pool, error) {
+// Of implements [planner.NodePools].
+func (s *Set) Of(node *corev1.Node) (planner.Pool, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	// Karpenter may have been installed since, and have made this node. Its creation is rounded down to a second.
 	tooNew := !s.absentAt.IsZero() && node.CreationTimestamp.Add(time.Second).After(s.absentAt)
 	if s.err != nil || tooNew {
 		s.missed.Store(true)
-		return policy.Pool{}, cmp.Or(s.err, ErrUnread)
+		return planner.Pool{}, cmp.Or(s.err, ErrUnread)
 	}
 	return s.pools.Of(node)
 }

@@ -5,9 +5,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -49,7 +49,7 @@ func decide(previous decision, now stored) decision {
 	d := choose(previous, now)
 	// The annotation pauses the last good policy too.
 	if d.good != nil && now.policy != nil {
-		d.good = d.good.with(d.good.Revision, policyfiles.Paused(now.policy))
+		d.good = d.good.with(d.good.Revision, policy.Paused(now.policy))
 	}
 	return d
 }
@@ -75,7 +75,7 @@ func choose(previous decision, now stored) decision {
 			d.problem = d.objection(d.candidate)
 		}
 		if d.problem == nil {
-			d.good, d.candidate = d.candidate.after(d.inForce().Hash()), nil
+			d.good, d.candidate = d.candidate.after(d.inForce().Hash), nil
 		}
 	}
 	return d
@@ -86,7 +86,7 @@ func parseOnce(previous decision, files map[string][]byte, revision uint64) (*ve
 	if previous.candidate.holds(files) {
 		return previous.candidate.with(revision, false), nil
 	}
-	if _, invalid := errors.AsType[policy.Errors](previous.problem); invalid && revisionOf(previous.policy) == revision {
+	if _, invalid := errors.AsType[yamldoc.Errors](previous.problem); invalid && revisionOf(previous.policy) == revision {
 		return nil, previous.problem
 	}
 	return newVersion(policy.Parse, files, revision)

@@ -11,7 +11,6 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/packed"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -70,7 +69,7 @@ func (v *version) same(other *version) bool {
 	if v == nil || other == nil {
 		return v == nil && other == nil
 	}
-	return v.Revision == other.Revision && v.paused == other.paused && v.policy.Hash() == other.policy.Hash()
+	return v.Revision == other.Revision && v.paused == other.paused && v.policy.Hash == other.policy.Hash
 }
 
 // savedFormat is the format of keySaved.
@@ -83,11 +82,11 @@ type savedFormat struct {
 	Paused bool `json:"paused,omitempty"`
 	// Previous is the hash of the policy that was in force just before, to which an edit may return unconfirmed.
 	Previous string `json:"previous,omitempty"`
-	policyfiles.Text
+	policy.Text
 }
 
 func (v *version) pack(status types.UID) ([]byte, error) {
-	return packed.Marshal(savedFormat{Version: 1, Revision: v.Revision, UID: status, Paused: v.paused, Previous: v.parsed.Previous(), Text: policyfiles.TextOf(v.Files)})
+	return packed.Marshal(savedFormat{Version: 1, Revision: v.Revision, UID: status, Paused: v.paused, Previous: v.parsed.Previous, Text: policy.TextOf(v.Files)})
 }
 
 // saved is the policy in a status ConfigMap.

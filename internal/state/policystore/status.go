@@ -101,7 +101,7 @@ func (w *statusWriter) write(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		patch.Data[keyHash], patch.BinaryData = d.good.policy.Hash(), map[string][]byte{keySaved: saved}
+		patch.Data[keyHash], patch.BinaryData = d.good.policy.Hash, map[string][]byte{keySaved: saved}
 	}
 	if len(patch.Data) > 0 {
 		body, err := json.Marshal(patch)

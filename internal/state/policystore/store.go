@@ -96,7 +96,7 @@ func (s *Store) Synced() bool { return s.current.Load().synced }
 // Staleness is the time since the API server last agreed with what the Store holds.
 func (s *Store) Staleness() time.Duration { return time.Since(s.current.Load().confirmed) }
 
-// LostRevisions is for [policy.World].
+// LostRevisions is for [planner.World].
 func (s *Store) LostRevisions() []uint64 { return s.current.Load().lost }
 
 // Load reads both ConfigMaps once.
@@ -154,9 +154,9 @@ func (s *Store) logChanges(was, is decision) {
 	} else {
 		metrics.SetBool(metrics.PolicyValid, is.problem == nil)
 	}
-	metrics.SetBool(metrics.PolicyPaused, p.Paused())
-	if p.Hash() != was.inForce().Hash() {
-		s.Log.Info("policy in force", "policy", p.Hash(), "rules", len(p.Names()), "paused", p.Paused())
+	metrics.SetBool(metrics.PolicyPaused, p.Paused)
+	if p.Hash != was.inForce().Hash {
+		s.Log.Info("policy in force", "policy", p.Hash, "rules", len(p.Names()), "paused", p.Paused)
 	}
 	if is.problem != nil && errorText(is.problem) != errorText(was.problem) {
 		s.Log.Warn("the policy ConfigMap is not in force; the last good policy, if any, is", "error", errorText(is.problem))

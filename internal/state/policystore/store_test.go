@@ -23,7 +23,6 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -38,7 +37,7 @@ func configMap(name string, revision int, data map[string]string) *corev1.Config
 // policyAt has one rule of the given name, and is invalid if that is empty.
 func policyAt(revision int, rule string) *corev1.ConfigMap {
 	c := unconfirmedAt(revision, rule)
-	c.Annotations = map[string]string{names.Confirm: policyfiles.Hash(policy.Files(c))}
+	c.Annotations = map[string]string{names.Confirm: policy.Hash(policy.Files(c))}
 	return c
 }
 
@@ -99,13 +98,13 @@ func TestTheAnnotationPausesWhicheverPolicyIsInForce(t *testing.T) {
 	}
 	running := decide(decision{}, stored{policy: policyAt(1, "a")})
 	d := decide(running, stored{policy: paused(policyAt(2, ""))})
-	require.True(t, d.inForce().Paused())
-	require.Equal(t, running.inForce().Hash(), d.inForce().Hash())
-	require.False(t, decide(d, stored{policy: policyAt(3, "")}).inForce().Paused())
+	require.True(t, d.inForce().Paused)
+	require.Equal(t, running.inForce().Hash, d.inForce().Hash)
+	require.False(t, decide(d, stored{policy: policyAt(3, "")}).inForce().Paused)
 
 	status := statusAt(3, 1, "here", "a")
 	status.BinaryData[keySaved], _ = d.good.pack("here")
-	require.True(t, decide(decision{}, stored{status: status}).inForce().Paused(), "deleting the ConfigMap resumes nothing, even across a restart")
+	require.True(t, decide(decision{}, stored{status: status}).inForce().Paused, "deleting the ConfigMap resumes nothing, even across a restart")
 }
 
 func TestAVerdictCountsForOneVersionAndIsSharedThroughTheStatus(t *testing.T) {
@@ -113,7 +112,7 @@ func TestAVerdictCountsForOneVersionAndIsSharedThroughTheStatus(t *testing.T) {
 	d := decide(before, edit)
 	require.ErrorIs(t, d.problem, ErrUnjudged)
 
-	d.verdict = &Verdict{Policy: d.candidate.policy.Hash(), Revision: 2}
+	d.verdict = &Verdict{Policy: d.candidate.policy.Hash, Revision: 2}
 	accepted := decide(d, edit)
 	require.Equal(t, []string{"b"}, accepted.inForce().Names())
 	require.ErrorIs(t, decide(d, stored{policy: unconfirmedAt(3, "c")}).problem, ErrUnjudged)

@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/policyfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -34,7 +33,7 @@ func (v *Verdict) Error() string {
 }
 
 func (v *Verdict) isOn(candidate *version) bool {
-	return v != nil && v.Policy == candidate.policy.Hash() && v.Revision == candidate.Revision
+	return v != nil && v.Policy == candidate.policy.Hash && v.Revision == candidate.Revision
 }
 
 // refusalIn returns nil if the status has none.
@@ -58,8 +57,8 @@ func refusalText(problem error) string {
 
 // objection says why a valid policy may not replace the one in force, or returns nil.
 func (d decision) objection(candidate *version) error {
-	hash := candidate.policy.Hash()
-	if policyfiles.Confirmed(d.policy, hash) || hash == d.inForce().Previous() {
+	hash := candidate.policy.Hash
+	if policy.Confirmed(d.policy, hash) || hash == d.inForce().Previous {
 		return nil
 	}
 	// Replicas can disagree about an edit that is on the line. If one puts it in force and saves it, all follow.
@@ -95,7 +94,7 @@ func (j *judging) follow(ctx context.Context, d decision, judge func(context.Con
 	if !wanted {
 		return
 	}
-	v := Verdict{Policy: d.candidate.policy.Hash(), Revision: d.candidate.Revision}
+	v := Verdict{Policy: d.candidate.policy.Hash, Revision: d.candidate.Revision}
 	ctx, j.cancel = context.WithCancel(ctx)
 	j.current = v
 	j.group.Go(func() {

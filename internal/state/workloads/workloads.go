@@ -66,7 +66,7 @@ func NewSet(ctx context.Context, cluster kube.Cluster, changed func(node string)
 func (s *Set) Use(policies ...*policy.Policy) {
 	wanted := map[string]func(context.Context, *watch){}
 	for _, p := range policies {
-		needs := p.Needs()
+		needs := p.Needs
 		for _, name := range needs.DaemonSets {
 			wanted[name] = func(ctx context.Context, w *watch) { s.followDaemonSet(ctx, w, name) }
 		}

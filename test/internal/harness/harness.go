@@ -168,7 +168,7 @@ func (h H) AwaitText(want string, get func() string) {
 func (h H) WritePolicy(data map[string]string) (string, error) {
 	configMap := &corev1.ConfigMap{Data: data}
 	if p, err := policy.Parse(policy.Files(configMap)); err == nil {
-		configMap.Annotations = map[string]string{names.Confirm: p.Hash()}
+		configMap.Annotations = map[string]string{names.Confirm: p.Hash}
 	}
 	return h.writePolicy(configMap)
 }

@@ -215,7 +215,7 @@ func (h H) PolicyHash() string {
 	h.Must(err)
 	p, err := policy.Parse(policy.Files(configMap))
 	h.Must(err)
-	return p.Hash()
+	return p.Hash
 }
 
 // UnderLoad registers and relabels nodes of pool=gpu until during returns, and

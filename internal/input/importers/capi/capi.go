@@ -15,7 +15,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 const clusterNameKey = "cluster.x-k8s.io/cluster-name"
@@ -40,7 +39,7 @@ type group struct {
 	// class names the policy class that holds the taints, if they are a ClusterClass's.
 	class string
 	// Either selection is set, or the nodes are told by their owner.
-	selection policy.Selection
+	selection importers.Selection
 	owner     owner
 }
 
@@ -62,7 +61,7 @@ type importer struct {
 // Kinds that carry no taints are passed over.
 func Import(files []userfiles.File, cluster string) (*importers.Document, error) {
 	var errs yamldoc.Errors
-	im := &importer{objects: map[reference]object{}, document: &importers.Document{Document: policy.Document{Classes: map[string]policy.Class{}}}}
+	im := &importer{objects: map[reference]object{}, document: &importers.Document{Classes: map[string]importers.Class{}}}
 	var ordered []object
 	for _, file := range files {
 		for _, v := range userfiles.Objects(file, &errs) {
@@ -214,12 +213,12 @@ func (o object) parent() reference {
 	return reference{}
 }
 
-func selectMachine(o object) policy.Selection {
+func selectMachine(o object) importers.Selection {
 	if o.Get("status", "nodeRef", "name").Exists() {
-		return policy.Selection{NodeNames: []string{nameAt(o.Value, "status", "nodeRef", "name")}}
+		return importers.Selection{NodeNames: []string{nameAt(o.Value, "status", "nodeRef", "name")}}
 	}
 	if id := o.Get("spec", "providerID").Text(); id != "" {
-		return policy.Selection{AllNodes: true, When: fmt.Sprintf("node.spec.providerID == %q", id)}
+		return importers.Selection{AllNodes: true, When: fmt.Sprintf("node.spec.providerID == %q", id)}
 	}
 	return selectBy(o.cluster(), annotation("machine")+" == '"+o.name+"'")
 }
@@ -240,7 +239,7 @@ func (im *importer) writeRules() {
 		if len(g.taints) == 0 {
 			continue
 		}
-		r := policy.Rule{Name: g.name, Selection: g.selection, ClassName: g.class}
+		r := importers.Rule{Name: g.name, Selection: g.selection, ClassName: g.class}
 		if g.owner.kind != "" {
 			r.Selection = g.selectByOwner(distinct)
 		}

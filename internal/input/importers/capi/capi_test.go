@@ -14,6 +14,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 func taints(key string) []core.MachineTaint {
@@ -42,7 +43,7 @@ func check(t *testing.T, in []userfiles.File, want map[string]string) *policy.Po
 	require.NoError(t, err)
 	for node, keys := range want {
 		parts := strings.Fields(node)
-		m := p.Mutate(policy.World{}, policy.Write{New: &corev1.Node{
+		m := planner.Mutate(p, planner.World{}, planner.Write{New: &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: parts[2], Annotations: map[string]string{
 				core.ClusterNameAnnotation: parts[0], core.OwnerKindAnnotation: parts[1], core.OwnerNameAnnotation: parts[2], core.MachineAnnotation: parts[2],
 			}},
@@ -54,7 +55,7 @@ func check(t *testing.T, in []userfiles.File, want map[string]string) *policy.Po
 		}
 		assert.Equal(t, keys, strings.Join(got, " "), "%s\n%s", node, text)
 	}
-	require.Empty(t, p.Plan(policy.World{}, &corev1.Node{}).Problems, "a node without annotations freezes nothing")
+	require.Empty(t, planner.PlanNode(p, planner.World{}, &corev1.Node{}).Problems, "a node without annotations freezes nothing")
 	return p
 }
 

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/internal/input/importers"
 )
 
 const (
@@ -73,7 +73,7 @@ func (o owner) takesIn(other owner) bool {
 
 // selectByOwner also rules out the other groups whose names fit this one's
 // pattern: to a MachineDeployment gpu, a MachineSet gpu-large looks like its own.
-func (g *group) selectByOwner(all []*group) policy.Selection {
+func (g *group) selectByOwner(all []*group) importers.Selection {
 	tests := []string{annotation("owner-kind") + " == '" + g.owner.kind + "'"}
 	if g.owner.name == "" {
 		return selectBy(g.cluster, tests...)
@@ -93,9 +93,9 @@ func (g *group) selectByOwner(all []*group) policy.Selection {
 	return selectBy(g.cluster, tests...)
 }
 
-func selectBy(cluster string, tests ...string) policy.Selection {
+func selectBy(cluster string, tests ...string) importers.Selection {
 	if cluster != "" {
 		tests = append([]string{annotation("cluster-name") + " == '" + cluster + "'"}, tests...)
 	}
-	return policy.Selection{AllNodes: true, When: strings.Join(tests, " &&\n")}
+	return importers.Selection{AllNodes: true, When: strings.Join(tests, " &&\n")}
 }

@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/taintkeeper/taintkeeper/internal/input/importers"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // The parts of a topology, by their field names.
@@ -38,7 +38,7 @@ func className(class object, part, name string) string {
 func (im *importer) readClass(class object) {
 	add := func(name string, list yamldoc.Value) {
 		if taints := im.document.ReadTaints(list); len(taints) > 0 {
-			im.document.Classes[name] = policy.Class{Taints: taints}
+			im.document.Classes[name] = importers.Class{Taints: taints}
 		}
 	}
 	add(className(class, controlPlane, ""), class.Get("spec", controlPlane, "taints"))

@@ -9,7 +9,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // Import gives each NodePool that has taints a rule. Other kinds are passed over.
@@ -38,8 +37,8 @@ func Import(files []userfiles.File) (*importers.Document, error) {
 			})
 			seen[name.Text()] = object.Place()
 			if taints := taintsOf(d, object); len(taints) > 0 {
-				d.Add(policy.Rule{Name: name.Text(), Class: policy.Class{Taints: taints},
-					Selection: policy.Selection{NodeSelector: taint.KarpenterPoolLabel + "=" + name.Text()}})
+				d.Add(importers.Rule{Name: name.Text(), Class: importers.Class{Taints: taints},
+					Selection: importers.Selection{NodeSelector: taint.KarpenterPoolLabel + "=" + name.Text()}})
 			}
 		}
 	}

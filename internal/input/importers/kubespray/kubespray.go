@@ -15,7 +15,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/input/importers"
 	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // Options are the flags of the import.
@@ -80,12 +79,12 @@ func (m *member) in(groups ...string) bool {
 }
 
 func (inv *inventory) translate(path string, hosts []*member) *importers.Document {
-	var rules []*policy.Rule
+	var rules []*importers.Rule
 	var nodes []string
-	byKey, read := map[string]*policy.Rule{}, map[yamldoc.Value]importers.Taints{}
+	byKey, read := map[string]*importers.Rule{}, map[yamldoc.Value]importers.Taints{}
 	give := func(node, name, key string, taints importers.Taints) {
 		if byKey[key] == nil {
-			byKey[key] = &policy.Rule{Name: name, Class: policy.Class{Taints: taints}}
+			byKey[key] = &importers.Rule{Name: name, Class: importers.Class{Taints: taints}}
 			rules = append(rules, byKey[key])
 		}
 		byKey[key].NodeNames = append(byKey[key].NodeNames, node)
@@ -122,7 +121,7 @@ func (inv *inventory) translate(path string, hosts []*member) *importers.Documen
 	if inv.Authoritative && len(nodes) == 0 {
 		inv.errs.Add(path, 0, 0, "the inventory has no hosts for authoritative to cover")
 	} else if inv.Authoritative {
-		d.Authoritative = &policy.Authoritative{Selection: policy.Selection{NodeNames: nodes}}
+		d.Authoritative = &importers.Selection{NodeNames: nodes}
 	}
 	return d
 }

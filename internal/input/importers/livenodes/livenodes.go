@@ -11,7 +11,6 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/input/importers"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // Import returns rules that would change no taint on these nodes. A taint that
@@ -38,7 +37,7 @@ func Import(nodes map[string]*corev1.Node, preferred []string) *importers.Docume
 	}
 
 	keys := byLabel.keys(preferred)
-	rules := map[string]*policy.Rule{}
+	rules := map[string]*importers.Rule{}
 	for _, t := range slices.SortedFunc(maps.Keys(carriers), func(a, b corev1.Taint) int { return cmp.Compare(taint.Text(a), taint.Text(b)) }) {
 		doubt := whyPassing(t, carriers[t], nodes, byLabel.peers(carriers[t], keys))
 		if doubt != "" {

@@ -9,9 +9,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/taintkeeper/taintkeeper/internal/input/importers"
 	"github.com/taintkeeper/taintkeeper/internal/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // pools maps a label's key, and then its value, to the nodes that have it.
@@ -32,10 +32,10 @@ func (p pools) keys(preferred []string) []string {
 }
 
 // cover selects exactly the given nodes, which are in order.
-func (p pools) cover(carriers, keys []string, total int) []policy.Rule {
+func (p pools) cover(carriers, keys []string, total int) []importers.Rule {
 	lacks := func(node string) bool { _, has := slices.BinarySearch(carriers, node); return !has }
 	covered := map[string]bool{}
-	var rules []policy.Rule
+	var rules []importers.Rule
 	for _, key := range keys {
 		for _, value := range slices.Sorted(maps.Keys(p[key])) {
 			members := p[key][value]
@@ -49,17 +49,17 @@ func (p pools) cover(carriers, keys []string, total int) []policy.Rule {
 			if value == "" || value == "true" {
 				name = key[strings.LastIndexByte(key, '/')+1:]
 			}
-			rules = append(rules, policy.Rule{Name: name, Selection: policy.Selection{NodeSelector: key + "=" + value}})
+			rules = append(rules, importers.Rule{Name: name, Selection: importers.Selection{NodeSelector: key + "=" + value}})
 		}
 	}
 	switch rest := slices.DeleteFunc(slices.Clone(carriers), func(node string) bool { return covered[node] }); {
 	case len(rest) == 0:
 		return rules
 	case len(carriers) == total && total > 1:
-		return []policy.Rule{{Name: "all-nodes", Selection: policy.Selection{AllNodes: true}}}
+		return []importers.Rule{{Name: "all-nodes", Selection: importers.Selection{AllNodes: true}}}
 	default:
 		name := strings.ReplaceAll(plaintext.Some(rest, 1), " ", "-")
-		return append(rules, policy.Rule{Name: name, Selection: policy.Selection{NodeNames: rest}})
+		return append(rules, importers.Rule{Name: name, Selection: importers.Selection{NodeNames: rest}})
 	}
 }
 

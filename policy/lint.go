@@ -1,0 +1,144 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy/when"
+)
+
+// Warnings returns the messages of Lint.
+func (p *Policy) Warnings() (all []string) {
+	for _, w := range p.Lint() {
+		all = append(all, w.Message)
+	}
+	return all
+}
+
+// Lint describes what is valid in the policy but probably not meant. It
+// compiles each when a second time, so it is not for the admission of a Node.
+func (p *Policy) Lint() (all []yamldoc.Error) {
+	warn := func(h *Header, format string, args ...any) {
+		warning := h.place
+		warning.Message = fmt.Sprintf(format, args...)
+		all = append(all, warning)
+	}
+	if h := p.firstOverBudget(); h != nil {
+		warn(h, "on a typical node the whens exceed one write's CEL budget, so rules are frozen from %s on", h.Clause)
+	}
+	if all := p.Restrictions(); len(all) > MaxRestrictions {
+		warn(&p.Rules.Named(all[MaxRestrictions].Rule).Header, "toleratedBy covers %d taints; past the limit of %d, CEL's cost limit can let a pod through", len(all), MaxRestrictions)
+	}
+	const lifted = "%s is protected but its when reads more than metadata: whoever can change that can lift it"
+	for _, r := range p.Rules.All {
+		if r.Protected && r.When != nil && r.When.Reads.Beyond("metadata") {
+			warn(&r.Header, lifted, r.Clause)
+		}
+		if r.ToleratedBy != nil && r.Supplies(FenceOf(Mark{})) {
+			warn(&r.Header, "toleratedBy of %s does not cover the taints from its source", r.Clause)
+		}
+		if r.limitsEviction && !r.mayWant(evicts) {
+			warn(&r.Header, "maxEvictingNodes has no effect on %s, which gives running nodes no NoExecute; maxNodes limits any taint", r.Clause)
+		}
+		for _, w := range r.Wants {
+			if !IsLabel(w.Mark) && !w.Once && taint.HasStartupPrefix(w.Mark.Key) {
+				warn(&r.Header, "%s keeps a taint under the cluster autoscaler's startup prefix, so its nodes count as unready: %s", r.Clause, w.Mark.Key)
+			}
+		}
+		if r.Until != nil && r.Until.When != nil {
+			for _, mistake := range r.Until.When.TypeMistakes() {
+				warn(&r.Header, "%s: until.when %s", r.Clause, mistake)
+			}
+		}
+	}
+	for _, g := range p.Guards.All {
+		if g.RestrictsRemove && g.When != nil && g.When.Reads.Beyond("metadata") {
+			warn(&g.Header, lifted, g.Clause)
+		}
+	}
+	for _, h := range p.Headers() {
+		if h.When == nil {
+			continue
+		}
+		for _, mistake := range h.When.TypeMistakes() {
+			warn(h, "%s: when %s", h.Clause, mistake)
+		}
+	}
+	return all
+}
+
+// firstOverBudget tries the whens that are sure to meet on one node: those of the
+// clauses that select any node, alone and then with those of each other selection.
+func (p *Policy) firstOverBudget() *Header {
+	groups := map[string][]*Header{}
+	for _, h := range p.Headers() {
+		if h.When == nil {
+			continue
+		}
+		var key string
+		if h.Selector != nil || h.Names != nil || h.Source != nil {
+			key = fmt.Sprint(h.Selector, h.Names, h.Source)
+		}
+		groups[key] = append(groups[key], h)
+	}
+	try := func(whens *when.Evaluator, group []*Header) *Header {
+		for _, h := range group {
+			if _, err := whens.Holds(h.When); errors.Is(err, when.ErrBudget) {
+				return h
+			}
+		}
+		return nil
+	}
+	// They all share one write's budget, which bounds the time that this takes.
+	common := new(when.Budget).For(when.TypicalNode())
+	if h := try(common, groups[""]); h != nil {
+		return h
+	}
+	delete(groups, "")
+	for _, key := range slices.Sorted(maps.Keys(groups)) {
+		whens := *common
+		if h := try(&whens, groups[key]); h != nil && whens.Exhausted() {
+			return h
+		}
+	}
+	return nil
+}
+
+// Unlimited names the rules that have a when and keep taints on nodes, but have no maxNodes.
+func (p *Policy) Unlimited() (names []string) {
+	for _, r := range p.Rules.All {
+		if r.When != nil && r.MaxNodes == nil && r.Until == nil && r.mayWant(func(w Want) bool { return !w.Once }) {
+			names = append(names, r.Clause.Name)
+		}
+	}
+	return names
+}
+
+// Startup is a taint that a rule keeps on a new node until some DaemonSets, and perhaps more, are ready.
+type Startup struct {
+	Rule       string
+	Taint      corev1.Taint
+	DaemonSets []string
+	// Selects reports whether the rule's labels and names select a node.
+	Selects func(*corev1.Node) bool
+}
+
+// Startups returns the taints of every enforced rule that has an until.
+func (p *Policy) Startups() (all []Startup) {
+	for _, r := range p.Rules.All {
+		for _, w := range r.Wants {
+			if r.Until != nil && w.Once && !r.Warn {
+				all = append(all, Startup{r.Clause.Name, w.Mark.With(w.Value), r.Until.DaemonSets, func(node *corev1.Node) bool {
+					return r.SelectsLabels(node.Labels) && r.SelectsName(node.Name)
+				}})
+			}
+		}
+	}
+	return all
+}

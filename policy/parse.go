@@ -1,0 +1,218 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
+	"github.com/taintkeeper/taintkeeper/policy/when"
+)
+
+const (
+	// APIVersion is the apiVersion of every document.
+	APIVersion = "taintkeeper.io/v1"
+	// DocumentKind is the kind of every document.
+	DocumentKind = "TaintPolicy"
+
+	maxRules = 20_000
+
+	defaultEvictionInterval = 10 * time.Second
+)
+
+var documentFields = []string{
+	"apiVersion", "kind", "mode", "allow", "evictionInterval", "paused", "confirmAbove", "classes", "rules", "guards", "authoritative",
+}
+
+// Parse joins the documents of all files, in the order of the files' names. Its
+// error has a line for every mistake, in the form FILE:LINE:COLUMN: MESSAGE.
+func Parse(files map[string][]byte) (*Policy, error) { return parse(files, limitWhens) }
+
+// ParseAccepted is Parse for a policy that has been in force. It must load again, whatever the limits are by now.
+func ParseAccepted(files map[string][]byte) (*Policy, error) { return parse(files, func([]fields) {}) }
+
+func parse(files map[string][]byte, limit func([]fields)) (*Policy, error) {
+	ps := &parser{
+		policy:  &Policy{EvictionInterval: defaultEvictionInterval, givenOnce: map[Mark]bool{}},
+		defined: map[string]string{},
+		classes: map[string]class{},
+		alike:   map[string]int{},
+	}
+	documents := ps.read(files)
+	mistakes := len(ps.errs)
+	limit(documents)
+	if len(ps.errs) > mistakes {
+		return nil, ps.errs.Err()
+	}
+	// Classes come first, since a rule may use one from a later document.
+	for _, d := range documents {
+		ps.settings(d)
+	}
+	for _, d := range documents {
+		ps.members(d)
+	}
+	if len(ps.errs) == 0 && !ps.stated {
+		ps.errs.Add(strings.Join(slices.Sorted(maps.Keys(files)), ", "), 0, 0, "%s", emptyMessage(files))
+	}
+	if err := ps.errs.Err(); err != nil {
+		return nil, err
+	}
+	return ps.finish(), nil
+}
+
+func emptyMessage(files map[string][]byte) string {
+	const remedy = `; to retire every rule, write a policy with "rules: []"`
+	if len(files) == 0 {
+		return "there is no policy: no key ends in .yaml, .yml or .json" + remedy
+	}
+	return "the policy is empty: it has no rules, guards or authoritative" + remedy
+}
+
+type parser struct {
+	policy *Policy
+	rules  []*Rule
+	guards []*Guard
+	errs   yamldoc.Errors
+
+	// defined maps what may stand only once to the place where it does.
+	defined map[string]string
+	classes map[string]class
+	// alike counts the rules that have the same selection and taints.
+	alike map[string]int
+	// stated is whether any document says what the rules are, even that there are none.
+	stated bool
+}
+
+type fields = map[string]yamldoc.Value
+
+func (ps *parser) read(files map[string][]byte) []fields {
+	var documents []fields
+	size := 0
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		size += len(files[name])
+		if size > MaxSize {
+			ps.errs.Add(name, 0, 0, "the policy is larger than the limit of %d MiB", MaxSize>>20)
+			return nil
+		}
+		for _, document := range yamldoc.Read(name, files[name], &ps.errs) {
+			d := document.Fields(documentFields...)
+			if document.IsMap() {
+				requireText(document, d, "apiVersion", APIVersion)
+				requireText(document, d, "kind", DocumentKind)
+			}
+			documents = append(documents, d)
+		}
+	}
+	ps.policy.Hash = Hash(files)
+	return documents
+}
+
+func requireText(document yamldoc.Value, d fields, field, want string) {
+	if !d[field].Exists() {
+		document.Errorf("the document needs \"%s: %s\"", field, want)
+	} else if got := d[field].Text(); got != want {
+		d[field].Errorf("%s is %s; expected %q", field, yamldoc.Quote(got), want)
+	}
+}
+
+// first reports whether v is the first definition of what.
+func (ps *parser) first(what string, v yamldoc.Value) bool {
+	if !v.Exists() {
+		return false
+	}
+	if place, defined := ps.defined[what]; defined {
+		v.Errorf("%s may stand only once, and is already at %s", what, place)
+		return false
+	}
+	ps.defined[what] = v.Place()
+	return true
+}
+
+func (ps *parser) settings(d fields) {
+	if ps.first("allow", d["allow"]) {
+		ps.policy.Allow = readActors(d["allow"])
+	}
+	if ps.first("evictionInterval", d["evictionInterval"]) {
+		ps.policy.EvictionInterval = readDuration(d["evictionInterval"])
+	}
+	if ps.first("confirmAbove", d["confirmAbove"]) {
+		ps.policy.ConfirmAbove = readLimit(d, "confirmAbove")
+	}
+	ps.policy.Paused = d["paused"].Bool() || ps.policy.Paused
+	for _, pair := range d["classes"].Pairs() {
+		if ps.first("class "+yamldoc.Quote(pair.Name), pair.Key) {
+			ps.classes[pair.Name] = class{}.overlaid(pair.Value.Fields(classFields...))
+		}
+	}
+}
+
+func (ps *parser) members(d fields) {
+	d["mode"].OneOf("Enforce", "Warn")
+	for _, item := range ps.list(d, "rules") {
+		if f := item.Fields(ruleFields...); item.IsMap() || item.IsNull() {
+			ps.rules = append(ps.rules, ps.rule(item, f, d))
+		}
+	}
+	for _, item := range ps.list(d, "guards") {
+		if f := item.Fields(guardFields...); item.IsMap() || item.IsNull() {
+			ps.guards = append(ps.guards, ps.guard(item, f, d))
+		}
+	}
+	if v := d["authoritative"]; ps.first("authoritative", v) {
+		ps.stated, ps.policy.Authoritative = true, readAuthoritative(v, d)
+	}
+}
+
+// list returns a document's rules or guards.
+func (ps *parser) list(d fields, field string) []yamldoc.Value {
+	v := d[field]
+	// A file that was cut short ends like this, and must not retire anything.
+	if v.Exists() && v.IsNull() {
+		v.Errorf("%[1]s has nothing under it; write \"%[1]s: []\" if there are none", field)
+	}
+	ps.stated = ps.stated || v.Exists()
+	items := v.List()
+	if len(ps.rules)+len(ps.guards)+len(items) > maxRules {
+		v.Errorf("the policy has more than the limit of %d rules and guards", maxRules)
+		return nil
+	}
+	return items
+}
+
+func (ps *parser) finish() *Policy {
+	p := ps.policy
+	p.Rules, p.Guards = newIndex(ps.rules), newIndex(ps.guards)
+	for i, h := range p.Headers() {
+		h.Order = i
+		if h.When != nil {
+			p.Reads.Add(h.When.Reads)
+		}
+	}
+	for _, r := range ps.rules {
+		p.Needs.add(r)
+		p.HasUntil = p.HasUntil || r.Until != nil
+		if r.Until != nil && r.Until.When != nil {
+			p.Reads.Add(r.Until.When.Reads)
+		}
+		if r.Until != nil && r.Until.AgainOnReboot {
+			p.Reads.Add(bootIDReads())
+		}
+		if r.Source != nil && r.Source.TaintsFrom != "" {
+			p.hasTaintsFrom = true
+		}
+		for _, w := range r.Wants {
+			if w.Once {
+				p.givenOnce[w.Mark] = true
+			}
+		}
+	}
+	return p
+}
+
+// bootIDReads has nodes watched for a new boot ID, as they would be for a when that reads it.
+var bootIDReads = sync.OnceValue(func() when.Reads {
+	condition, _ := when.Compile("node.status.nodeInfo.bootID == ''") // It is valid.
+	return condition.Reads
+})

@@ -1,0 +1,178 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/utils/ptr"
+
+	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+)
+
+var (
+	selectionFields     = []string{"nodeSelector", "nodeNames", "allNodes", "when", "source", "mode"}
+	classFields         = []string{"taints", "labels", "protected", "allow", "toleratedBy"}
+	ruleFields          = slices.Concat([]string{"name", "description", "class", "existing", "releaseFor", "maxEvictingNodes"}, lifeFields, classFields, selectionFields)
+	guardFields         = slices.Concat([]string{"name", "description", "taints", "restrict", "allow"}, selectionFields)
+	authoritativeFields = slices.Concat([]string{"keep"}, selectionFields)
+	actorFields         = []string{"users", "groups", "serviceAccounts"}
+)
+
+// class holds the fields that a rule can inherit.
+type class struct {
+	taints, labels []Want
+	protected      bool
+	allow          Actors
+	toleratedBy    *Tolerators
+	hasMarks       bool
+	hasAllow       bool
+}
+
+// overlaid returns the class with each field that f sets replaced whole.
+func (c class) overlaid(f fields) class {
+	for _, field := range []string{"taints", "labels"} {
+		if v := f[field]; v.Exists() {
+			c.hasMarks = true
+			if v.IsNull() {
+				v.Errorf("%s has nothing under it; list them, or delete the field", field)
+			}
+		}
+	}
+	if v := f["taints"]; v.Exists() {
+		c.taints = readTaints(v)
+	}
+	if v := f["labels"]; v.Exists() {
+		c.labels = readLabels(v)
+	}
+	if v := f["protected"]; v.Exists() {
+		c.protected = v.Bool()
+		// A rule that turns its class's protection off has no use for the class's allow list.
+		c.hasAllow = c.hasAllow && c.protected
+	}
+	if v := f["toleratedBy"]; v.Exists() {
+		c.toleratedBy = readTolerators(v)
+	}
+	if v := f["allow"]; v.Exists() {
+		c.allow = readActors(v)
+		c.hasAllow = len(c.allow.List()) > 0
+	}
+	return c
+}
+
+// readHeader reads a clause's selection and its mode, for which the document gives the default.
+func readHeader(c Clause, at yamldoc.Value, f, document fields) Header {
+	return Header{
+		Clause: c, Description: readDescription(f["description"]), Selection: readSelection(f), place: f["when"].Or(at).Position(),
+		Warn: f["mode"].Or(document["mode"]).OneOf("Enforce", "Warn") == "Warn",
+	}
+}
+
+func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
+	mistakes := len(ps.errs)
+	r := &Rule{Header: readHeader(Clause{KindRule, ps.name(at, f["name"])}, at, f, document)}
+	requireSelection(r.Clause, at, f)
+
+	base, known := ps.classes[f["class"].Text()]
+	lost := f["class"].Exists() && !known
+	if lost {
+		name := f["class"].Text()
+		f["class"].Errorf("unknown class %s; %s", yamldoc.Quote(name), yamldoc.Hint(name, slices.Sorted(maps.Keys(ps.classes))))
+	}
+	c := base.overlaid(f)
+	r.Life, r.limitsEviction = readLife(f), f["maxEvictingNodes"].Exists()
+	r.Wants = r.Adapt(slices.Concat(c.taints, c.labels))
+	if r.Timed() {
+		r.Fingerprint = ps.fingerprint(r, f["when"].Text())
+	}
+	r.Protected, r.Allow, r.ToleratedBy = c.protected, c.allow, c.toleratedBy
+	r.Existing = Existing(f["existing"].OneOf(string(Override), string(Keep), string(Adopt)))
+	r.MaxEvicting = ptr.Deref(readLimit(f, "maxEvictingNodes"), intstr.FromString("10%"))
+	r.ReleaseFor = readPositiveDuration(f["releaseFor"], "releaseFor must be longer than 0; leave it out for a release that does not run out")
+	if lost {
+		return r // What follows would only blame the rule for what its class was to give.
+	}
+
+	if !c.hasMarks && !r.Source.carriesMarks() {
+		at.Errorf("%s does nothing: give it taints or labels", r.Clause)
+	}
+	if c.hasAllow && !c.protected {
+		f["allow"].Or(f["class"]).Errorf("allow has no effect, because %s is not protected; add \"protected: true\"", r.Clause)
+	}
+	if v := f["releaseFor"]; v.Exists() && !c.protected {
+		v.Errorf("releaseFor has no effect, because %s is not protected; add \"protected: true\"", r.Clause)
+	}
+	if len(ps.errs) == mistakes { // A taint that could not be read would make other fields look useless.
+		checkLife(r, f)
+		if r.ToleratedBy != nil && len(c.taints) == 0 {
+			f["toleratedBy"].Or(f["class"]).Errorf("toleratedBy has no effect, because %s lists no taints of its own", r.Clause)
+		}
+	}
+	return r
+}
+
+func (ps *parser) guard(at yamldoc.Value, f, document fields) *Guard {
+	g := &Guard{Header: readHeader(Clause{KindGuard, ps.name(at, f["name"])}, at, f, document), Allow: readActors(f["allow"])}
+	if f["allNodes"].Exists() {
+		requireSelection(g.Clause, at, f)
+	}
+	sound := at.Sound(func() {
+		eachPattern(f["taints"], func(v yamldoc.Value, p taint.Pattern) {
+			if taint.Reserved(p.Key) {
+				v.Errorf("taint %s belongs to %s, so a policy cannot guard it", yamldoc.Quote(p.Key), taint.Owner(p.Key))
+			}
+			g.Patterns = append(g.Patterns, p)
+		})
+	})
+	if sound && len(g.Patterns) == 0 {
+		at.Errorf("%s needs taints to guard", g.Clause)
+	}
+	g.RestrictsRemove = !f["restrict"].Exists()
+	for _, item := range f["restrict"].Items() {
+		if item.OneOf("Remove", "Add") == "Add" {
+			g.RestrictsAdd = true
+		} else {
+			g.RestrictsRemove = true
+		}
+	}
+	if !g.RestrictsAdd && !g.RestrictsRemove {
+		f["restrict"].Errorf("restrict is empty; list Add, Remove or both")
+	}
+	forbidMarksFromSource(&g.Header, f)
+	return g
+}
+
+func readAuthoritative(at yamldoc.Value, document fields) *Authoritative {
+	f := at.Fields(authoritativeFields...)
+	a := &Authoritative{Header: readHeader(Clause{KindAuthoritative, string(KindAuthoritative)}, at, f, document)}
+	requireSelection(a.Clause, at, f)
+	eachPattern(f["keep"], func(_ yamldoc.Value, p taint.Pattern) { a.Keep = append(a.Keep, p) })
+	forbidMarksFromSource(&a.Header, f)
+	return a
+}
+
+func (s *Source) carriesMarks() bool { return s != nil && s.TaintsFrom+s.LabelsFrom != "" }
+
+func forbidMarksFromSource(h *Header, f fields) {
+	if h.Source.carriesMarks() {
+		f["source"].Errorf("taintsFrom and labelsFrom are for rules; %s sets nothing", h.Clause)
+	}
+}
+
+func (ps *parser) name(at, v yamldoc.Value) string {
+	name := strings.TrimSpace(v.Text())
+	switch {
+	case name == "":
+		v.Or(at).Errorf("a name is required")
+	case len(name) > 253 || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }):
+		v.Errorf("invalid name %s: a name is at most 253 bytes of printable text", yamldoc.Quote(name))
+		return ""
+	default:
+		ps.first("the name "+strconv.Quote(name), v)
+	}
+	return name
+}

@@ -1,0 +1,259 @@
+package planner_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/policy/explain"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+const starting = "starting:NoSchedule"
+
+func untilRule(until, extra string) string {
+	return "rules: [{name: agents, nodeSelector: pool=gpu, taints: '" + starting + "', until: {" + until + "}, " + extra + "}]\n"
+}
+
+func boot(id string) change { return func(n *corev1.Node) { n.Status.NodeInfo.BootID = id } }
+
+func (s *sim) after(d time.Duration) *sim { s.now = s.now.Add(d); return s }
+
+func (s *sim) pod(ready string) *sim { s.workloads.pod = ready; return s }
+
+// quiet checks that backfill has nothing to write.
+func (s *sim) quiet() *sim {
+	require.False(s.t, planner.PlanNode(s.p, s.world(), s.node).Write, s.node.Annotations)
+	return s
+}
+
+func (s *sim) waits(text string) *sim {
+	require.Contains(s.t, fmt.Sprint(explain.Node(s.p, s.world(), s.node).Waits), text)
+	return s
+}
+
+func TestUntil(t *testing.T) {
+	const driver, locked = "daemonSets: sys/driver", "protected: true"
+	agents := untilRule(driver, locked)
+	run(t, map[string]func(*testing.T){
+		"the taint is protected, until backfill finds the pod Ready": func(t *testing.T) {
+			newSim(t, agents).register(inPool).has(starting).after(time.Hour).quiet().waits("DaemonSet sys/driver").
+				denied(planner.Forbidden, dev, drop(starting)).
+				pod("a").do(dev, label("x=y")).has(starting).backfill().has().
+				pod("").quiet()
+		},
+		"a running node does not get it, and has no ledger": func(t *testing.T) {
+			newSim(t, agents).registerUnseen(inPool).backfill().has().noLedger()
+		},
+		"it comes off whoever put it there": func(t *testing.T) {
+			newSim(t, agents).registerUnseen(inPool, put(starting)).backfill().has(starting).pod("a").backfill().has().
+				do(dev, put(starting)).backfill().has()
+		},
+		"it goes with its rule, but not with a rename": func(t *testing.T) {
+			newSim(t, agents).register(inPool).use(strings.Replace(agents, "agents", "renamed", 1)).backfill().has(starting).
+				use(none).backfill().has().noLedger()
+		},
+		"a relabelled node keeps it only until the pod is Ready": func(t *testing.T) {
+			newSim(t, agents).register(inPool).do(kubelet, label("pool=web")).backfill().has(starting).pod("a").backfill().has()
+		},
+		"every part must hold": func(t *testing.T) {
+			s := newSim(t, untilRule(driver+`, csiDrivers: ebs, when: "'gpu' in node.metadata.labels"`, "")).register(inPool)
+			s.pod("a").quiet().waits("CSI driver ebs, its until.when")
+			s.workloads.drivers = []string{"ebs"}
+			s.quiet().do(kubelet, label("gpu=")).backfill().has()
+		},
+		"and so must every rule that gave the taint": func(t *testing.T) {
+			s := newSim(t, strings.Replace(agents, "}]\n", "}, {name: csi, allNodes: true, taints: '"+starting+"', until: {csiDrivers: ebs}}]", 1))
+			s.register(inPool).pod("a").backfill().has(starting).workloads.drivers = []string{"ebs"}
+			s.backfill().has()
+		},
+		"a DaemonSet that would put no pod there is not awaited": func(t *testing.T) {
+			newSim(t, agents).register(inPool, put("dedicated:NoSchedule")).backfill().has("dedicated:NoSchedule")
+			s := newSim(t, agents)
+			s.workloads.template.NodeSelector = map[string]string{"nic": "fast"}
+			s.register(inPool).backfill().has()
+		},
+		"one that is only delayed is": func(t *testing.T) {
+			const notReady, cilium = "node.kubernetes.io/not-ready:NoSchedule", "node.cilium.io/agent-not-ready:NoSchedule"
+			newSim(t, agents).register(inPool, put(notReady, cilium)).backfill().has(starting, notReady, cilium)
+			s := newSim(t, untilRule(driver, "labels: {nic: fast}"))
+			s.workloads.template.NodeSelector = map[string]string{"nic": "fast"}
+			s.register(inPool).backfill().has(starting)
+			s.use(agents).register(inPool, put(cloud)).backfill().has(starting, cloud)
+		},
+		"a joining node is not given it twice": func(t *testing.T) {
+			newSim(t, agents).register(inPool, put(cloud)).pod("a").backfill().pod("").do(dev, drop(cloud)).has()
+		},
+		"a DaemonSet that cannot be read freezes the rule": func(t *testing.T) {
+			s := newSim(t, agents).register(inPool).pod("a")
+			s.workloads.err = errors.New("it does not exist")
+			s.quiet().denied(planner.Forbidden, dev, drop(starting))
+			require.Equal(t, []planner.Problem{{Rule: "agents", Message: "until: DaemonSet sys/driver: it does not exist"}}, planner.PlanNode(s.p, s.world(), s.node).Problems)
+		},
+		"a when that fails still lets a new node have the taint": func(t *testing.T) {
+			s := newSim(t, untilRule(`when: "node.metadata.labels.gpu == 'ready'"`, "")).register(inPool).has(starting)
+			require.Contains(t, s.last.Problems[0].Message, "until.when")
+			s.do(kubelet, label("gpu=ready")).backfill().has()
+		},
+		"a timeout is reported, or removes the taint": func(t *testing.T) {
+			s := newSim(t, untilRule(driver+", timeout: 10m", "")).register(inPool)
+			require.Equal(t, s.now.Add(10*time.Minute), planner.PlanNode(s.p, s.world(), s.node).Recheck)
+			require.True(t, planner.PlanNode(s.p, s.after(10*time.Minute).quiet().world(), s.node).Waits[0].Overdue)
+			s.use(untilRule(driver+", timeout: 11m, onTimeout: Remove", "")).backfill().has(starting).after(time.Minute).backfill().has()
+			require.Equal(t, "WaitTimedOut", s.last.Notes[0].Event)
+		},
+	})
+}
+
+func TestAgainOnReboot(t *testing.T) {
+	again := untilRule("daemonSets: sys/driver, again: OnReboot", "protected: true")
+	running := func(t *testing.T) *sim { return newSim(t, again).register(inPool, boot("1")).pod("a").backfill().has() }
+	run(t, map[string]func(*testing.T){
+		"a Ready from before the reboot does not count": func(t *testing.T) {
+			running(t).do(kubelet, boot("2")).backfill().has(starting).quiet().pod("").quiet().pod("b").backfill().has()
+		},
+		"nor does one from a restart before it": func(t *testing.T) {
+			running(t).pod("b").backfill().has().pod("").quiet().pod("b").do(kubelet, boot("2")).backfill().has(starting)
+		},
+		"a reboot that is noticed late strands nothing": func(t *testing.T) {
+			running(t).do(kubelet, boot("2")).pod("b").backfill().has().quiet().do(kubelet, boot("3")).backfill().has(starting)
+		},
+		"a node that ran before the rule is followed too": func(t *testing.T) {
+			newSim(t, again).pod("a").registerUnseen(inPool, boot("1")).backfill().has().do(kubelet, boot("2")).backfill().has(starting)
+		},
+		"a first boot ID is no reboot": func(t *testing.T) {
+			newSim(t, again).register(inPool).pod("a").backfill().do(kubelet, boot("1")).backfill().has()
+		},
+		"a reboot in the middle of a wait counts": func(t *testing.T) {
+			newSim(t, again).register(inPool, boot("1")).pod("a").do(kubelet, boot("2")).backfill().has(starting)
+		},
+		"a pause puts it off": func(t *testing.T) {
+			running(t).use(again+"paused: true").do(kubelet, boot("2")).do(dev, label("x=y")).has().use(again).backfill().has(starting)
+		},
+	})
+}
+
+func TestForAndClearAfter(t *testing.T) {
+	const slow = "slow:NoSchedule"
+	rule := func(extra string) string {
+		return `rules: [{name: sick, allNodes: true, when: "node.status.phase == 'Sick'", taints: '` + slow + "', " + extra + "}]\n"
+	}
+	phase := func(p corev1.NodePhase) change { return func(n *corev1.Node) { n.Status.Phase = p } }
+	both, sick, well := rule("for: 5m, clearAfter: 10m, protected: true"), phase("Sick"), phase("")
+	tainted := func(t *testing.T) *sim {
+		return newSim(t, both).register(sick).has().after(5 * time.Minute).backfill().has(slow)
+	}
+	run(t, map[string]func(*testing.T){
+		"a break starts the wait anew": func(t *testing.T) {
+			newSim(t, both).register(sick).after(4*time.Minute).quiet().do(kubelet, well).backfill().noLedger().
+				do(kubelet, sick).backfill().after(5*time.Minute - time.Second).quiet().after(time.Second).backfill().has(slow)
+		},
+		"even one that is over before the touch lands": func(t *testing.T) {
+			s := newSim(t, both).register(sick).after(4*time.Minute).do(kubelet, well)
+			interrupted := planner.PlanNode(s.p, s.world(), s.node).Interrupted
+			s.do(kubelet, sick).touch(planner.Touch{Interrupted: interrupted}).after(time.Minute).quiet()
+			require.Empty(t, planner.PlanTouch(s.p, s.world(), s.node, planner.Touch{Interrupted: interrupted}).Interrupted)
+		},
+		"the taint stays protected while it clears": func(t *testing.T) {
+			tainted(t).do(kubelet, well).backfill().after(9*time.Minute).denied(planner.Forbidden, dev, drop(slow)).
+				do(kubelet, sick).backfill().do(kubelet, well).backfill().after(9 * time.Minute).quiet().
+				after(time.Minute).backfill().has().noLedger()
+		},
+		"a rename keeps the time": func(t *testing.T) {
+			newSim(t, both).register(sick).after(4 * time.Minute).use(strings.Replace(both, "name: sick", "name: ill", 1)).backfill().
+				after(time.Minute).backfill().has(slow)
+		},
+		"an edit takes effect at once": func(t *testing.T) {
+			tainted(t).use(strings.Replace(both, "'Sick'", "'Dead'", 1)).backfill().has().noLedger()
+			tainted(t).use(none).backfill().has().noLedger()
+			tainted(t).use(strings.Replace(both, "'Sick'", "'Sick' && true", 1)).backfill().has(slow)
+			newSim(t, both).register(sick).after(time.Minute).use(rule("for: 1m")).backfill().has(slow)
+		},
+		"adding for takes no taint off": func(t *testing.T) {
+			newSim(t, rule("")).register(sick).use(both).backfill().has(slow)
+		},
+		"a source's taints outlast its object": func(t *testing.T) {
+			s := newSim(t, "rules: [{name: m, source: {apiVersion: x/v1, kind: M, nodeNameFrom: node, taintsFrom: taints}, clearAfter: 1m}]")
+			s.source.items = []map[string]any{{"node": "n", "taints": slow}}
+			s.register().source.items = nil
+			s.backfill().has(slow).after(time.Minute).backfill().has().noLedger()
+		},
+		"a time in the future is corrected": func(t *testing.T) {
+			newSim(t, both).register(sick).after(-24 * time.Hour).backfill().after(5 * time.Minute).backfill().has(slow)
+		},
+		"a replica that is behind keeps the record": func(t *testing.T) {
+			s := newSim(t, none)
+			behind := s.p
+			current := s.use(both).register(sick).p
+			s.p = behind
+			s.do(dev, label("x=y")).p = current
+			s.after(5 * time.Minute).backfill().has(slow)
+		},
+	})
+}
+
+func TestMaxNodes(t *testing.T) {
+	held := func(rule string, nodes map[string][]change) (names []string) {
+		s := newSim(t, "rules: [{name: r, taints: 'a:NoSchedule', nodeSelector: pool=gpu, "+rule+"}]")
+		var all []*corev1.Node
+		for name, changes := range nodes {
+			node := blank(changes)
+			node.Name, all = name, append(all, node)
+		}
+		for _, n := range planner.PlanCluster(s.p, s.world(), slices.Values(all)).Plans {
+			if len(n.Held) > 0 {
+				names = append(names, n.Name)
+			}
+		}
+		return names
+	}
+	const when = `when: "'sick' in node.metadata.labels", `
+	sick := []change{inPool, label("sick=")}
+	nodes := map[string][]change{"has": {inPool, label("sick="), put("a:NoSchedule")}, "due": sick, "well": {inPool}, "x": nil, "y": nil, "z": nil}
+	require.Empty(t, held(when+"maxNodes: 34%", nodes), "that is 2 of the 3 in the pool")
+	require.Equal(t, []string{"due"}, held(when+"maxNodes: 33%", nodes))
+	require.Empty(t, held("maxNodes: 50%", nodes), "that is 3 of all 6")
+	require.Equal(t, []string{"due", "well"}, held("maxNodes: 2", nodes))
+
+	s := newSim(t, gpuRule("maxNodes: 1, labels: {a: b}"))
+	s.register(inPool).has(gpu).do(dev, drop(gpu)).has(gpu)
+	s.register().do(dev, inPool).has().labelled("pool=gpu", "a=b").touch(planner.Touch{}).has().backfill().has(gpu)
+}
+
+func TestDrain(t *testing.T) {
+	const fence = "evict:NoSchedule"
+	retire := "rules: [{name: retire, nodeSelector: pool=gpu, taints: '" + evict + "', protected: true, drain: {timeout: 1m}}]"
+	taints := func(text string) []corev1.Taint { return []corev1.Taint{parsed(text)} }
+	draining := func(t *testing.T) *sim {
+		return newSim(t, retire).register().do(dev, inPool).has().touch(planner.Touch{Capped: taints(fence)}).has(fence).touch(planner.Touch{Drain: taints(evict)})
+	}
+	run(t, map[string]func(*testing.T){
+		"NoSchedule comes first, and goes with the NoExecute": func(t *testing.T) {
+			s := draining(t).waits("is draining").quiet().do(dev, drop(fence)).has(fence).backfill().has(evict).quiet()
+			require.Contains(t, s.node.Annotations["taintkeeper.io/ledger"], `"version":1`)
+		},
+		"a new node needs no drain": func(t *testing.T) { newSim(t, retire).register(inPool).has(evict) },
+		"it stops with its rule":    func(t *testing.T) { draining(t).do(kubelet, label("pool=web")).backfill().has().noLedger() },
+		"somebody else's NoSchedule stays": func(t *testing.T) {
+			newSim(t, retire).registerUnseen(inPool, put("evict=mine:NoSchedule")).touch(planner.Touch{}).backfill().has(evict, "evict=mine:NoSchedule")
+		},
+		"the timeout runs from the ledger": func(t *testing.T) {
+			s := draining(t).after(time.Minute)
+			require.True(t, planner.PlanNode(s.p, s.world(), s.node).Waits[0].Overdue)
+			s.use(strings.Replace(retire, "1m", "1m, onTimeout: Evict", 1))
+			require.True(t, planner.PlanNode(s.p, s.world(), s.node).Waits[0].Forced)
+		},
+		"without the right to evict it is frozen": func(t *testing.T) {
+			s := draining(t)
+			s.workloads.err = errors.New("set rbac.drain")
+			s.backfill().has(fence)
+			require.Empty(t, planner.PlanNode(s.p, s.world(), s.node).Paced)
+		},
+	})
+}

@@ -1,0 +1,172 @@
+package planner
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
+	"github.com/taintkeeper/taintkeeper/policy/when"
+)
+
+// A relabel is a change of labels or annotations that makes a rule or guard stop selecting a node.
+// It may not lift protection, so the ledger keeps what each selection matched.
+
+func metadataOf(s policy.Subject) ledger.Metadata {
+	return ledger.Metadata{Labels: s.Labels, Annotations: s.Node.Annotations}
+}
+
+// subjectAsItWas returns the node with the labels and annotations that a selection once matched.
+func subjectAsItWas(now policy.Subject, was ledger.Matched, budget *when.Budget) policy.Subject {
+	node, earlier := *now.Node, was.Over(metadataOf(now))
+	node.Labels, node.Annotations = earlier.Labels, earlier.Annotations
+	return policy.Subject{Node: &node, Labels: node.Labels, Sources: now.Sources, Whens: budget.For(&node)}
+}
+
+// lastMatched returns the entry's record of what a selection last matched, or nil. It stays the record
+// while a when fails, or is false during a clearAfter, so that neither hides a relabel.
+func lastMatched(s *policy.Selection, subject policy.Subject, e ledger.Entry) ledger.Matched {
+	for _, was := range e.Matched {
+		if was.Covers(s, metadataOf(subject)) {
+			return was
+		}
+	}
+	return nil
+}
+
+// rulesOut reports whether the node's labels or annotations may be why a selection does not hold.
+func rulesOut(s *policy.Selection, subject policy.Subject) bool {
+	if !s.SelectsLabels(subject.Labels) {
+		return true
+	}
+	return s.WhenReadsMetadata() && s.Test(subject).Failed == policy.PartWhen
+}
+
+// carryMatched decides what a relabel leaves behind. What matched on the stored node
+// keeps its protected taints in place, unless the actor may remove them. It returns those that go.
+func (c court) carryMatched(next state) (lifted []mark) {
+	before, after := c.before.subject, subjectOf(c.request, c.write.New, next)
+	annotated := c.policy.Reads.Has("metadata.annotations") && !maps.Equal(before.Node.Annotations, after.Node.Annotations)
+	if !annotated && maps.Equal(before.Labels, after.Labels) {
+		return nil
+	}
+	for _, m := range sortedMarks(c.before.demands) {
+		d, current := c.before.demands[m], next.marks.get(m)
+		if !current.present || !d.protected() {
+			continue
+		}
+		ends := d.endsOn(after)
+		if !ends && !d.isRelabelled() {
+			continue
+		}
+		entry, recorded := next.ledger.Entries[m]
+		if !recorded {
+			entry.Value = current.text
+		}
+		entry.Matched = nil
+		if ends && len(c.refusers(d.protectors())) == 0 {
+			lifted = append(lifted, m)
+		} else {
+			for _, matched := range d.matched() {
+				entry.Matched = append(entry.Matched, matched.Remembering(before.Labels, after.Labels))
+			}
+		}
+		next.ledger.Entries[m] = entry
+	}
+	return lifted
+}
+
+// endsOn reports whether a rule or guard stops selecting the node once it is relabelled.
+func (d demand) endsOn(subject policy.Subject) bool {
+	for h, b := range d.each {
+		if selects := b.standing == live || b.standing == frozen; selects && rulesOut(&h.Selection, subject) {
+			return true
+		}
+	}
+	return false
+}
+
+func (d demand) isRelabelled() bool {
+	for _, b := range d.each {
+		if b.standing == relabelled {
+			return true
+		}
+	}
+	return false
+}
+
+// relabelledClauses finds the rules and guards that have no say in a taint, but
+// would with the labels and annotations that the node used to have.
+func relabelledClauses(r request, now policy.Subject, m mark, e ledger.Entry, d demand) (found demand) {
+	outdated := slices.DeleteFunc(slices.Clone(e.Matched), func(was ledger.Matched) bool { return was.Current(metadataOf(now)) })
+	slices.SortStableFunc(outdated, func(a, b ledger.Matched) int { return len(a) - len(b) })
+	// A record of all that a selection reads is exact. For a protected
+	// taint a partial one counts too: the selection may have been narrowed since.
+	for _, partial := range []bool{false, e.Protected} {
+		for _, was := range outdated {
+			earlier := subjectAsItWas(now, was, r.budget)
+			test := func(h *policy.Header) (policy.Verdict, basis, bool) {
+				known := d.has(h.Clause.Name) || found.has(h.Clause.Name)
+				readsMetadata := len(h.Selector) > 0 || h.WhenReadsMetadata()
+				if known || !readsMetadata || !r.enforces(h) {
+					return policy.Verdict{}, basis{}, false
+				}
+				if !partial && !was.Covers(&h.Selection, metadataOf(now)) {
+					return policy.Verdict{}, basis{}, false
+				}
+				selection := h.Selection
+				if was.Overflowed(&selection) {
+					selection.When = nil // It cannot be tested again, and protection stays when in doubt.
+				}
+				v := selection.Test(earlier)
+				b := basis{standing: relabelled, matched: was.With(&h.Selection, metadataOf(earlier)), unproven: v.Unknown != nil && !e.Protected}
+				return v, b, !v.RuledOut()
+			}
+			for _, rule := range r.policy.Rules.Candidates(now.Node.Name, earlier.Labels) {
+				if _, declares := rule.Declares(m); !declares && !rule.Supplies(m) && !rule.Fences(m) {
+					continue
+				}
+				if v, b, ok := test(&rule.Header); ok {
+					if w, wanted := wantIn(rule, v, m, e, d); wanted {
+						found.claims = append(found.claims, claim{b, w, rule})
+					}
+				}
+			}
+			for _, guard := range r.policy.Guards.Candidates(now.Node.Name, earlier.Labels) {
+				if !guard.Covers(m) {
+					continue
+				}
+				if _, b, ok := test(&guard.Header); ok && !b.unproven {
+					found.covers = append(found.covers, cover{b, guard})
+				}
+			}
+		}
+	}
+	return found
+}
+
+func wantIn(rule *policy.Rule, v policy.Verdict, m mark, e ledger.Entry, d demand) (policy.Want, bool) {
+	if v.Unknown != nil {
+		return frozenWant(rule, m, e, d)
+	}
+	v.Sourced = rule.Adapt(v.Sourced)
+	return policy.Find(wantsOf(rule, v), m)
+}
+
+// withRelabelled adds those of the found clauses that count. A rule does only if the taint
+// is protected, and not while the node initializes, when its labels are still being put right.
+func withRelabelled(d, found demand, initializing bool) demand {
+	d.covers = append(d.covers, found.covers...)
+	if initializing {
+		return d
+	}
+	// Neither a guard nor an OnInitialization rule keeps a taint on by itself.
+	guarded := slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.RestrictsRemove }) ||
+		slices.ContainsFunc(slices.Concat(d.claims, found.claims), func(c claim) bool { return c.Once && c.rule.Protected })
+	for _, c := range found.claims {
+		if c.rule.Protected || guarded {
+			d.claims = append(d.claims, c)
+		}
+	}
+	return d
+}

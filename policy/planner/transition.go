@@ -1,0 +1,301 @@
+package planner
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
+)
+
+// situation is all that the transition of one mark depends on.
+type situation struct {
+	mark   mark
+	demand demand
+	// stored is the mark's value before the write.
+	stored value
+	// edited is whether the write removed the mark or changed its value, with nobody's permission needed.
+	edited bool
+	// givenOnceSomewhere is whether any rule of the policy could give the taint at initialization.
+	givenOnceSomewhere bool
+	// mayPutBack is whether that edit is yet to be dealt with.
+	mayPutBack bool
+	// keptBefore is whether a rule kept the mark on the stored node, so that this write is what ends it.
+	keptBefore bool
+	// wantedBefore is what a rule wanted on the stored node. This write is then not what calls for it.
+	wantedBefore value
+	// releaseOutlived is whether the rule that a release was made under has stopped applying.
+	releaseOutlived bool
+	// claimedByOthers is whether another system has claimed the taint in an annotation.
+	claimedByOthers bool
+	pool            poolClaim
+	// waitOver is whether every until that has a say in the taint holds, and again a rule that gives it anew after a reboot.
+	waitOver bool
+	again    *policy.Rule
+	// timerOverruled is whether protection keeps the taint on, whatever its timer says.
+	timerOverruled bool
+	// stillInitializing is whether the node goes on initializing after this write.
+	stillInitializing bool
+	now               time.Time
+}
+
+// position is where a mark stands: its value on the node, and its ledger entry.
+type position struct {
+	value value
+	entry ledger.Entry
+	// changedBy names the rule that last changed the value in this transition, if any did.
+	changedBy policy.Clause
+	// putBackBy names the rule that undid the write's own edit, if any did.
+	putBackBy policy.Clause
+	// waiting is the value of a limited taint that is due, but must wait for backfill, and waitingFor its rule.
+	waiting    value
+	waitingFor policy.Clause
+	// draining is whether that taint is the NoExecute or the fence of a drain.
+	draining bool
+}
+
+// transition moves one mark to where the policy wants it, as far as the write may.
+// It is the only place where a rule changes a mark.
+func transition(p position, s situation, may permissions) position {
+	if s.demand.protectedByNewerPolicy {
+		return p
+	}
+	winner, wasOurs := s.demand.winner(p.entry.Value), p.entry.Ours()
+	if s.mayPutBack {
+		p = putBack(p, s, winner)
+	}
+	if p.entry.Timer.IsSet() {
+		p = followTimer(p, s, may, winner)
+	}
+	switch {
+	case winner == nil:
+		p = retire(p, s, may)
+	case winner.standing == live:
+		p = apply(p, s, may, winner)
+	default: // A rule that is frozen, relabelled or in Warn mode leaves the mark as it is.
+	}
+	if may.isNew {
+		p = giveOnce(p, s, may, winner)
+	}
+	if winner == nil {
+		p = followUntil(p, s, may)
+	}
+	// Its agent is done, and a rule that selects the node only later must not give it again.
+	if s.mayPutBack && !p.value.present && s.givenOnceSomewhere && !wasOurs {
+		p.entry.Once = true
+	}
+	p.entry = entryFor(p, s, winner)
+	return p
+}
+
+func (p position) set(v value, by policy.Clause) position {
+	p.value, p.changedBy = v, by
+	return p
+}
+
+func (p position) wait(v value, by policy.Clause) position {
+	p.waiting, p.waitingFor = v, by
+	return p
+}
+
+func (p position) disowned() position {
+	p.entry = p.entry.Disowned()
+	return p
+}
+
+// putBack undoes the write's edit of an unprotected mark, if a rule keeps it on.
+// That holds for NoExecute too: the stored node never lacks it, so nobody new is evicted.
+func putBack(p position, s situation, winner *claim) position {
+	if winner == nil || winner.standing == warnOnly {
+		return p.disowned()
+	}
+	othersMayChangeIt := p.value.present && !p.entry.Ours()
+	if othersMayChangeIt || winner.sets(p.value) {
+		return p
+	}
+	p = p.set(s.stored, winner.rule.Clause)
+	p.putBackBy = winner.rule.Clause
+	if !p.entry.Ours() {
+		p.entry.Origin = ledger.Added
+	}
+	return p
+}
+
+// apply gives the mark the value that the winning rule declares.
+func apply(p position, s situation, may permissions, winner *claim) position {
+	if s.releaseOutlived {
+		p.entry = p.entry.WithoutRelease()
+	}
+	if s.demand.released(p.entry, s.now) {
+		return p
+	}
+	found, wanted := p.value, valued(winner.Value)
+	leftAlone := !may.record || winner.leavesAlone(p.entry)
+	switch {
+	case found.present && leftAlone:
+		p.entry = p.entry.WithoutRelease()
+		return p
+	case found == wanted:
+	case found.present && !may.alter(s.mark), may.paused && s.wantedBefore == wanted:
+		return p
+	case !may.set(s.mark, winner):
+		evicts := s.mark.Effect == corev1.TaintEffectNoExecute && winner.rule.Drain != nil
+		p.draining = evicts || winner.Fence
+		return p.wait(wanted, winner.rule.Clause)
+	default:
+		p = p.set(wanted, winner.rule.Clause)
+		p.entry.Evicted = s.mark.Effect == corev1.TaintEffectNoExecute && !may.isNew
+	}
+	p.entry = owned(p.entry.WithoutRelease(), found, winner.rule.Existing)
+	p.entry.Adopts = s.pool.member && winner.rule.Existing == policy.Adopt
+	return p
+}
+
+// owned returns the entry of a mark that a rule has taken hold of, given what it found there.
+func owned(e ledger.Entry, found value, existing policy.Existing) ledger.Entry {
+	switch {
+	case !found.present:
+		e.Origin, e.Previous = ledger.Added, ""
+	case !e.Ours():
+		e.Origin, e.Previous = ledger.Overrode, found.text
+	}
+	if e.Origin == ledger.Overrode && existing == policy.Adopt {
+		e.Origin = ledger.Adopted
+	}
+	return e
+}
+
+// retire gives back a mark that no rule keeps on any longer.
+func retire(p position, s situation, may permissions) position {
+	once := s.demand.once()
+	// A rule that is edited to OnInitialization stops managing its taint, and never removes it.
+	if once != nil && once.rule.Clause.Name == p.entry.Rule && p.entry.Ours() {
+		p.entry.Once = true
+	}
+	e, by, previous := p.entry, ruleNamed(p.entry.Rule), valued(p.entry.Previous)
+	due := may.retire || s.keptBefore
+	poolKeeps, known := s.pool.keeps(s.mark, e)
+	switch {
+	case !e.Ours() || e.HasRelease() || !p.value.present:
+		return p.disowned()
+	case e.Once && once != nil:
+		p.entry.Evicted = false
+		return p
+	case !due || !may.alter(s.mark) || !known:
+		return p
+	case e.Origin != ledger.Overrode:
+		if stays := e.Once && !e.Until; !stays && !s.claimedByOthers && !poolKeeps {
+			p = p.set(value{}, by)
+		}
+	case p.value == previous:
+	case !may.set(s.mark, nil):
+		return p.wait(previous, by)
+	default:
+		p = p.set(previous, by)
+	}
+	return p.disowned()
+}
+
+// giveOnce adds an OnInitialization taint that the node has not had yet. A rule that keeps
+// the taint on has the last word on its value.
+func giveOnce(p position, s situation, may permissions, winner *claim) position {
+	c := s.demand.last(func(c claim) bool { return c.Once && c.standing == live })
+	if c == nil || p.entry.Once {
+		return p
+	}
+	p.entry.Once = true
+	found, wanted := p.value, valued(c.Value)
+	overrides := winner == nil && found != wanted && !p.entry.Ours() && c.rule.Existing != policy.Keep && may.record
+	switch {
+	case p.entry.HasRelease() || s.edited: // Somebody has just dealt with it.
+	case !found.present || overrides:
+		p = p.set(wanted, c.rule.Clause)
+		p.entry = owned(p.entry, found, policy.Override)
+	}
+	return p
+}
+
+// followUntil takes a taint off whose wait is over, whoever put it there, or gives it again after a reboot.
+func followUntil(p position, s situation, may permissions) position {
+	switch {
+	case s.waitOver && p.value.present && may.finish && may.alter(s.mark):
+		awaiting := s.demand.last(func(c claim) bool { return c.rule.Until != nil })
+		p = p.set(value{}, awaiting.rule.Clause).disowned()
+		p.entry.Once = true
+	case s.again == nil || p.value.present || may.paused || !may.record:
+	default:
+		c := s.demand.last(func(c claim) bool { return c.rule.Order == s.again.Order })
+		if !may.set(s.mark, c) {
+			return p.wait(valued(c.Value), c.rule.Clause)
+		}
+		p = p.set(valued(c.Value), c.rule.Clause)
+		p.entry = owned(p.entry, value{}, policy.Override)
+		p.entry.Once = true
+	}
+	return p
+}
+
+// entryFor returns the entry that describes the mark as it now is.
+func entryFor(p position, s situation, winner *claim) ledger.Entry {
+	e, d := p.entry, s.demand
+	if !p.value.present && d.claims == nil {
+		d.covers = nil // A guard has no say in a taint that is gone.
+	}
+	e.Value, e.Protected = p.value.text, p.value.present && d.protected()
+	// An entry whose rule is in Warn mode keeps its matched labels for when the rule is enforced again.
+	e.WarnOnly = winner != nil && winner.standing == warnOnly
+	if keepsMatched := e.WarnOnly && !e.Protected; !keepsMatched && !policy.IsLabel(s.mark) {
+		e.Matched = d.matched()
+	}
+	holdsIt := p.value.present && e.Ours()
+	if !s.stillInitializing && !holdsIt {
+		e.Once = false
+	}
+	switch once := d.once(); {
+	case !holdsIt:
+		e.Until = false
+	case once != nil:
+		e.Until = e.Once && once.rule.Until != nil
+	case e.Until && d.wanted(e.Value).present: // Its rule has been edited to keep it on.
+		e.Until, e.Once = false, false
+	}
+	if !e.HasRelease() {
+		e.State = ledger.On
+		if e.Once && !p.value.present {
+			e.State, e.Rule, e.Sourced = ledger.Spent, "", false
+		}
+	}
+	return signed(e, d, winner)
+}
+
+// signed returns the entry with the name of the rule or guard that it is for.
+func signed(e ledger.Entry, d demand, winner *claim) ledger.Entry {
+	var by policy.Clause
+	var b basis
+	var sourced bool
+	switch {
+	case winner != nil:
+		by, b, sourced = winner.rule.Clause, winner.basis, winner.Sourced
+	case e.Ours() && !e.Once: // It is still to be given back, in its old rule's name.
+		return e
+	case len(d.claims) > 0:
+		by, b, sourced = d.claims[0].rule.Clause, d.claims[0].basis, d.claims[0].Sourced
+	case len(d.covers) > 0:
+		by, b = d.covers[0].guard.Clause, d.covers[0].basis
+	default:
+		return e
+	}
+	// A frozen rule does not take over another's entry: it may not apply at all.
+	if b.standing != frozen || !d.recordedRuleFits {
+		e.Rule, e.Sourced = by.Name, sourced
+	}
+	return e
+}
+
+// worthRecording reports whether the ledger must hold the entry.
+func (p position) worthRecording() bool {
+	e := p.entry
+	onNodeForUs := p.value.present && (e.Ours() || e.Timer.IsSet())
+	return onNodeForUs || e.Protected || e.State != ledger.On || e.Once
+}

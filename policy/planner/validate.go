@@ -1,0 +1,169 @@
+package planner
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
+)
+
+// Reason classifies a [Denial].
+type Reason string
+
+// The reasons for a [Denial].
+const (
+	// Forbidden means that the actor is not allowed to make this change to a taint.
+	Forbidden Reason = "forbidden"
+	// Tampered means that the write changes the ledger, which only the mutating webhook may.
+	Tampered Reason = "ledger"
+	// Unrecorded means that the change may be allowed, but the ledger does not record it.
+	// The same write can succeed when it is tried again.
+	Unrecorded Reason = "unrecorded"
+	// Invalid means that the write asks for an end that cannot be given.
+	Invalid Reason = "invalid"
+	// Unhandled means that the write is a touch that the mutating webhook did not see.
+	Unhandled Reason = "unhandled"
+)
+
+// Denial is the validating webhook's refusal of a write.
+type Denial struct {
+	Reason Reason
+	// Message says what was refused, by which rule, and what to do next.
+	Message string
+	// Changes is what the write tried to do to protected taints.
+	Changes []Change
+}
+
+// Validate judges an update as it stands after all mutation, and returns nil if it may be stored.
+//
+// What a sealed ledger records is accepted whatever this policy says. The two
+// webhook calls for one write can reach replicas that hold different policies,
+// and planning again here would then deny innocent writes.
+func Validate(p *policy.Policy, world World, w Write, sealed bool) *Denial {
+	if w.Old == nil {
+		return nil
+	}
+	changed := !ledger.Same(w.Old.Annotations, w.New.Annotations)
+	sealed = sealed && changed && w.mutable()
+	emptied := changed && !ledger.Present(w.New.Annotations) && w.mutable()
+	edits := editsBetween(w.Old.Spec.Taints, w.New.Spec.Taints)
+	if sealed && len(edits) > 0 {
+		l := ledger.Decode(w.New.Annotations)
+		edits = slices.DeleteFunc(edits, func(e edit) bool { return records(l, e) })
+	}
+	noRoom := crowded(w.Old.Annotations) || crowded(w.New.Annotations)
+	unrecordedRelabel := !sealed && noRoom && !maps.Equal(w.Old.Labels, w.New.Labels)
+
+	if len(edits) > 0 || emptied || unrecordedRelabel || timedIn(w) != nil {
+		o := begin(newRequest(p, world, w))
+		c := newCourt(o.request, o.stored, o.before)
+		forbidden, unrecorded := c.sortEdits(edits)
+		switch refusal := c.refuseTimed(); {
+		case emptied && c.timed == nil && c.wouldEmptyLedger(forbidden):
+			changed = false
+		case len(forbidden) > 0 && !o.may.initializing:
+			return c.denyForbidden(forbidden)
+		case refusal != nil:
+			return refusal
+		case len(unrecorded) > 0:
+			return c.denyUnrecorded(unrecorded)
+		case unrecordedRelabel && !o.may.initializing:
+			if shed := c.shedByRelabel(); len(shed) > 0 {
+				return c.denyRelabel(shed)
+			}
+		}
+	}
+	switch {
+	case changed && !sealed:
+		return denyTampering(w)
+	case w.touches():
+		return &Denial{Reason: Unhandled, Message: "the mutating webhook did not handle this touch; try again"}
+	default:
+		return nil
+	}
+}
+
+// records reports whether the mutating webhook, which wrote this ledger, knew of
+// the edit. One made by a later webhook is not recorded.
+func records(l ledger.Ledger, e edit) bool {
+	entry, recorded := l.Entries[e.mark]
+	if entry.Protected || !e.from.present {
+		return recorded && e.to == valued(entry.Value)
+	}
+	return true
+}
+
+// sortEdits finds the edits that the actor may not make, and the edits that may
+// be stored only together with a ledger that records them.
+func (c court) sortEdits(edits []edit) (forbidden []violation, unrecorded []edit) {
+	for _, e := range edits {
+		restrictions := c.restrictions(e)
+		if by := c.refusers(restrictions); len(by) > 0 && !c.before.demands[e.mark].protectedByNewerPolicy {
+			forbidden = append(forbidden, violation{e, by})
+		}
+		listed := e.from.present && c.stored.ledger.Entries[e.mark].Protected
+		needsRelease := c.isRelease(e, restrictions) && !c.stored.ledger.Initializing && c.stillWanted(e)
+		if listed || needsRelease {
+			unrecorded = append(unrecorded, e)
+		}
+	}
+	return forbidden, unrecorded
+}
+
+// stillWanted reports whether a rule would undo the edit if no release were recorded.
+func (c court) stillWanted(e edit) bool {
+	winner := c.requested().demands[e.mark].winner(e.from.text)
+	return winner != nil && winner.standing == live
+}
+
+// shedByRelabel returns the taints that would lose a protector through the new
+// labels, because the stored ledger does not record the old ones.
+func (c court) shedByRelabel() (shed []violation) {
+	after := c.requested()
+	for _, t := range c.stored.marks.taints {
+		m := taint.IDOf(t)
+		d := c.before.demands[m]
+		refusers := c.refusers(d.protectors())
+		if len(refusers) == 0 {
+			continue
+		}
+		for h := range d.each {
+			protects := slices.ContainsFunc(d.protectors(), func(p protector) bool { return p.clause == h.Clause })
+			if protects && rulesOut(&h.Selection, after.subject) && !after.demands[m].has(h.Clause.Name) {
+				shed = append(shed, violation{edit{mark: m, from: valued(t.Value)}, refusers})
+				break
+			}
+		}
+	}
+	return shed
+}
+
+// wouldEmptyLedger stands in for the seal that an emptied ledger cannot carry:
+// it reports whether this policy, too, would end every entry and leave the marks
+// as the write has them, without the forbidden edits being made by the actor.
+func (c court) wouldEmptyLedger(forbidden []violation) bool {
+	result := marksOf(c.write.New)
+	requested, concerned := result, slices.Collect(maps.Keys(c.stored.ledger.Entries))
+	for _, v := range forbidden {
+		requested, concerned = requested.reverted(v.mark, c.stored.marks), append(concerned, v.mark)
+	}
+	r, node := c.request, *c.write.New
+	node.Spec.Taints, r.write.New = requested.taints, &node
+
+	// A touch has been taken out by now, so the write may have been of any of these kinds.
+	return slices.ContainsFunc([]*touch{nil, {}, {unpaced: true}, {unpaced: true, Spare: idsOf(result.taints)}}, func(kind *touch) bool {
+		r.touch = kind
+		again := run(r)
+		keepsEmptyLedger := again.next.ledger.Empty() && again.needsLedger()
+		keepsGuarding := c.stored.ledger.Guarded != "" && again.next.ledger.Guarded != ""
+		if !again.may.record || len(again.violations) > 0 || keepsEmptyLedger || keepsGuarding {
+			return false
+		}
+		return !slices.ContainsFunc(concerned, func(m mark) bool {
+			_, survives := again.next.ledger.Entries[m]
+			return survives || again.next.marks.get(m) != result.get(m)
+		})
+	})
+}

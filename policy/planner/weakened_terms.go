@@ -1,0 +1,166 @@
+package planner
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// WeakenedTerms compares what two policies promise, whichever nodes there are now. Weakened
+// cannot see a pool that has no node, or a term such as releaseFor that shows only later.
+func WeakenedTerms(old, edited *policy.Policy) (all []Weakening) {
+	for _, rule := range old.Rules.All {
+		if rule.Warn || !rule.Protected {
+			continue
+		}
+		for _, nodes := range rule.Cases() {
+			all = append(all, weakenedRule(rule, termsOn(old, nodes), termsOn(edited, nodes))...)
+		}
+	}
+	for _, guard := range old.Guards.All {
+		if guard.Warn {
+			continue
+		}
+		for _, nodes := range guard.Cases() {
+			all = append(all, weakenedGuard(old, guard, edited, edited.Guards.Covering(nodes))...)
+		}
+	}
+	return inOrder(append(all, weakenedTolerations(old, edited)...))
+}
+
+// terms is what a policy says of all the nodes that one selection could ever select.
+type terms struct {
+	policy *policy.Policy
+	rules  []*policy.Rule
+	guards []*policy.Guard
+}
+
+func termsOn(p *policy.Policy, nodes policy.Selection) terms {
+	return terms{p, p.Rules.Covering(nodes), p.Guards.Covering(nodes)}
+}
+
+func (t terms) demandFor(m mark) (d demand) {
+	for _, rule := range t.rules {
+		if w, declares := rule.Declares(m); declares {
+			d.claims = append(d.claims, claim{Want: w, rule: rule})
+		}
+	}
+	for _, guard := range t.guards {
+		if guard.Covers(m) {
+			d.covers = append(d.covers, cover{guard: guard})
+		}
+	}
+	return d
+}
+
+func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
+	add := func(change string) {
+		if change != "" {
+			all = append(all, Weakening{By: rule.Clause, Change: change})
+		}
+	}
+	lose := func(change string) { all = append(all, Weakening{By: rule.Clause, Change: change, Lost: true}) }
+	compareProtectors := func(protectors []protector) {
+		add(newlyAllowed(was.policy, rule.Allow, is.policy, allowsOf(protectors)))
+		if rule.ReleaseFor > 0 && !slices.ContainsFunc(protectors, func(p protector) bool { return p.releaseFor > 0 && p.releaseFor <= rule.ReleaseFor }) {
+			add("lets a release last longer than " + rule.ReleaseFor.String())
+		}
+	}
+	for _, w := range rule.Wants {
+		if policy.IsLabel(w.Mark) {
+			continue
+		}
+		before, after := was.demandFor(w.Mark), is.demandFor(w.Mark)
+		text := markText(w.Mark, before.declaredValue(w.Value))
+		if len(after.claims) == 0 || !after.protected() {
+			lose("stops protecting " + text)
+			continue
+		}
+		if now := markText(w.Mark, after.declaredValue(w.Value)); now != text {
+			lose("protects " + now + " in place of " + text)
+		}
+		add(shortenedStay(before, after, text))
+		compareProtectors(after.protectors())
+	}
+	if anyTaint := policy.FenceOf(mark{}); rule.Supplies(anyTaint) {
+		var sourced demand
+		for _, successor := range is.rules {
+			if successor.Supplies(anyTaint) {
+				sourced.claims = append(sourced.claims, claim{Want: policy.Want{Mark: anyTaint}, rule: successor})
+			}
+		}
+		if sourced.protected() {
+			compareProtectors(sourced.protectors())
+		} else {
+			lose("stops protecting the taints from its source")
+		}
+	}
+	return all
+}
+
+// declaredValue returns the value that the rules give the mark, or the fallback if none does.
+func (d demand) declaredValue(fallback string) string {
+	if c := cmp.Or(d.winner(""), d.once()); c != nil {
+		return c.Value
+	}
+	return fallback
+}
+
+// shortenedStay says how a taint could come off sooner than it could before, or returns "".
+func shortenedStay(before, after demand, text string) string {
+	if after.winner("") != nil {
+		return ""
+	}
+	if before.winner("") != nil {
+		return "gives " + text + " only to new nodes, and no longer keeps it on"
+	}
+	// The taint comes off once every until is over. With none, only an allowed actor takes it off.
+	untilsIn := func(d demand) (all []*policy.Until) {
+		for _, c := range d.claims {
+			if c.rule.Until != nil {
+				all = append(all, c.rule.Until)
+			}
+		}
+		return all
+	}
+	were, are := untilsIn(before), untilsIn(after)
+	dropped := slices.ContainsFunc(were, func(old *policy.Until) bool {
+		return !slices.ContainsFunc(are, func(u *policy.Until) bool { return u.EndsNoSooner(old) })
+	})
+	if len(are) > 0 && (len(were) == 0 || dropped) {
+		return "lets an until take " + text + " off sooner"
+	}
+	return ""
+}
+
+// weakenedTolerations passes over a taint that no rule gives any longer.
+func weakenedTolerations(old, edited *policy.Policy) (all []Weakening) {
+	given, restricted := sets.New[corev1.Taint](), map[corev1.Taint][]policy.Tolerators{}
+	for _, rule := range edited.Rules.All {
+		for _, w := range rule.Wants {
+			given.Insert(w.Mark.With(w.Value))
+		}
+	}
+	for _, r := range edited.Restrictions() {
+		if !r.Warn {
+			restricted[r.Taint] = append(restricted[r.Taint], r.Tolerators)
+		}
+	}
+	for _, r := range old.Restrictions() {
+		t := r.Taint
+		if successor := edited.Rules.Named(r.Rule); successor != nil && !given.Has(t) {
+			w, _ := successor.Declares(taint.IDOf(t))
+			t.Value = w.Value
+		}
+		asNarrow := func(now policy.Tolerators) bool { return now.Within(r.Tolerators) }
+		if !r.Warn && given.Has(t) && !slices.ContainsFunc(restricted[t], asNarrow) {
+			all = append(all, Weakening{By: ruleNamed(r.Rule), Change: "lets more namespaces tolerate " + taint.Text(r.Taint)})
+		}
+	}
+	return all
+}

@@ -1,0 +1,44 @@
+package policy
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// Workloads is what until and drain need to know of a cluster. It is called
+// during admission, so it must answer from memory. An error freezes the rule.
+type Workloads interface {
+	// DaemonSet returns how the DaemonSet NAMESPACE/NAME stands on a node.
+	DaemonSet(name, node string) (Daemon, error)
+	// CSIDrivers returns those that the node's CSINode lists.
+	CSIDrivers(node string) ([]string, error)
+	// MayDrain returns why pods cannot be evicted, or nil.
+	MayDrain() error
+}
+
+// Daemon is how a DaemonSet stands on one node.
+type Daemon struct {
+	// Template says where it puts its pods.
+	Template *corev1.PodSpec
+	// Placed is whether it has a pod on the node.
+	Placed bool
+	// Ready has a short text for each such pod that is Ready and not terminating.
+	// The text changes whenever the pod becomes Ready anew.
+	Ready []string
+}
+
+// Needs is what a policy asks of Workloads.
+type Needs struct {
+	// DaemonSets holds each NAMESPACE/NAME once.
+	DaemonSets      []string
+	CSINodes, Drain bool
+}
+
+func (n *Needs) add(r *Rule) {
+	n.Drain = n.Drain || r.Drain != nil
+	if u := r.Until; u != nil {
+		n.DaemonSets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(n.DaemonSets, u.DaemonSets))))
+		n.CSINodes = n.CSINodes || len(u.CSIDrivers) > 0
+	}
+}
