@@ -410,7 +410,7 @@ spec:
         env:
         - {name: POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
         - {name: NODE_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}}
-        - {name: GOMEMLIMIT, value: 200MiB}
+        - {name: GOMEMLIMIT, value: 190MiB}
         resources:
           limits:
             memory: 256Mi

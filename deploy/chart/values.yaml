@@ -108,7 +108,7 @@ resources:
     memory: 256Mi
 # Makes the garbage collector work harder before the pod meets its limit. The program
 # file takes another 50 MiB. Raise both together.
-goMemoryLimit: 200MiB
+goMemoryLimit: 190MiB
 
 priorityClassName: system-cluster-critical
 podDisruptionBudget:

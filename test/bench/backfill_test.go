@@ -222,7 +222,7 @@ func BenchmarkLargeStatus(b *testing.B) {
 func BenchmarkManyWhens(b *testing.B) {
 	f := newFleet(b)
 	f.Must(f.Install())
-	b.Setenv("GOMEMLIMIT", "200MiB") // As the chart sets it.
+	b.Setenv("GOMEMLIMIT", "190MiB") // As the chart sets it.
 	f.Serve()
 	for edit := range 2 {
 		var text strings.Builder
