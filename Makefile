@@ -53,11 +53,11 @@ soak: ## Run the fault suite for SOAK, with a new seed
 	go -C test test -count=1 -timeout=0 -v -run TestFaults ./integration -soak=$(SOAK) -seed=$$(date +%s)
 
 fuzz: ## Fuzz each parser for FUZZTIME
-	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./internal/taint
+	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./internal/base/taint
 	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./policy
 	go test -run='^$$' -fuzz=FuzzLedger $(fuzz_flags) ./policy/planner
-	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/input/importers/kubespray
-	go test -run='^$$' -fuzz=FuzzRead $(fuzz_flags) ./internal/audit/query
+	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/cli/kubespray
+	go test -run='^$$' -fuzz=FuzzRead $(fuzz_flags) ./internal/cli/query
 
 bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP
 	go -C test test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=60m ./bench
@@ -73,7 +73,7 @@ docs: ## Generate the command reference, and the output in the docs' console exa
 	go -C test test -count=1 ./docs -update
 
 manifests: ## Generate deploy/install.yaml from the chart
-	go test ./internal/taint -run TestTheChartKnows -update
+	go test ./internal/base/taint -run TestTheChartKnows -update
 	hack/render.sh >deploy/install.yaml
 
 image: ## Build IMAGE with CONTAINER_TOOL

@@ -10,7 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 
@@ -111,13 +112,13 @@ func readUntil(v yamldoc.Value) *Until {
 		f = v.Fields(untilFields...)
 		eachText(f["daemonSets"], func(item yamldoc.Value, text string) {
 			if namespace, name, _ := strings.Cut(text, "/"); len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
-				item.Errorf("invalid DaemonSet %s; write NAMESPACE/NAME", yamldoc.Quote(text))
+				item.Errorf("invalid DaemonSet %s; write NAMESPACE/NAME", plaintext.Quote(text))
 			}
 			u.DaemonSets = append(u.DaemonSets, text)
 		})
 		eachText(f["csiDrivers"], func(item yamldoc.Value, text string) {
 			if len(validation.IsDNS1123Subdomain(strings.ToLower(text))) > 0 {
-				item.Errorf("invalid CSI driver %s; write its name, such as ebs.csi.aws.com", yamldoc.Quote(text))
+				item.Errorf("invalid CSI driver %s; write its name, such as ebs.csi.aws.com", plaintext.Quote(text))
 			}
 			u.CSIDrivers = append(u.CSIDrivers, text)
 		})

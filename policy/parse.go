@@ -7,7 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 
@@ -113,7 +114,7 @@ func requireText(document yamldoc.Value, d fields, field, want string) {
 	if !d[field].Exists() {
 		document.Errorf("the document needs \"%s: %s\"", field, want)
 	} else if got := d[field].Text(); got != want {
-		d[field].Errorf("%s is %s; expected %q", field, yamldoc.Quote(got), want)
+		d[field].Errorf("%s is %s; expected %q", field, plaintext.Quote(got), want)
 	}
 }
 
@@ -142,7 +143,7 @@ func (ps *parser) settings(d fields) {
 	}
 	ps.policy.Paused = d["paused"].Bool() || ps.policy.Paused
 	for _, pair := range d["classes"].Pairs() {
-		if ps.first("class "+yamldoc.Quote(pair.Name), pair.Key) {
+		if ps.first("class "+plaintext.Quote(pair.Name), pair.Key) {
 			ps.classes[pair.Name] = class{}.overlaid(pair.Value.Fields(classFields...))
 		}
 	}

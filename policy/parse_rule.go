@@ -10,8 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 )
 
 var (
@@ -44,7 +45,7 @@ func (c class) overlaid(f fields) class {
 		}
 	}
 	if v := f["taints"]; v.Exists() {
-		c.taints = readTaints(v)
+		c.taints = readTaintWants(v)
 	}
 	if v := f["labels"]; v.Exists() {
 		c.labels = readLabels(v)
@@ -81,7 +82,7 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	lost := f["class"].Exists() && !known
 	if lost {
 		name := f["class"].Text()
-		f["class"].Errorf("unknown class %s; %s", yamldoc.Quote(name), yamldoc.Hint(name, slices.Sorted(maps.Keys(ps.classes))))
+		f["class"].Errorf("unknown class %s; %s", plaintext.Quote(name), plaintext.Hint(name, slices.Sorted(maps.Keys(ps.classes))))
 	}
 	c := base.overlaid(f)
 	r.Life, r.limitsEviction = readLife(f), f["maxEvictingNodes"].Exists()
@@ -123,7 +124,7 @@ func (ps *parser) guard(at yamldoc.Value, f, document fields) *Guard {
 	sound := at.Sound(func() {
 		eachPattern(f["taints"], func(v yamldoc.Value, p taint.Pattern) {
 			if taint.Reserved(p.Key) {
-				v.Errorf("taint %s belongs to %s, so a policy cannot guard it", yamldoc.Quote(p.Key), taint.Owner(p.Key))
+				v.Errorf("taint %s belongs to %s, so a policy cannot guard it", plaintext.Quote(p.Key), taint.Owner(p.Key))
 			}
 			g.Patterns = append(g.Patterns, p)
 		})
@@ -169,7 +170,7 @@ func (ps *parser) name(at, v yamldoc.Value) string {
 	case name == "":
 		v.Or(at).Errorf("a name is required")
 	case len(name) > 253 || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }):
-		v.Errorf("invalid name %s: a name is at most 253 bytes of printable text", yamldoc.Quote(name))
+		v.Errorf("invalid name %s: a name is at most 253 bytes of printable text", plaintext.Quote(name))
 		return ""
 	default:
 		ps.first("the name "+strconv.Quote(name), v)

@@ -12,7 +12,8 @@ import (
 	k8sselection "k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 
@@ -53,7 +54,7 @@ func readSelector(v yamldoc.Value) labels.Requirements {
 				if strings.Contains(v.Text(), ":") {
 					problem = `write KEY=VALUE, such as "pool=gpu"`
 				}
-				v.Errorf("invalid selector %s%s: %s", yamldoc.Quote(v.Text()), yamldoc.PasteHint(v.Text()), problem)
+				v.Errorf("invalid selector %s%s: %s", plaintext.Quote(v.Text()), plaintext.PasteHint(v.Text()), problem)
 			}
 		case isLabelSelector(v):
 			f := v.Fields("matchLabels", "matchExpressions")
@@ -127,7 +128,7 @@ func readNames(v yamldoc.Value) []string {
 		eachText(v, func(item yamldoc.Value, text string) {
 			if _, err := path.Match(text, ""); err != nil || !namePattern.MatchString(text) {
 				item.Errorf("invalid node name %s: a name has lower-case letters, digits, \"-\" and \".\", and may use *, ? and [0-9]",
-					yamldoc.Quote(text))
+					plaintext.Quote(text))
 			}
 			patterns = append(patterns, text)
 		})
@@ -148,7 +149,7 @@ func readCondition(v yamldoc.Value) *when.Condition {
 	}
 	condition, err := when.Compile(text)
 	if err != nil {
-		v.Errorf("invalid when %s: %v", yamldoc.Quote(text), err)
+		v.Errorf("invalid when %s: %v", plaintext.Quote(text), err)
 	}
 	return condition
 }
@@ -163,7 +164,7 @@ func readSource(v yamldoc.Value) *Source {
 	read := func(v yamldoc.Value, what string, valid func(string) bool) string {
 		text := strings.TrimSpace(v.Text())
 		if v.Exists() && !valid(text) {
-			v.Errorf("%s is not %s", yamldoc.Quote(text), what)
+			v.Errorf("%s is not %s", plaintext.Quote(text), what)
 		}
 		return text
 	}

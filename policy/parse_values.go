@@ -10,10 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/internal/times"
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 )
 
 // eachText visits the entries of a list, or of one text with commas.
@@ -44,7 +45,7 @@ func readLabels(v yamldoc.Value) []Want {
 	var wants []Want
 	for _, pair := range v.Pairs() {
 		if strings.HasPrefix(pair.Name, names.Prefix) {
-			pair.Key.Errorf("label %s belongs to taintkeeper itself", yamldoc.Quote(pair.Name))
+			pair.Key.Errorf("label %s belongs to taintkeeper itself", plaintext.Quote(pair.Name))
 		} else if value, ok := readLabel(pair); ok {
 			wants = append(wants, Want{Mark: Mark{Key: pair.Name}, Value: value})
 		}
@@ -76,7 +77,7 @@ func readActors(v yamldoc.Value) Actors {
 		for _, item := range f[field].Items() {
 			name := strings.TrimSpace(item.Text())
 			if name == "" || strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
-				item.Errorf("invalid entry %s in %s: expected a name in printable text", yamldoc.Quote(name), field)
+				item.Errorf("invalid entry %s in %s: expected a name in printable text", plaintext.Quote(name), field)
 			}
 			all = append(all, name)
 		}
@@ -87,7 +88,7 @@ func readActors(v yamldoc.Value) Actors {
 		account := strings.Replace(strings.TrimPrefix(text, serviceAccountPrefix), "/", ":", 1)
 		namespace, name, _ := strings.Cut(account, ":")
 		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
-			item.Errorf("invalid service account %s; write NAMESPACE/NAME", yamldoc.Quote(text))
+			item.Errorf("invalid service account %s; write NAMESPACE/NAME", plaintext.Quote(text))
 		}
 		a.serviceAccounts = append(a.serviceAccounts, account)
 	})
@@ -98,7 +99,7 @@ func readDuration(v yamldoc.Value) time.Duration {
 	text := strings.TrimSpace(v.Text())
 	duration, err := times.ParseDuration(text)
 	if err != nil || duration < 0 {
-		v.Errorf("invalid duration %s; write a number and a unit, such as 30s, 15m, 12h or 7d", yamldoc.Quote(text))
+		v.Errorf("invalid duration %s; write a number and a unit, such as 30s, 15m, 12h or 7d", plaintext.Quote(text))
 	}
 	return duration
 }
@@ -124,7 +125,7 @@ func readLimit(f fields, field string) *intstr.IntOrString {
 	digits, percent := strings.CutSuffix(strings.TrimSpace(v.Text()), "%")
 	n, err := strconv.ParseInt(strings.TrimSpace(digits), 10, 32)
 	if overAll := percent && n > 100; err != nil || n < 0 || overAll {
-		v.Errorf("invalid %s %s; write a count, or a percentage from 0%% to 100%%", field, yamldoc.Quote(v.Text()))
+		v.Errorf("invalid %s %s; write a count, or a percentage from 0%% to 100%%", field, plaintext.Quote(v.Text()))
 	}
 	if percent {
 		return new(intstr.FromString(strconv.FormatInt(n, 10) + "%"))

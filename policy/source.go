@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 )
 
 // Source is a kind of object that names nodes. Equal Sources can share a watch.
@@ -74,7 +74,7 @@ func (s Source) Read(object *unstructured.Unstructured) SourceObject {
 		}
 	}
 	read(s.NodeNameFrom+s.ProviderIDFrom, func(v yamldoc.Value) { result.Target = v.Text() })
-	read(s.TaintsFrom, func(v yamldoc.Value) { result.wants = append(result.wants, readTaints(v)...) })
+	read(s.TaintsFrom, func(v yamldoc.Value) { result.wants = append(result.wants, readTaintWants(v)...) })
 	read(s.LabelsFrom, func(v yamldoc.Value) { result.wants = append(result.wants, readLabels(v)...) })
 	for i := range result.wants {
 		result.wants[i].Sourced = true
@@ -112,9 +112,9 @@ func wantsOf(objects []SourceObject) ([]Want, error) {
 	return wants, nil
 }
 
-func readTaints(v yamldoc.Value) []Want {
+func readTaintWants(v yamldoc.Value) []Want {
 	var wants []Want
-	for _, t := range taint.ReadList(v) {
+	for _, t := range ReadTaints(v) {
 		wants = append(wants, Want{Mark: taint.IDOf(t.Taint), Value: t.Value, Once: t.Once})
 	}
 	return wants

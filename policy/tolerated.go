@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	k8sselection "k8s.io/apimachinery/pkg/selection"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 )
 
 // Restriction says which namespaces may tolerate one taint of a rule.
@@ -100,7 +100,7 @@ func readTolerators(v yamldoc.Value) *Tolerators {
 	}
 	eachText(f["namespaces"], func(item yamldoc.Value, text string) {
 		if !namespacePattern.MatchString(text) {
-			item.Errorf("invalid namespace %s: a name has lower-case letters, digits and \"-\", and may use *", yamldoc.Quote(text))
+			item.Errorf("invalid namespace %s: a name has lower-case letters, digits and \"-\", and may use *", plaintext.Quote(text))
 		}
 		t.Namespaces = append(t.Namespaces, text)
 	})

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/taintkeeper/taintkeeper/internal/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
 )
 
 // These bound the memory that reviews take, whoever sends them.

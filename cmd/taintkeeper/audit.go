@@ -15,13 +15,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/taintkeeper/taintkeeper/internal/audit"
-	"github.com/taintkeeper/taintkeeper/internal/audit/query"
-	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/internal/times"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
+	"github.com/taintkeeper/taintkeeper/internal/cli/query"
+	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 )
 
 type auditCommand struct {
@@ -73,7 +72,7 @@ nothing is recognised is an error. With -o json it prints one record a line.`,
 		}
 		for _, d := range filter.Decisions {
 			if !slices.Contains(decisions, d) {
-				return fmt.Errorf("--decision %q: %s", d, yamldoc.Hint(d, decisions))
+				return fmt.Errorf("--decision %q: %s", d, plaintext.Hint(d, decisions))
 			}
 		}
 		return nil

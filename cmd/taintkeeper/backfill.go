@@ -10,13 +10,13 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/taintkeeper/taintkeeper/internal/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/report/checkup"
-	"github.com/taintkeeper/taintkeeper/internal/report/impact"
-	"github.com/taintkeeper/taintkeeper/internal/report/summary"
-	"github.com/taintkeeper/taintkeeper/internal/state"
-	"github.com/taintkeeper/taintkeeper/internal/state/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
+	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
 )
 
 const exitHeld = exitCode(3)
@@ -142,10 +142,10 @@ func printOutcome(out printer, s *backfill.Outcome, err error) error {
 func printStandstills(out printer, s *backfill.Outcome) {
 	for _, r := range s.Rules {
 		if r.Held > 0 && s.Held > 0 {
-			out.stylef(color.FgYellow, "held: %s", summary.HoldText(r))
+			out.stylef(color.FgYellow, "held: %s", replicas.HoldText(r))
 		}
 		if r.Frozen > 0 {
-			out.stylef(color.FgYellow, "%s", summary.FreezeText(r))
+			out.stylef(color.FgYellow, "%s", replicas.FreezeText(r))
 		}
 	}
 	if s.Waiting > 0 && s.Paused {

@@ -7,13 +7,13 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/taintkeeper/taintkeeper/internal/cleanup"
-	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 )
 
 func newCleanupCommand(flags *clusterFlags) *cobra.Command {
-	var o cleanup.Options
+	var o edit.CleanupOptions
 	var yes bool
 	cmd := &cobra.Command{
 		Use:   "cleanup",
@@ -25,7 +25,7 @@ was going to take off. It shows them first, and asks. Taints that were there bef
 their rule stay, adopted ones too. Decide before the first run: only the annotations say
 which taints are the policy's. The webhooks must be gone:
 
-  ` + cleanup.Escape,
+  ` + edit.Escape,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			s, err := flags.open(cmd)
@@ -36,7 +36,7 @@ which taints are the policy's. The webhooks must be gone:
 			s.AwaitSources(cmd.Context())
 			o.Policy, o.World = s.Policy(), s.World()
 			if !o.DryRun {
-				if err := cleanup.RequireUninstalled(cmd.Context(), s.Cluster); err != nil {
+				if err := edit.RequireUninstalled(cmd.Context(), s.Cluster); err != nil {
 					return err
 				}
 			}
@@ -57,7 +57,7 @@ which taints are the policy's. The webhooks must be gone:
 }
 
 // previewCleanup shows what would change, and returns nil if that is nothing or the user agrees.
-func previewCleanup(cmd *cobra.Command, cluster kube.Cluster, o cleanup.Options) error {
+func previewCleanup(cmd *cobra.Command, cluster kube.Cluster, o edit.CleanupOptions) error {
 	o.DryRun = true
 	found, err := runCleanup(cmd, cluster, o, true)
 	if err != nil || found.edits == 0 {
@@ -72,9 +72,9 @@ type cleanupTotals struct {
 	stranded               []string
 }
 
-func runCleanup(cmd *cobra.Command, cluster kube.Cluster, o cleanup.Options, showEdits bool) (t cleanupTotals, err error) {
+func runCleanup(cmd *cobra.Command, cluster kube.Cluster, o edit.CleanupOptions, showEdits bool) (t cleanupTotals, err error) {
 	out := newPrinter(cmd.OutOrStdout())
-	err = cleanup.Run(cmd.Context(), cluster, o, func(r cleanup.Result) {
+	err = edit.Cleanup(cmd.Context(), cluster, o, func(r edit.CleanupResult) {
 		if r.Err != nil {
 			t.failed++
 			out.stylef(color.FgRed, "failed: %s: %v", r.Node, r.Err)
@@ -94,7 +94,7 @@ func runCleanup(cmd *cobra.Command, cluster kube.Cluster, o cleanup.Options, sho
 	return t, err
 }
 
-func (t cleanupTotals) report(cmd *cobra.Command, o cleanup.Options, err error) error {
+func (t cleanupTotals) report(cmd *cobra.Command, o edit.CleanupOptions, err error) error {
 	interrupted := cmd.Context().Err() != nil
 	if err != nil && !interrupted {
 		return err
@@ -111,7 +111,7 @@ func (t cleanupTotals) report(cmd *cobra.Command, o cleanup.Options, err error) 
 	return nil
 }
 
-func cleanupNotes(o cleanup.Options, cleaned int, interrupted bool) []string {
+func cleanupNotes(o edit.CleanupOptions, cleaned int, interrupted bool) []string {
 	switch {
 	case interrupted:
 		return []string{"interrupted; run the same command again to finish"}

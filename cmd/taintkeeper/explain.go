@@ -10,9 +10,8 @@ import (
 	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 
-	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/report/nodeinfo"
-	"github.com/taintkeeper/taintkeeper/policy/explain"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
 )
 
 func newExplainCommand(flags *clusterFlags) *cobra.Command {
@@ -73,13 +72,13 @@ func show[T any](cmd *cobra.Command, output *format, value T, err error, asText 
 	}
 }
 
-func (o *planFlags) view(cmd *cobra.Command, flags *clusterFlags) (*nodeinfo.View, error) {
+func (o *planFlags) view(cmd *cobra.Command, flags *clusterFlags) (*explain.View, error) {
 	p, nodes, others, err := o.read(cmd)
 	if err != nil {
 		return nil, err
 	}
 	if nodes != nil {
-		return nodeinfo.OfDump(p, nodes, cmp.Or(others, nodes), flags.namespace())
+		return explain.OfDump(p, nodes, cmp.Or(others, nodes), flags.namespace())
 	}
 	s, err := flags.open(cmd)
 	if err != nil {
@@ -88,10 +87,10 @@ func (o *planFlags) view(cmd *cobra.Command, flags *clusterFlags) (*nodeinfo.Vie
 	if p == nil && s.Policies.Problem() != nil {
 		newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy ConfigMap is missing or not in force; see \"taintkeeper status\""})
 	}
-	return nodeinfo.OfCluster(cmd.Context(), s, p), nil
+	return explain.OfCluster(cmd.Context(), s, p), nil
 }
 
-func printPodExplanation(out printer, x *nodeinfo.PodExplanation) {
+func printPodExplanation(out printer, x *explain.PodExplanation) {
 	if x.Node != "" {
 		out.linef("Pod %s is on node %s.", x.Pod, x.Node)
 	}
@@ -118,7 +117,7 @@ func aside(text string) string {
 	return " (" + text + ")"
 }
 
-func printExplanation(out printer, x *nodeinfo.Explanation) {
+func printExplanation(out printer, x *explain.Explanation) {
 	state := "running"
 	if x.Initializing {
 		state = "initializing"
@@ -133,7 +132,7 @@ func printExplanation(out printer, x *nodeinfo.Explanation) {
 	}
 	for _, w := range x.Waits {
 		out.blank()
-		out.stylef(color.FgYellow, "%s", nodeinfo.WaitText(w))
+		out.stylef(color.FgYellow, "%s", explain.WaitText(w))
 	}
 	for _, section := range []struct {
 		heading string

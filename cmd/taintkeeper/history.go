@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/taintkeeper/taintkeeper/internal/archive"
-	"github.com/taintkeeper/taintkeeper/internal/edit"
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
+	"github.com/taintkeeper/taintkeeper/internal/common/archive"
 )
 
 func newGetCommand(flags *clusterFlags) *cobra.Command {
@@ -37,7 +37,7 @@ func newGetCommand(flags *clusterFlags) *cobra.Command {
 			if key == "" {
 				text, err = edit.Manifest(files, s.Cluster.Namespace)
 			} else if !found {
-				err = fmt.Errorf("the policy has no key %q; %s", key, yamldoc.Hint(key, slices.Sorted(maps.Keys(files))))
+				err = fmt.Errorf("the policy has no key %q; %s", key, plaintext.Hint(key, slices.Sorted(maps.Keys(files))))
 			}
 			if err != nil {
 				return err

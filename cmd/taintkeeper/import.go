@@ -7,13 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/importers"
-	"github.com/taintkeeper/taintkeeper/internal/input/importers/capi"
-	"github.com/taintkeeper/taintkeeper/internal/input/importers/karpenter"
-	"github.com/taintkeeper/taintkeeper/internal/input/importers/kubespray"
-	"github.com/taintkeeper/taintkeeper/internal/input/importers/livenodes"
-	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
-	"github.com/taintkeeper/taintkeeper/internal/kube"
+	"github.com/taintkeeper/taintkeeper/internal/cli/importers"
+	"github.com/taintkeeper/taintkeeper/internal/cli/kubespray"
+	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 )
 
 func newImportCommand(flags *clusterFlags) *cobra.Command {
@@ -38,7 +35,7 @@ policy is printed, and the exit status is 1.`,
 			if err != nil {
 				return nil, err
 			}
-			return karpenter.Import(files)
+			return importers.Karpenter(files)
 		}),
 	})
 	return cmd
@@ -73,7 +70,7 @@ ClusterClasses and Clusters. A Cluster's list of taints replaces its class's.`,
 			if err != nil {
 				return nil, err
 			}
-			return capi.Import(files, cluster)
+			return importers.ClusterAPI(files, cluster)
 		}),
 	}
 	cmd.Flags().StringVar(&cluster, "cluster-name", "", "Only the objects of this workload cluster")
@@ -117,7 +114,7 @@ A taint that looks passing gets a warning, and a rule with mode: Warn.`,
 					return nil, err
 				}
 				nodes, err := dump.Nodes()
-				return livenodes.Import(nodes, poolLabels), err
+				return importers.Nodes(nodes, poolLabels), err
 			}
 			cluster, err := flags.connect()
 			if err != nil {
@@ -129,7 +126,7 @@ A taint that looks passing gets a warning, and a rule with mode: Warn.`,
 				nodes[node.Name] = node
 				return nil
 			})
-			return livenodes.Import(nodes, poolLabels), err
+			return importers.Nodes(nodes, poolLabels), err
 		}),
 	}
 	cmd.Flags().StringVar(&nodesFile, "nodes", "", "Read the output of kubectl get nodes -o yaml or -o json instead of the cluster")

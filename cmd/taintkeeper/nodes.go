@@ -9,19 +9,18 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/report/nodeinfo"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
 )
 
 func newNodesCommand(flags *clusterFlags) *cobra.Command {
 	var selectorText string
-	var o nodeinfo.ListOptions
+	var o explain.ListOptions
 	var output *format
 	cmd := &cobra.Command{
 		Use:   "nodes",
 		Short: "List the nodes with their taints, and what is going on with each",
-		Long: `The states are ` + strings.Join(nodeinfo.States, ", ") + `.
+		Long: `The states are ` + strings.Join(explain.States, ", ") + `.
 It also names the pods on a node that do not tolerate its protected taints.`,
 		Example: "  taintkeeper nodes --state released,timed\n  taintkeeper nodes -l pool=gpu -o json",
 		Args:    cobra.NoArgs,
@@ -30,15 +29,15 @@ It also names the pods on a node that do not tolerate its protected taints.`,
 				return fmt.Errorf("--selector: %w", err)
 			}
 			for _, s := range o.States {
-				if !slices.Contains(nodeinfo.States, s) {
-					return fmt.Errorf("--state %q: %s", s, yamldoc.Hint(s, nodeinfo.States))
+				if !slices.Contains(explain.States, s) {
+					return fmt.Errorf("--state %q: %s", s, plaintext.Hint(s, explain.States))
 				}
 			}
 			s, err := flags.open(cmd)
 			if err != nil {
 				return err
 			}
-			list, err := nodeinfo.OfCluster(cmd.Context(), s, nil).List(cmd.Context(), o)
+			list, err := explain.OfCluster(cmd.Context(), s, nil).List(cmd.Context(), o)
 			if err != nil {
 				return err
 			}
@@ -53,12 +52,12 @@ It also names the pods on a node that do not tolerate its protected taints.`,
 	cmd.Flags().StringVarP(&selectorText, "selector", "l", "", "Only the nodes with these labels")
 	cmd.Flags().StringSliceVar(&o.States, "state", nil, "Only the nodes in one of these states")
 	cmd.Flags().BoolVar(&o.Pods, "pods", true, "Look for pods that do not tolerate protected taints")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(nodeinfo.States, cobra.ShellCompDirectiveNoFileComp)))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(explain.States, cobra.ShellCompDirectiveNoFileComp)))
 	output = addFormatFlag(cmd)
 	return cmd
 }
 
-func printNodes(cmd *cobra.Command, nodes []nodeinfo.Row) {
+func printNodes(cmd *cobra.Command, nodes []explain.Row) {
 	if len(nodes) == 0 {
 		newPrinter(cmd.ErrOrStderr()).linef("No node matches.")
 		return

@@ -11,15 +11,15 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/oncall"
-	"github.com/taintkeeper/taintkeeper/internal/state"
-	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/internal/timed"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-func addTimedFlags(cmd *cobra.Command) *timed.Request {
-	r := &timed.Request{}
+func addTimedFlags(cmd *cobra.Command) *planner.TimedRequest {
+	r := &planner.TimedRequest{}
 	cmd.Flags().StringVar(&r.For, "for", "", "How long it lasts, such as 30m, 2h or 7d")
 	cmd.Flags().StringVar(&r.Reason, "reason", "", "Why, for whoever looks next")
 	cobra.CheckErr(cmd.MarkFlagRequired("for"))
@@ -27,7 +27,7 @@ func addTimedFlags(cmd *cobra.Command) *timed.Request {
 }
 
 func newTaintCommand(flags *clusterFlags) *cobra.Command {
-	var request *timed.Request
+	var request *planner.TimedRequest
 	cmd := &cobra.Command{
 		Use:   "taint NODE KEY[=VALUE]:EFFECT --for DURATION",
 		Short: "Taint a node for a while",
@@ -41,8 +41,8 @@ If the policy would protect the taint, you must be allowed to remove it.`,
 			if err != nil {
 				return err
 			}
-			return flags.writeTimed(cmd, args[0], "has", func(cluster kube.Cluster, node string) (oncall.Result, error) {
-				return oncall.Taint(cmd.Context(), cluster, node, t, *request)
+			return flags.writeTimed(cmd, args[0], "has", func(cluster kube.Cluster, node string) (edit.TimedResult, error) {
+				return edit.Taint(cmd.Context(), cluster, node, t, *request)
 			})
 		},
 	}
@@ -51,7 +51,7 @@ If the policy would protect the taint, you must be allowed to remove it.`,
 }
 
 func newReleaseCommand(flags *clusterFlags) *cobra.Command {
-	var request *timed.Request
+	var request *planner.TimedRequest
 	cmd := &cobra.Command{
 		Use:   "release NODE KEY[:EFFECT] --for DURATION",
 		Short: "Take a rule's taint off a node for a while",
@@ -61,8 +61,8 @@ sooner if the rule's releaseFor is shorter.`,
 		Args:              needs("a node and a taint's key", cobra.ExactArgs(2)),
 		ValidArgsFunction: flags.completeNodeThenTaint(true),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return flags.writeTimed(cmd, args[0], "is free of", func(cluster kube.Cluster, node string) (oncall.Result, error) {
-				return oncall.Release(cmd.Context(), cluster, node, args[1], *request)
+			return flags.writeTimed(cmd, args[0], "is free of", func(cluster kube.Cluster, node string) (edit.TimedResult, error) {
+				return edit.Release(cmd.Context(), cluster, node, args[1], *request)
 			})
 		},
 	}
@@ -70,7 +70,7 @@ sooner if the rule's releaseFor is shorter.`,
 	return cmd
 }
 
-func (f *clusterFlags) writeTimed(cmd *cobra.Command, node, verb string, write func(kube.Cluster, string) (oncall.Result, error)) error {
+func (f *clusterFlags) writeTimed(cmd *cobra.Command, node, verb string, write func(kube.Cluster, string) (edit.TimedResult, error)) error {
 	cluster, err := f.connect()
 	if err != nil {
 		return err

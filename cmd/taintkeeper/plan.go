@@ -8,8 +8,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/input/userfiles"
-	"github.com/taintkeeper/taintkeeper/internal/report/impact"
+	"github.com/taintkeeper/taintkeeper/internal/cli/offline"
+	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -98,7 +99,7 @@ func (o *planFlags) plan(cmd *cobra.Command, flags *clusterFlags) (*impact.Repor
 	case nodes == nil:
 		return planCluster(cmd, flags, p, against)
 	default:
-		return impact.OfDump(cmd.Context(), p, against, nodes, others, flags.namespace())
+		return offline.Plan(cmd.Context(), p, against, nodes, others, flags.namespace())
 	}
 }
 

@@ -20,15 +20,14 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/ptr"
 
-	"github.com/taintkeeper/taintkeeper/internal/audit"
-	"github.com/taintkeeper/taintkeeper/internal/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
-	"github.com/taintkeeper/taintkeeper/internal/gate"
-	"github.com/taintkeeper/taintkeeper/internal/metrics"
-	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
-	"github.com/taintkeeper/taintkeeper/internal/report/summary"
-	"github.com/taintkeeper/taintkeeper/internal/tolerations"
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
+	"github.com/taintkeeper/taintkeeper/internal/common/gate"
+	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -82,7 +81,7 @@ func (s *server) lead(ctx context.Context) {
 	o := backfill.Options{QPS: s.QPS, Warned: s.auditFindings, Overdue: s.reportOverdue, Report: func(p *policy.Policy, progress schedule.Progress) bool {
 		exportCounts(progress.Summary)
 		logged = s.logNewTrouble(progress, logged)
-		s.Policies.Publish(summary.Publish(p, progress.Summary, summary.Report{
+		s.Policies.Publish(replicas.Publish(p, progress.Summary, replicas.Report{
 			Problems: s.problems(progress, restrictions.Problem(), gatekeeper.Problem(), s.Pools.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
 			Workloads: s.Workloads.Failures(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
 		}))
@@ -136,7 +135,7 @@ func (s *server) logNewTrouble(progress schedule.Progress, logged sets.Set[strin
 	}
 	for _, r := range progress.Rules {
 		if r.Held > 0 {
-			warn("a rule is held", "rule", r.Name, "cause", summary.HoldText(r))
+			warn("a rule is held", "rule", r.Name, "cause", replicas.HoldText(r))
 		}
 		if r.Frozen > 0 {
 			warn("a rule is frozen", "rule", r.Name, "nodes", r.Frozen, "problem", r.Problem)

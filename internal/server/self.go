@@ -11,11 +11,11 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/metrics"
-	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/report/placement"
-	"github.com/taintkeeper/taintkeeper/internal/report/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 )
 
 // replicaState is this replica's answer to "taintkeeper status". The chart sets the two variables.
@@ -31,7 +31,7 @@ func (s *server) replicaState() replicas.State {
 // followDeployment learns how many replicas are wanted, and where they may run.
 func (s *server) followDeployment(ctx context.Context) {
 	kube.FollowOne(ctx, s.Cluster.AppsV1().Deployments(s.Cluster.Namespace), names.App, func(deployment *appsv1.Deployment) {
-		s.pod.Store(placement.Of(deployment))
+		s.pod.Store(pods.OwnIn(deployment))
 		if deployment != nil {
 			metrics.ReplicasWanted.Set(float64(*deployment.Spec.Replicas))
 		}

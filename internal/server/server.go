@@ -16,12 +16,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/certs"
-	"github.com/taintkeeper/taintkeeper/internal/archive"
-	"github.com/taintkeeper/taintkeeper/internal/audit"
-	"github.com/taintkeeper/taintkeeper/internal/kube"
-	"github.com/taintkeeper/taintkeeper/internal/report/impact"
-	"github.com/taintkeeper/taintkeeper/internal/report/placement"
-	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/common/archive"
+	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/webhook"
 )
@@ -82,7 +82,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 		return impact.Judge(ctx, s.State, candidate, current)
 	}
 	defer s.archive.Start()()
-	s.pod.Store(placement.Default())
+	s.pod.Store(pods.OwnDefault())
 	if err := s.setUpWebhooks(); err != nil {
 		return err
 	}

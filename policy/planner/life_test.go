@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/policy/explain"
+	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -34,7 +34,7 @@ func (s *sim) quiet() *sim {
 }
 
 func (s *sim) waits(text string) *sim {
-	require.Contains(s.t, fmt.Sprint(explain.Node(s.p, s.world(), s.node).Waits), text)
+	require.Contains(s.t, fmt.Sprint(explain.OfNode(s.p, s.world(), s.node).Waits), text)
 	return s
 }
 

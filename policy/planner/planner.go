@@ -20,8 +20,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/timed"
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/when"
@@ -76,7 +75,7 @@ type request struct {
 	// touch is set when everything that is due is to be done.
 	touch *touch
 	// timed is set when the write asks that its edit have an end.
-	timed *timed.Request
+	timed *TimedRequest
 	// unchanged says that the write brings the stored node, which spares one evaluation.
 	unchanged bool
 	// enforceWarn makes Warn rules act, to learn what they would do.

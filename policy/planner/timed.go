@@ -9,9 +9,8 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/names"
-	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/internal/timed"
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
@@ -20,11 +19,11 @@ import (
 var timer = policy.Clause{Kind: policy.KindTimer, Name: string(policy.KindTimer)}
 
 // timedIn returns the write's request that its edit have an end, or nil.
-func timedIn(w Write) *timed.Request {
+func timedIn(w Write) *TimedRequest {
 	if !w.touches() || !w.mutable() {
 		return nil
 	}
-	return timed.In(w.New.Annotations[names.Touch])
+	return timedRequestIn(w.New.Annotations[names.Touch])
 }
 
 // timedEdit returns the edit that the write's request is about.

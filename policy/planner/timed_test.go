@@ -7,14 +7,13 @@ import (
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/timed"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 func asking(text, duration string) change {
 	t := parsed(text)
-	return annotate("taintkeeper.io/touch", timed.Request{Key: t.Key, Effect: t.Effect, For: duration, Reason: "INC-1"}.Annotation())
+	return annotate("taintkeeper.io/touch", planner.TimedRequest{Key: t.Key, Effect: t.Effect, For: duration, Reason: "INC-1"}.Annotation())
 }
 
 func TestATimedTaint(t *testing.T) {

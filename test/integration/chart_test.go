@@ -9,8 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/taintkeeper/taintkeeper/internal/cleanup"
-	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -82,8 +82,8 @@ func TestGettingOutOfAnOutageAndUninstalling(t *testing.T) {
 	}
 	h.Register("had-it", "pool=gpu", "nvidia.com/gpu=old:NoSchedule")
 	_, message := h.Run(1, "cleanup")
-	require.Contains(t, message, cleanup.Escape)
-	require.Contains(t, h.Read(filepath.Join(cluster.Root(), "docs", "operations.md")), cleanup.Escape)
+	require.Contains(t, message, edit.Escape)
+	require.Contains(t, h.Read(filepath.Join(cluster.Root(), "docs", "operations.md")), edit.Escape)
 	h.Kubectl("create", "clusterrole", "janitor", "--verb=get,list,patch", "--resource=nodes")
 	h.Kubectl("create", "clusterrolebinding", "janitor", "--clusterrole=janitor", "--user=janitor")
 	_, message = h.Run(1, "cleanup", "--as=janitor")
@@ -92,7 +92,7 @@ func TestGettingOutOfAnOutageAndUninstalling(t *testing.T) {
 	h.StopServing()
 	h.Join(harness.Node("gated", "pool=gpu", pending))
 	h.Locked(h.As("admin").SetTaints("trapped"))
-	h.Kubectl(strings.Fields(cleanup.Escape)[1:]...)
+	h.Kubectl(strings.Fields(edit.Escape)[1:]...)
 	h.Await(func() error { _, err := h.As("admin").SetTaints("trapped"); return err })
 
 	// With nothing to take a touch out again, backfill must not leave one.

@@ -10,16 +10,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/audit"
-	"github.com/taintkeeper/taintkeeper/internal/report/nodeinfo"
+	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
+	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
-func nodesIn(h harness.H, args ...string) map[string]nodeinfo.Row {
+func nodesIn(h harness.H, args ...string) map[string]explain.Row {
 	out, _ := h.Run(0, append([]string{"nodes", "-o=json"}, args...)...)
-	var list nodeinfo.List
+	var list explain.List
 	h.Must(json.Unmarshal([]byte(out), &list))
-	rows := map[string]nodeinfo.Row{}
+	rows := map[string]explain.Row{}
 	for _, row := range list.Nodes {
 		rows[row.Name] = row
 	}

@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/taintkeeper/taintkeeper/internal/cleanup"
-	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -157,7 +157,7 @@ func TestToleratedBy(t *testing.T) {
 		require.Regexp(t, `(?s)may not tolerate trial:NoSchedule.*may not tolerate pci:NoExecute`, dev.Warnings())
 	})
 	t.Run("the command for any outage lifts it, and uninstalling removes it", func(t *testing.T) {
-		h.Kubectl(strings.Fields(cleanup.Escape)[1:]...)
+		h.Kubectl(strings.Fields(edit.Escape)[1:]...)
 		harness.Eventually(h.H, "", func() string { return h.refusal("shop", pci) })
 		says(h.H, "a dry run of a pod that it forbids was admitted", "status")
 		// On 1.30, -oname prints a line for an empty list of these kinds.

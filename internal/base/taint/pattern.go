@@ -1,0 +1,71 @@
+package taint
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+)
+
+// Pattern is KEY or KEY:EFFECT, where * matches any text.
+type Pattern struct {
+	Key    string
+	Effect corev1.TaintEffect // empty for any
+}
+
+// ParsePattern reads a Pattern.
+func ParsePattern(text string) (Pattern, error) {
+	key, effect, hasEffect := strings.Cut(text, ":")
+	p := Pattern{Key: strings.TrimSpace(key)}
+	if strings.Contains(key, "=") {
+		return p, fmt.Errorf("pattern %s has a value; write KEY or KEY:EFFECT", plaintext.Quote(text))
+	}
+	if hasEffect && strings.TrimSpace(effect) != "*" {
+		var err error
+		if p.Effect, err = ParseEffect(effect); err != nil {
+			return p, fmt.Errorf("pattern %s: %w", plaintext.Quote(text), err)
+		}
+	}
+	// A pattern is sound if some valid key matches it.
+	err := CheckKey(strings.ReplaceAll(p.Key, "*", "x"))
+	switch {
+	case err == nil:
+		return p, nil
+	case strings.HasSuffix(p.Key, "-"):
+		return p, fmt.Errorf("pattern %s: %w", plaintext.Quote(text), ErrRemoval)
+	case p.Wild():
+		return p, fmt.Errorf("pattern %s matches no valid key", plaintext.Quote(text))
+	default:
+		return p, err
+	}
+}
+
+// String returns KEY or KEY:EFFECT.
+func (p Pattern) String() string { return strings.TrimSuffix(ID(p).String(), ":") }
+
+// Wild reports whether the pattern can match more than one key.
+func (p Pattern) Wild() bool { return strings.Contains(p.Key, "*") }
+
+// Matches reports whether the pattern covers a taint.
+func (p Pattern) Matches(id ID) bool {
+	return cmp.Or(p.Effect, id.Effect) == id.Effect && glob(p.Key, id.Key)
+}
+
+// glob differs from path.Match in that * also matches a slash.
+func glob(pattern, text string) bool {
+	head, pattern, wild := strings.Cut(pattern, "*")
+	if !wild {
+		return head == text
+	}
+	text, found := strings.CutPrefix(text, head)
+	for found {
+		if head, pattern, wild = strings.Cut(pattern, "*"); !wild {
+			return strings.HasSuffix(text, head)
+		}
+		_, text, found = strings.Cut(text, head)
+	}
+	return false
+}

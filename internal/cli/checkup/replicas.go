@@ -1,0 +1,149 @@
+package checkup
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/sources"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+const (
+	// catchUp is how long replicas get to take up an edit that was made just now.
+	catchUp = 2 * time.Second
+	// staleAfter is many times the period at which a replica confirms its policy.
+	staleAfter = 30 * time.Second
+)
+
+// ReplicasWorld waits for the sources of the policy in force, and returns the world as the replicas
+// have it. They do the work, so a source that they cannot read is unreadable, whatever the caller may read.
+func ReplicasWorld(ctx context.Context, s *state.State) func() planner.World {
+	s.ReadSources(ctx, s.Policy())
+	var view replicas.View
+	if needs := s.Policy().Needs; len(s.Policy().Sources())+len(needs.DaemonSets) > 0 || needs.CSINodes || needs.Drain {
+		view = askReplicas(ctx, s)
+	}
+	return func() planner.World { return view.Limit(s.World()) }
+}
+
+// askReplicas returns what the replicas hold. For a caller who may not ask them,
+// it has the sources that the leader last said it cannot read.
+func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
+	cluster, ready, hash := s.Cluster, 0, s.Policy().Hash
+	if deployment, err := replicas.Deployment(ctx, cluster); err == nil {
+		ready = int(deployment.Status.ReadyReplicas)
+	}
+	behind := func(r replicas.State) bool {
+		return r.Policy != hash || workloads.Unread(r.Workloads) || slices.ContainsFunc(r.Sources, func(f replicas.SourceFailure) bool { return f.Error == sources.ErrUnread.Error() })
+	}
+	// Running out of time is an answer too: the view then shows who is behind.
+	_ = wait.PollUntilContextTimeout(ctx, catchUp/8, catchUp, true, func(context.Context) (bool, error) {
+		view = replicas.Ask(ctx, cluster, ready)
+		return !slices.ContainsFunc(view.States, behind), nil
+	})
+	if report := replicas.ParseReport(s.Policies.Report(), hash); report != nil && len(view.States) == 0 {
+		view.Failures, view.Workloads = report.Sources, report.Workloads
+	}
+	return view
+}
+
+func (c *checker) checkReplicas(view replicas.View, report *replicas.Report) {
+	c.Replicas = append([]replicas.State{}, view.States...)
+	remedy := "check that the pods can reach the API server, which a NetworkPolicy may prevent, then read their logs: " + c.logs()
+	for _, r := range view.States {
+		who, since := "replica "+r.Name, duration.HumanDuration(r.Staleness())
+		if r.Node != "" {
+			who += " on node " + r.Node
+		}
+		switch {
+		case r.Policy != c.Policy:
+			c.problem(fmt.Sprintf("%s enforces policy %q, not %q; it last confirmed its policy %s ago", who, r.Policy, c.Policy, since), remedy)
+		case r.Staleness() > staleAfter:
+			c.problem(fmt.Sprintf("%s has not confirmed its policy for %s, and would miss an edit", who, since), remedy)
+		}
+	}
+	if view.Older {
+		c.warnf("a replica of an earlier release answered, and does not say which policy it holds")
+	}
+	if apierrors.IsForbidden(view.Err) {
+		c.warnf("you may not ask the replicas which policy they hold; that takes the right to create ConfigMaps in their namespace")
+		if report == nil && c.Policy != "" {
+			c.problem(fmt.Sprintf("no replica has reported on policy %q", c.Policy), "if it was edited just now, try again; otherwise "+remedy)
+		}
+	}
+}
+
+func (c *checker) checkDeployment(ctx context.Context, p *policy.Policy, view replicas.View) {
+	deployment, err := replicas.Deployment(ctx, c.cluster)
+	if err != nil {
+		c.warnf("the number of replicas was not checked: %v", err)
+	}
+	// Where no controller runs the Deployment, its status says nothing of the replicas.
+	observed := deployment != nil && deployment.Status.ObservedGeneration > 0
+	if missing := pods.MissingTolerations(pods.OwnIn(deployment), impact.All(c.nodes)); missing != "" {
+		const problem = "no node can take a new taintkeeper pod, because of taints that the pods do not tolerate"
+		if remedy := "add this toleration to the chart's values, and upgrade: " + missing; observed {
+			c.problem(problem, remedy)
+		} else {
+			c.warnf("%s; %s", problem, remedy)
+		}
+	}
+	if lines := impact.ColdStart(p, pods.OwnIn(deployment), c.nodes); lines != nil {
+		c.warnf("%s", strings.Join(lines, " "))
+	}
+	if observed {
+		c.checkPods(ctx, deployment, view)
+	}
+}
+
+func (c *checker) checkPods(ctx context.Context, deployment *appsv1.Deployment, view replicas.View) {
+	ready, wanted := int(deployment.Status.ReadyReplicas), int(*deployment.Spec.Replicas)
+	describe := "see why with " + c.kubectl("describe pods -l "+names.PodSelector)
+	if ready < wanted {
+		c.problem(fmt.Sprintf("only %d of %d replicas are ready", ready, wanted), describe)
+	} else if slices.ContainsFunc(deployment.Status.Conditions, stuck) {
+		c.problem("the Deployment's rollout is stuck, and old replicas are still serving", describe)
+	}
+	if answered := len(view.States); answered > 0 && answered < ready && !view.Older {
+		c.warnf("only %d of the %d ready replicas answered through the Service", answered, ready)
+	}
+
+	pods, err := c.cluster.CoreV1().Pods(c.cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.PodSelector})
+	if err != nil {
+		c.warnf("where the replicas run was not checked: %v", err)
+		return
+	}
+	hosts, placed := sets.New[string](), 0
+	for _, pod := range pods.Items {
+		if pod.Spec.NodeName != "" && pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodFailed {
+			hosts.Insert(pod.Spec.NodeName)
+			placed++
+		}
+	}
+	if placed > 1 && hosts.Len() == 1 {
+		c.warnf("all replicas are on node %s, so its failure would be an outage; to spread them: %s",
+			sets.List(hosts)[0], c.kubectl("rollout restart deployment "+names.App))
+	}
+}
+
+func stuck(c appsv1.DeploymentCondition) bool {
+	return c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse
+}

@@ -1,0 +1,44 @@
+package checkup
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// checkTolerations proves toleratedBy with a pod that must be refused. Its policy fails open, and so silently.
+func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
+	judge := tolerations.NewJudge(p, c.cluster.Namespace)
+	if judge.Idle() {
+		return
+	}
+	if tolerations.NotEnforced(ctx, c.cluster, p, false) != nil {
+		c.Tolerations = "not enforced"
+		if problem := tolerations.ErrNotEnforced.Error(); !slices.ContainsFunc(c.Problems, func(known Problem) bool { return known.Summary == problem }) {
+			c.problem(problem, "upgrade the chart with that value, or take toleratedBy out")
+		}
+		return
+	}
+	refused, err := false, judge.ReadNamespaces(ctx, c.cluster)
+	// The API server takes a moment to compile an edit that was made just now.
+	for deadline := time.Now().Add(catchUp); err == nil && !refused && time.Now().Before(deadline); {
+		if refused, err = judge.Probe(ctx, c.cluster); err == nil && !refused {
+			kube.Sleep(ctx, catchUp/8)
+		}
+	}
+	switch {
+	case err != nil:
+		c.Tolerations = "not checked: " + err.Error()
+	case refused:
+		c.Tolerations = "enforced"
+	default:
+		c.Tolerations = "not enforced"
+		c.problem("toleratedBy is not enforced: a dry run of a pod that it forbids was admitted",
+			"check that the ValidatingAdmissionPolicyBinding "+names.TolerationPolicy+" exists, and read the leader's log: "+c.logs())
+	}
+}

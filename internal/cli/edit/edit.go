@@ -1,0 +1,150 @@
+// Package edit makes the commands' writes: to the policy ConfigMap for apply, rollback, pause
+// and resume, and to nodes for taint, release and cleanup.
+package edit
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/retry"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// Proposal is a new version of the policy ConfigMap, made from the one that is stored.
+type Proposal struct {
+	Policy *policy.Policy
+	// Keys says of each key that changes whether it is added, changed or dropped.
+	Keys []string
+	// Manager names another tool that will undo the edit, if one manages the ConfigMap.
+	Manager string
+
+	configMap *corev1.ConfigMap
+	// inForce is whether the policy is that already.
+	inForce bool
+}
+
+// Propose sets the keys, and drops those others for which drop is true. The state must have read the policy.
+func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (*Proposal, error) {
+	if keys.Repeated != nil {
+		return nil, keys.Repeated
+	}
+	configMap := cmp.Or(s.Policies.ConfigMap(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap}}).DeepCopy()
+	stored := policy.Text{Data: configMap.Data, BinaryData: configMap.BinaryData}.Files()
+	if s.Policies.ConfigMap() == nil {
+		stored = s.Policies.InForce().Files // Its other keys are still in force, and must not be lost.
+	}
+	next := map[string][]byte{}
+	maps.Copy(next, stored)
+	maps.DeleteFunc(next, func(key string, _ []byte) bool { return drop(key) })
+	maps.Copy(next, keys.Files)
+	text := policy.TextOf(next)
+	configMap.Data, configMap.BinaryData = text.Data, text.BinaryData
+
+	p, err := keys.Parse(policy.Files(configMap))
+	if err != nil {
+		return nil, err
+	}
+	if policy.Paused(configMap) {
+		p = p.Pause()
+	}
+	delete(configMap.Annotations, names.Confirm)
+	return &Proposal{Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap, inForce: p.Hash == s.Policy().Hash}, nil
+}
+
+func describe(before, after map[string][]byte) (lines []string) {
+	for _, key := range sets.List(sets.KeySet(before).Union(sets.KeySet(after))) {
+		was, had := before[key]
+		switch is, has := after[key]; {
+		case !had:
+			lines = append(lines, "key "+key+" is added")
+		case !has:
+			lines = append(lines, "key "+key+" is dropped")
+		case !bytes.Equal(was, is):
+			lines = append(lines, "key "+key+" is changed")
+		}
+	}
+	return lines
+}
+
+func managerOf(configMap *corev1.ConfigMap) string {
+	switch {
+	case configMap.Annotations["argocd.argoproj.io/tracking-id"] != "":
+		return "Argo CD"
+	case configMap.Labels["kustomize.toolkit.fluxcd.io/name"] != "":
+		return "Flux"
+	case configMap.Annotations["meta.helm.sh/release-name"] != "":
+		return "Helm"
+	default:
+		return ""
+	}
+}
+
+// Writes reports whether there is anything to store.
+func (p *Proposal) Writes() bool {
+	return len(p.Keys) > 0 || p.configMap.ResourceVersion == "" || !p.inForce
+}
+
+// Confirm adds the annotation that lets a risky edit through.
+func (p *Proposal) Confirm() {
+	metav1.SetMetaDataAnnotation(&p.configMap.ObjectMeta, names.Confirm, p.Policy.Hash)
+}
+
+// Store writes the ConfigMap, unless it has changed since it was read.
+func (p *Proposal) Store(ctx context.Context, cluster kube.Cluster) (err error) {
+	configMaps := cluster.CoreV1().ConfigMaps(cluster.Namespace)
+	if p.configMap.ResourceVersion == "" {
+		_, err = configMaps.Create(ctx, p.configMap, metav1.CreateOptions{FieldManager: names.App})
+	} else {
+		_, err = configMaps.Update(ctx, p.configMap, metav1.UpdateOptions{FieldManager: names.App})
+	}
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return errors.New("somebody changed the policy ConfigMap after this plan was made, so nothing was written; run the command again")
+	} else if err != nil {
+		return err
+	}
+	if err := disown(ctx, configMaps); err != nil {
+		return fmt.Errorf("the edit is stored, but the ConfigMap's other manager may now need --force-conflicts: %w", err)
+	}
+	return nil
+}
+
+// disown gives up the fields that a write has made ours, if another tool keeps the ConfigMap by
+// server-side apply, as Helm 4 does. That tool's next apply would otherwise fail on a conflict.
+func disown(ctx context.Context, configMaps corev1client.ConfigMapInterface) error {
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		stored, err := configMaps.Get(ctx, names.PolicyConfigMap, metav1.GetOptions{})
+		applies := func(e metav1.ManagedFieldsEntry) bool { return e.Operation == metav1.ManagedFieldsOperationApply }
+		if err != nil || !slices.ContainsFunc(stored.ManagedFields, applies) {
+			return err
+		}
+		stored.ManagedFields = slices.DeleteFunc(stored.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == names.App })
+		_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{FieldManager: names.App})
+		return err
+	})
+}
+
+// SetPaused sets or clears the annotation that pauses the policy, and touches nothing else.
+func SetPaused(ctx context.Context, cluster kube.Cluster, paused bool) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, names.Paused, map[bool]string{true: `"true"`, false: "null"}[paused])
+	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Patch(ctx, names.PolicyConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("%w; if a policy is still in force, \"taintkeeper rollback\" brings its ConfigMap back", err)
+	}
+	return err
+}

@@ -1,0 +1,105 @@
+package edit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
+	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
+	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// replicaWait is how long replicas get to take up a policy.
+const replicaWait = 30 * time.Second
+
+// Outcome is how far the replicas have come with a policy.
+type Outcome struct {
+	backfill.Outcome
+	// Leader is the leader's last report on it, and is empty until there is one.
+	Leader replicas.Report
+}
+
+// AwaitInForce waits until the replicas hold the policy that is stored now. That must have the hash, if one is given.
+func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
+	ready := 0
+	if deployment, err := replicas.Deployment(ctx, s.Cluster); err == nil {
+		ready = int(deployment.Status.ReadyReplicas)
+	}
+	var behind error
+	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, replicaWait, true, func(ctx context.Context) (bool, error) {
+		if err := s.Policies.Load(ctx); err != nil {
+			return false, err
+		}
+		problem := s.Policies.Problem()
+		_, unconfirmed := errors.AsType[*policystore.Verdict](problem)
+		switch {
+		case hash == "", hash == s.Policy().Hash:
+			behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, s.Policy())
+		case s.Policies.ConfigMap() == nil || policy.Hash(policy.Files(s.Policies.ConfigMap())) != hash:
+			return false, errReplaced
+		default:
+			behind = problem
+			return unconfirmed, nil
+		}
+		return behind == nil, nil
+	})
+	if behind != nil && !errors.Is(err, errReplaced) {
+		return fmt.Errorf("the edit is stored, but %w; see \"taintkeeper status\"", behind)
+	}
+	return err
+}
+
+var errReplaced = errors.New("the edit was stored, but somebody has made another since")
+
+func whoIsBehind(view replicas.View, s *state.State, p *policy.Policy) error {
+	for _, r := range view.States {
+		if r.Policy != p.Hash || r.Paused != p.Paused {
+			return fmt.Errorf("replica %s has not taken it up", r.Name)
+		}
+	}
+	// For a caller who may not ask the replicas, the leader's word has to do.
+	report := replicas.ParseReport(s.Policies.Report(), p.Hash)
+	reported := report != nil && report.Paused == p.Paused
+	if len(view.States) > 0 || reported {
+		return nil
+	}
+	return errors.New("no replica has taken it up")
+}
+
+// AwaitBackfill watches the leader's work, and writes nothing itself. It returns when nothing
+// is due, or when the rest is not going to be done. The state must have read the nodes.
+func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) (Outcome, error) {
+	var last Outcome
+	hash := s.Policy().Hash
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	_, err := backfill.Once(watching, s, backfill.Options{World: checkup.ReplicasWorld(ctx, s)}, func(now backfill.Outcome) {
+		last.Outcome = now
+		if report := replicas.ParseReport(s.Policies.Report(), hash); report != nil {
+			last.Leader = *report
+		}
+		progress(now.Waiting)
+		if last.Leader.BackfillOff || last.OnlyFailures() || s.Policy().Hash != hash {
+			stop()
+		}
+	})
+	switch {
+	case s.Policy().Hash != hash:
+		return last, errReplaced
+	case err != nil && ctx.Err() != nil:
+		return last, fmt.Errorf("the policy is in force, but the wait for backfill ended with %s still due: %w", plaintext.Count(last.Waiting, "node"), context.Cause(ctx))
+	default:
+		return last, nil
+	}
+}
+
+// OnlyFailures reports whether nodes are due, but only those that the leader keeps failing on.
+func (o Outcome) OnlyFailures() bool { return o.Waiting > 0 && o.Waiting <= o.Leader.Failing }

@@ -1,0 +1,182 @@
+package explain
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// States lists those that a node can be in.
+var States = []string{"due", "held", "frozen", "released", "relabelled", "waiting", "draining", "timed", "gated"}
+
+// ListOptions says which nodes to list.
+type ListOptions struct {
+	Selector labels.Selector
+	// States is empty for all nodes.
+	States []string
+	// Pods is whether to fill in Row.Intolerant.
+	Pods bool
+}
+
+// List is what "taintkeeper nodes -o json" prints.
+type List struct {
+	Nodes    []Row    `json:"nodes"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Row is one node.
+type Row struct {
+	Name    string   `json:"name"`
+	Taints  []string `json:"taints"`
+	States  []string `json:"states"`
+	Details []Detail `json:"details"`
+	// Intolerant names the pods on the node that do not tolerate its protected taints.
+	Intolerant []string `json:"intolerantPods,omitempty"`
+
+	protected []corev1.Taint
+}
+
+// Detail is one reason for one of a node's states.
+type Detail struct {
+	State string `json:"state"`
+	// What is a taint, or a sentence.
+	What   string    `json:"what"`
+	By     string    `json:"by,omitempty"`
+	Reason string    `json:"reason,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+	Until  time.Time `json:"until,omitzero"`
+}
+
+func (d Detail) String() string {
+	text := d.State + ": " + d.What
+	if d.By != "" {
+		text += " by " + d.By
+	} else if !d.Since.IsZero() {
+		text += " since " + d.Since.UTC().Format(time.RFC3339)
+	}
+	if !d.Until.IsZero() {
+		text += " until " + d.Until.UTC().Format(time.RFC3339)
+	}
+	if d.Reason != "" {
+		text += " (" + d.Reason + ")"
+	}
+	return text
+}
+
+// List describes the nodes, in order.
+func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
+	nodes, err := v.nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	list := &List{Nodes: []Row{}}
+	gated, err := v.gated(ctx)
+	if err != nil {
+		list.Warnings = append(list.Warnings, "the gate cannot be read, so the nodes that it holds are not shown: "+err.Error())
+	}
+	for _, plan := range planner.PlanCluster(v.policy, v.world, impact.Each(ctx, nodes, v.policy)).Plans {
+		node := nodes.Get(plan.Name, v.policy)
+		if node == nil || !o.Selector.Matches(labels.Set(node.Labels)) {
+			continue
+		}
+		if row := v.rowOf(node, plan, gated != nil && gated(node)); len(o.States) == 0 || sets.New(row.States...).HasAny(o.States...) {
+			list.Nodes = append(list.Nodes, row)
+		}
+	}
+	if o.Pods {
+		if err := v.findIntolerant(ctx, list.Nodes); err != nil {
+			list.Warnings = append(list.Warnings, "pods cannot be read, so those that do not tolerate a node's taints are not shown: "+err.Error())
+		}
+	}
+	return list, ctx.Err()
+}
+
+func (v *View) rowOf(node *corev1.Node, plan planner.NodePlan, gated bool) Row {
+	row := Row{Name: node.Name, Taints: []string{}, States: []string{}, Details: []Detail{}}
+	add := func(d Detail) {
+		if row.Details = append(row.Details, d); !slices.Contains(row.States, d.State) {
+			row.States = append(row.States, d.State)
+		}
+	}
+	if gated {
+		add(Detail{State: "gated", What: "it stays closed until backfill has finished it"})
+	}
+	for _, e := range plan.Edits {
+		add(Detail{State: "due", What: e.String()})
+	}
+	if plan.Plan.Write && len(plan.Edits) == 0 {
+		add(Detail{State: "due", What: "only taintkeeper's annotations"})
+	}
+	for _, e := range plan.Held {
+		add(Detail{State: "held", What: e.String()})
+	}
+	for _, problem := range plan.Plan.Problems {
+		if problem.Rule != "" {
+			add(Detail{State: "frozen", What: strconv.Quote(problem.Rule), Reason: problem.Message})
+		}
+	}
+	for _, w := range plan.Plan.Waits {
+		add(Detail{State: map[bool]string{false: "waiting", true: "draining"}[w.Phase == planner.Draining], What: w.String(), Since: w.Since, Until: w.Ends})
+	}
+	protected := sets.New[string]()
+	for _, x := range Taints(v.policy, v.world, node) {
+		granted := func(state string, g *Release) {
+			if g != nil {
+				add(Detail{State: state, What: x.Taint, By: g.By, Reason: g.Reason, Since: g.At, Until: g.Until})
+			}
+		}
+		granted("released", x.Release)
+		granted("timed", x.Timer)
+		if x.Left {
+			add(Detail{State: "relabelled", What: x.Taint})
+		}
+		if len(x.Protection) > 0 {
+			protected.Insert(x.Taint)
+		}
+	}
+	for _, t := range node.Spec.Taints {
+		if row.Taints = append(row.Taints, taint.Text(t)); protected.Has(taint.Text(t)) {
+			row.protected = append(row.protected, t)
+		}
+	}
+	return row
+}
+
+// fewNodes is up to how many it is cheaper to ask for each one's pods than for all pods.
+const fewNodes = 20
+
+func (v *View) findIntolerant(ctx context.Context, rows []Row) error {
+	byName := map[string]*Row{}
+	for i := range rows {
+		if len(rows[i].protected) > 0 {
+			byName[rows[i].Name] = &rows[i]
+		}
+	}
+	check := func(pod *corev1.Pod) error {
+		row := byName[pod.Spec.NodeName]
+		if row != nil && !pods.Mirror(pod) && !pods.Finished(pod) && len(pods.Untolerated(pod.Spec.Tolerations, row.protected)) > 0 {
+			row.Intolerant = append(row.Intolerant, pod.Namespace+"/"+pod.Name)
+		}
+		return nil
+	}
+	if len(byName) > fewNodes {
+		return v.pods(ctx, "", nil, check)
+	}
+	for name := range byName {
+		if err := v.pods(ctx, "", fields.Set{"spec.nodeName": name}, check); err != nil {
+			return err
+		}
+	}
+	return nil
+}

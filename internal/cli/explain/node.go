@@ -1,0 +1,73 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// Explanation says why a node is as it is.
+type Explanation struct {
+	Node   string `json:"node"`
+	Policy string `json:"policy"`
+	Account
+	// Held lists the taints that are due but held.
+	Held     []string          `json:"held"`
+	Problems []planner.Problem `json:"problems,omitempty"`
+
+	// Holds says of each of Held why it is.
+	Holds map[string]string `json:"-"`
+}
+
+// Explain describes a node.
+func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
+	node, err := v.node(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	p, world := v.policy, v.world
+	plan := planner.PlanNode(p, world, node)
+	x := &Explanation{
+		Node: name, Policy: p.Hash, Account: OfNode(p, world, node), Held: []string{}, Problems: plan.Problems, Holds: map[string]string{},
+	}
+	limited := slices.Concat(plan.Paced, plan.Capped)
+	if len(limited) == 0 {
+		return x, nil
+	}
+	// Whether a taint is held depends on all the other nodes.
+	nodes, err := v.nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rules := planner.PlanCluster(p, world, impact.Each(ctx, nodes, p)).Rules
+	for _, e := range limited {
+		i := slices.IndexFunc(rules, func(r planner.RuleCounts) bool { return r.Kind == e.By.Kind && r.Name == e.By.Name })
+		if text := taint.Text(e.Taint); i >= 0 && rules[i].Held > 0 {
+			x.Held, x.Holds[text] = append(x.Held, text), replicas.HoldText(rules[i])
+		}
+	}
+	return x, ctx.Err()
+}
+
+// WaitText says what a node is waiting for, and since when.
+func WaitText(w planner.Wait) string {
+	text := fmt.Sprintf("%s, since %s (%s ago)", w, w.Since.UTC().Format(time.RFC3339), duration.HumanDuration(time.Since(w.Since)))
+	switch left := duration.HumanDuration(time.Until(w.Ends)); {
+	case w.Overdue || w.Forced:
+		return text + "; its timeout has passed"
+	case w.Ends.IsZero():
+		return text
+	case w.Phase == planner.Starting || w.Phase == planner.Clearing:
+		return text + "; " + left + " to go"
+	default:
+		return text + "; it times out in " + left
+	}
+}

@@ -1,0 +1,103 @@
+package explain
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
+)
+
+// PodExplanation says which taints keep a pod off the nodes that it could otherwise use.
+type PodExplanation struct {
+	Pod string `json:"pod"`
+	// Node is the one that it is on, if any.
+	Node string `json:"node,omitempty"`
+	// Selected counts the nodes that its node selector and affinity match, and Open those of them that no taint keeps it off.
+	Selected  int        `json:"selected"`
+	Open      int        `json:"open"`
+	Obstacles []Obstacle `json:"obstacles"`
+	Warnings  []string   `json:"warnings,omitempty"`
+}
+
+// Obstacle is one taint that the pod does not tolerate.
+type Obstacle struct {
+	// Rule names the rule that sets the taint, and Owner the other system that does.
+	Rule        string            `json:"rule,omitempty"`
+	Description string            `json:"description,omitempty"`
+	Owner       string            `json:"owner,omitempty"`
+	Taint       string            `json:"taint"`
+	Nodes       []string          `json:"nodes"`
+	Toleration  corev1.Toleration `json:"toleration"`
+	// Refusal is what toleratedBy would say of that toleration, if anything.
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// ExplainPod groups the taints by rule.
+func (v *View) ExplainPod(ctx context.Context, namespace, name string) (*PodExplanation, error) {
+	var pod *corev1.Pod
+	err := v.pods(ctx, namespace, fields.Set{"metadata.name": name}, func(found *corev1.Pod) error {
+		if found.Name == name && cmp.Or(found.Namespace, metav1.NamespaceDefault) == namespace {
+			pod = found
+		}
+		return nil
+	})
+	if err != nil || pod == nil {
+		return nil, cmp.Or(err, fmt.Errorf("there is no pod %q in namespace %q", name, namespace))
+	}
+	nodes, err := v.nodes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	x := &PodExplanation{Pod: namespace + "/" + name, Node: pod.Spec.NodeName, Obstacles: []Obstacle{}}
+	for node := range impact.Each(ctx, nodes, v.policy) {
+		if pods.Selects(&pod.Spec, node) {
+			x.add(v, node, pods.Untolerated(pod.Spec.Tolerations, node.Spec.Taints))
+		}
+	}
+	slices.SortFunc(x.Obstacles, func(a, b Obstacle) int {
+		return cmp.Or(cmp.Compare(a.Owner, b.Owner), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Taint, b.Taint))
+	})
+
+	judge, err := v.judge(ctx)
+	if err != nil {
+		x.Warnings = append(x.Warnings, "namespaces cannot be read, so toleratedBy is not checked: "+err.Error())
+	}
+	for i, o := range x.Obstacles {
+		if broken := judge.Broken(namespace, o.Toleration); broken != nil && err == nil {
+			x.Obstacles[i].Refusal = tolerations.Refusal(*broken)
+		}
+	}
+	return x, ctx.Err()
+}
+
+func (x *PodExplanation) add(v *View, node *corev1.Node, taints []corev1.Taint) {
+	x.Selected++
+	if len(taints) == 0 {
+		x.Open++
+		return
+	}
+	for _, found := range Taints(v.policy, v.world, node) {
+		i := slices.IndexFunc(taints, func(t corev1.Taint) bool { return taint.Text(t) == found.Taint })
+		if i < 0 {
+			continue
+		}
+		at := slices.IndexFunc(x.Obstacles, func(o Obstacle) bool { return o.Taint == found.Taint && o.Rule == found.Rule })
+		if at < 0 {
+			o := Obstacle{Rule: found.Rule, Description: found.Description, Taint: found.Taint, Toleration: tolerations.For(taints[i])}
+			if o.Rule == "" {
+				o.Owner = cmp.Or(found.Owner, "somebody else")
+			}
+			at, x.Obstacles = len(x.Obstacles), append(x.Obstacles, o)
+		}
+		x.Obstacles[at].Nodes = append(x.Obstacles[at].Nodes, node.Name)
+	}
+}

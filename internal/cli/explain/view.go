@@ -1,0 +1,93 @@
+package explain
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
+	"github.com/taintkeeper/taintkeeper/internal/cli/offline"
+	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/gate"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// View is a policy together with a cluster, live or saved. What it holds is read only when it is asked for.
+type View struct {
+	policy *policy.Policy
+	world  planner.World
+	node   func(ctx context.Context, name string) (*corev1.Node, error)
+	nodes  func(context.Context) (impact.Nodes, error)
+	// pods shows those that match, and may show others too.
+	pods  func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error
+	judge func(context.Context) (*tolerations.Judge, error)
+	// gated is gate.Holds. Only a live cluster has it, and only such a one is listed.
+	gated func(context.Context) (func(*corev1.Node) bool, error)
+}
+
+// OfCluster views a cluster under a policy or, if that is nil, under the one in force.
+func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
+	v := &View{policy: p}
+	if p == nil {
+		v.policy, v.world = s.Policy(), checkup.ReplicasWorld(ctx, s)()
+	} else {
+		s.ReadSources(ctx, p)
+		v.world = s.World()
+	}
+	v.node = func(ctx context.Context, name string) (*corev1.Node, error) {
+		return s.Cluster.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	}
+	v.gated = func(ctx context.Context) (func(*corev1.Node) bool, error) {
+		return gate.Holds(ctx, s.Cluster, v.policy)
+	}
+	v.nodes = func(ctx context.Context) (impact.Nodes, error) { return s.Nodes, s.ReadNodes(ctx, v.policy) }
+	v.pods = func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error {
+		return kube.Each(ctx, s.Cluster.CoreV1().Pods(namespace), metav1.ListOptions{FieldSelector: matching.AsSelector().String()}, use)
+	}
+	v.judge = func(ctx context.Context) (*tolerations.Judge, error) {
+		j := tolerations.NewJudge(v.policy, s.Cluster.Namespace)
+		return j, j.ReadNamespaces(ctx, s.Cluster)
+	}
+	return v
+}
+
+// OfDump views the output of kubectl get under a policy. own is taintkeeper's namespace.
+func OfDump(p *policy.Policy, nodes, others *userfiles.Dump, own string) (*View, error) {
+	byName, err := nodes.Nodes()
+	if err != nil {
+		return nil, err
+	}
+	saved, err := offline.Workloads(others, p.Needs)
+	pools, _ := offline.Pools(nodes, others) // With none saved, none is known.
+	return &View{
+		policy: p, world: planner.World{Now: time.Now(), Workloads: saved, Pools: pools},
+		node: func(_ context.Context, name string) (*corev1.Node, error) {
+			if byName[name] == nil {
+				return nil, fmt.Errorf("the file has no node %q; %s", name, plaintext.Hint(name, slices.Sorted(maps.Keys(byName))))
+			}
+			return byName[name], nil
+		},
+		nodes: func(context.Context) (impact.Nodes, error) { return impact.Snapshot(byName), nil },
+		pods: func(_ context.Context, _ string, _ fields.Set, use func(*corev1.Pod) error) error {
+			_, err := userfiles.Each(others, "Pod", use)
+			return err
+		},
+		judge: func(context.Context) (*tolerations.Judge, error) {
+			j := tolerations.NewJudge(p, own)
+			_, err := userfiles.Each(others, "Namespace", j.AddNamespace)
+			return j, err
+		},
+	}, err
+}

@@ -1,0 +1,67 @@
+// Package offline lets the output of kubectl get stand in for a cluster.
+package offline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// Plan reports on a policy against saved nodes. The workloads are among them, unless they are given apart.
+// It compares it with the current policy, unless that is nil.
+func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (*impact.Report, error) {
+	byName, err := saved.Nodes()
+	if err != nil {
+		return nil, err
+	}
+	from := cmp.Or(apart, saved)
+	agents, err := Workloads(from, p.Needs)
+	if err != nil {
+		return nil, err
+	}
+	pools, unread := Pools(saved, apart)
+	c := impact.Cluster{
+		World: planner.World{Now: time.Now(), Workloads: agents, Pools: pools}, Nodes: impact.Snapshot(byName), Own: pods.OwnDefault(), Pools: pools,
+	}
+	r := impact.New(ctx, p, c.World, c.Nodes)
+	if current != nil {
+		r.Compare(ctx, current, c)
+	}
+	r.CheckPlacement(ctx, c, unread)
+
+	a := impact.NewAssessor(r, c.Nodes, own)
+	_, namespaceErr := userfiles.Each(from, "Namespace", a.Judge.AddNamespace)
+	_, budgetErr := userfiles.Each(from, "PodDisruptionBudget", impact.Infallible(a.AddBudget))
+	daemonSets, daemonErr := userfiles.Each(from, "DaemonSet", impact.Infallible(a.AddDaemonSet))
+	found, err := userfiles.Each(from, "Pod", impact.Infallible(a.Add))
+	if found+daemonSets > 0 || apart != nil {
+		r.PodImpact = a.PodImpact()
+	} else if len(r.Evictions()) > 0 {
+		r.Warnings = append(r.Warnings, "no pods were given, so evictions are not shown; add --pods")
+	}
+	return r, errors.Join(namespaceErr, budgetErr, daemonErr, err, ctx.Err())
+}
+
+// Pools returns the NodePools in the output of kubectl get. If there are none, unread says so.
+func Pools(dumps ...*userfiles.Dump) (pools nodepools.List, unread error) {
+	for _, dump := range dumps {
+		if dump == nil {
+			continue
+		}
+		if _, err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *nodepools.NodePool) error { pools = append(pools, *pool); return nil }); err != nil {
+			return nil, err
+		}
+	}
+	if len(pools) == 0 {
+		return nil, errors.New("save nodepools with the nodes to have them compared")
+	}
+	return pools, nil
+}

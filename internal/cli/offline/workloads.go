@@ -1,0 +1,65 @@
+package offline
+
+import (
+	"errors"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// savedWorkloads is [policy.Workloads] from the output of kubectl get.
+type savedWorkloads struct {
+	daemonSets map[string]*workloads.DaemonSet
+	drivers    map[string][]string
+}
+
+var errNotSaved = errors.New("the file does not have it")
+
+// Workloads takes from a file what a policy needs.
+func Workloads(dump *userfiles.Dump, needs policy.Needs) (policy.Workloads, error) {
+	s := &savedWorkloads{daemonSets: map[string]*workloads.DaemonSet{}, drivers: map[string][]string{}}
+	if len(needs.DaemonSets) == 0 && !needs.CSINodes {
+		return s, nil
+	}
+	_, setErr := userfiles.Each(dump, "DaemonSet", func(set *appsv1.DaemonSet) error {
+		s.daemonSets[set.Namespace+"/"+set.Name] = workloads.NewDaemonSet(set)
+		return nil
+	})
+	_, podErr := userfiles.Each(dump, "Pod", func(pod *corev1.Pod) error {
+		if set := s.daemonSets[pod.Namespace+"/"+strings.TrimPrefix(pods.Owner(pod), "DaemonSet/")]; set != nil {
+			set.Put(workloads.Trim(pod))
+		}
+		return nil
+	})
+	_, csiErr := userfiles.Each(dump, "CSINode", func(node *storagev1.CSINode) error {
+		s.drivers[node.Name] = workloads.Drivers(node)
+		return nil
+	})
+	return s, errors.Join(setErr, podErr, csiErr)
+}
+
+// DaemonSet implements [policy.Workloads].
+func (s *savedWorkloads) DaemonSet(name, node string) (policy.Daemon, error) {
+	if set := s.daemonSets[name]; set != nil {
+		return set.On(node), nil
+	}
+	return policy.Daemon{}, errNotSaved
+}
+
+// CSIDrivers implements [policy.Workloads].
+func (s *savedWorkloads) CSIDrivers(node string) ([]string, error) {
+	if len(s.drivers) == 0 {
+		return nil, errNotSaved
+	}
+	return s.drivers[node], nil
+}
+
+// MayDrain implements [policy.Workloads].
+func (*savedWorkloads) MayDrain() error { return nil }

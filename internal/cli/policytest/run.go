@@ -1,0 +1,149 @@
+package policytest
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
+	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// Report is what "taintkeeper test -o json" prints.
+type Report struct {
+	Cases  []Result `json:"cases"`
+	Failed int      `json:"failed"`
+	// Unreached names the rules and guards that select no case's node.
+	Unreached []string `json:"unreached"`
+}
+
+// Result is what came of one case.
+type Result struct {
+	Name string `json:"name"`
+	// Place is FILE:LINE.
+	Place    string   `json:"place"`
+	Failures []string `json:"failures"`
+	// Notes tell of rules that were frozen.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Run returns an error for mistakes in the cases, as opposed to cases that fail.
+func Run(p *policy.Policy, files []userfiles.File) (*Report, error) {
+	var errs yamldoc.Errors
+	var cases []testCase
+	for _, file := range files {
+		cases = append(cases, read(file, &errs)...)
+	}
+	if err := errs.Err(); err != nil {
+		return nil, err
+	}
+	report, reached := &Report{}, sets.New[string]()
+	for _, c := range cases {
+		result, matched := c.run(p)
+		reached.Insert(matched...)
+		report.Cases, report.Failed = append(report.Cases, result), report.Failed+min(len(result.Failures), 1)
+	}
+	report.Unreached = slices.DeleteFunc(p.Names(), reached.Has)
+	return report, errs.Err()
+}
+
+func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
+	r = Result{Name: c.name, Place: c.at.Place(), Failures: []string{}}
+	world := planner.World{Now: time.Now(), Sources: c.objects, Workloads: c.ready}
+	kubelet := authenticationv1.UserInfo{Username: "system:node:" + c.node.Name, Groups: []string{"system:nodes"}}
+	born := planner.Mutate(p, world, planner.Write{New: c.node, Actor: kubelet})
+	node := born.Node.DeepCopy()
+	node.UID = "test"
+	if c.after != nil {
+		node = backfilled(p, world, node)
+		world.Now = world.Now.Add(*c.after)
+		node = backfilled(p, world, node)
+	}
+	for _, problem := range born.Problems {
+		r.Notes = append(r.Notes, fmt.Sprintf("%q is frozen: %s", problem.Rule, problem.Message))
+	}
+
+	got := []string{}
+	for _, t := range node.Spec.Taints {
+		got = append(got, taint.Text(t))
+	}
+	if c.taints != nil && !sets.New(got...).Equal(sets.New(c.taints...)) {
+		r.Failures = append(r.Failures, fmt.Sprintf("expected the taints %v, but the node has %v", c.taints, got))
+	}
+	for _, e := range c.edits {
+		// A taint that is missing has been reported, and is then no mistake in the case.
+		if failure := e.try(p, world, node, len(r.Failures) > 0); failure != "" {
+			r.Failures = append(r.Failures, failure)
+		}
+	}
+	if len(r.Failures) > 0 {
+		for _, x := range explain.OfNode(p, world, node).Taints {
+			if x.Present && x.Rule != "" {
+				r.Notes = append(r.Notes, fmt.Sprintf("%s is from rule %q", x.Taint, x.Rule))
+			}
+		}
+	}
+	plan := planner.PlanNode(p, world, node)
+	for _, w := range plan.Waits {
+		plan.Matched = append(plan.Matched, w.Rule)
+	}
+	return r, plan.Matched
+}
+
+// backfilled returns the node once it has had its turn, in a cluster where nothing is held and it has no pods.
+func backfilled(p *policy.Policy, world planner.World, node *corev1.Node) *corev1.Node {
+	plan, touched := planner.PlanNode(p, world, node), node.DeepCopy()
+	key, value := planner.TouchAnnotation(p, planner.Touch{NoExecute: planner.Taints(plan.Paced), Capped: planner.Taints(plan.Capped)})
+	metav1.SetMetaDataAnnotation(&touched.ObjectMeta, key, value)
+	return planner.Mutate(p, world, planner.Write{Old: node, New: touched}).Node
+}
+
+// try makes the edit on the node as it registered, and says how the outcome is not the expected one.
+func (e edit) try(p *policy.Policy, world planner.World, node *corev1.Node, failedAlready bool) string {
+	edited, verb := node.DeepCopy(), "remove"
+	if e.add {
+		t, err := taint.Parse(e.taint)
+		if err != nil {
+			e.at.Errorf("%v", err)
+			return ""
+		}
+		verb, edited.Spec.Taints = "add", append(slices.DeleteFunc(edited.Spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&t) }), t)
+	} else {
+		edited.Spec.Taints = slices.DeleteFunc(edited.Spec.Taints, func(t corev1.Taint) bool { return taint.Named(t, e.taint) })
+	}
+	if !e.add && len(edited.Spec.Taints) == len(node.Spec.Taints) {
+		if !failedAlready {
+			e.at.Errorf("the case removes %s, but node %s has no such taint", plaintext.Quote(e.taint), node.Name)
+		}
+		return ""
+	}
+
+	w := planner.Write{Old: node, New: edited, Actor: e.actor}
+	m := planner.Mutate(p, world, w)
+	w.New = m.Node
+	denial := planner.Validate(p, world, w, m.NeedsSeal)
+	// On a node that is still initializing, a forbidden removal is undone instead of denied.
+	undone := slices.ContainsFunc(explain.OfNode(p, world, m.Node).Taints, func(x explain.TaintExplanation) bool {
+		return len(x.Protection) > 0 && slices.ContainsFunc(m.Changes, func(c planner.Change) bool { return c.Action == planner.Restore && c.Taint == x.Taint })
+	})
+	switch allowed := denial == nil && !undone; {
+	case allowed == e.allowed:
+		return ""
+	case allowed:
+		return fmt.Sprintf("expected that %s may not %s %s, but that is allowed", e.actor.Username, verb, e.taint)
+	case undone:
+		return fmt.Sprintf("expected that %s may %s %s, but that is undone", e.actor.Username, verb, e.taint)
+	default:
+		return fmt.Sprintf("expected that %s may %s %s, but: %s", e.actor.Username, verb, e.taint, denial.Message)
+	}
+}

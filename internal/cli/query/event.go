@@ -1,0 +1,82 @@
+package query
+
+import (
+	"encoding/json"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// reasonOutage marks a write that the lock refused while no replica answered.
+const reasonOutage planner.Reason = "outage"
+
+// reasonToleration marks a pod that toleratedBy refused.
+const reasonToleration planner.Reason = "toleration"
+
+// event is what is needed of an entry in the API server's audit log, whichever cloud has reshaped it.
+type event struct {
+	id, verb, uri string
+	time          time.Time
+	user          authenticationv1.UserInfo
+	object        reference
+	status        status
+	annotations   map[string]string
+}
+
+type reference struct {
+	Resource  string `json:"resource"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+type status struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+}
+
+// ourDenial finds a denial in an export that has left out the annotations.
+var ourDenial = regexp.MustCompile(`admission webhook "\w+\.taintkeeper\.io" denied the request: .*(is protected|only taintkeeper may change)`)
+
+// record returns false unless the event is a denial of ours, or an edit of the policy.
+func (e event) record() (audit.Record, bool) {
+	ours := map[string]string{}
+	for key, value := range e.annotations {
+		if webhook, name, _ := strings.Cut(key, "/"); strings.HasSuffix(webhook, ".taintkeeper.io") {
+			ours[name] = value
+		}
+	}
+	r := audit.Record{
+		Time: e.time.UTC(), User: e.user.Username, Groups: e.user.Groups, RequestUID: e.id, DryRun: strings.Contains(e.uri, "dryRun="),
+		Operation: strings.ToUpper(strings.Replace(e.verb, "patch", "update", 1)),
+		Policy:    ours[audit.AnnotationPolicy], Reason: planner.Reason(ours[audit.AnnotationReason]), Message: e.status.Message,
+	}
+	decision, refused := audit.Decision(ours[audit.AnnotationDecision]), e.status.Code >= http.StatusBadRequest
+	switch e.object.Resource {
+	case "configmaps":
+		r.Previous = ours[audit.AnnotationPrevious]
+		return r.With(decision, nil), decision != "" && e.status.Code != 0 && refused == decision.IsDenial()
+	case "pods":
+		changes, ours := tolerations.ParseRefusal(r.Message)
+		r.Pod, r.Reason = e.object.Namespace+"/"+e.object.Name, reasonToleration
+		isProbe := e.object.Name == tolerations.ProbeName && (r.DryRun || e.uri == "") // GKE does not log the URI.
+		return r.With(audit.Denied, changes), ours && !isProbe
+	case "nodes":
+		r.Node, r.Operation = e.object.Name, "UPDATE"
+		if decision == "" && strings.Contains(r.Message, names.LockFailure) {
+			r.Reason = reasonOutage
+		}
+		var changes []planner.Change
+		_ = json.Unmarshal([]byte(ours[audit.AnnotationChanges]), &changes) // An outage leaves none.
+		return r.With(audit.Denied, changes), refused && (decision != "" || r.Reason == reasonOutage || ourDenial.MatchString(r.Message))
+	default:
+		return audit.Record{}, false
+	}
+}

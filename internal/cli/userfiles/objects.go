@@ -1,0 +1,158 @@
+package userfiles
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	corev1 "k8s.io/api/core/v1"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	"sigs.k8s.io/yaml"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
+)
+
+// Dump is the output of kubectl get, as YAML or JSON.
+type Dump struct {
+	file  string
+	items []item
+}
+
+type item struct {
+	kind string
+	text jsontext.Value
+}
+
+// ReadDump splits a file into its objects, which are decoded when they are asked for.
+func ReadDump(file File) (*Dump, error) {
+	d := &Dump{file: file.Name}
+	text := yamldoc.Text(file.Data)
+	if at := findNoBreakIndent(text); at != nil {
+		// It would parse, as a field that no Node has.
+		return nil, yamldoc.Errors{{File: file.Name, Line: 1 + bytes.Count(text[:at[0]], []byte("\n")),
+			Message: "a no-break space (U+00A0) stands where YAML needs a plain space"}}
+	}
+	next := yamlDocuments(text)
+	if jsonStart.Match(text) {
+		decoder := jsontext.NewDecoder(bytes.NewBuffer(text))
+		next = func() ([]byte, error) {
+			value, err := decoder.ReadValue()
+			return value.Clone(), err
+		}
+	}
+	for {
+		document, err := next()
+		if errors.Is(err, io.EOF) {
+			return d, nil
+		}
+		if err == nil {
+			err = d.add(document, "")
+		}
+		if err != nil {
+			if _, isKind := errors.AsType[kindError](err); isKind {
+				return nil, fmt.Errorf("%s: object %d: %w", file.Name, len(d.items)+1, err)
+			}
+			// The strict reader is slower, but knows the line and the usual causes.
+			var errs yamldoc.Errors
+			for _, document := range yamldoc.Read(file.Name, file.Data, &errs) {
+				document.Pairs()
+			}
+			return nil, cmp.Or(errs.Err(), fmt.Errorf("%s is not the output of kubectl get -o yaml or -o json: %w", file.Name, err))
+		}
+	}
+}
+
+// jsonStart tells JSON from YAML that is written with braces.
+var jsonStart = regexp.MustCompile(`^[\s\[]*\{\s*"`)
+
+var noBreakIndent = regexp.MustCompile(`(?m)^[ -]*\x{00A0}`)
+
+func findNoBreakIndent(text []byte) []int {
+	if !bytes.ContainsRune(text, '\u00a0') { // This is far quicker, and dumps are large.
+		return nil
+	}
+	return noBreakIndent.FindIndex(text)
+}
+
+func yamlDocuments(text []byte) func() ([]byte, error) {
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	return func() ([]byte, error) {
+		document, err := reader.Read()
+		if err != nil {
+			return nil, err
+		}
+		return yaml.YAMLToJSONStrict(document)
+	}
+}
+
+// add takes an object or a list. The items of a typed list, such as a NodeList,
+// may leave their kind to it.
+func (d *Dump) add(text jsontext.Value, listed string) error {
+	var h *header
+	if text.Kind() == '[' {
+		h = &header{Kind: listed + "List"}
+		if err := json.Unmarshal(text, &h.Items); err != nil {
+			return err
+		}
+	} else if err := json.Unmarshal(text, &h); err != nil || h == nil {
+		return err
+	}
+	kind, err := h.kind(listed)
+	kind, isList := strings.CutSuffix(kind, "List")
+	if err != nil {
+		return err
+	} else if !isList {
+		d.items = append(d.items, item{kind, text})
+		return nil
+	}
+	for _, inner := range h.Items {
+		if err := d.add(inner, kind); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Each shows every object of a kind to use, and returns how many there were.
+func Each[T any](d *Dump, kind string, use func(*T) error) (int, error) {
+	found := 0
+	for i, one := range d.items {
+		if one.kind != kind {
+			continue
+		}
+		found++
+		var object T
+		err := json.Unmarshal(one.text, &object)
+		if err == nil {
+			err = use(&object)
+		}
+		if err != nil {
+			return found, fmt.Errorf("%s: object %d, a %s: %w", d.file, i+1, kind, err)
+		}
+	}
+	return found, nil
+}
+
+// Nodes returns the Nodes by name. There must be at least one.
+func (d *Dump) Nodes() (map[string]*corev1.Node, error) {
+	nodes := map[string]*corev1.Node{}
+	found, err := Each(d, "Node", func(node *corev1.Node) error {
+		if node.Name == "" || nodes[node.Name] != nil {
+			return fmt.Errorf("its name %q is empty or repeated", node.Name)
+		}
+		node.ManagedFields = nil
+		nodes[node.Name] = node
+		return nil
+	})
+	if err == nil && found == 0 {
+		err = fmt.Errorf("%s holds no Node; make it with: kubectl get nodes -o yaml", d.file)
+	}
+	return nodes, err
+}

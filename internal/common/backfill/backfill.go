@@ -1,0 +1,190 @@
+// Package backfill brings existing nodes in line with the policy. It never
+// writes a taint: it touches a node, and the mutating webhook does the work.
+//
+// Package schedule decides what to do and when. This package is the thin part
+// round it that plans the nodes that have changed, and calls the cluster.
+package backfill
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+const (
+	// DefaultConcurrency is how many touches are in flight unless told otherwise.
+	DefaultConcurrency = 8
+	// reportPeriod is the least time between two reports of progress.
+	reportPeriod = 100 * time.Millisecond
+	// reportShare keeps reports to a hundredth of the time. Each goes through all the nodes that are due.
+	reportShare = 100
+	// idlePeriod is the most time between two reports. They also cover things, such as sources, that do not wake this loop.
+	idlePeriod = 2 * time.Second
+)
+
+// Options says what to backfill, and whom to tell.
+type Options struct {
+	// Concurrency is how many touches are in flight. With 0 nothing is written.
+	Concurrency int
+	// QPS, if not 0, limits the touches a second.
+	QPS float64
+	// Selector, if set, limits the nodes that are touched. Holds still count all nodes.
+	Selector labels.Selector
+	// World, if set, stands in for the state's own.
+	World func() planner.World
+
+	// Report is told of progress, and ends the run by returning false.
+	Report func(*policy.Policy, schedule.Progress) bool
+	// Warned, if set, is told when what Warn rules would do to a node has changed.
+	Warned func(p *policy.Policy, node string, findings []planner.Change)
+	// Overdue, if set, is told when an until has passed its timeout on a node.
+	Overdue func(node *corev1.Node, w planner.Wait)
+}
+
+// run is one run of backfill. All of it but the toucher belongs to one goroutine.
+type run struct {
+	Options
+	state     *state.State
+	toucher   *toucher
+	scheduler *schedule.Scheduler
+	// policy is the one that every node has been planned under, or nil while some are still to be.
+	policy *policy.Policy
+	// memories holds the few nodes whose last plan had something to remember.
+	memories map[string]memory
+}
+
+type memory struct {
+	findings []planner.Change
+	// interrupted is passed on to the node's touches until one has recorded it.
+	interrupted []string
+	overdue     []string
+}
+
+func newRun(s *state.State, o Options, maxAttempts int) *run {
+	if o.World == nil {
+		o.World = s.World
+	}
+	return &run{
+		Options: o, state: s, toucher: newToucher(s, o.World, o.QPS), memories: map[string]memory{},
+		scheduler: schedule.New(schedule.Options{Concurrency: o.Concurrency, MaxAttempts: maxAttempts}),
+	}
+}
+
+// Run backfills until ctx ends.
+func Run(ctx context.Context, s *state.State, o Options) { newRun(s, o, 0).loop(ctx) }
+
+func (r *run) loop(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer cancel()
+	results := make(chan schedule.Result, r.Concurrency+1) // No more can be under way.
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+
+	for nextReport := (time.Time{}); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-alarm.C:
+		case <-r.state.Changes.Signal:
+		case result := <-results:
+			r.scheduler.Finished(time.Now(), result)
+			r.state.Changes.Add(result.Node)
+		}
+		p := r.catchUp(ctx)
+		if p == nil {
+			continue // What made the plans out of date will wake the loop again.
+		}
+		actions, wake := r.scheduler.Next(time.Now())
+		for _, action := range actions {
+			action.Touch.Interrupted = r.memories[action.Node].interrupted
+			running.Go(func() { results <- r.toucher.do(ctx, p, action) })
+		}
+
+		pause := time.Until(nextReport)
+		if pause <= 0 {
+			start := time.Now()
+			progress := r.scheduler.Progress(start)
+			nextReport, pause = start.Add(min(max(reportPeriod, reportShare*time.Since(start)), idlePeriod/2)), idlePeriod
+			if !r.Report(p, progress) {
+				return
+			}
+		}
+		if !wake.IsZero() {
+			pause = min(pause, time.Until(wake))
+		}
+		alarm.Reset(pause)
+	}
+}
+
+// catchUp plans the nodes that have changed, and returns the policy that all are then planned under, or nil.
+func (r *run) catchUp(ctx context.Context) *policy.Policy {
+	changed, all := r.state.Changes.Take()
+	p, now := r.state.Policy(), time.Now()
+	if !r.state.Nodes.Serves(p) {
+		r.policy = nil
+		return nil
+	}
+	changed = append(changed, r.scheduler.Expired(now)...)
+	if all || r.policy == nil || !samePolicy(r.policy, p) {
+		changed, r.policy = r.state.Nodes.Names(), nil
+		r.scheduler.Restart(now, p, changed)
+		maps.DeleteFunc(r.memories, func(name string, _ memory) bool {
+			_, exists := slices.BinarySearch(changed, name)
+			return !exists
+		})
+	}
+	for _, name := range changed {
+		// With costly whens this can take long, and the next edit may be the cure.
+		if ctx.Err() != nil || !samePolicy(r.state.Policy(), p) {
+			r.policy = nil
+			return nil
+		}
+		r.plan(now, p, name)
+	}
+	r.policy = p
+	return p
+}
+
+func samePolicy(a, b *policy.Policy) bool { return a.Hash == b.Hash && a.Paused == b.Paused }
+
+func (r *run) plan(now time.Time, p *policy.Policy, name string) {
+	node := r.state.Nodes.Get(name, p)
+	if node == nil {
+		r.scheduler.Gone(now, name)
+		delete(r.memories, name)
+		return
+	}
+	was := r.memories[name]
+	plan := planner.PlanTouch(p, r.World(), node, planner.Touch{Interrupted: was.interrupted})
+	metrics.Plans.Inc()
+	r.scheduler.Planned(now, name, plan, r.Selector == nil || r.Selector.Matches(labels.Set(node.Labels)))
+
+	is := memory{findings: plan.Findings, interrupted: plan.Interrupted}
+	if r.Warned != nil && len(is.findings) > 0 && !slices.Equal(was.findings, is.findings) {
+		r.Warned(p, name, plan.Findings)
+	}
+	for _, w := range plan.Waits {
+		if !w.Overdue || w.Phase != planner.Waiting {
+			continue
+		}
+		if is.overdue = append(is.overdue, w.Rule); r.Overdue != nil && !slices.Contains(was.overdue, w.Rule) {
+			r.Overdue(node, w)
+		}
+	}
+	if r.memories[name] = is; len(is.findings)+len(is.interrupted)+len(is.overdue) == 0 {
+		delete(r.memories, name)
+	}
+}

@@ -1,0 +1,234 @@
+package backfill
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+const touchTimeout = 10 * time.Second
+
+// ErrUnreachable is the cause of a touch that the mutating webhook never saw.
+var ErrUnreachable = errors.New("the API server cannot reach taintkeeper's webhook")
+
+var errUnchanged = errors.New("the webhook did not do what is due: it may hold another policy, or another webhook undoes its work")
+
+// toucher carries out actions, any number at a time.
+type toucher struct {
+	state   *state.State
+	world   func() planner.World
+	limiter *rate.Limiter
+
+	mu sync.Mutex
+	// reached is whether the last touch got through to the webhook. Until one has, a dry
+	// run goes first: with the webhook configurations gone, a touch would be stored on the node.
+	reached bool
+	// unreachable is the last touch's error if it did not get through, and none has since unreachableSince.
+	unreachable      error
+	unreachableSince time.Time
+	// written, unless it is nil, gathers the nodes that were changed.
+	written sets.Set[string]
+}
+
+func newToucher(s *state.State, world func() planner.World, qps float64) *toucher {
+	limit := rate.Inf
+	if qps > 0 {
+		limit = rate.Limit(qps)
+	}
+	return &toucher{state: s, world: world, limiter: rate.NewLimiter(limit, 1)}
+}
+
+func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Action) schedule.Result {
+	result := schedule.Result{Action: action}
+	if t.limiter.Wait(ctx) != nil {
+		return result
+	}
+	if len(action.Evict) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, touchTimeout)
+		defer cancel()
+		result.Err = t.evict(ctx, p, action)
+		return result
+	}
+	touch := func(ctx context.Context) (did effect) {
+		made := action
+		if made.Touch, result.Err = t.withDrains(ctx, action); result.Err != nil {
+			return unchanged
+		}
+		result.Edits, did, result.Err = t.touch(ctx, p, made)
+		result.Refused = refusedByOthers(result.Err)
+		return did
+	}
+	if !action.IsTurn() {
+		ctx, cancel := context.WithTimeout(ctx, touchTimeout)
+		defer cancel()
+		touch(ctx)
+		return result
+	}
+	next, err := takeTurn(ctx, t.state.Cluster, p.EvictionInterval, touch)
+	result.NextTurn, result.Err = next, cmp.Or(result.Err, err)
+	return result
+}
+
+// touch does what is due on a node, and checks the reply. It returns the edits that were due.
+func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.Action) ([]planner.Edit, effect, error) {
+	// Waiting for the limiter may have taken long, and a pause must stop backfill at once.
+	node := t.state.Nodes.Get(action.Node, p)
+	if node == nil || !samePolicy(t.state.Policy(), p) {
+		return nil, unchanged, nil
+	}
+	plan := planner.PlanTouch(p, t.world(), node, action.Touch)
+	if !plan.Write {
+		return nil, unchanged, nil
+	}
+	_, annotation := planner.TouchAnnotation(p, action.Touch)
+	reply, err := t.send(ctx, action.Node, annotation)
+	if apierrors.IsNotFound(err) {
+		t.state.Nodes.Forget(node)
+		return nil, unchanged, nil
+	}
+	did := effectOf(err)
+	if err == nil {
+		t.state.Nodes.Observe(reply)
+		if planner.PlanTouch(p, t.world(), reply, action.Touch).Write {
+			err = errUnchanged
+		}
+		if !planner.Distinguishes(p, node, reply) {
+			did = unchanged
+		}
+	}
+	t.count(action.Node, err)
+	return plan.Edits, did, err
+}
+
+func (t *toucher) send(ctx context.Context, name, annotation string) (*corev1.Node, error) {
+	nodes := t.state.Cluster.CoreV1().Nodes()
+	t.mu.Lock()
+	reached := t.reached
+	t.mu.Unlock()
+	if !reached {
+		if err := Reach(ctx, nodes, name); err != nil {
+			return nil, err
+		}
+	}
+	node, err := patch(ctx, nodes, name, &annotation, metav1.PatchOptions{})
+	if errors.Is(err, errStored) {
+		// Should this fail, the annotation does no harm, and a later touch takes it out.
+		_, _ = patch(ctx, nodes, name, nil, metav1.PatchOptions{})
+	}
+	return node, err
+}
+
+// Open gives an unfinished node a ledger, whether or not it needs one.
+func Open(ctx context.Context, s *state.State, name string) error {
+	_, annotation := planner.TouchAnnotation(s.Policy(), planner.Touch{Open: true})
+	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
+	defer cancel()
+	node, err := patch(ctx, s.Cluster.CoreV1().Nodes(), name, &annotation, metav1.PatchOptions{})
+	if err == nil && planner.Unfinished(node) {
+		return errors.New("the replica that answered has another policy")
+	}
+	return err
+}
+
+// Reach makes a dry run of a touch that asks for nothing. It fails with ErrUnreachable unless the mutating webhook handles it.
+func Reach(ctx context.Context, nodes corev1client.NodeInterface, name string) error {
+	_, err := patch(ctx, nodes, name, new("probe"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+	return err
+}
+
+func (t *toucher) count(name string, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reached = !errors.Is(err, ErrUnreachable)
+	switch {
+	case t.reached:
+		t.unreachable = nil
+	case t.unreachable == nil:
+		t.unreachable, t.unreachableSince = err, time.Now()
+	}
+	if err != nil {
+		metrics.Touches.WithLabelValues("failed").Inc()
+		return
+	}
+	metrics.Touches.WithLabelValues("done").Inc()
+	if t.written != nil {
+		t.written.Insert(name)
+	}
+}
+
+func (t *toucher) status() (written int, unreachableSince time.Time, unreachable error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.written.Len(), t.unreachableSince, t.unreachable
+}
+
+var errStored = fmt.Errorf("%w: no webhook handled the touch; are the webhook configurations installed?", ErrUnreachable)
+
+func patch(ctx context.Context, nodes corev1client.NodeInterface, name string, value *string, o metav1.PatchOptions) (*corev1.Node, error) {
+	body, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]any{names.Touch: value}}})
+	if err != nil {
+		return nil, err
+	}
+	// The API server applies a strategic patch faster than a JSON merge patch, and this one can have no unknown field.
+	o.FieldValidation = metav1.FieldValidationIgnore
+	node, err := nodes.Patch(ctx, name, types.StrategicMergePatchType, body, o)
+	switch {
+	case err == nil && node.Annotations[names.Touch] != "":
+		return nil, errStored
+	case err == nil:
+		return node, nil
+	// The API server gives these two no type of their own.
+	case strings.Contains(err.Error(), names.LockFailure),
+		strings.Contains(err.Error(), "did not handle this touch"):
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
+	default:
+		return nil, err
+	}
+}
+
+// effectOf tells from a write's error whether the node may have changed.
+func effectOf(err error) effect {
+	var status apierrors.APIStatus
+	switch {
+	case err == nil:
+		return changed
+	case errors.Is(err, ErrUnreachable):
+		return unchanged
+	case !errors.As(err, &status) || apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err):
+		return unanswered
+	case status.Status().Code >= http.StatusInternalServerError:
+		return changed
+	default:
+		return unchanged
+	}
+}
+
+// refusedByOthers reports whether a write was turned down for what it would have stored, and not by taintkeeper.
+func refusedByOthers(err error) bool {
+	if err == nil || strings.Contains(err.Error(), `.taintkeeper.io"`) {
+		return false
+	}
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || strings.Contains(err.Error(), "denied the request")
+}

@@ -1,0 +1,182 @@
+// Package impact says what backfill will do under a policy, before it does.
+package impact
+
+import (
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// Nodes is a cluster's nodes, from a cache or a file.
+type Nodes interface {
+	// Names returns the names in order.
+	Names() []string
+	// Get returns what the policy reads of a node, or nil if it has gone.
+	Get(name string, p *policy.Policy) *corev1.Node
+}
+
+// All yields each node's metadata and spec, in order.
+func All(nodes Nodes) iter.Seq[*corev1.Node] { return Each(context.Background(), nodes, policy.None()) }
+
+// Each yields what the policy reads of each node, in order, until ctx ends.
+func Each(ctx context.Context, nodes Nodes, p *policy.Policy) iter.Seq[*corev1.Node] {
+	return func(yield func(*corev1.Node) bool) {
+		for _, name := range nodes.Names() {
+			if ctx.Err() != nil {
+				return
+			}
+			if node := nodes.Get(name, p); node != nil && !yield(node) {
+				return
+			}
+		}
+	}
+}
+
+// Snapshot is Nodes that are held whole.
+type Snapshot map[string]*corev1.Node
+
+// Names implements Nodes.
+func (s Snapshot) Names() []string { return slices.Sorted(maps.Keys(s)) }
+
+// Get implements Nodes.
+func (s Snapshot) Get(name string, _ *policy.Policy) *corev1.Node { return s[name] }
+
+// Report is what "taintkeeper plan -o json" prints.
+type Report struct {
+	// Hash is the planned policy's, and Current that of the policy that it was compared with, if any.
+	Hash     string     `json:"policy"`
+	Current  string     `json:"current,omitempty"`
+	Weakened []Weakened `json:"weakened"`
+	// ToConfirm says why the edit is risky, and so must be confirmed.
+	ToConfirm []string `json:"toConfirm,omitempty"`
+	// Nodes holds those whose taints or labels would change, or are held.
+	Nodes []Node `json:"nodes"`
+	// Waits holds what rules would be waiting for, by node.
+	Waits map[string][]planner.Wait `json:"waits,omitempty"`
+	// LedgerOnly names the nodes on which only ownership or protection would change.
+	LedgerOnly []string `json:"ledgerOnly"`
+	Warnings   []string `json:"warnings"`
+	// PodImpact is nil if the pods are not known.
+	*PodImpact
+
+	Policy *policy.Policy  `json:"-"`
+	Counts planner.Summary `json:"-"`
+	// running counts the nodes that are neither initializing nor unfinished.
+	running int
+}
+
+// Node is what will happen to one node. A change of value is a removal and an addition.
+type Node struct {
+	Name         string   `json:"name"`
+	Add          []string `json:"add"`
+	Remove       []string `json:"remove"`
+	Held         []string `json:"held"`
+	AddLabels    []string `json:"addLabels"`
+	RemoveLabels []string `json:"removeLabels"`
+	// These say the same, with the rule behind each change.
+	Changes     []planner.Change `json:"changes"`
+	HeldChanges []planner.Change `json:"heldChanges"`
+	// Paced is whether the node waits for its turn to get NoExecute.
+	Paced bool `json:"paced"`
+
+	Edits, HeldEdits []planner.Edit `json:"-"`
+	isNew            bool
+}
+
+// New predicts a whole run of backfill, paced evictions included. If ctx ends
+// first, it covers the nodes that it got to.
+func New(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes) *Report {
+	return predict(ctx, p, world, nodes, p.Warnings()) // Those can take a while too, so they come before the deadline.
+}
+
+func predict(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes, own []string) *Report {
+	cluster := planner.PlanCluster(p, world, Each(ctx, nodes, p))
+	r := &Report{Hash: p.Hash, Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]planner.Wait{}, Policy: p, Counts: cluster.Summary}
+	lint := linter{}
+	for _, n := range cluster.Plans {
+		lint.plan(n.Name, n.Plan)
+		if !isNew(n.Plan) {
+			r.running++
+		}
+		if len(n.Plan.Waits) > 0 {
+			r.Waits[n.Name] = n.Plan.Waits
+		}
+		if len(n.Edits)+len(n.Held) == 0 {
+			if n.Plan.Write {
+				r.LedgerOnly = append(r.LedgerOnly, n.Name)
+			}
+			continue
+		}
+		r.Nodes = append(r.Nodes, newNode(n))
+	}
+	r.Warnings = lint.warnings(r, append(own, Intolerant(p, world)...), ctx.Err() == nil)
+	return r
+}
+
+func isNew(plan planner.Plan) bool { return plan.Initializing || plan.Finishing }
+
+// changesOf returns what will happen to a node.
+func (report *Report) changesOf(name string) Node {
+	i, changes := slices.BinarySearchFunc(report.Nodes, name, func(n Node, name string) int { return strings.Compare(n.Name, name) })
+	if !changes {
+		return Node{}
+	}
+	return report.Nodes[i]
+}
+
+// autoscalers warns where one would disagree with the policy. unread says why Karpenter's pools are not known.
+func (report *Report) autoscalers(ctx context.Context, nodes Nodes, pools nodepools.List, unread error) []string {
+	edits := func(name string) []planner.Edit {
+		n := report.changesOf(name)
+		return slices.Concat(n.Edits, n.HeldEdits)
+	}
+	return Autoscalers{Policy: report.Policy, Nodes: Each(ctx, nodes, report.Policy), Edits: edits, Pools: pools, Unread: unread}.Warnings()
+}
+
+// Narrow leaves out the nodes that the selector does not match.
+func (report *Report) Narrow(nodes Nodes, selector labels.Selector) {
+	wanted := func(name string) bool {
+		node := nodes.Get(name, policy.None())
+		return node != nil && selector.Matches(labels.Set(node.Labels))
+	}
+	report.Nodes = slices.DeleteFunc(report.Nodes, func(n Node) bool { return !wanted(n.Name) })
+	report.LedgerOnly = slices.DeleteFunc(report.LedgerOnly, func(name string) bool { return !wanted(name) })
+}
+
+func newNode(plan planner.NodePlan) Node {
+	n := Node{
+		Name: plan.Name, Add: []string{}, Remove: []string{}, Held: []string{}, AddLabels: []string{}, RemoveLabels: []string{},
+		Changes: []planner.Change{}, HeldChanges: []planner.Change{}, Paced: plan.Paced, Edits: plan.Edits, HeldEdits: plan.Held,
+		isNew: isNew(plan.Plan),
+	}
+	for _, e := range plan.Edits {
+		c := e.Change()
+		n.Changes = append(n.Changes, c)
+		add, remove := &n.Add, &n.Remove
+		if e.IsLabel() {
+			add, remove = &n.AddLabels, &n.RemoveLabels
+		}
+		if e.Action == planner.Remove {
+			*remove = append(*remove, c.Taint+c.Label)
+			continue
+		}
+		*add = append(*add, c.Taint+c.Label)
+		if e.Replaces {
+			*remove = append(*remove, c.From)
+		}
+	}
+	for _, e := range plan.Held {
+		n.Held, n.HeldChanges = append(n.Held, taint.Text(e.Taint)), append(n.HeldChanges, e.Change())
+	}
+	return n
+}

@@ -1,0 +1,56 @@
+package impact
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// linter gathers warnings, each with the nodes that it is about.
+type linter map[string][]string
+
+func (l linter) add(node, format string, args ...any) {
+	text := fmt.Sprintf(format, args...)
+	l[text] = append(l[text], node)
+}
+
+func (l linter) plan(node string, plan planner.Plan) {
+	for _, overlap := range plan.Overlaps {
+		l.add(node, "%s", overlap)
+	}
+	for _, w := range plan.Waits {
+		l.add(node, "%s", w)
+	}
+	for _, c := range plan.Findings {
+		l.add(node, "Warn mode: %q would %s", c.Rule, c)
+	}
+}
+
+// warnings returns them all, the gravest first. complete is whether every node was planned.
+func (l linter) warnings(report *Report, own []string, complete bool) []string {
+	var all []string
+	if report.Policy.Paused {
+		all = append(all, "the policy is paused: backfill does none of this until it is resumed")
+	}
+	all = append(all, own...)
+	var unmatched []string
+	for _, r := range report.Counts.Rules {
+		if r.Frozen > 0 {
+			all = append(all, replicas.FreezeText(r))
+		} else if r.Matched == 0 && complete && !r.Retired && r.Kind.InPolicy() {
+			unmatched = append(unmatched, fmt.Sprintf("%q matches no node", r.Name))
+		}
+	}
+	for _, text := range slices.Sorted(maps.Keys(l)) {
+		all = append(all, fmt.Sprintf("%s (on %s)", text, plaintext.Some(l[text], 2)))
+	}
+	var unlimited []string
+	for _, name := range report.Policy.Unlimited() {
+		unlimited = append(unlimited, fmt.Sprintf("%q has a when but no maxNodes, so one bad condition could taint all of its nodes", name))
+	}
+	return append([]string{}, slices.Concat(all, report.Counts.LedgerProblems, unmatched, few(unlimited, 5))...)
+}

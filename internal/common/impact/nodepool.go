@@ -1,0 +1,69 @@
+package impact
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+)
+
+// maxImagined bounds the work for a pool that lists hundreds of instance types.
+const maxImagined = 1000
+
+// newNodes imagines the pool's next nodes. They are like its present ones, but for their names. If it has
+// none, there is one for each value that a requirement lists, with the first value of every other requirement.
+func newNodes(pool nodepools.NodePool, members []*corev1.Node) (all []*corev1.Node) {
+	template := pool.Spec.Template
+	birth := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
+	taints := slices.Concat(template.Spec.Taints, template.Spec.StartupTaints, []corev1.Taint{birth})
+	add := func(like *corev1.Node, others labels.Set) {
+		own := labels.Merge(template.Metadata.Labels, labels.Set{taint.KarpenterPoolLabel: pool.Name})
+		all = append(all, &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: nameLike(like.Name), Labels: labels.Merge(others, own), Annotations: template.Metadata.Annotations},
+			Spec:       corev1.NodeSpec{ProviderID: like.Spec.ProviderID, Taints: taints},
+			Status:     newStatus(like.Status, corev1.ConditionFalse),
+		})
+	}
+	for _, node := range members {
+		add(node, node.Labels)
+	}
+	if len(members) > 0 {
+		return all
+	}
+	listed := slices.DeleteFunc(slices.Clone(template.Spec.Requirements), func(r corev1.NodeSelectorRequirement) bool {
+		return r.Operator != corev1.NodeSelectorOpIn || len(r.Values) == 0
+	})
+	first := labels.Set{corev1.LabelOSStable: "linux"}
+	for _, r := range listed {
+		first[r.Key] = r.Values[0]
+	}
+	add(&corev1.Node{}, first)
+	for _, r := range listed {
+		for _, value := range r.Values[1:min(len(r.Values), maxImagined)] {
+			add(&corev1.Node{}, labels.Merge(first, labels.Set{r.Key: value}))
+		}
+	}
+	return all
+}
+
+// nameLike returns a name that no node has, with the start and the domain of one that a node has.
+func nameLike(name string) string {
+	if name == "" {
+		return ""
+	}
+	host, _, _ := strings.Cut(name, ".")
+	return host + "-next" + name[len(host):]
+}
+
+// newStatus has another node's machine, and only the conditions that a kubelet reports itself.
+func newStatus(like corev1.NodeStatus, ready corev1.ConditionStatus) corev1.NodeStatus {
+	return corev1.NodeStatus{Capacity: like.Capacity, Allocatable: like.Allocatable, NodeInfo: like.NodeInfo, Conditions: []corev1.NodeCondition{
+		{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse}, {Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse},
+		{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse}, {Type: corev1.NodeReady, Status: ready},
+	}}
+}

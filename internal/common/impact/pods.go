@@ -1,0 +1,109 @@
+package impact
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
+)
+
+// PodImpact is what the changes do to pods.
+type PodImpact struct {
+	Evicted []Workload `json:"evicted"`
+	// Unschedulable holds the workloads that have a node to run on now, and will have none.
+	Unschedulable []Workload `json:"unschedulable"`
+	// HeldEvictions holds the pods that would be evicted if no rule were held.
+	HeldEvictions []Workload `json:"heldEvictions"`
+	// Refused holds the workloads whose next pods toleratedBy would refuse, or warn of.
+	Refused    []Workload  `json:"refused"`
+	Budgets    []Budget    `json:"budgets"`
+	DaemonSets []DaemonSet `json:"daemonSets"`
+}
+
+// Workload is the pods of one owner.
+type Workload struct {
+	Namespace string `json:"namespace"`
+	// Owner is KIND/NAME. A pod without a controller is its own owner.
+	Owner string `json:"owner"`
+	Pods  []Pod  `json:"pods"`
+}
+
+// Pod is one that is evicted, or could not be placed again.
+type Pod struct {
+	Name string `json:"name"`
+	Node string `json:"node,omitempty"`
+	// AfterSeconds is how long an evicted pod tolerates the taint.
+	AfterSeconds int64 `json:"afterSeconds,omitempty"`
+	// Refusal is why toleratedBy would refuse it.
+	Refusal string `json:"refusal,omitempty"`
+}
+
+// Assessor works out a PodImpact from objects that it is shown one at a time, so that
+// they need never all be in memory. It must be shown the pods last.
+type Assessor struct {
+	fleet                                 *fleet
+	evicted, held, unschedulable, refused map[workloadKey][]Pod
+	Judge                                 *tolerations.Judge
+	// budgets is keyed by namespace.
+	budgets    map[string][]*Budget
+	daemonSets []DaemonSet
+}
+
+type workloadKey struct{ namespace, owner string }
+
+// NewAssessor returns an Assessor for a report on the given nodes. own is taintkeeper's namespace.
+func NewAssessor(report *Report, nodes Nodes, own string) *Assessor {
+	return &Assessor{
+		fleet: newFleet(report, nodes), budgets: map[string][]*Budget{}, daemonSets: []DaemonSet{},
+		evicted: map[workloadKey][]Pod{}, held: map[workloadKey][]Pod{}, unschedulable: map[workloadKey][]Pod{},
+		refused: map[workloadKey][]Pod{}, Judge: tolerations.NewJudge(report.Policy, own),
+	}
+}
+
+// Add takes a pod into account.
+func (a *Assessor) Add(pod *corev1.Pod) {
+	if pods.Mirror(pod) || pods.Finished(pod) || pod.DeletionTimestamp != nil {
+		return
+	}
+	key := workloadKey{pod.Namespace, pods.Owner(pod)}
+	if node := a.fleet.byName[pod.Spec.NodeName]; node != nil {
+		if after, evicted := pods.EvictedAfter(pod, node.evicting); evicted {
+			a.evicted[key] = append(a.evicted[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName, AfterSeconds: after})
+			a.charge(pod, false)
+		} else if after, evicted := pods.EvictedAfter(pod, node.held); evicted {
+			a.held[key] = append(a.held[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName, AfterSeconds: after})
+			a.charge(pod, true)
+		}
+	}
+	if broken := a.Judge.Broken(pod.Namespace, pod.Spec.Tolerations...); broken != nil {
+		refusal := map[bool]string{true: "Warn mode: "}[broken.Warn] + tolerations.Refusal(*broken)
+		a.refused[key] = append(a.refused[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName, Refusal: refusal})
+	}
+	// A DaemonSet's pod is tied to its node, and is not meant to move.
+	if !pods.OfDaemonSet(pod) && a.fleet.strands(pod) {
+		a.unschedulable[key] = append(a.unschedulable[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName})
+	}
+}
+
+// PodImpact returns the result, in order.
+func (a *Assessor) PodImpact() *PodImpact {
+	return &PodImpact{
+		Evicted: inOrder(a.evicted), HeldEvictions: inOrder(a.held), Unschedulable: inOrder(a.unschedulable),
+		Refused: inOrder(a.refused), Budgets: a.brokenBudgets(), DaemonSets: a.daemonSets,
+	}
+}
+
+func inOrder(byOwner map[workloadKey][]Pod) []Workload {
+	all := []Workload{}
+	for _, key := range slices.SortedFunc(maps.Keys(byOwner), func(a, b workloadKey) int {
+		return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.owner, b.owner))
+	}) {
+		slices.SortFunc(byOwner[key], func(a, b Pod) int { return cmp.Compare(a.Name, b.Name) })
+		all = append(all, Workload{Namespace: key.namespace, Owner: key.owner, Pods: byOwner[key]})
+	}
+	return all
+}

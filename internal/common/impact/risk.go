@@ -1,0 +1,195 @@
+package impact
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// risks says in which ways the edit is risky, other than by weakening protection. Each is a reason to have it confirmed.
+func (report *Report) risks(ctx context.Context, current *policy.Policy, c Cluster) []string {
+	all := []string{deselected(report.Policy, current, c.Nodes), surprises(ctx, report.Policy, current, c)}
+	limit := current.ConfirmAbove
+	if limit != nil {
+		all = append(all, raises(*limit, report.Policy, len(c.Nodes.Names())))
+	}
+	if changes := report.newChanges(ctx, current, c); ctx.Err() == nil { // A share of only some nodes would mean nothing.
+		all = append(all, changes.closes(), changes.evicts(), changes.strips(), report.takesLastNode(c))
+		if limit != nil {
+			all = append(all, changes.exceeds(scaled(*limit, report.Counts.Nodes)))
+		}
+	}
+	return slices.DeleteFunc(all, func(reason string) bool { return reason == "" })
+}
+
+// deselected catches a typo in a selector.
+func deselected(edited, current *policy.Policy, nodes Nodes) string {
+	rules := edited.Reselected(current)
+	if len(rules) == 0 {
+		return ""
+	}
+	all := slices.Collect(All(nodes))
+	for _, rule := range rules {
+		selectsAny := func(p *policy.Policy) bool {
+			return slices.ContainsFunc(all, func(node *corev1.Node) bool { return p.Selects(rule, node) })
+		}
+		if selectsAny(current) && !selectsAny(edited) {
+			return fmt.Sprintf("%s selected some nodes, and would select none", rule)
+		}
+	}
+	return ""
+}
+
+func surprises(ctx context.Context, edited, current *policy.Policy, c Cluster) string {
+	now := Surprises(edited, c.Pools, Each(ctx, c.Nodes, edited))
+	if len(now) == 0 {
+		return ""
+	}
+	before := Surprises(current, c.Pools, Each(ctx, c.Nodes, current))
+	if ctx.Err() != nil { // Some of the pools' nodes have been left out.
+		return ""
+	}
+	for _, s := range now {
+		if !slices.ContainsFunc(before, func(old Surprise) bool { return old.Pool == s.Pool && old.Taint == s.Taint }) {
+			return fmt.Sprintf("rule %q gives new nodes %s, which Karpenter NodePool %q does not declare, so Karpenter would launch node after node", s.Rule, s.Taint, s.Pool)
+		}
+	}
+	return ""
+}
+
+func (report *Report) takesLastNode(c Cluster) string {
+	if len(report.Nodes) == 0 || pods.MissingTolerations(c.Own, All(c.Nodes)) != "" {
+		return ""
+	}
+	if missing := pods.MissingTolerations(c.Own, report.nodesAfter(c.Nodes)); missing != "" {
+		return "it takes the last node that taintkeeper's own pods could use, unless the chart's values get " + missing
+	}
+	return ""
+}
+
+// changes is what an edit does to the taints of running nodes. Taints that are held are not in it.
+type changes struct {
+	byNode map[string][]planner.Edit
+	// running counts the nodes that are running, changed or not.
+	running int
+}
+
+// newChanges leaves out what backfill was going to do anyway.
+func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c Cluster) changes {
+	found := changes{byNode: map[string][]planner.Edit{}, running: report.running}
+	for _, n := range report.Nodes {
+		if !n.isNew {
+			found.byNode[n.Name] = slices.DeleteFunc(slices.Clone(n.Edits), planner.Edit.IsLabel)
+		}
+	}
+	for name, waits := range report.Waits {
+		if later := report.putOff(waits, c.World.Now, c.Nodes, name); later != nil {
+			found.byNode[name] = append(found.byNode[name], later...)
+		}
+	}
+	if len(found.byNode) == 0 {
+		return found
+	}
+	for _, n := range planner.PlanCluster(current, c.World, Each(ctx, c.Nodes, current)).Plans {
+		edits := slices.DeleteFunc(found.byNode[n.Name], func(e planner.Edit) bool {
+			return slices.ContainsFunc(n.Edits, func(due planner.Edit) bool { return due.Action == e.Action && due.Taint == e.Taint })
+		})
+		if found.byNode[n.Name] = edits; len(edits) == 0 {
+			delete(found.byNode, n.Name)
+		}
+	}
+	return found
+}
+
+// putOff returns the taints that a node gets once a for has passed which this edit starts.
+func (report *Report) putOff(waits []planner.Wait, now time.Time, nodes Nodes, name string) (all []planner.Edit) {
+	for _, w := range waits {
+		if w.Phase != planner.Starting || now.Sub(w.Since) >= time.Second {
+			continue
+		}
+		node := nodes.Get(name, policy.None())
+		if node == nil {
+			return nil
+		}
+		for _, d := range report.Policy.Declarations(node) {
+			if d.Rule == w.Rule && taint.Index(node.Spec.Taints, taint.IDOf(d.Taint)) < 0 {
+				all = append(all, planner.Edit{Action: planner.Add, Taint: d.Taint})
+			}
+		}
+	}
+	return all
+}
+
+// count returns how many nodes have an edit that passes the test.
+func (c changes) count(test func(planner.Edit) bool) (nodes int) {
+	for _, edits := range c.byNode {
+		if slices.ContainsFunc(edits, test) {
+			nodes++
+		}
+	}
+	return nodes
+}
+
+func (c changes) closes() string {
+	n := c.count(func(e planner.Edit) bool {
+		return e.Action == planner.Add && e.Taint.Effect == corev1.TaintEffectNoSchedule
+	})
+	if n <= 2 || 2*n <= c.running {
+		return ""
+	}
+	return fmt.Sprintf("it closes %d of %s with NoSchedule", n, plaintext.Count(c.running, "running node"))
+}
+
+func (c changes) evicts() string {
+	n := c.count(func(e planner.Edit) bool {
+		return e.Action != planner.Remove && e.Taint.Effect == corev1.TaintEffectNoExecute
+	})
+	if n <= 1 || 10*n <= c.running {
+		return ""
+	}
+	return fmt.Sprintf("it gives NoExecute to %d of %s", n, plaintext.Count(c.running, "running node"))
+}
+
+func (c changes) strips() string {
+	n := c.count(func(e planner.Edit) bool { return e.By.Kind == policy.KindAuthoritative })
+	if n == 0 {
+		return ""
+	}
+	return "it makes authoritative remove taints from " + plaintext.Count(n, "node")
+}
+
+func (c changes) exceeds(most int) string {
+	if len(c.byNode) <= most {
+		return ""
+	}
+	return fmt.Sprintf("it changes taints on %s, and confirmAbove allows %d", plaintext.Count(len(c.byNode), "running node"), most)
+}
+
+func scaled(limit intstr.IntOrString, nodes int) int {
+	n, _ := intstr.GetScaledValueFromIntOrPercent(&limit, nodes, false) // Parse has checked the value.
+	return n
+}
+
+func raises(limit intstr.IntOrString, edited *policy.Policy, nodes int) string {
+	if edited.ConfirmAbove == nil {
+		return "it drops confirmAbove"
+	}
+	now := *edited.ConfirmAbove
+	if now.Type == limit.Type {
+		nodes = 100 // Two percentages differ even where they round to the same count today.
+	}
+	if scaled(now, nodes) > scaled(limit, nodes) {
+		return fmt.Sprintf("it raises confirmAbove from %s to %s", &limit, &now)
+	}
+	return ""
+}

@@ -1,0 +1,164 @@
+package impact
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+const (
+	gpu  = "- {name: gpu, nodeSelector: pool=gpu, taints: 'gpu=true:NoSchedule', protected: true, allow: {groups: [ops, sre]}, releaseFor: 4h}\n"
+	tpu  = "- {name: tpu, nodeSelector: 'pool in (tpu, tpu2)', taints: 'tpu=true:NoSchedule', protected: true}\n" // These pools have no node.
+	pci  = "- {name: pci, nodeSelector: pool=pci, taints: 'pci:NoSchedule', toleratedBy: {namespaces: [payments, 'pci-*']}}\n"
+	cni  = "- {name: cni, nodeSelector: pool=gpu, taints: 'cni:NoSchedule', protected: true, until: {daemonSets: [a/cni], csiDrivers: [ebs]}}\n"
+	db   = "- {name: db, nodeNames: ['db-*'], taints: 'db:NoSchedule'}\n"
+	sick = "- {name: sick, nodeSelector: pool=gpu, when: node.spec.unschedulable, taints: 'sick:NoSchedule', protected: true}\n"
+
+	guard   = "guards: [{name: sec, nodeSelector: pool=empty, taints: 'sec/*', restrict: [Add, Remove]}]\n"
+	inForce = guard + "rules:\n" + gpu + tpu + pci + cni + db + sick
+)
+
+func parse(t *testing.T, text string) *policy.Policy {
+	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)})
+	require.NoError(t, err, text)
+	return p
+}
+
+type noAgents struct{}
+
+func (noAgents) DaemonSet(string, string) (policy.Daemon, error) {
+	return policy.Daemon{Template: &corev1.PodSpec{}}, nil
+}
+func (noAgents) CSIDrivers(string) ([]string, error) { return nil, nil }
+func (noAgents) MayDrain() error                     { return nil }
+
+// cluster has 20 nodes that registered under the policy. Only the three of pool=system can run taintkeeper's pods.
+func cluster(t *testing.T, p *policy.Policy) Cluster {
+	nodes, pools := Snapshot{}, make(nodepools.List, 1)
+	require.NoError(t, yaml.Unmarshal([]byte(`{metadata: {name: etl}, spec: {template: {metadata: {labels: {pool: etl}},
+		spec: {taints: [{key: etl, effect: NoSchedule}], startupTaints: [{key: agent, effect: NoSchedule}]}}}}`), &pools[0]))
+	world := planner.World{Now: time.Now(), Workloads: noAgents{}, Pools: pools}
+	for pool, size := range map[string]int{"gpu": 2, "pci": 1, "db": 2, "web": 11, "batch": 1, "system": 3} {
+		for i := range size {
+			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(pool, "-", i), Labels: map[string]string{"pool": pool}}}
+			if pool == "batch" {
+				node.Spec.Taints = []corev1.Taint{{Key: "by-hand", Effect: corev1.TaintEffectNoSchedule}}
+			}
+			nodes[node.Name] = planner.Mutate(p, world, planner.Write{New: node}).Node
+		}
+	}
+	return Cluster{World: world, Nodes: nodes, Pools: pools, Own: &corev1.PodSpec{NodeSelector: map[string]string{"pool": "system"}}}
+}
+
+func risksOf(t *testing.T, current *policy.Policy, text string) string {
+	c := cluster(t, current)
+	report := New(t.Context(), parse(t, text), c.World, c.Nodes)
+	report.Compare(t.Context(), current, c)
+	return strings.Join(report.ToConfirm, "\n")
+}
+
+func edited(from, to string) string {
+	if !strings.Contains(inForce, from) {
+		panic("the policy has no " + from)
+	}
+	return strings.Replace(inForce, from, to, 1)
+}
+
+func with(rule string) string { return inForce + "- {name: new, " + rule + "}\n" }
+
+func TestEverydayEditsNeedNoConfirming(t *testing.T) {
+	for name, text := range map[string]string{
+		"a new pool's rule":                      with("nodeSelector: pool=arm, taints: 'arm:NoSchedule', protected: true"),
+		"one with a protected key's other value": with("nodeSelector: type=h100, taints: 'gpu=h100:NoSchedule'"),
+		"a new taint on a small pool":            with("nodeSelector: pool=db, taints: 'fast:NoSchedule'"),
+		"a preference on every node":             with("allNodes: true, taints: 'old:PreferNoSchedule'"),
+		"a label on every node":                  with("allNodes: true, labels: {managed: 'true'}"),
+		"a trial on every node":                  with("allNodes: true, taints: 'new:NoSchedule', mode: Warn"),
+		"a startup taint for new nodes":          with("nodeSelector: pool=web, taints: 'new:NoSchedule', until: {csiDrivers: [ebs]}"),
+		"a condition that no node has":           with("allNodes: true, taints: 'new:NoExecute', when: node.spec.unschedulable"),
+		"retiring a tenth of the nodes":          with("nodeSelector: pool=db, taints: 'retired:NoExecute'"),
+		"a NoExecute that is held":               with("nodeSelector: pool=web, taints: 'retired:NoExecute'"),
+		"a taint that the NodePool declares":     with("nodeSelector: pool=etl, taints: 'etl:NoSchedule'"),
+		"a rename":                               edited("name: gpu", "name: accelerated"),
+		"a rename of a guard":                    edited("name: sec", "name: security"),
+		"a comment":                              inForce + "# Reviewed.\n",
+		"another order":                          guard + "rules:\n" + sick + db + cni + pci + tpu + gpu,
+		"a selector in another form":             edited("nodeSelector: pool=gpu", "nodeSelector: {matchLabels: {pool: gpu}}"),
+		"a when that is folded anew":             edited("when: node.spec.unschedulable", "when: ' node.spec.unschedulable '"),
+		"fewer allowed users":                    edited("[ops, sre]", "[ops]"),
+		"a shorter releaseFor":                   edited("4h", "1h"),
+		"a wider selector":                       edited("(tpu, tpu2)", "(tpu, tpu2, tpu3)"),
+		"one rule split in two":                  edited("(tpu, tpu2)", "(tpu)") + "- {name: tpu2, nodeSelector: pool=tpu2, taints: 'tpu=true:NoSchedule', protected: true}\n",
+		"fewer namespaces that may tolerate":     edited("[payments, 'pci-*']", "[pci-eu]"),
+		"an until that waits for more":           edited("[a/cni]", "[a/cni, a/proxy]"),
+		"a timeout that only reports":            edited("[ebs]", "[ebs], timeout: 10m"),
+		"protecting a rule":                      edited("'db:NoSchedule'", "'db:NoSchedule', protected: true"),
+		"deleting an unprotected rule":           edited(db, ""),
+		"deleting one that has toleratedBy":      edited(pci, ""),
+		"authoritative with nothing to remove":   inForce + "authoritative: {nodeSelector: pool=web}\n",
+		"a pause":                                inForce + "paused: true\n",
+	} {
+		assert.Empty(t, risksOf(t, parse(t, inForce), text), name)
+	}
+}
+
+func TestDangerousEditsMustBeConfirmed(t *testing.T) {
+	for name, c := range map[string][2]string{
+		"a typo in a protected rule":            {edited("pool=gpu", "pool=gup"), `rule "gpu" stops protecting gpu=true:NoSchedule, on 2 nodes`},
+		"a typo in any rule":                    {edited("db-*", "bd-*"), `rule "db" selected some nodes, and would select none`},
+		"a typo for a pool with no node":        {edited("tpu2", "tup2"), `rule "tpu" stops protecting tpu=true:NoSchedule, for nodes that may come`},
+		"deleting such a pool's rule":           {edited(tpu, ""), "stops protecting tpu"},
+		"a later rule with another value":       {with("nodeSelector: pool=tpu, taints: 'tpu=no:NoSchedule'"), "protects tpu=no:NoSchedule in place of"},
+		"Warn mode":                             {inForce + "mode: Warn\n", "weakens protection"},
+		"more allowed users":                    {inForce + "allow: {users: [eve]}\n", "also allows user eve"},
+		"a dropped releaseFor":                  {edited(", releaseFor: 4h", ""), "lets a release last longer than 4h0m0s, on 2 nodes"},
+		"a dropped toleratedBy":                 {edited(", toleratedBy: {namespaces: [payments, 'pci-*']}", ""), "lets more namespaces tolerate pci:NoSchedule"},
+		"a wider toleratedBy":                   {edited("'pci-*'", "'p*'"), "lets more namespaces tolerate"},
+		"a toleratedBy that only warns":         {edited("'pci-*']", "'pci-*'], mode: Warn"), "lets more namespaces tolerate"},
+		"a timeout that removes":                {edited("[ebs]", "[ebs], timeout: 1m, onTimeout: Remove"), "lets an until take cni:NoSchedule off sooner"},
+		"an until that waits for less":          {edited("daemonSets: [a/cni], ", ""), "off sooner"},
+		"a protected taint given only once":     {edited("'gpu=true:NoSchedule'", "[{key: gpu, value: 'true', effect: NoSchedule, propagation: OnInitialization}]"), "only to new nodes"},
+		"a protected rule's when":               {edited("node.spec.unschedulable", "'false'"), "stops protecting sick"},
+		"a guard that restricts less":           {edited("Add, ", ""), "stops guarding the addition of sec/*"},
+		"closing most nodes":                    {with("nodeSelector: pool=web, taints: 'new:NoSchedule'"), "it closes 11 of 20 running nodes"},
+		"closing them after a for":              {with("nodeSelector: pool=web, when: 'true', for: 1m, taints: 'new:NoSchedule'"), "it closes 11 of 20"},
+		"evicting many":                         {with("nodeSelector: pool=web, taints: 'new:NoExecute', maxEvictingNodes: 100%"), "NoExecute to 11 of 20"},
+		"evicting many by several rules":        {with("nodeSelector: pool=db, taints: 'a:NoExecute'") + "- {name: b, nodeNames: web-0, taints: 'b:NoExecute'}\n", "NoExecute to 3 of 20"},
+		"taking taintkeeper's last node":        {with("nodeSelector: pool=system, taints: 'new:NoSchedule'"), `extraTolerations: [{key: "new", operator: Exists}]`},
+		"a taint that the NodePool lacks":       {with("nodeSelector: pool=etl, taints: 'new:NoSchedule'"), `NodePool "etl" does not declare`},
+		"one from a when that a new node meets": {with("nodeSelector: pool=etl, taints: 'new:NoSchedule', when: \"!node.status.conditions.exists(c, c.type == 'Up')\""), "does not declare"},
+		"authoritative removing a taint":        {inForce + "authoritative: {allNodes: true}\n", "authoritative remove taints from 1 node"},
+	} {
+		assert.Contains(t, risksOf(t, parse(t, inForce), c[0]), c[1], name)
+		assert.Empty(t, risksOf(t, parse(t, inForce).After(parse(t, c[0]).Hash), c[0]), "%s, as a return to the previous policy", name)
+	}
+}
+
+func TestConfirmAboveAddsToTheRisks(t *testing.T) {
+	const careful = "confirmAbove: 1\n"
+	current := parse(t, careful+inForce)
+	assert.Empty(t, risksOf(t, current, careful+with("nodeSelector: pool=pci, taints: 'new:NoSchedule'")))
+	assert.Contains(t, risksOf(t, current, careful+edited(db, "")), "changes taints on 2 running nodes, and confirmAbove allows 1")
+	assert.Contains(t, risksOf(t, current, "confirmAbove: 2\n"+inForce), "raises confirmAbove")
+	assert.Contains(t, risksOf(t, current, inForce), "drops confirmAbove")
+}
+
+func TestWithNoPolicyInForceTheLedgersSayWhatIsProtected(t *testing.T) {
+	for text, risky := range map[string]bool{inForce: false, edited("pool=gpu", "pool=gup"): true} {
+		c := cluster(t, parse(t, inForce))
+		report := New(t.Context(), parse(t, text), c.World, c.Nodes)
+		report.Compare(t.Context(), policy.None(), c)
+		assert.Equal(t, risky, len(report.ToConfirm) > 0, report.ToConfirm)
+	}
+}

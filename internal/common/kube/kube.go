@@ -1,0 +1,108 @@
+package kube
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"golang.org/x/time/rate"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+)
+
+// Cluster is a connection to the cluster that taintkeeper is installed in.
+type Cluster struct {
+	kubernetes.Interface
+	Config *rest.Config
+	// Namespace is taintkeeper's own.
+	Namespace string
+}
+
+// Connect leaves throttling to the API server's priority and fairness.
+func Connect(config *rest.Config, namespace string) (Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return countingTransport{next} })
+	return connect(config, namespace, rest.NoWarnings{})
+}
+
+// WithWarnings returns a connection that passes on the API server's warnings.
+func (c Cluster) WithWarnings(show func(string)) (Cluster, error) {
+	return connect(c.Config, c.Namespace, warner(show))
+}
+
+type warner func(string)
+
+func (w warner) HandleWarningHeader(_ int, _, text string) { w(text) }
+
+func connect(config *rest.Config, namespace string, warnings rest.WarningHandler) (Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.UserAgent, config.WarningHandler = -1, names.App, warnings
+	binary := rest.CopyConfig(config)
+	binary.ContentType = runtime.ContentTypeProtobuf
+	client, err := kubernetes.NewForConfig(binary)
+	return Cluster{Interface: client, Config: config, Namespace: namespace}, err
+}
+
+// Revision returns an object's resourceVersion as a number, or 0 if it is none.
+func Revision(object metav1.Object) uint64 {
+	revision, _ := strconv.ParseUint(object.GetResourceVersion(), 10, 64)
+	return revision
+}
+
+// CreateOptions makes an apply with no content create an empty object, or leave
+// an existing one alone. Unlike a create, RBAC can limit that to one name.
+var CreateOptions = metav1.ApplyOptions{FieldManager: names.App + "-create"}
+
+// Unpruned holds the annotations of an object that taintkeeper creates for itself. Argo CD then
+// neither reports nor prunes it, even if something gives it the label of an application.
+var Unpruned = map[string]string{
+	"argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+	"argocd.argoproj.io/sync-options":    "Prune=false",
+}
+
+// Signal wakes one goroutine. Signals that it has not yet taken become one.
+type Signal chan struct{}
+
+// NewSignal returns a Signal that is not raised.
+func NewSignal() Signal { return make(Signal, 1) }
+
+// Raise never blocks.
+func (s Signal) Raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// Wait returns when the signal is raised or limit has passed, and reports
+// whether ctx still runs.
+func (s Signal) Wait(ctx context.Context, limit time.Duration) bool {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-s:
+	case <-timer.C:
+	}
+	return ctx.Err() == nil
+}
+
+// Sleep returns after a while, or when ctx ends, and reports whether ctx still runs.
+func Sleep(ctx context.Context, d time.Duration) bool { return NewSignal().Wait(ctx, d) }
+
+// LogFailures returns a function that logs an error at most twice a minute,
+// for things that are retried every few seconds.
+func LogFailures(log *slog.Logger, message string) func(error) {
+	limiter := rate.NewLimiter(rate.Every(30*time.Second), 1)
+	return func(err error) {
+		if limiter.Allow() {
+			log.Error(message, "error", err)
+		}
+	}
+}

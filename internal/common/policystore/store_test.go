@@ -1,0 +1,202 @@
+package policystore
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes/fake"
+	metadatafake "k8s.io/client-go/metadata/fake"
+	k8stesting "k8s.io/client-go/testing"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+func filesOf(rule string) map[string]string {
+	return map[string]string{"p.yaml": "{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: " + rule + ", allNodes: true, labels: {a: b}}]}"}
+}
+
+func configMap(name string, revision int, data map[string]string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: "own", UID: "here", ResourceVersion: strconv.Itoa(revision)}, Data: data}
+}
+
+// policyAt has one rule of the given name, and is invalid if that is empty.
+func policyAt(revision int, rule string) *corev1.ConfigMap {
+	c := unconfirmedAt(revision, rule)
+	c.Annotations = map[string]string{names.Confirm: policy.Hash(policy.Files(c))}
+	return c
+}
+
+func unconfirmedAt(revision int, rule string) *corev1.ConfigMap {
+	return configMap(names.PolicyConfigMap, revision, filesOf(rule))
+}
+
+func statusAt(revision int, savedRevision uint64, uid types.UID, rule string) *corev1.ConfigMap {
+	saved, _ := (&version{Version: Version{policy.Files(policyAt(0, rule)), savedRevision}, parsed: policy.None()}).pack(uid)
+	status := configMap(names.StatusConfigMap, revision, nil)
+	status.BinaryData = map[string][]byte{keySaved: saved}
+	return status
+}
+
+func TestWhichPolicyIsInForce(t *testing.T) {
+	remembered := stored{policyAt(100, "a"), statusAt(101, 100, "here", "a")}
+	for name, c := range map[string]struct {
+		history []stored
+		inForce string
+		// saves is whether the status is to be written: "now", "once confirmed" or "no".
+		saves string
+	}{
+		"a valid ConfigMap":                               {[]stored{{policyAt(1, "a"), nil}}, "a", "now"},
+		"one that is saved already":                       {[]stored{remembered}, "a", "no"},
+		"one that the first release saved":                {[]stored{{policyAt(100, "a"), statusAt(101, 100, "", "a")}}, "a", "no"},
+		"the saved one needs no confirming":               {[]stored{{unconfirmedAt(100, "a"), remembered.status}}, "a", "no"},
+		"an edit that nobody has judged":                  {[]stored{{unconfirmedAt(102, "b"), remembered.status}}, "a", "no"},
+		"a first policy that nobody has judged":           {[]stored{{unconfirmedAt(1, "a"), nil}}, "", "no"},
+		"one that another replica has put in force":       {[]stored{remembered, {unconfirmedAt(200, "b"), statusAt(201, 200, "here", "b")}}, "b", "no"},
+		"a return to the previous one":                    {[]stored{remembered, {policyAt(200, "b"), nil}, {unconfirmedAt(300, "a"), nil}}, "a", "now"},
+		"but not to one before that":                      {[]stored{remembered, {policyAt(200, "b"), nil}, {policyAt(300, "c"), nil}, {unconfirmedAt(400, "a"), nil}}, "c", "now"},
+		"none has ever been valid":                        {[]stored{{policyAt(1, ""), nil}}, "", "no"},
+		"the last good one outlives both":                 {[]stored{remembered, {}}, "a", "now"},
+		"a restart finds the saved one":                   {[]stored{{policyAt(102, ""), remembered.status}}, "a", "no"},
+		"another replica saw a later valid one":           {[]stored{remembered, {policyAt(300, ""), statusAt(201, 200, "here", "b")}}, "b", "no"},
+		"a replica that may be behind overwrites nothing": {[]stored{{policyAt(100, "a"), statusAt(201, 200, "here", "b")}}, "a", "once confirmed"},
+		"a status from another cluster":                   {[]stored{remembered, {nil, statusAt(300, 200, "elsewhere", "b")}}, "a", "now"},
+		"one that the first release wrote there":          {[]stored{remembered, {nil, statusAt(300, 200, "", "b")}}, "a", "once confirmed"},
+		"it is better than no policy":                     {[]stored{{nil, statusAt(300, 200, "elsewhere", "b")}}, "b", "now"},
+		"a restore of etcd brings back its policy":        {[]stored{remembered, {policyAt(50, "b"), statusAt(51, 50, "here", "b")}}, "b", "no"},
+		"or its last good one":                            {[]stored{remembered, {policyAt(52, ""), statusAt(51, 50, "here", "b")}}, "b", "no"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var d decision
+			for _, now := range c.history {
+				d = decide(d, now)
+			}
+			require.Equal(t, c.inForce, strings.Join(d.inForce().Names(), ""))
+			require.Equal(t, [2]bool{c.saves == "now", c.saves != "no"}, [2]bool{d.mustSave(false), d.mustSave(true)})
+		})
+	}
+}
+
+func TestTheAnnotationPausesWhicheverPolicyIsInForce(t *testing.T) {
+	paused := func(configMap *corev1.ConfigMap) *corev1.ConfigMap {
+		configMap.Annotations[names.Paused] = "true"
+		return configMap
+	}
+	running := decide(decision{}, stored{policy: policyAt(1, "a")})
+	d := decide(running, stored{policy: paused(policyAt(2, ""))})
+	require.True(t, d.inForce().Paused)
+	require.Equal(t, running.inForce().Hash, d.inForce().Hash)
+	require.False(t, decide(d, stored{policy: policyAt(3, "")}).inForce().Paused)
+
+	status := statusAt(3, 1, "here", "a")
+	status.BinaryData[keySaved], _ = d.good.pack("here")
+	require.True(t, decide(decision{}, stored{status: status}).inForce().Paused, "deleting the ConfigMap resumes nothing, even across a restart")
+}
+
+func TestAVerdictCountsForOneVersionAndIsSharedThroughTheStatus(t *testing.T) {
+	before, edit := decide(decision{}, stored{policy: policyAt(1, "a")}), stored{policy: unconfirmedAt(2, "b")}
+	d := decide(before, edit)
+	require.ErrorIs(t, d.problem, ErrUnjudged)
+
+	d.verdict = &Verdict{Policy: d.candidate.policy.Hash, Revision: 2}
+	accepted := decide(d, edit)
+	require.Equal(t, []string{"b"}, accepted.inForce().Names())
+	require.ErrorIs(t, decide(d, stored{policy: unconfirmedAt(3, "c")}).problem, ErrUnjudged)
+	status := configMap(names.StatusConfigMap, 4, nil)
+	saved, err := accepted.good.pack(status.UID)
+	require.NoError(t, err)
+	status.BinaryData = map[string][]byte{keySaved: saved}
+	require.NoError(t, decide(decision{}, stored{unconfirmedAt(5, "a"), status}).problem, "the previous policy is known after a restart")
+
+	d.verdict.Reasons = []string{"it is risky"}
+	refused := decide(d, edit)
+	require.Equal(t, []string{"a"}, refused.inForce().Names())
+	edit.status = configMap(names.StatusConfigMap, 3, map[string]string{keyRefusal: refusalText(refused.problem)})
+	require.ErrorContains(t, decide(before, edit).problem, "it is risky")
+	require.Equal(t, []string{"b"}, decide(refused, stored{policyAt(4, "b"), edit.status}).inForce().Names())
+}
+
+// silentCluster is an API server whose watches bring nothing.
+type silentCluster struct {
+	policy   atomic.Pointer[corev1.ConfigMap]
+	cutOff   atomic.Bool
+	ledgers  atomic.Pointer[[]uint64]
+	wentBack atomic.Bool
+}
+
+func (c *silentCluster) follow(t *testing.T) *Store {
+	client, versions := fake.NewClientset(), metadatafake.NewSimpleMetadataClient(metadatafake.NewTestScheme())
+	client.PrependReactor("list", "configmaps", func(a k8stesting.Action) (bool, runtime.Object, error) {
+		list := &corev1.ConfigMapList{}
+		if strings.Contains(fmt.Sprint(a), names.PolicyConfigMap) {
+			list.Items = append(list.Items, *c.policy.Load())
+		}
+		return true, list, nil
+	})
+	versions.PrependReactor("get", "configmaps", func(a k8stesting.Action) (bool, runtime.Object, error) {
+		switch {
+		case c.cutOff.Load():
+			return true, nil, errors.New("no route")
+		case strings.Contains(fmt.Sprint(a), names.PolicyConfigMap):
+			return true, &metav1.PartialObjectMetadata{ObjectMeta: c.policy.Load().ObjectMeta}, nil
+		default:
+			return false, nil, nil
+		}
+	})
+	c.ledgers.Store(&[]uint64{})
+	s := New(Options{
+		Cluster: kube.Cluster{Interface: client, Namespace: "own"}, Log: slog.New(slog.DiscardHandler), Changed: func() {},
+		WentBack: func() { c.wentBack.Store(true) }, LedgerRevisions: func() []uint64 { return slices.Clone(*c.ledgers.Load()) },
+	})
+	go s.Follow(t.Context(), versions)
+	synctest.Wait()
+	return s
+}
+
+func TestASilentWatchIsFoundOut(t *testing.T) {
+	for name, revision := range map[string]int{"an edit": 200, "a restore": 50} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var c silentCluster
+				c.policy.Store(policyAt(100, "a"))
+				s := c.follow(t)
+				c.policy.Store(policyAt(revision, "b"))
+				time.Sleep(confirmPeriod + 2*watchLag)
+				require.Equal(t, []string{"b"}, s.Policy().Names())
+				require.Equal(t, revision < 100, c.wentBack.Load())
+			})
+		})
+	}
+}
+
+func TestOnlyAConfirmedPolicyDeclaresARevisionLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c silentCluster
+		c.policy.Store(policyAt(100, "a"))
+		s := c.follow(t)
+		c.cutOff.Store(true)
+		c.ledgers.Store(&[]uint64{0, 100, 900})
+		time.Sleep(time.Minute + time.Second)
+		require.Empty(t, s.LostRevisions())
+		require.Equal(t, time.Minute+time.Second, s.Staleness())
+
+		c.cutOff.Store(false)
+		time.Sleep(confirmPeriod)
+		require.Equal(t, []uint64{900}, s.LostRevisions())
+		require.Less(t, s.Staleness(), confirmPeriod)
+	})
+}

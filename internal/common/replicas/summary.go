@@ -1,0 +1,93 @@
+package replicas
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// HoldText says why a rule is held.
+func HoldText(r planner.RuleCounts) string {
+	if r.Tainting > r.MaxNodes {
+		return fmt.Sprintf("%s or are due its taints, more than maxNodes (%d) of rule %q", plaintext.Have(r.Tainting, "node"), r.MaxNodes, r.Name)
+	}
+	return fmt.Sprintf("%s, more than maxEvictingNodes (%d) of rule %q", plaintext.Count(r.Evicting, "running node"), r.Limit, r.Name)
+}
+
+// HoldSentence also says what is held.
+func HoldSentence(r planner.RuleCounts) string {
+	if r.Tainting > r.MaxNodes {
+		return "a rule is held: " + HoldText(r)
+	}
+	return "NoExecute is held: " + HoldText(r)
+}
+
+// FreezeText says where and why a rule is frozen.
+func FreezeText(r planner.RuleCounts) string {
+	return fmt.Sprintf("%q is frozen on %s: %s", r.Name, plaintext.Count(r.Frozen, "node"), r.Problem)
+}
+
+// Report is the leader's view of the cluster.
+type Report struct {
+	Policy string `json:"policy"`
+	Paused bool   `json:"paused"`
+	Nodes  int    `json:"nodes"`
+	planner.Counts
+	// Rules holds those that need attention first, and MoreRules counts the ones left out.
+	Rules     []planner.RuleCounts `json:"rules"`
+	MoreRules int                  `json:"moreRules,omitempty"`
+	Problems  []string             `json:"problems"`
+	// Sources holds those that the leader cannot read.
+	Sources []SourceFailure `json:"sources,omitempty"`
+	// Workloads says why the leader cannot use each DaemonSet, the CSINodes or drain.
+	Workloads map[string]string `json:"workloads,omitempty"`
+	// ConfigurationFaults says what is wrong with the webhook configurations.
+	ConfigurationFaults []string `json:"configurationFaults,omitempty"`
+	// Failing counts the nodes that backfill keeps failing on, and BackfillOff is whether the leader only reports.
+	Failing     int  `json:"failing,omitempty"`
+	BackfillOff bool `json:"backfillOff,omitempty"`
+}
+
+// These keep a report near 100 KiB, so that it fits beside the saved policy.
+const (
+	maxRules    = 100
+	maxProblems = 20
+	maxText     = 400
+)
+
+// Publish fills in a report from a summary, and returns it as JSON.
+func Publish(p *policy.Policy, s planner.Summary, r Report) string {
+	problems := slices.Concat(r.Problems, s.LedgerProblems)
+	r.Policy, r.Paused, r.Nodes, r.Counts, r.Rules, r.Problems = p.Hash, p.Paused, s.Nodes, s.Total, []planner.RuleCounts{}, []string{}
+	rules := s.Rules
+	if len(rules) > maxRules {
+		urgency := func(r planner.RuleCounts) int { return 2*min(r.Held+r.Frozen+r.Overdue, 1) + min(r.Due+r.Released, 1) }
+		rules = slices.SortedStableFunc(slices.Values(rules), func(a, b planner.RuleCounts) int { return urgency(b) - urgency(a) })
+		rules, r.MoreRules = rules[:maxRules], len(rules)-maxRules
+	}
+	for _, rule := range rules {
+		rule.Problem, rule.Late = plaintext.Clip(rule.Problem, maxText), plaintext.Clip(rule.Late, maxText)
+		r.Rules = append(r.Rules, rule)
+	}
+	for _, problem := range problems[:min(len(problems), maxProblems)] {
+		r.Problems = append(r.Problems, plaintext.Clip(problem, maxText))
+	}
+	if more := len(problems) - maxProblems; more > 0 {
+		r.Problems = append(r.Problems, "and "+plaintext.Count(more, "more problem"))
+	}
+	text, _ := json.MarshalIndent(r, "", "  ") // Strings and numbers cannot fail to encode.
+	return string(text)
+}
+
+// ParseReport reads a report. One that is missing, damaged or of another policy gives nil.
+func ParseReport(text, policyHash string) *Report {
+	var r Report
+	if json.Unmarshal([]byte(text), &r) != nil || r.Policy != policyHash {
+		return nil
+	}
+	return &r
+}

@@ -1,0 +1,177 @@
+// Package state wires up what is planned from: the policy in force, the nodes and
+// the sources. "serve" and the commands use it alike, so they see a cluster the same way.
+package state
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/metadata"
+
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/nodecache"
+	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/common/sources"
+	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// SourceWait bounds the wait for sources. Those that have not answered by then freeze their rules.
+const SourceWait = 30 * time.Second
+
+// State is a cluster as it is held in memory.
+type State struct {
+	Cluster   kube.Cluster
+	Log       *slog.Logger
+	Policies  *policystore.Store
+	Nodes     *nodecache.Cache
+	Sources   *sources.Set
+	Workloads *workloads.Set
+	Pools     *nodepools.Set
+	// Changes gathers the nodes whose plans may be out of date.
+	Changes *Changes
+	// PolicyChanged, if it is set before the policy is followed, is told of each new version in force.
+	PolicyChanged func(policystore.Version)
+}
+
+// New returns a State that holds nothing yet. Its watches end with ctx.
+func New(ctx context.Context, cluster kube.Cluster, log *slog.Logger) *State {
+	s := &State{Cluster: cluster, Log: log, Changes: newChanges()}
+	s.Nodes = nodecache.New(cluster.CoreV1().Nodes(), s.Changes.Add)
+	s.Sources = sources.NewSet(ctx, sources.In(cluster), log, sourceListener{s})
+	s.Workloads = workloads.NewSet(ctx, cluster, s.Changes.Add)
+	s.Pools = nodepools.NewSet(ctx, cluster.Config, s.Changes.AddAll)
+	s.Policies = policystore.New(policystore.Options{
+		Cluster: cluster, Log: log, WentBack: s.Nodes.Relist, LedgerRevisions: s.Nodes.LedgerRevisions,
+		Changed: s.use,
+	})
+	return s
+}
+
+// verdictWait is how long a command gives the replicas to judge an edit that was stored just now.
+const verdictWait = 3 * time.Second
+
+// Open returns a State that has read the policy in force, for a command.
+func Open(ctx context.Context, cluster kube.Cluster) (*State, error) {
+	s := New(ctx, cluster, slog.New(slog.DiscardHandler))
+	for deadline := time.Now().Add(verdictWait); ; {
+		err := s.Policies.Load(ctx)
+		if err != nil || s.Policies.Candidate() == nil || time.Now().After(deadline) || !kube.Sleep(ctx, 50*time.Millisecond) {
+			return s, err
+		}
+	}
+}
+
+// policies returns the one in force and then, in a replica, any that is being judged.
+func (s *State) policies() []*policy.Policy {
+	if candidate := s.Policies.Candidate(); candidate != nil && s.Policies.Judge != nil {
+		return []*policy.Policy{s.Policy(), candidate}
+	}
+	return []*policy.Policy{s.Policy()}
+}
+
+func (s *State) use() {
+	policies := s.policies()
+	s.Sources.Use(policies...)
+	s.Workloads.Use(policies...)
+	s.Pools.Refresh()
+	s.Nodes.Use(policies...)
+	s.Changes.AddAll()
+	if s.PolicyChanged != nil {
+		s.PolicyChanged(s.Policies.InForce())
+	}
+}
+
+// Policy returns the policy in force, which is never nil.
+func (s *State) Policy() *policy.Policy { return s.Policies.Policy() }
+
+// RequirePolicy explains that none is in force, or returns nil if one is.
+func (s *State) RequirePolicy() error {
+	if s.Policy().Hash != "" {
+		return nil
+	}
+	return fmt.Errorf("no policy is in force in namespace %s: %w", s.Cluster.Namespace, s.Policies.Problem())
+}
+
+// World returns what planning needs now, besides the policy and the node.
+func (s *State) World() planner.World {
+	return planner.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, LostRevisions: new(s.Policies.LostRevisions())}
+}
+
+// FollowPolicy keeps the policy in force up to date until ctx ends.
+func (s *State) FollowPolicy(ctx context.Context) {
+	s.Policies.Follow(ctx, metadata.NewForConfigOrDie(s.Cluster.Config)) // The same config has made a client before.
+}
+
+// FollowNodes keeps the nodes up to date until ctx ends.
+func (s *State) FollowNodes(ctx context.Context) {
+	s.Nodes.Run(ctx, kube.LogFailures(s.Log, "cannot watch nodes"))
+}
+
+// AwaitAdmission waits for all that admission reads: the policy and, up to SourceWait each, the verdict on an edit and the sources.
+func (s *State) AwaitAdmission(ctx context.Context) {
+	for !s.Policies.Synced() && kube.Sleep(ctx, 10*time.Millisecond) {
+		continue
+	}
+	for deadline := time.Now().Add(SourceWait); s.Policies.Candidate() != nil && time.Now().Before(deadline) && kube.Sleep(ctx, 10*time.Millisecond); {
+		continue
+	}
+	s.ReadSources(ctx, s.policies()...)
+}
+
+// ReadSources waits, up to SourceWait, for the sources and workloads of policies, which need not be in force.
+func (s *State) ReadSources(ctx context.Context, policies ...*policy.Policy) {
+	s.Sources.Use(policies...)
+	s.Workloads.Use(policies...)
+	s.Pools.Refresh()
+	s.AwaitSources(ctx)
+}
+
+// AwaitSources waits, up to SourceWait, until all that is being watched has answered or failed.
+func (s *State) AwaitSources(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, SourceWait)
+	defer cancel()
+	s.Sources.Await(ctx, SourceWait)
+	s.Workloads.Await(ctx, SourceWait)
+	_, _ = s.Pools.Await(ctx) // Whoever needs the pools learns of a failure then.
+}
+
+// ReadNodes waits for all that the policies read of the nodes, and follows them until ctx ends.
+// It is for a command, and is called once.
+func (s *State) ReadNodes(ctx context.Context, policies ...*policy.Policy) error {
+	s.Nodes.Use(policies...)
+	go s.FollowNodes(ctx)
+	// Somebody who may list nodes but not watch them has all that is needed.
+	for {
+		err := s.Nodes.Err()
+		switch {
+		case s.Nodes.Serves(policies[0]):
+			s.Policies.AssumeCurrent()
+			return nil
+		case err != nil && !apierrors.IsResourceExpired(err):
+			return fmt.Errorf("reading nodes: %w", err)
+		case !kube.Sleep(ctx, 5*time.Millisecond):
+			return ctx.Err()
+		}
+	}
+}
+
+// sourceListener turns news of a source into the nodes that it concerns.
+type sourceListener struct{ *State }
+
+func (l sourceListener) AllChanged() { l.Changes.AddAll() }
+
+func (l sourceListener) TargetChanged(source policy.Source, target string) {
+	if source.NodeNameFrom != "" {
+		l.Changes.Add(target)
+		return
+	}
+	for _, name := range l.Nodes.WithProviderID(target) {
+		l.Changes.Add(name)
+	}
+}

@@ -1,0 +1,60 @@
+package workloads
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+)
+
+// rightsPeriod is how often a replica asks whether it may evict.
+const rightsPeriod = 3 * time.Second
+
+var (
+	errMayNotDrain = errors.New("taintkeeper may not evict pods; set the chart value rbac.drain: true")
+
+	drainRights = []authorizationv1.ResourceAttributes{{Verb: "list", Resource: "pods"}, {Verb: "create", Resource: "pods", Subresource: "eviction"}}
+	untilRights = []authorizationv1.ResourceAttributes{{Verb: "watch", Resource: "csinodes", Group: storagev1.GroupName}}
+)
+
+func (s *Set) may(ctx context.Context, rights []authorizationv1.ResourceAttributes) (bool, error) {
+	for i := range rights {
+		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &rights[i]}}
+		review, err := s.cluster.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+		if err != nil || !review.Status.Allowed {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// keepCheckingDrain keeps its last answer while the API server gives none.
+func (s *Set) keepCheckingDrain(ctx context.Context, w *watch) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
+		defer cancel()
+		switch allowed, err := s.may(ctx, drainRights); {
+		case allowed:
+			s.update(func() []string { return w.settle(nil) })
+		case err == nil:
+			s.update(func() []string { return w.settle(errMayNotDrain) })
+		}
+	}, rightsPeriod)
+}
+
+// MayNotAwait reports whether this replica is known to lack the rights that until needs.
+func (s *Set) MayNotAwait(ctx context.Context) bool { return s.lacks(ctx, untilRights) }
+
+// MayNotDrain reports whether it is known to lack those that drain needs.
+func (s *Set) MayNotDrain(ctx context.Context) bool { return s.lacks(ctx, drainRights) }
+
+func (s *Set) lacks(ctx context.Context, rights []authorizationv1.ResourceAttributes) bool {
+	allowed, err := s.may(ctx, rights)
+	return err == nil && !allowed
+}
