@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -14,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -24,11 +22,7 @@ func BenchmarkHandler(b *testing.B) {
 	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
 		rules: [{name: r, nodeSelector: example.com/label-1, taints: 'a=b:NoSchedule', protected: true}]}`)})
 	require.NoError(b, err)
-	log := slog.New(slog.DiscardHandler)
-	o := Options{
-		Policy: func() *policy.Policy { return p }, SealKeys: func() [][]byte { return [][]byte{[]byte("key")} },
-		Audit: audit.NewLog(io.Discard, nil).Record, Log: log,
-	}
+	o := optionsFor(p)
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}
 	for i := range 50 {
 		metav1.SetMetaDataLabel(&node.ObjectMeta, fmt.Sprint("example.com/label-", i/2), "value")
@@ -40,9 +34,9 @@ func BenchmarkHandler(b *testing.B) {
 		handler http.Handler
 		request string
 	}{
-		"create": {handle("mutate", log, o.mutate), fmt.Sprintf(`"operation":"CREATE","object":%s`, bare)},
-		"update": {handle("mutate", log, o.mutate), fmt.Sprintf(`"operation":"UPDATE","object":%s,"oldObject":%[1]s`, stored)},
-		"denial": {handle("validate", log, o.validate), fmt.Sprintf(`"operation":"UPDATE","object":%s,"oldObject":%s`, bare, stored)},
+		"create": {handle("mutate", o.Log, o.mutate), fmt.Sprintf(`"operation":"CREATE","object":%s`, bare)},
+		"update": {handle("mutate", o.Log, o.mutate), fmt.Sprintf(`"operation":"UPDATE","object":%s,"oldObject":%[1]s`, stored)},
+		"denial": {handle("validate", o.Log, o.validate), fmt.Sprintf(`"operation":"UPDATE","object":%s,"oldObject":%s`, bare, stored)},
 	} {
 		body, request := []byte(reviewOf(c.request)), httptest.NewRequest(http.MethodPost, "/", nil)
 		request.Header.Set("Content-Type", "application/json")

@@ -19,7 +19,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
-	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -40,7 +39,7 @@ func (o Options) validatePolicy(ctx context.Context, req *request[corev1.ConfigM
 		return admissionv1.AdmissionResponse{}, fmt.Errorf("expected a ConfigMap, not %q", req.Kind.Kind)
 	case name != names.PolicyConfigMap:
 		return admit(nearMiss(req)...), nil
-	case o.State != nil && isProbe(req, req.subject()):
+	case isProbe(req, req.subject()):
 		return o.answerProbe(req), nil
 	case req.Operation == admissionv1.Delete:
 		return o.recordEdit(req, admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\"")), nil
@@ -114,14 +113,14 @@ func firstMistakes(err error) string {
 }
 
 // reviewInTime gives up on a policy that takes too long even to read.
-func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap]) (impact.Review, error) {
+func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap]) (Review, error) {
 	ctx, cancel := context.WithTimeout(ctx, previewBudget)
 	defer cancel()
 	type result struct {
-		impact.Review
+		Review
 		err error
 	}
-	unfinished := impact.Unfinished(o.Policy(), hashOf(req.Object))
+	unfinished := o.Unfinished(o.Policy(), hashOf(req.Object))
 	done := make(chan result, 1)
 	go func() {
 		r := result{Review: unfinished}
@@ -141,10 +140,10 @@ func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap
 	}
 }
 
-func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (impact.Review, error) {
+func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (Review, error) {
 	proposed, err := policy.Parse(policy.Files(edited))
 	if err != nil {
-		return impact.Review{}, err
+		return Review{}, err
 	}
 	if policy.Paused(edited) {
 		proposed = proposed.Pause()
@@ -163,14 +162,16 @@ func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (imp
 func (o Options) recordEdit(req *request[corev1.ConfigMap], response admissionv1.AdmissionResponse) admissionv1.AdmissionResponse {
 	record := req.record().With(audit.PolicyChanged, nil)
 	record.Policy, record.Previous = hashOf(req.Object), cmp.Or(hashOf(req.OldObject), o.Policy().Hash)
-	paused := policy.Paused(req.Object)
+	paused, wasPaused := policy.Paused(req.Object), policy.Paused(req.OldObject)
 	switch {
 	case !response.Allowed:
 		record.Decision, record.Message = audit.PolicyDenied, response.Result.Message
 	case req.Operation == admissionv1.Delete:
 		record.Policy, record.Message = "", "the ConfigMap was deleted"
-	case paused != policy.Paused(req.OldObject):
-		record.Message = map[bool]string{true: "paused", false: "resumed"}[paused]
+	case paused && !wasPaused:
+		record.Message = "paused"
+	case wasPaused && !paused:
+		record.Message = "resumed"
 	case record.Policy == hashOf(req.OldObject):
 		return response
 	}

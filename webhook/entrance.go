@@ -42,7 +42,7 @@ type Entrance struct {
 	lanes    map[string]lane
 }
 
-// NewEntrance returns the way in to the handlers that [Register] has set up.
+// NewEntrance returns the way in to the [Handlers].
 func NewEntrance(handlers http.Handler) *Entrance {
 	largeNode := make(chan struct{}, 1)
 	forNodes := func(path string) lane { return lane{path, maxReview, make(chan struct{}, nodeReviews), largeNode} }

@@ -28,7 +28,7 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 		return response, nil // That stale PUT.
 	}
 
-	m := planner.Mutate(p, o.world(), w)
+	m := planner.Mutate(p, o.World(), w)
 	if m.NeedsSeal {
 		keys := o.SealKeys()
 		if len(keys) == 0 {

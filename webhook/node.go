@@ -119,13 +119,6 @@ func writeOf(req *request[node], p *policy.Policy) (w planner.Write, err error) 
 	return w, err
 }
 
-func (o Options) world() planner.World {
-	if o.World != nil {
-		return o.World()
-	}
-	return planner.World{Now: time.Now(), Sources: o.Sources}
-}
-
 func recordOf(req *request[node], w planner.Write, p *policy.Policy) audit.Record {
 	record := req.record()
 	record.Node, record.NodeUID, record.Policy = w.New.Name, w.New.UID, p.Hash

@@ -21,6 +21,6 @@ func (o Options) answerProbe(req *request[corev1.ConfigMap]) admissionv1.Admissi
 	// On an open connection the API server would bring every question to this same replica.
 	req.replyHeader.Set("Connection", "close")
 	response := deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "this is the answer to a probe")
-	response.Result.Details = o.State().Details()
+	response.Result.Details = o.State()
 	return response
 }

@@ -20,7 +20,7 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 	if err != nil {
 		return admissionv1.AdmissionResponse{}, err
 	}
-	denial := planner.Validate(p, o.world(), w, sealed(o.SealKeys(), w))
+	denial := planner.Validate(p, o.World(), w, sealed(o.SealKeys(), w))
 	if denial == nil {
 		return admissionv1.AdmissionResponse{Allowed: true}, nil
 	}
@@ -39,7 +39,7 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 
 	record := recordOf(req, w, p).With(audit.Denied, denial.Changes)
 	record.Reason, record.Message = denial.Reason, response.Result.Message
-	record.ResourceVersion, record.Stale = w.Old.ResourceVersion, o.Replaced != nil && o.Replaced(w.Old)
+	record.ResourceVersion, record.Stale = w.Old.ResourceVersion, o.Replaced(w.Old)
 	o.Audit(record)
 	changes, _ := json.Marshal(record.Changes, lenient) // Strings cannot fail to encode.
 	response.AuditAnnotations = map[string]string{

@@ -7,40 +7,53 @@ package webhook
 import (
 	"context"
 	"log/slog"
+	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
-	"github.com/taintkeeper/taintkeeper/internal/common/impact"
-	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// Options connects the webhooks to the rest of the process. Every function is
-// called during admission. All but Review must answer from memory.
+// Options connects the webhooks to the rest of the process. Every field must be set. The functions are
+// called during admission, and all but Review must answer from memory.
 type Options struct {
 	// Policy returns the policy in force, which is never nil.
-	Policy  func() *policy.Policy
-	Sources policy.Sources
+	Policy func() *policy.Policy
+	World  func() planner.World
 	// SealKeys returns the keys that the replicas share. The first one seals.
 	SealKeys func() [][]byte
-	Audit    func(audit.Record)
-	Log      *slog.Logger
-	// World, if set, takes the place of Sources and the system's clock.
-	World func() planner.World
-	// State, if set, is what the replica tells a probe of itself.
-	State func() replicas.State
-	// Review compares a proposed policy with the one that it would replace, before ctx ends.
-	Review func(ctx context.Context, proposed, current *policy.Policy) impact.Review
-	// Replaced, if set, reports whether a later version of the node is known to be stored.
+	// Replaced reports whether a later version of the node is known to be stored.
 	Replaced func(*corev1.Node) bool
+	// State is what the replica tells a probe of itself.
+	State func() *metav1.StatusDetails
+	// Review compares a proposed policy with the one that it would replace, before ctx ends.
+	Review func(ctx context.Context, proposed, current *policy.Policy) Review
+	// Unfinished is the Review of the policy with this hash, for when time runs out.
+	Unfinished func(current *policy.Policy, hash string) Review
+
+	Audit func(audit.Record)
+	Log   *slog.Logger
 }
 
-// Register sets up the three handlers. Calls must come to them through an [Entrance].
-func Register(server ctrlwebhook.Server, o Options) {
+// Review is what an edit of the policy would do, in a few lines.
+type Review struct {
+	Warnings []string
+	// ToConfirm says why the edit must be confirmed. It is empty if it need not be.
+	ToConfirm []string
+	// Lacking says what the edit needs that this installation has turned off.
+	Lacking []string
+}
+
+// Handlers returns the three handlers. Calls must come to them through an [Entrance].
+func Handlers(o Options) http.Handler {
+	// controller-runtime routes the calls, and counts and times them in its usual metrics.
+	server := ctrlwebhook.NewServer(ctrlwebhook.Options{})
 	server.Register(mutatePath, handle("mutate", o.Log, o.mutate))
 	server.Register(validatePath, handle("validate", o.Log, o.validate))
 	server.Register(policyPath, handle("policy", o.Log, o.validatePolicy))
+	return server.WebhookMux()
 }

@@ -2,11 +2,13 @@ package webhook
 
 import (
 	"encoding/json"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/stretchr/testify/assert"
@@ -14,7 +16,6 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
@@ -22,19 +23,23 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
+func optionsFor(p *policy.Policy) Options {
+	return Options{
+		Policy: func() *policy.Policy { return p }, World: func() planner.World { return planner.World{Now: time.Now()} },
+		SealKeys: func() [][]byte { return [][]byte{[]byte("key")} }, Replaced: func(*corev1.Node) bool { return false },
+		Unfinished: func(*policy.Policy, string) Review { return Review{} },
+		Audit:      audit.NewLog(io.Discard, nil).Record, Log: slog.New(slog.DiscardHandler),
+	}
+}
+
 // These tests are of what no API server would send. What one does send is tested in test/integration.
 func post(t *testing.T, path, body string) *httptest.ResponseRecorder {
 	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
 		rules: [{name: r, allNodes: true, taints: 'a=new:NoSchedule, b:NoSchedule', labels: {example.com/empty: ""}}]}`)})
 	require.NoError(t, err)
-	server := ctrlwebhook.NewServer(ctrlwebhook.Options{})
-	Register(server, Options{
-		Policy: func() *policy.Policy { return p }, SealKeys: func() [][]byte { return [][]byte{[]byte("key")} },
-		Audit: func(audit.Record) {}, Log: slog.New(slog.DiscardHandler),
-	})
 	request, response := httptest.NewRequest(http.MethodPost, path, strings.NewReader(body)), httptest.NewRecorder()
 	request.Header.Set("Content-Type", "application/json")
-	server.WebhookMux().ServeHTTP(response, request)
+	Handlers(optionsFor(p)).ServeHTTP(response, request)
 	return response
 }
 

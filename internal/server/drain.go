@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
-
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/webhook"
 )
@@ -52,10 +50,7 @@ type drainingServer struct {
 }
 
 func newDrainingServer(o webhook.Options, entry func(path string) (string, bool)) *drainingServer {
-	// controller-runtime's server routes and counts the calls. It is not started, since it does not show its connections.
-	handlers := ctrlwebhook.NewServer(ctrlwebhook.Options{})
-	webhook.Register(handlers, o)
-	return &drainingServer{entrance: webhook.NewEntrance(handlers.WebhookMux()), entry: entry, connections: map[net.Conn]http.ConnState{}}
+	return &drainingServer{entrance: webhook.NewEntrance(webhook.Handlers(o)), entry: entry, connections: map[net.Conn]http.ConnState{}}
 }
 
 type connectionKey struct{}

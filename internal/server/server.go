@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/certs"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
@@ -135,13 +136,17 @@ func (s *server) setUpWebhooks() error {
 		return fmt.Errorf("--webhook-address %q is not HOST:PORT", s.WebhookAddress)
 	}
 	s.hooks = newDrainingServer(webhook.Options{
-		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, State: s.replicaState, Replaced: s.Nodes.Replaced,
+		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, Replaced: s.Nodes.Replaced,
+		State: func() *metav1.StatusDetails { return s.replicaState().Details() },
 		Audit: func(r audit.Record) {
 			s.archive.Record(r)
 			s.auditor.Record(r)
 		},
-		Review: func(ctx context.Context, proposed, current *policy.Policy) impact.Review {
-			return impact.Preview(ctx, s.State, proposed, current, s.pod.Load())
+		Review: func(ctx context.Context, proposed, current *policy.Policy) webhook.Review {
+			return webhook.Review(impact.Preview(ctx, s.State, proposed, current, s.pod.Load()))
+		},
+		Unfinished: func(current *policy.Policy, hash string) webhook.Review {
+			return webhook.Review(impact.Unfinished(current, hash))
 		},
 	}, s.keeper.Entry)
 	return nil
