@@ -83,7 +83,7 @@ func (s *server) lead(ctx context.Context) {
 		logged = s.logNewTrouble(progress, logged)
 		s.Policies.Publish(replicas.Publish(p, progress.Summary, replicas.Report{
 			Problems: s.problems(progress, restrictions.Problem(), gatekeeper.Problem(), s.Pools.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
-			Workloads: s.Workloads.Failures(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
+			Workloads: s.Workloads.FailureTexts(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
 		}))
 		return true
 	}}

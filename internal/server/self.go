@@ -24,7 +24,7 @@ func (s *server) replicaState() replicas.State {
 	return replicas.State{
 		Name: cmp.Or(os.Getenv("POD_NAME"), fmt.Sprintf("%s/%d", host, os.Getpid())), Node: os.Getenv("NODE_NAME"),
 		Policy: s.Policy().Hash, Paused: s.Policy().Paused, StalenessSeconds: int64(s.Policies.Staleness().Seconds()),
-		Sources: replicas.SourceFailures(s.Sources.Failures()), Workloads: s.Workloads.Failures(),
+		Sources: replicas.SourceFailures(s.Sources.Failures()), Workloads: s.Workloads.FailureTexts(),
 	}
 }
 

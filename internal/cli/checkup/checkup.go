@@ -20,8 +20,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
-	"github.com/taintkeeper/taintkeeper/internal/common/sources"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -196,7 +196,7 @@ func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.
 	}
 	c.Warnings = append(c.Warnings, impact.Intolerant(p, s.World())...)
 	for _, failure := range view.Failures {
-		problems = append(problems, sources.Describe(failure.Source, failure.Error))
+		problems = append(problems, watches.DescribeSource(failure.Source, failure.Error))
 	}
 
 	for _, r := range c.Rules {

@@ -19,9 +19,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
-	"github.com/taintkeeper/taintkeeper/internal/common/sources"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -52,7 +51,7 @@ func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
 		ready = int(deployment.Status.ReadyReplicas)
 	}
 	behind := func(r replicas.State) bool {
-		return r.Policy != hash || workloads.Unread(r.Workloads) || slices.ContainsFunc(r.Sources, func(f replicas.SourceFailure) bool { return f.Error == sources.ErrUnread.Error() })
+		return r.Policy != hash || watches.Unread(r.Workloads) || slices.ContainsFunc(r.Sources, func(f replicas.SourceFailure) bool { return f.Error == watches.ErrUnread.Error() })
 	}
 	// Running out of time is an answer too: the view then shows who is behind.
 	_ = wait.PollUntilContextTimeout(ctx, catchUp/8, catchUp, true, func(context.Context) (bool, error) {

@@ -10,7 +10,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -51,12 +51,12 @@ func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfile
 }
 
 // Pools returns the NodePools in the output of kubectl get. If there are none, unread says so.
-func Pools(dumps ...*userfiles.Dump) (pools nodepools.List, unread error) {
+func Pools(dumps ...*userfiles.Dump) (pools watches.PoolList, unread error) {
 	for _, dump := range dumps {
 		if dump == nil {
 			continue
 		}
-		if _, err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *nodepools.NodePool) error { pools = append(pools, *pool); return nil }); err != nil {
+		if _, err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *watches.NodePool) error { pools = append(pools, *pool); return nil }); err != nil {
 			return nil, err
 		}
 	}

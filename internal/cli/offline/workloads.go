@@ -10,13 +10,13 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
-	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // savedWorkloads is [policy.Workloads] from the output of kubectl get.
 type savedWorkloads struct {
-	daemonSets map[string]*workloads.DaemonSet
+	daemonSets map[string]*watches.DaemonSet
 	drivers    map[string][]string
 }
 
@@ -24,22 +24,22 @@ var errNotSaved = errors.New("the file does not have it")
 
 // Workloads takes from a file what a policy needs.
 func Workloads(dump *userfiles.Dump, needs policy.Needs) (policy.Workloads, error) {
-	s := &savedWorkloads{daemonSets: map[string]*workloads.DaemonSet{}, drivers: map[string][]string{}}
+	s := &savedWorkloads{daemonSets: map[string]*watches.DaemonSet{}, drivers: map[string][]string{}}
 	if len(needs.DaemonSets) == 0 && !needs.CSINodes {
 		return s, nil
 	}
 	_, setErr := userfiles.Each(dump, "DaemonSet", func(set *appsv1.DaemonSet) error {
-		s.daemonSets[set.Namespace+"/"+set.Name] = workloads.NewDaemonSet(set)
+		s.daemonSets[set.Namespace+"/"+set.Name] = watches.NewDaemonSet(set)
 		return nil
 	})
 	_, podErr := userfiles.Each(dump, "Pod", func(pod *corev1.Pod) error {
 		if set := s.daemonSets[pod.Namespace+"/"+strings.TrimPrefix(pods.Owner(pod), "DaemonSet/")]; set != nil {
-			set.Put(workloads.Trim(pod))
+			set.Put(watches.TrimPod(pod))
 		}
 		return nil
 	})
 	_, csiErr := userfiles.Each(dump, "CSINode", func(node *storagev1.CSINode) error {
-		s.drivers[node.Name] = workloads.Drivers(node)
+		s.drivers[node.Name] = watches.Drivers(node)
 		return nil
 	})
 	return s, errors.Join(setErr, podErr, csiErr)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -24,7 +24,7 @@ type Autoscalers struct {
 	Edits func(node string) []planner.Edit
 
 	// Pools is Karpenter's NodePools. Unread says why they are not known, if they are not.
-	Pools  nodepools.List
+	Pools  watches.PoolList
 	Unread error
 }
 

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -29,7 +29,7 @@ func review(t *testing.T, rules, spec string, nodes ...labels.Set) string {
 	}
 	r := Autoscalers{Policy: p, Nodes: slices.Values(all), Edits: func(string) []planner.Edit { return planner.PlanNode(p, planner.World{}, all[0]).Edits }}
 	if spec != "" {
-		r.Pools = make(nodepools.List, 1)
+		r.Pools = make(watches.PoolList, 1)
 		require.NoError(t, yaml.UnmarshalStrict([]byte("{metadata: {name: p}, spec: {template: {metadata: {labels: {team: a}}, spec: "+spec+"}}}"), &r.Pools[0]))
 	}
 	return strings.Join(append(r.Warnings(), p.Warnings()...), "\n")

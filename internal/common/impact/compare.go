@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -37,7 +37,7 @@ type Cluster struct {
 	Nodes Nodes
 	// Own is how taintkeeper's own pods are placed.
 	Own   *corev1.PodSpec
-	Pools nodepools.List
+	Pools watches.PoolList
 }
 
 // Compare adds to the report what is weakened against the current policy, which may be [policy.None],

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -135,7 +135,7 @@ func (report *Report) changesOf(name string) Node {
 }
 
 // autoscalers warns where one would disagree with the policy. unread says why Karpenter's pools are not known.
-func (report *Report) autoscalers(ctx context.Context, nodes Nodes, pools nodepools.List, unread error) []string {
+func (report *Report) autoscalers(ctx context.Context, nodes Nodes, pools watches.PoolList, unread error) []string {
 	edits := func(name string) []planner.Edit {
 		n := report.changesOf(name)
 		return slices.Concat(n.Edits, n.HeldEdits)

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -23,7 +23,7 @@ type Surprise struct {
 }
 
 // Surprises returns those of every pool, in order.
-func Surprises(p *policy.Policy, pools nodepools.List, nodes iter.Seq[*corev1.Node]) (all []Surprise) {
+func Surprises(p *policy.Policy, pools watches.PoolList, nodes iter.Seq[*corev1.Node]) (all []Surprise) {
 	if len(pools) == 0 {
 		return nil
 	}
@@ -78,7 +78,7 @@ func givenTo(p *policy.Policy, node *corev1.Node) sets.Set[policy.Declaration] {
 }
 
 // mismatches compares what a NodePool declares with what the policy would give its next node.
-func mismatches(p *policy.Policy, pool nodepools.NodePool, members []*corev1.Node) (all []mismatch) {
+func mismatches(p *policy.Policy, pool watches.NodePool, members []*corev1.Node) (all []mismatch) {
 	nodes, given := newNodes(pool, members), map[policy.Declaration]int{}
 	for _, node := range nodes {
 		for d := range givenTo(p, node) {

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 )
 
 // maxImagined bounds the work for a pool that lists hundreds of instance types.
@@ -17,7 +17,7 @@ const maxImagined = 1000
 
 // newNodes imagines the pool's next nodes. They are like its present ones, but for their names. If it has
 // none, there is one for each value that a requirement lists, with the first value of every other requirement.
-func newNodes(pool nodepools.NodePool, members []*corev1.Node) (all []*corev1.Node) {
+func newNodes(pool watches.NodePool, members []*corev1.Node) (all []*corev1.Node) {
 	template := pool.Spec.Template
 	birth := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
 	taints := slices.Concat(template.Spec.Taints, template.Spec.StartupTaints, []corev1.Taint{birth})

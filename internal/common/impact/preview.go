@@ -14,12 +14,10 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
-	"github.com/taintkeeper/taintkeeper/internal/common/sources"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
-	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -110,7 +108,7 @@ func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []str
 }
 
 // awaitPools waits out a failure to read Karpenter's pools, if it has any node.
-func awaitPools(ctx context.Context, s *state.State) nodepools.List {
+func awaitPools(ctx context.Context, s *state.State) watches.PoolList {
 	for {
 		pools, err := s.Pools.Await(ctx)
 		if err == nil || !hasKarpenterNode(s.Nodes) || !kube.Sleep(ctx, time.Second) {
@@ -205,13 +203,13 @@ func notingWorld(s *state.State) (planner.World, *noting) {
 
 func (n *noting) Naming(source policy.Source, node *corev1.Node) ([]policy.SourceObject, error) {
 	objects, err := n.Sources.Naming(source, node)
-	n.unread = n.unread || errors.Is(err, sources.ErrUnread)
+	n.unread = n.unread || errors.Is(err, watches.ErrUnread)
 	return objects, err
 }
 
 func (n *noting) DaemonSet(name, node string) (policy.Daemon, error) {
 	d, err := n.Workloads.DaemonSet(name, node)
-	n.unread = n.unread || errors.Is(err, workloads.ErrUnread)
+	n.unread = n.unread || errors.Is(err, watches.ErrUnread)
 	return d, err
 }
 

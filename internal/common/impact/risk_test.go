@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -45,7 +45,7 @@ func (noAgents) MayDrain() error                     { return nil }
 
 // cluster has 20 nodes that registered under the policy. Only the three of pool=system can run taintkeeper's pods.
 func cluster(t *testing.T, p *policy.Policy) Cluster {
-	nodes, pools := Snapshot{}, make(nodepools.List, 1)
+	nodes, pools := Snapshot{}, make(watches.PoolList, 1)
 	require.NoError(t, yaml.Unmarshal([]byte(`{metadata: {name: etl}, spec: {template: {metadata: {labels: {pool: etl}},
 		spec: {taints: [{key: etl, effect: NoSchedule}], startupTaints: [{key: agent, effect: NoSchedule}]}}}}`), &pools[0]))
 	world := planner.World{Now: time.Now(), Workloads: noAgents{}, Pools: pools}

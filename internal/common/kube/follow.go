@@ -157,15 +157,15 @@ func (f *follower[L, T]) apply(event watch.Event) error {
 }
 
 // FollowOne calls changed with each version of a named object, and with nil
-// while there is none. It needs permission for that name only.
-func FollowOne[T any, L runtime.Object](ctx context.Context, from Collection[L], name string, changed func(*T), failed func(error)) {
+// while there is none. health is as a Mirror's. It needs permission for that name only.
+func FollowOne[T any, L runtime.Object](ctx context.Context, from Collection[L], name string, changed func(*T), health func(error)) {
 	selection := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
-	Follow(ctx, from, selection, one[T]{changed, failed})
+	Follow(ctx, from, selection, one[T]{changed, health})
 }
 
 type one[T any] struct {
 	changed func(*T)
-	failed  func(error)
+	health  func(error)
 }
 
 func (one[T]) Trim(object runtime.Object) *T {
@@ -176,9 +176,4 @@ func (one[T]) Trim(object runtime.Object) *T {
 func (o one[T]) Replace(all []*T) { o.changed(append(all, nil)[0]) }
 func (o one[T]) Put(object *T)    { o.changed(object) }
 func (o one[T]) Delete(*T)        { o.changed(nil) }
-
-func (o one[T]) Health(err error) {
-	if err != nil {
-		o.failed(err)
-	}
-}
+func (o one[T]) Health(err error) { o.health(err) }

@@ -101,7 +101,7 @@ func Sleep(ctx context.Context, d time.Duration) bool { return NewSignal().Wait(
 func LogFailures(log *slog.Logger, message string) func(error) {
 	limiter := rate.NewLimiter(rate.Every(30*time.Second), 1)
 	return func(err error) {
-		if limiter.Allow() {
+		if err != nil && limiter.Allow() {
 			log.Error(message, "error", err)
 		}
 	}

@@ -17,7 +17,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -166,7 +166,7 @@ func (l limitedWorkloads) DaemonSet(name, node string) (policy.Daemon, error) {
 
 func (l limitedWorkloads) CSIDrivers(node string) ([]string, error) {
 	drivers, err := l.own.CSIDrivers(node)
-	return drivers, cmp.Or(l.failure(workloads.KeyCSINodes), err)
+	return drivers, cmp.Or(l.failure(watches.KeyCSINodes), err)
 }
 
-func (l limitedWorkloads) MayDrain() error { return l.failure(workloads.KeyDrain) }
+func (l limitedWorkloads) MayDrain() error { return l.failure(watches.KeyDrain) }

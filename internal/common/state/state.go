@@ -13,10 +13,8 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/nodecache"
-	"github.com/taintkeeper/taintkeeper/internal/common/nodepools"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
-	"github.com/taintkeeper/taintkeeper/internal/common/sources"
-	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -30,9 +28,9 @@ type State struct {
 	Log       *slog.Logger
 	Policies  *policystore.Store
 	Nodes     *nodecache.Cache
-	Sources   *sources.Set
-	Workloads *workloads.Set
-	Pools     *nodepools.Set
+	Sources   *watches.Sources
+	Workloads *watches.Workloads
+	Pools     *watches.Pools
 	// Changes gathers the nodes whose plans may be out of date.
 	Changes *Changes
 	// PolicyChanged, if it is set before the policy is followed, is told of each new version in force.
@@ -43,9 +41,9 @@ type State struct {
 func New(ctx context.Context, cluster kube.Cluster, log *slog.Logger) *State {
 	s := &State{Cluster: cluster, Log: log, Changes: newChanges()}
 	s.Nodes = nodecache.New(cluster.CoreV1().Nodes(), s.Changes.Add)
-	s.Sources = sources.NewSet(ctx, sources.In(cluster), log, sourceListener{s})
-	s.Workloads = workloads.NewSet(ctx, cluster, s.Changes.Add)
-	s.Pools = nodepools.NewSet(ctx, cluster.Config, s.Changes.AddAll)
+	s.Sources = watches.NewSources(ctx, watches.SourcesIn(cluster), log, s.sourceChanged)
+	s.Workloads = watches.NewWorkloads(ctx, cluster, s.Changes.Add)
+	s.Pools = watches.NewPools(ctx, cluster.Config, s.Changes.AddAll)
 	s.Policies = policystore.New(policystore.Options{
 		Cluster: cluster, Log: log, WentBack: s.Nodes.Relist, LedgerRevisions: s.Nodes.LedgerRevisions,
 		Changed: s.use,
@@ -136,8 +134,8 @@ func (s *State) ReadSources(ctx context.Context, policies ...*policy.Policy) {
 func (s *State) AwaitSources(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, SourceWait)
 	defer cancel()
-	s.Sources.Await(ctx, SourceWait)
-	s.Workloads.Await(ctx, SourceWait)
+	s.Sources.Await(ctx)
+	s.Workloads.Await(ctx)
 	_, _ = s.Pools.Await(ctx) // Whoever needs the pools learns of a failure then.
 }
 
@@ -161,17 +159,13 @@ func (s *State) ReadNodes(ctx context.Context, policies ...*policy.Policy) error
 	}
 }
 
-// sourceListener turns news of a source into the nodes that it concerns.
-type sourceListener struct{ *State }
-
-func (l sourceListener) AllChanged() { l.Changes.AddAll() }
-
-func (l sourceListener) TargetChanged(source policy.Source, target string) {
-	if source.NodeNameFrom != "" {
-		l.Changes.Add(target)
+// sourceChanged turns news of a source into the nodes that it concerns.
+func (s *State) sourceChanged(source policy.Source, target string) {
+	if target == "" || source.NodeNameFrom != "" {
+		s.Changes.Add(target)
 		return
 	}
-	for _, name := range l.Nodes.WithProviderID(target) {
-		l.Changes.Add(name)
+	for _, name := range s.Nodes.WithProviderID(target) {
+		s.Changes.Add(name)
 	}
 }

@@ -1,19 +1,11 @@
-package workloads
+package watches
 
 import (
-	"context"
 	"unique"
 
 	storagev1 "k8s.io/api/storage/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 )
-
-func (s *Set) followCSINodes(ctx context.Context, w *watch) {
-	kube.Follow(ctx, s.cluster.StorageV1().CSINodes(), metav1.ListOptions{}, csiMirror{s, w})
-}
 
 // Drivers returns the names of the drivers that a CSINode lists.
 func Drivers(node *storagev1.CSINode) (names []string) {
@@ -29,8 +21,8 @@ type csiNode struct {
 }
 
 type csiMirror struct {
-	set   *Set
-	watch *watch
+	workloads *Workloads
+	watch     *watch[workload]
 }
 
 func (csiMirror) Trim(object runtime.Object) csiNode {
@@ -43,25 +35,17 @@ func (m csiMirror) Replace(all []csiNode) {
 	for _, node := range all {
 		drivers[node.name] = node.drivers
 	}
-	m.set.update(func() []string {
-		m.watch.drivers = drivers
-		m.watch.settle(nil)
-		return allNodes
-	})
+	m.watch.replace(workload{drivers: drivers})
 }
 
 func (m csiMirror) Put(node csiNode) {
-	m.set.update(func() []string {
-		m.watch.drivers[node.name] = node.drivers
-		return []string{node.name}
-	})
+	m.watch.update(func(w *workload) { w.drivers[node.name] = node.drivers })
+	m.workloads.nodeChanged(node.name)
 }
 
 func (m csiMirror) Delete(node csiNode) {
-	m.set.update(func() []string {
-		delete(m.watch.drivers, node.name)
-		return []string{node.name}
-	})
+	m.watch.update(func(w *workload) { delete(w.drivers, node.name) })
+	m.workloads.nodeChanged(node.name)
 }
 
-func (m csiMirror) Health(err error) { m.set.health(m.watch, err) }
+func (m csiMirror) Health(err error) { m.watch.health(m.workloads.explained(err)) }

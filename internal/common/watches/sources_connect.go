@@ -1,4 +1,4 @@
-package sources
+package watches
 
 import (
 	"context"
@@ -27,8 +27,8 @@ type Objects = kube.Collection[*unstructured.UnstructuredList]
 // Connector finds a source's objects. It calls outdated if, before ctx ends, it would find others.
 type Connector func(ctx context.Context, source policy.Source, outdated func()) (Objects, error)
 
-// In returns the Connector for a cluster, and for those that its Secrets lead to.
-func In(cluster kube.Cluster) Connector {
+// SourcesIn returns the Connector for a cluster, and for those that its Secrets lead to.
+func SourcesIn(cluster kube.Cluster) Connector {
 	return func(ctx context.Context, source policy.Source, outdated func()) (Objects, error) {
 		if source.KubeconfigSecret == "" {
 			return collection(ctx, cluster.Config, source)

@@ -1,5 +1,4 @@
-// Package nodepools follows Karpenter's NodePools, wherever that kind exists, and answers the planner from memory.
-package nodepools
+package watches
 
 import (
 	corev1 "k8s.io/api/core/v1"
@@ -24,11 +23,11 @@ type NodePool struct {
 	} `json:"spec"`
 }
 
-// List is NodePools that are all known. It implements [planner.NodePools].
-type List []NodePool
+// PoolList is NodePools that are all known. It implements [planner.NodePools].
+type PoolList []NodePool
 
 // Of implements [planner.NodePools].
-func (l List) Of(node *corev1.Node) (planner.Pool, error) {
+func (l PoolList) Of(node *corev1.Node) (planner.Pool, error) {
 	for i := range l {
 		if l[i].Name == node.Labels[taint.KarpenterPoolLabel] {
 			spec := &l[i].Spec.Template.Spec

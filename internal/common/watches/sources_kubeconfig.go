@@ -1,4 +1,4 @@
-package sources
+package watches
 
 import (
 	"bytes"

@@ -1,6 +1,7 @@
-package sources
+package watches
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -13,19 +14,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/watch"
+	apiwatch "k8s.io/apimachinery/pkg/watch"
 
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// machines is a source's cluster, and the Listener of the Set that follows it.
+// machines is a source's cluster. It also hears what the Sources that follow it tell.
 type machines struct {
 	mu      sync.Mutex
 	items   []unstructured.Unstructured
 	err     error
 	hangs   bool
-	watcher *watch.RaceFreeFakeWatcher
+	watcher *apiwatch.RaceFreeFakeWatcher
 	heard   []string
 }
 
@@ -50,27 +51,25 @@ func (m *machines) List(ctx context.Context, _ metav1.ListOptions) (*unstructure
 	return list, ctx.Err()
 }
 
-func (m *machines) Watch(context.Context, metav1.ListOptions) (watch.Interface, error) {
+func (m *machines) Watch(context.Context, metav1.ListOptions) (apiwatch.Interface, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.watcher = watch.NewRaceFreeFake()
+	m.watcher = apiwatch.NewRaceFreeFake()
 	return m.watcher, m.err
 }
 
-func (m *machines) AllChanged() { m.TargetChanged(policy.Source{}, "all") }
-
-func (m *machines) TargetChanged(_ policy.Source, target string) {
+func (m *machines) changed(_ policy.Source, target string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.heard = append(m.heard, target)
+	m.heard = append(m.heard, cmp.Or(target, "all"))
 }
 
-// follow returns a Set, and a function that gives the objects that name a node, or why it cannot.
-func (m *machines) follow(t *testing.T) (*Set, func(node string) string) {
+// follow returns Sources, and a function that gives the objects that name a node, or why it cannot.
+func (m *machines) follow(t *testing.T) (*Sources, func(node string) string) {
 	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
 		rules: [{name: r, source: {apiVersion: x/v1, kind: M, nodeNameFrom: node, taintsFrom: taints}}]}`)})
 	require.NoError(t, err)
-	s := NewSet(t.Context(), func(context.Context, policy.Source, func()) (Objects, error) { return m, nil }, slog.New(slog.DiscardHandler), m)
+	s := NewSources(t.Context(), func(context.Context, policy.Source, func()) (Objects, error) { return m, nil }, slog.New(slog.DiscardHandler), m.changed)
 	s.Use(p)
 	synctest.Wait()
 	return s, func(node string) (text string) {
@@ -124,7 +123,7 @@ func TestAListThatHangsEndsTheWaitAndIsTriedAgain(t *testing.T) {
 		m, start := &machines{items: []unstructured.Unstructured{*machine("a", "n")}, hangs: true}, time.Now()
 		s, naming := m.follow(t)
 		require.Equal(t, ErrUnread.Error(), naming("n"))
-		s.Await(t.Context(), time.Hour)
+		s.Await(t.Context())
 		require.InDelta(t, kube.PageTimeout, time.Since(start), float64(20*time.Millisecond))
 		require.Contains(t, naming("n"), "deadline exceeded")
 

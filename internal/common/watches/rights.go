@@ -1,4 +1,4 @@
-package workloads
+package watches
 
 import (
 	"context"
@@ -23,7 +23,7 @@ var (
 	untilRights = []authorizationv1.ResourceAttributes{{Verb: "watch", Resource: "csinodes", Group: storagev1.GroupName}}
 )
 
-func (s *Set) may(ctx context.Context, rights []authorizationv1.ResourceAttributes) (bool, error) {
+func (s *Workloads) may(ctx context.Context, rights []authorizationv1.ResourceAttributes) (bool, error) {
 	for i := range rights {
 		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &rights[i]}}
 		review, err := s.cluster.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
@@ -35,26 +35,26 @@ func (s *Set) may(ctx context.Context, rights []authorizationv1.ResourceAttribut
 }
 
 // keepCheckingDrain keeps its last answer while the API server gives none.
-func (s *Set) keepCheckingDrain(ctx context.Context, w *watch) {
+func (s *Workloads) keepCheckingDrain(ctx context.Context, w *watch[workload]) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 		defer cancel()
 		switch allowed, err := s.may(ctx, drainRights); {
 		case allowed:
-			s.update(func() []string { return w.settle(nil) })
+			w.settle(nil)
 		case err == nil:
-			s.update(func() []string { return w.settle(errMayNotDrain) })
+			w.settle(errMayNotDrain)
 		}
 	}, rightsPeriod)
 }
 
 // MayNotAwait reports whether this replica is known to lack the rights that until needs.
-func (s *Set) MayNotAwait(ctx context.Context) bool { return s.lacks(ctx, untilRights) }
+func (s *Workloads) MayNotAwait(ctx context.Context) bool { return s.lacks(ctx, untilRights) }
 
 // MayNotDrain reports whether it is known to lack those that drain needs.
-func (s *Set) MayNotDrain(ctx context.Context) bool { return s.lacks(ctx, drainRights) }
+func (s *Workloads) MayNotDrain(ctx context.Context) bool { return s.lacks(ctx, drainRights) }
 
-func (s *Set) lacks(ctx context.Context, rights []authorizationv1.ResourceAttributes) bool {
+func (s *Workloads) lacks(ctx context.Context, rights []authorizationv1.ResourceAttributes) bool {
 	allowed, err := s.may(ctx, rights)
 	return err == nil && !allowed
 }

@@ -1,4 +1,4 @@
-package nodepools
+package watches
 
 import (
 	"cmp"
@@ -28,11 +28,8 @@ import (
 // lookPeriod is how often a cluster that has no Karpenter is asked again.
 const lookPeriod = 5 * time.Second
 
-// ErrUnread is the answer until the cluster has said whether it has NodePools.
-var ErrUnread = errors.New("they have not been read yet")
-
-// Set follows the cluster's NodePools.
-type Set struct {
+// Pools follows Karpenter's NodePools, wherever that kind exists.
+type Pools struct {
 	start func()
 	wake  kube.Signal
 	// changed is told when an answer may have changed for any node.
@@ -41,21 +38,21 @@ type Set struct {
 	missed atomic.Bool
 
 	mu    sync.RWMutex
-	pools List
+	pools PoolList
 	err   error
 	// absentAt is when the cluster last said that it has no such kind. It is the zero time if it has.
 	absentAt time.Time
 }
 
-// NewSet returns a Set that reads nothing until Refresh is called. Its watch ends with ctx.
-func NewSet(ctx context.Context, config *rest.Config, changed func()) *Set {
-	s := &Set{wake: kube.NewSignal(), changed: changed, err: ErrUnread}
+// NewPools returns a Pools that reads nothing until Refresh is called. Its watch ends with ctx.
+func NewPools(ctx context.Context, config *rest.Config, changed func()) *Pools {
+	s := &Pools{wake: kube.NewSignal(), changed: changed, err: ErrUnread}
 	s.start = sync.OnceFunc(func() { go s.run(ctx, dynamic.NewForConfigOrDie(config)) }) // The same config has made a client before.
 	return s
 }
 
 // Refresh makes sure that no answer from now on overlooks a Karpenter that has just been installed.
-func (s *Set) Refresh() {
+func (s *Pools) Refresh() {
 	s.start()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -66,7 +63,7 @@ func (s *Set) Refresh() {
 }
 
 // Await returns all pools, once the cluster has answered or ctx has ended.
-func (s *Set) Await(ctx context.Context) (List, error) {
+func (s *Pools) Await(ctx context.Context) (PoolList, error) {
 	for {
 		s.mu.RLock()
 		pools, err := s.pools, s.err
@@ -78,7 +75,7 @@ func (s *Set) Await(ctx context.Context) (List, error) {
 }
 
 // Of implements [planner.NodePools].
-func (s *Set) Of(node *corev1.Node) (planner.Pool, error) {
+func (s *Pools) Of(node *corev1.Node) (planner.Pool, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	// Karpenter may have been installed since, and have made this node. Its creation is rounded down to a second.
@@ -91,7 +88,7 @@ func (s *Set) Of(node *corev1.Node) (planner.Pool, error) {
 }
 
 // Problem says why the pools cannot be read, if some node is of one. Otherwise it is nil.
-func (s *Set) Problem() error {
+func (s *Pools) Problem() error {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	if s.err == nil || errors.Is(s.err, ErrUnread) || !s.missed.Load() {
@@ -100,13 +97,13 @@ func (s *Set) Problem() error {
 	return fmt.Errorf("no taint is taken off Karpenter's nodes, because its NodePools cannot be read: %w", s.err)
 }
 
-func (s *Set) run(ctx context.Context, client dynamic.Interface) {
+func (s *Pools) run(ctx context.Context, client dynamic.Interface) {
 	for running := true; running; running = s.wake.Wait(ctx, lookPeriod) {
 		asked := time.Now()
-		switch served, err := find(ctx, client); {
+		switch served, err := findPools(ctx, client); {
 		case err == nil:
 			following, kindGone := context.WithCancel(ctx)
-			kube.Follow(following, served, metav1.ListOptions{}, mirror{s, kindGone})
+			kube.Follow(following, served, metav1.ListOptions{}, poolMirror{s, kindGone})
 			kindGone()
 			s.wake.Raise()
 		case apierrors.IsNotFound(err):
@@ -117,7 +114,7 @@ func (s *Set) run(ctx context.Context, client dynamic.Interface) {
 	}
 }
 
-func find(ctx context.Context, client dynamic.Interface) (served dynamic.ResourceInterface, err error) {
+func findPools(ctx context.Context, client dynamic.Interface) (served dynamic.ResourceInterface, err error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	for _, version := range []string{"v1", "v1beta1"} {
@@ -130,7 +127,7 @@ func find(ctx context.Context, client dynamic.Interface) (served dynamic.Resourc
 }
 
 // store takes over the list, which is handed out and so never changed.
-func (s *Set) store(pools List, absentAt time.Time) {
+func (s *Pools) store(pools PoolList, absentAt time.Time) {
 	s.mu.Lock()
 	differs := !reflect.DeepEqual(pools, s.pools)
 	s.pools, s.err, s.absentAt = pools, nil, absentAt
@@ -141,7 +138,7 @@ func (s *Set) store(pools List, absentAt time.Time) {
 }
 
 // fail leaves in use the pools that have been read. They seldom change, and all that they do is spare a taint.
-func (s *Set) fail(err error) {
+func (s *Pools) fail(err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil {
@@ -149,34 +146,34 @@ func (s *Set) fail(err error) {
 	}
 }
 
-type mirror struct {
-	set      *Set
+type poolMirror struct {
+	set      *Pools
 	kindGone func()
 }
 
 // Trim leaves out what changes with every node. A field of another shape reads as empty.
-func (mirror) Trim(object runtime.Object) (pool NodePool) {
+func (poolMirror) Trim(object runtime.Object) (pool NodePool) {
 	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(object.(*unstructured.Unstructured).Object, &pool) //nolint:errcheck // A dynamic client gives nothing else.
 	pool.ObjectMeta = metav1.ObjectMeta{Name: pool.Name}
 	return pool
 }
 
-func byName(a, b NodePool) int { return strings.Compare(a.Name, b.Name) }
+func poolsByName(a, b NodePool) int { return strings.Compare(a.Name, b.Name) }
 
-func (m mirror) Replace(all []NodePool) {
-	slices.SortFunc(all, byName)
+func (m poolMirror) Replace(all []NodePool) {
+	slices.SortFunc(all, poolsByName)
 	m.set.store(all, time.Time{})
 }
 
-func (m mirror) Put(pool NodePool)    { m.Replace(append(m.without(pool), pool)) }
-func (m mirror) Delete(pool NodePool) { m.Replace(m.without(pool)) }
+func (m poolMirror) Put(pool NodePool)    { m.Replace(append(m.without(pool), pool)) }
+func (m poolMirror) Delete(pool NodePool) { m.Replace(m.without(pool)) }
 
 // without needs no lock, since only this goroutine writes the pools.
-func (m mirror) without(pool NodePool) List {
+func (m poolMirror) without(pool NodePool) PoolList {
 	return slices.DeleteFunc(slices.Clone(m.set.pools), func(other NodePool) bool { return other.Name == pool.Name })
 }
 
-func (m mirror) Health(err error) {
+func (m poolMirror) Health(err error) {
 	if apierrors.IsNotFound(err) {
 		m.kindGone()
 	} else if err != nil {

@@ -1,0 +1,91 @@
+package watches
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"unique"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// DaemonSet is as much of one, and of its pods, as until reads.
+type DaemonSet struct {
+	uid      types.UID
+	template *corev1.PodSpec
+	// byNode has nearly always one pod for a node, and two during a rollout.
+	byNode map[string][]Pod
+}
+
+// Pod is as much of one as until reads.
+type Pod struct {
+	name, node string
+	owner      types.UID
+	// ready is empty unless the pod is Ready, and changes whenever it becomes so anew.
+	ready string
+}
+
+// NewDaemonSet returns one that has no pods yet.
+func NewDaemonSet(set *appsv1.DaemonSet) *DaemonSet {
+	spec := &set.Spec.Template.Spec
+	return &DaemonSet{
+		uid: set.UID, byNode: map[string][]Pod{},
+		template: &corev1.PodSpec{NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations},
+	}
+}
+
+// TrimPod reduces a pod.
+func TrimPod(pod *corev1.Pod) Pod {
+	p := Pod{name: pod.Name, node: pod.Spec.NodeName}
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
+		p.owner = unique.Make(owner.UID).Value()
+	}
+	if ready := pods.Ready(pod); ready != nil {
+		// Containers that restart quickly can leave the condition as it was.
+		text := fmt.Append(nil, pod.UID, ready.LastTransitionTime.Unix())
+		for _, c := range pod.Status.ContainerStatuses {
+			text = fmt.Append(text, c.ContainerID, c.RestartCount)
+		}
+		digest := sha256.Sum256(text)
+		p.ready = hex.EncodeToString(digest[:6])
+	}
+	return p
+}
+
+// Put takes in a pod, and reports whether that changes anything. One that the DaemonSet does not control is left out.
+func (d *DaemonSet) Put(p Pod) bool {
+	if slices.Contains(d.byNode[p.node], p) {
+		return false
+	}
+	had := d.remove(p)
+	if p.node == "" || p.owner != d.uid {
+		return had
+	}
+	d.byNode[p.node] = append(d.byNode[p.node], p)
+	return true
+}
+
+func (d *DaemonSet) remove(p Pod) bool {
+	before := d.byNode[p.node]
+	rest := slices.DeleteFunc(before, func(other Pod) bool { return other.name == p.name })
+	setOrDelete(d.byNode, p.node, rest)
+	return len(rest) < len(before)
+}
+
+// On returns how the DaemonSet stands on a node.
+func (d *DaemonSet) On(node string) policy.Daemon {
+	found := policy.Daemon{Template: d.template, Placed: len(d.byNode[node]) > 0}
+	for _, p := range d.byNode[node] {
+		if p.ready != "" {
+			found.Ready = append(found.Ready, p.ready)
+		}
+	}
+	return found
+}
