@@ -66,9 +66,7 @@ type run struct {
 
 type memory struct {
 	findings []planner.Change
-	// interrupted is passed on to the node's touches until one has recorded it.
-	interrupted []string
-	overdue     []string
+	overdue  []string
 }
 
 func newRun(s *state.State, o Options, maxAttempts int) *run {
@@ -109,7 +107,6 @@ func (r *run) loop(ctx context.Context) {
 		}
 		actions, wake := r.scheduler.Next(time.Now())
 		for _, action := range actions {
-			action.Touch.Interrupted = r.memories[action.Node].interrupted
 			running.Go(func() { results <- r.toucher.do(ctx, p, action) })
 		}
 
@@ -168,11 +165,11 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 		return
 	}
 	was := r.memories[name]
-	plan := planner.PlanTouch(p, r.World(), node, planner.Touch{Interrupted: was.interrupted})
+	plan := planner.PlanTouch(p, r.World(), node, planner.Touch{Interrupted: r.scheduler.Interrupted(name)})
 	metrics.Plans.Inc()
 	r.scheduler.Planned(now, name, plan, r.Selector == nil || r.Selector.Matches(labels.Set(node.Labels)))
 
-	is := memory{findings: plan.Findings, interrupted: plan.Interrupted}
+	is := memory{findings: plan.Findings}
 	if r.Warned != nil && len(is.findings) > 0 && !slices.Equal(was.findings, is.findings) {
 		r.Warned(p, name, plan.Findings)
 	}
@@ -180,11 +177,13 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 		if !w.Overdue || w.Phase != planner.Waiting {
 			continue
 		}
-		if is.overdue = append(is.overdue, w.Rule); r.Overdue != nil && !slices.Contains(was.overdue, w.Rule) {
+		is.overdue = append(is.overdue, w.Rule)
+		if r.Overdue != nil && !slices.Contains(was.overdue, w.Rule) {
 			r.Overdue(node, w)
 		}
 	}
-	if r.memories[name] = is; len(is.findings)+len(is.interrupted)+len(is.overdue) == 0 {
-		delete(r.memories, name)
+	delete(r.memories, name)
+	if len(is.findings)+len(is.overdue) > 0 {
+		r.memories[name] = is
 	}
 }

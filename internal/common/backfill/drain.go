@@ -15,27 +15,12 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
-
-// stuckAfter is how long past its grace period a pod that is terminating is waited for.
-// Its node is then dead or its finalizer stuck, and NoExecute can do it no more harm.
-const stuckAfter = time.Minute
-
-// doomed reports whether the NoExecute taints would evict the pod at once, and it is not left to them.
-func doomed(pod *corev1.Pod, taints []corev1.Taint, now time.Time) bool {
-	stuck := pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) > stuckAfter
-	if stuck || pods.Mirror(pod) || pods.OfDaemonSet(pod) || pods.Finished(pod) {
-		return false
-	}
-	after, evicted := pods.EvictedAfter(pod, taints)
-	return evicted && after == 0
-}
 
 // doomedPods lists a node's. Unless the answer must be exact, the API server's cache gives it.
 func (t *toucher) doomedPods(ctx context.Context, node string, taints []corev1.Taint, exact bool) (all []*corev1.Pod, err error) {
@@ -44,7 +29,7 @@ func (t *toucher) doomedPods(ctx context.Context, node string, taints []corev1.T
 		o.ResourceVersion = "0"
 	}
 	err = kube.Each(ctx, t.state.Cluster.CoreV1().Pods(""), o, func(pod *corev1.Pod) error {
-		if doomed(pod, taints, time.Now()) {
+		if schedule.Doomed(pod, taints, time.Now()) {
 			all = append(all, pod)
 		}
 		return nil
@@ -57,16 +42,14 @@ func (t *toucher) doomedPods(ctx context.Context, node string, taints []corev1.T
 
 // withDrains returns the touch for a turn. Where pods must go first, it starts a drain in place of giving NoExecute.
 func (t *toucher) withDrains(ctx context.Context, action schedule.Action) (planner.Touch, error) {
-	touch := action.Touch
 	if len(action.OnceEmpty) == 0 {
-		return touch, nil
+		return action.Touch, nil
 	}
 	left, err := t.doomedPods(ctx, action.Node, action.OnceEmpty, true)
 	if len(left) > 0 {
-		touch.Drain = action.OnceEmpty
-		touch.NoExecute = slices.DeleteFunc(slices.Clone(touch.NoExecute), func(one corev1.Taint) bool { return slices.Contains(touch.Drain, one) })
+		return action.StartingDrains(), err
 	}
-	return touch, err
+	return action.Touch, err
 }
 
 // evict asks once for the eviction of each pod that is in the way. It returns why the node is not empty yet, or nil.

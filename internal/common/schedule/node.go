@@ -52,6 +52,8 @@ type node struct {
 	edits, paced, capped []planner.Edit
 	drains               []planner.Wait
 	recheck              time.Time
+	// interrupted is passed on to its touches until one has recorded it.
+	interrupted []string
 
 	// waitingSince is its place in the line for a NoExecute turn.
 	waitingSince time.Time

@@ -111,6 +111,14 @@ func (s *Scheduler) Planned(now time.Time, name string, plan planner.Plan, touch
 	s.setPlan(now, name, plan)
 }
 
+// Interrupted returns what the next plan of a node must be told of waits that were broken off.
+func (s *Scheduler) Interrupted(name string) []string {
+	if n := s.nodes[name]; n != nil {
+		return n.interrupted
+	}
+	return nil
+}
+
 // Gone forgets a node.
 func (s *Scheduler) Gone(now time.Time, name string) {
 	s.tally.Delete(name)
@@ -129,7 +137,7 @@ func (s *Scheduler) setPlan(now time.Time, name string, plan planner.Plan) {
 	s.inLine.move(name, n.paced, plan.Paced)
 	s.capped.move(name, n.capped, plan.Capped)
 	n.write, n.edits, n.paced, n.capped, n.recheck = plan.Write, plan.Edits, plan.Paced, plan.Capped, plan.Recheck
-	n.finishing = plan.Finishing
+	n.finishing, n.interrupted = plan.Finishing, plan.Interrupted
 	n.drains = slices.DeleteFunc(slices.Clone(plan.Waits), func(w planner.Wait) bool { return w.Phase != planner.Draining })
 	if len(n.paced) > 0 && n.waitingSince.IsZero() {
 		n.waitingSince = now
@@ -203,6 +211,9 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 		} else {
 			s.review(now, name, n)
 		}
+	}
+	for i, a := range actions {
+		actions[i].Touch.Interrupted = s.Interrupted(a.Node)
 	}
 	return actions, times.Earliest(s.timers.first(), turnAt)
 }
