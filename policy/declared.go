@@ -59,7 +59,7 @@ func (p *Policy) Declarations(node *corev1.Node) (all []Declaration) {
 		}
 		holdsNow := r.followsCondition() && r.For == 0 && r.Test(subject).Applies()
 		for _, w := range r.Wants {
-			if d := (Declaration{r.Clause.Name, w.Mark.With(w.Value), r.lifetimeOf(w), holdsNow}); !IsLabel(w.Mark) && !w.Fence {
+			if d := (Declaration{r.Clause.Name, w.Mark.With(w.Value), r.lifetimeOf(w), holdsNow}); !IsLabel(w.Mark) && !w.Interim {
 				all = slices.DeleteFunc(all, func(earlier Declaration) bool {
 					return earlier.Lifetime == d.Lifetime && earlier.Taint.MatchTaint(&d.Taint)
 				})

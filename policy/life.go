@@ -1,18 +1,11 @@
 package policy
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apimachinery/pkg/util/validation"
-
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
-	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 
 // Life holds the fields by which a rule follows a node over time.
@@ -29,33 +22,7 @@ type Life struct {
 	Fingerprint string
 }
 
-// Until says when a rule's taints come off a node. Every part that is set must hold.
-type Until struct {
-	// DaemonSets holds NAMESPACE/NAME.
-	DaemonSets, CSIDrivers []string
-	When                   *when.Condition
-	// Timeout is 0 if there is none.
-	Timeout         time.Duration
-	RemoveOnTimeout bool
-	AgainOnReboot   bool
-}
-
-// Watches reports whether there is an until, and it waits for something outside the Node.
-func (u *Until) Watches() bool { return u != nil && len(u.DaemonSets)+len(u.CSIDrivers) > 0 }
-
-// Drain has a node's pods evicted within their budgets before it gets NoExecute.
-type Drain struct {
-	Timeout        time.Duration
-	EvictOnTimeout bool
-}
-
-const defaultDrainTimeout = 30 * time.Minute
-
-var (
-	lifeFields  = []string{"for", "clearAfter", "until", "drain", "maxNodes"}
-	untilFields = []string{"daemonSets", "csiDrivers", "when", "timeout", "onTimeout", "again"}
-	drainFields = []string{"timeout", "onTimeout"}
-)
+var lifeFields = []string{"for", "clearAfter", "until", "drain", "maxNodes"}
 
 // Delayed reports whether the rule starts or ends only after a while.
 func (l Life) Delayed() bool { return l.For > 0 || l.ClearAfter > 0 }
@@ -63,90 +30,24 @@ func (l Life) Delayed() bool { return l.For > 0 || l.ClearAfter > 0 }
 // Timed reports whether the rule keeps a record of time in a node's ledger.
 func (l Life) Timed() bool { return l.Delayed() || l.Until != nil || l.Drain != nil }
 
-// FenceOf returns the taint that keeps new pods off a node while it is drained for a NoExecute taint.
-func FenceOf(m Mark) Mark { return Mark{Key: m.Key, Effect: corev1.TaintEffectNoSchedule} }
+// Capped reports whether running nodes get its taints only from backfill, which counts them.
+func (l Life) Capped() bool { return l.MaxNodes != nil }
 
-// Fences reports whether the rule may set the mark as the fence of a drain.
-func (r *Rule) Fences(m Mark) bool {
-	if r.Drain == nil || m.Effect != corev1.TaintEffectNoSchedule {
-		return false
-	}
-	_, declares := r.Declares(Mark{Key: m.Key, Effect: corev1.TaintEffectNoExecute})
-	return declares || r.Supplies(m)
-}
+// AnyTaint stands for a taint of any key, in a question such as [Rule.Supplies].
+var AnyTaint = Mark{Effect: corev1.TaintEffectNoSchedule}
 
 // mayWant reports whether one of the rule's taints passes a test, or its source may supply one that does.
 func (r *Rule) mayWant(test func(Want) bool) bool {
-	return r.Supplies(FenceOf(Mark{})) || slices.ContainsFunc(r.Wants, func(w Want) bool { return !IsLabel(w.Mark) && test(w) })
+	return r.Supplies(AnyTaint) || slices.ContainsFunc(r.Wants, func(w Want) bool { return !IsLabel(w.Mark) && test(w) })
 }
 
 func evicts(w Want) bool { return w.Mark.Effect == corev1.TaintEffectNoExecute && !w.Once }
-
-// Adapt returns what the rule makes of wants: with until, a taint is given once.
-func (r *Rule) Adapt(wants []Want) []Want {
-	if r.Until == nil {
-		return wants
-	}
-	wants = slices.Clone(wants)
-	for i, w := range wants {
-		wants[i].Once = !IsLabel(w.Mark)
-	}
-	return wants
-}
 
 func readLife(f fields) Life {
 	return Life{
 		For:        readPositiveDuration(f["for"], "for must be longer than 0; leave it out to start at once"),
 		ClearAfter: readPositiveDuration(f["clearAfter"], "clearAfter must be longer than 0; leave it out to end at once"),
 		Until:      readUntil(f["until"]), Drain: readDrain(f["drain"]), MaxNodes: readLimit(f, "maxNodes"),
-	}
-}
-
-func readUntil(v yamldoc.Value) *Until {
-	if !v.Exists() {
-		return nil
-	}
-	var f fields
-	u := &Until{}
-	sound := v.Sound(func() {
-		f = v.Fields(untilFields...)
-		eachText(f["daemonSets"], func(item yamldoc.Value, text string) {
-			if namespace, name, _ := strings.Cut(text, "/"); len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
-				item.Errorf("invalid DaemonSet %s; write NAMESPACE/NAME", plaintext.Quote(text))
-			}
-			u.DaemonSets = append(u.DaemonSets, text)
-		})
-		eachText(f["csiDrivers"], func(item yamldoc.Value, text string) {
-			if len(validation.IsDNS1123Subdomain(strings.ToLower(text))) > 0 {
-				item.Errorf("invalid CSI driver %s; write its name, such as ebs.csi.aws.com", plaintext.Quote(text))
-			}
-			u.CSIDrivers = append(u.CSIDrivers, text)
-		})
-		u.When = readCondition(f["when"])
-	})
-	if sound && u.When == nil && len(u.DaemonSets)+len(u.CSIDrivers) == 0 {
-		v.Errorf("until waits for nothing: give it daemonSets, csiDrivers or when")
-	}
-	u.Timeout = readPositiveDuration(f["timeout"], "timeout must be longer than 0; leave it out to wait for ever")
-	u.RemoveOnTimeout, u.AgainOnReboot = f["onTimeout"].OneOf("Keep", "Remove") == "Remove", f["again"].OneOf("Never", "OnReboot") == "OnReboot"
-	if f["onTimeout"].Exists() && !f["timeout"].Exists() {
-		f["onTimeout"].Errorf("onTimeout has no effect without a timeout")
-	}
-	return u
-}
-
-func readDrain(v yamldoc.Value) *Drain {
-	if !v.Exists() {
-		return nil
-	}
-	if !v.IsMap() {
-		v.Errorf("drain is a mapping; write \"drain: {}\" for the defaults, or leave it out")
-		return nil
-	}
-	f := v.Fields(drainFields...)
-	return &Drain{
-		Timeout:        cmp.Or(readPositiveDuration(f["timeout"], "timeout must be longer than 0"), defaultDrainTimeout),
-		EvictOnTimeout: f["onTimeout"].OneOf("Hold", "Evict") == "Evict",
 	}
 }
 

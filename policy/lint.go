@@ -40,7 +40,7 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 		if r.Protected && r.When != nil && r.When.Reads.Beyond("metadata") {
 			warn(&r.Header, lifted, r.Clause)
 		}
-		if r.ToleratedBy != nil && r.Supplies(FenceOf(Mark{})) {
+		if r.ToleratedBy != nil && r.Supplies(AnyTaint) {
 			warn(&r.Header, "toleratedBy of %s does not cover the taints from its source", r.Clause)
 		}
 		if r.limitsEviction && !r.mayWant(evicts) {

@@ -74,8 +74,9 @@ type Want struct {
 	Once bool
 	// Sourced is whether it was read from a source object.
 	Sourced bool
-	// Fence is whether it only keeps pods off the node while that is drained. It is not protected.
-	Fence bool
+	// Interim marks a taint that the rule does not declare, but gives on the way to one that it does.
+	// It is not protected, it leaves an existing taint alone, and only backfill gives it.
+	Interim bool
 }
 
 // Existing is what a rule does with a taint or label that is already there.

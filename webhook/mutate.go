@@ -51,19 +51,19 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 }
 
 func (o Options) auditMutation(record audit.Record, w planner.Write, m planner.Mutation) {
-	tell := func(decision audit.Decision, message string, changes ...planner.Change) {
-		told := record.With(decision, slices.DeleteFunc(changes, func(c planner.Change) bool { return c == planner.Change{} }))
+	tell := func(decision audit.Decision, message string, changes []planner.Change) {
+		told := record.With(decision, changes)
 		told.Message = message
 		o.Audit(told)
 	}
 	if len(m.Released) > 0 {
-		tell(audit.Released, m.Terms, m.Released...)
+		tell(audit.Released, m.Terms, m.Released)
 	}
 	if len(m.Allowed) > 0 {
-		tell(audit.Allowed, m.Terms, m.Allowed...)
+		tell(audit.Allowed, m.Terms, m.Allowed)
 	}
 	for _, ending := range m.Ended {
-		tell(audit.Ended, ending.Message, ending.Change)
+		tell(audit.Ended, ending.Message, ending.Changes)
 	}
 	if len(m.Findings) > 0 {
 		finding := record.With(audit.Warned, m.Findings)

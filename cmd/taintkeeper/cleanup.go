@@ -81,12 +81,12 @@ func runCleanup(cmd *cobra.Command, cluster kube.Cluster, o edit.CleanupOptions,
 			return
 		}
 		t.cleaned++
-		t.edits += len(r.Edits)
+		t.edits += len(r.Changes)
 		for _, what := range r.Stranded {
 			t.stranded = append(t.stranded, fmt.Sprintf("%s keeps %s for ever, unless you use kubectl taint", r.Node, what))
 		}
 		if showEdits {
-			for _, e := range r.Edits {
+			for _, e := range r.Changes {
 				out.linef("%s: %s", r.Node, e)
 			}
 		}

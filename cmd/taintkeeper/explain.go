@@ -191,10 +191,10 @@ func printTaint(out printer, t explain.TaintExplanation, holds map[string]string
 	if t.Release != nil {
 		out.stylef(color.FgYellow, "  released %s", grantText(t.Release))
 	}
-	if t.Due != nil && holds[t.Due.Taint] != "" {
-		out.stylef(color.FgMagenta, "  held: %s", holds[t.Due.Taint])
+	if t.Due != nil && holds[t.Due.Text()] != "" {
+		out.stylef(color.FgMagenta, "  held: %s", holds[t.Due.Text()])
 	} else if t.Due != nil {
-		out.stylef(color.FgYellow, "  due: backfill will %s, for %q", t.Due, t.Due.Rule)
+		out.stylef(color.FgYellow, "  due: backfill will %s, for %q", t.Due, t.Due.By.Name)
 	}
 }
 

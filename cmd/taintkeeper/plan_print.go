@@ -21,8 +21,15 @@ const namesShown = 8
 // diffLine is one change that a rule makes to any number of nodes.
 type diffLine struct {
 	planner.Change
-	kind policy.Kind
 	held bool
+}
+
+// label is empty for a taint, so that taints come first.
+func (l diffLine) label() string {
+	if l.IsLabel() {
+		return l.Text()
+	}
+	return ""
 }
 
 // printPlan is for somebody who may go on to make the edit with another tool.
@@ -46,9 +53,10 @@ func printRisks(out printer, r *impact.Report) {
 func printImpact(out printer, f *impact.Report) {
 	nodes := map[diffLine][]string{}
 	for _, n := range f.Nodes {
-		for held, edits := range map[bool][]planner.Edit{false: n.Edits, true: n.HeldEdits} {
+		for held, edits := range map[bool][]planner.Change{false: n.Changes, true: n.HeldChanges} {
 			for _, e := range edits {
-				line := diffLine{e.Change(), e.By.Kind, held}
+				e.Drains = false // The line is the same either way.
+				line := diffLine{e, held}
 				nodes[line] = append(nodes[line], n.Name)
 			}
 		}
@@ -58,13 +66,13 @@ func printImpact(out printer, f *impact.Report) {
 		retired[policy.Clause{Kind: r.Kind, Name: r.Name}] = r.Retired
 	}
 	lines := slices.SortedFunc(maps.Keys(nodes), func(a, b diffLine) int {
-		return cmp.Or(cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.kind, b.kind), cmp.Compare(a.Label, b.Label), cmp.Compare(a.Taint, b.Taint),
-			cmp.Compare(a.Action, b.Action), cmp.Compare(a.From, b.From))
+		return cmp.Or(cmp.Compare(a.By.Name, b.By.Name), cmp.Compare(a.By.Kind, b.By.Kind), cmp.Compare(a.label(), b.label()), cmp.Compare(a.Text(), b.Text()),
+			cmp.Compare(a.Action, b.Action), cmp.Compare(a.PreviousText(), b.PreviousText()))
 	})
 	for i, line := range lines {
-		if i == 0 || lines[i-1].Rule != line.Rule || lines[i-1].kind != line.kind {
-			heading := line.Rule
-			if retired[policy.Clause{Kind: line.kind, Name: line.Rule}] {
+		if i == 0 || lines[i-1].By != line.By {
+			heading := line.By.Name
+			if retired[line.By] {
 				heading += " (no longer in the policy)"
 			}
 			out.stylef(color.Bold, "%s", heading)
@@ -105,9 +113,9 @@ func printSection[T fmt.Stringer](out printer, heading string, items []T) {
 }
 
 func (l diffLine) describe() (color.Attribute, string) {
-	what := l.Taint
-	if l.Label != "" {
-		what = "label " + l.Label
+	what := l.Text()
+	if l.IsLabel() {
+		what = "label " + what
 	}
 	switch {
 	case l.held:
@@ -115,7 +123,7 @@ func (l diffLine) describe() (color.Attribute, string) {
 	case l.Action == planner.Remove:
 		return color.FgRed, "- " + what
 	case l.Action == planner.Update:
-		return color.FgYellow, "~ " + what + " (was " + l.From + ")"
+		return color.FgYellow, "~ " + what + " (was " + l.PreviousText() + ")"
 	default:
 		return color.FgGreen, "+ " + what
 	}

@@ -34,6 +34,9 @@ const (
 // The API server may send a call on an idle connection just as it is closed, and does not repeat
 // that call. So an idle connection is dismissed instead: it is sent callAgain, unasked. The API
 // server then closes it, and repeats on another connection any call that was on its way.
+//
+// controller-runtime's server does not show its connections, so it cannot do this. Serving with it, the
+// call in TestACallThatCrossesAShutdownIsNotLost was lost in 10 runs of 10, and its node was born untainted.
 type drainingServer struct {
 	entrance *webhook.Entrance
 	// entry returns the webhook entry that a secret path is for.

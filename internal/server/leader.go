@@ -94,7 +94,7 @@ func (s *server) lead(ctx context.Context) {
 	backfill.Run(ctx, s.State, o)
 	metrics.Leader.Set(0)
 	s.Policies.Publish("")
-	exportCounts(planner.Summary{})
+	exportCounts(schedule.Summary{})
 }
 
 func (s *server) problems(progress schedule.Progress, others ...error) []string {
@@ -113,7 +113,7 @@ func (s *server) problems(progress schedule.Progress, others ...error) []string 
 	return problems
 }
 
-func exportCounts(s planner.Summary) {
+func exportCounts(s schedule.Summary) {
 	c := s.Total
 	for state, n := range map[string]int{
 		"all": s.Nodes, "due": c.Due, "held": c.Held, "released": c.Released, "frozen": c.Frozen,

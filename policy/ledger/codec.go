@@ -206,7 +206,7 @@ func (l Ledger) Encode() (text, protected string) {
 func (l Ledger) neededVersion() int {
 	hasUnknown := len(l.unknown) > 0
 	for _, e := range l.Entries {
-		if e.Until || e.Timer.IsSet() || !e.Release.Until.IsZero() || e.Release.Reason != "" {
+		if e.GoesWithRule || e.Timer.IsSet() || !e.Release.Until.IsZero() || e.Release.Reason != "" {
 			return version2
 		}
 		hasUnknown = hasUnknown || len(e.unknown)+len(e.Release.Unknown) > 0

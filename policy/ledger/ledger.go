@@ -92,8 +92,8 @@ type Entry struct {
 	Matched []Matched `json:"matched,omitempty"`
 	// Once is whether an OnInitialization rule has given it, so that it is not given again, nor removed.
 	Once bool `json:"once,omitzero"`
-	// Until is whether that rule has an until, so that it does go with the rule. It needs version 2.
-	Until bool `json:"until,omitzero"`
+	// GoesWithRule is whether it is removed all the same when that rule ends. It needs version 2.
+	GoesWithRule bool `json:"until,omitzero"`
 	// Adopts is whether its rule has existing: Adopt. It is kept only on Karpenter's nodes, where the taint then goes even if the pool declares it.
 	Adopts bool `json:"adopts,omitzero"`
 	// Sourced is whether it came from a source object, and not from the rule's own text.
@@ -142,8 +142,14 @@ type Progress struct {
 	Unknown jsontext.Value `json:",embed"`
 }
 
-// Ours reports whether taintkeeper has a hold on the mark.
+// Ours reports whether taintkeeper owns the mark.
 func (e Entry) Ours() bool { return e.Origin != Foreign }
+
+// WorthKeeping reports whether the ledger must hold the entry, given whether its mark is on the node.
+func (e Entry) WorthKeeping(present bool) bool {
+	onNodeForUs := present && (e.Ours() || e.Timer.IsSet())
+	return onNodeForUs || e.Protected || e.State != On || e.Once
+}
 
 // HasRelease reports whether an allowed removal or change stands.
 func (e Entry) HasRelease() bool { return e.State == Released || e.State == Revalued }
@@ -154,7 +160,7 @@ func (e Entry) WithoutRelease() Entry {
 	return e
 }
 
-// Disowned returns the entry without any hold on its mark.
+// Disowned returns the entry of a mark that taintkeeper no longer owns.
 func (e Entry) Disowned() Entry {
 	return Entry{Value: e.Value, Rule: e.Rule, Matched: e.Matched, Once: e.Once, Timer: e.Timer, Protected: e.Protected, unknown: e.unknown}
 }

@@ -1,24 +1,43 @@
 package planner
 
 import (
-	"maps"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
+// authoritativeStage takes off the taints that nothing declares. That is for backfill alone to do, and only once the node is running.
+var authoritativeStage = stage{wants: authoritativeWants}
+
+func authoritativeWants(in *stageInput) (p progress) {
+	if in.authoritative == nil || !in.may.finish || in.may.staysInitializing(in.marks) {
+		return p
+	}
+	// A taint that is left for now may be undeclared by the next pass, if this one ends its rule.
+	for _, t := range in.marks.taints {
+		p.want(taint.IDOf(t), want{verb: leave})
+	}
+	for _, m := range undeclared(in.version, in.node, in.world.Pools) {
+		p.wants[m] = want{verb: takeOff, by: in.authoritative.clause.Clause}
+	}
+	return p
+}
+
 // undeclared returns the taints that authoritative applies to and nothing declares.
-func undeclared(o outcome) (all []mark) {
-	found := o.after.authoritative
-	if found == nil || !found.Applies() || !o.enforces(&found.clause.Header) || !o.may.record {
+func undeclared(v *version, node *corev1.Node, pools NodePools) (all []mark) {
+	found := v.authoritative
+	if found == nil || !found.Applies() || !found.enforced {
 		return nil
 	}
-	for _, t := range o.next.marks.taints {
+	pool := poolClaimOn(node, pools)
+	for _, t := range v.marks.taints {
 		m := taint.IDOf(t)
-		_, recorded := o.next.ledger.Entries[m]
-		othersOwnIt := taint.Owner(m.Key) != "" || taint.Claimant(o.write.New.Annotations, m) != "" || o.pool.spares(m)
-		if !recorded && !othersOwnIt && !policy.IsLabel(m) && !found.clause.Keeps(m) && !o.after.mentions(m) {
+		_, recorded := v.ledger.Entries[m]
+		othersOwnIt := taint.Owner(m.Key) != "" || taint.Claimant(node.Annotations, m) != "" || pool.spares(m)
+		if !recorded && !othersOwnIt && !policy.IsLabel(m) && !found.clause.Keeps(m) && !v.mentions(m) {
 			all = append(all, m)
 		}
 	}
@@ -28,37 +47,22 @@ func undeclared(o outcome) (all []mark) {
 // mentions reports whether any rule or guard that selects the node names the taint.
 // Warn, frozen and OnInitialization rules count too. What a frozen source would
 // have named is not known, so every taint is spared.
-func (ev evaluation) mentions(m mark) bool {
+func (ev *evaluation) mentions(m mark) bool {
 	for _, found := range ev.rules {
 		_, wanted := policy.Find(wantsOf(found.clause, found.Verdict), m)
-		if mayWant := found.Unknown != nil && found.clause.Supplies(m); wanted || mayWant {
+		mayWant := found.Unknown != nil && found.clause.Supplies(m)
+		if wanted || mayWant {
 			return true
 		}
 	}
 	return slices.ContainsFunc(ev.guards, func(found selected[*policy.Guard]) bool { return found.clause.Covers(m) })
 }
 
-// removeUndeclared carries out authoritative, which is for backfill alone to do,
-// and only once the node is running.
-func removeUndeclared(o outcome) (state, moves) {
-	next, did := o.next, o.moves
-	if !o.may.finish || o.stillInitializing() {
-		return next, did
-	}
-	did.changedBy = maps.Clone(did.changedBy)
-	for _, m := range undeclared(o) {
-		if o.may.alter(m) {
-			next.marks, did.changedBy = next.marks.with(m, value{}), put(did.changedBy, m, o.policy.Authoritative.Clause)
-		}
-	}
-	return next, did
-}
-
-// newlyUndeclared returns the removals that authoritative will make of taints that this write adds.
-func newlyUndeclared(o outcome) (all []Edit) {
-	for _, m := range undeclared(o) {
-		if !o.stored.marks.get(m).present {
-			all = append(all, edit{mark: m, from: o.next.marks.get(m)}.planned(o.policy.Authoritative.Clause))
+// newlyUndeclared returns the removals that authoritative will make of taints that a write adds.
+func newlyUndeclared(stored marks, after *version, node *corev1.Node, pools NodePools) (all []Change) {
+	for _, m := range undeclared(after, node, pools) {
+		if !stored.get(m).present {
+			all = append(all, edit{mark: m, from: after.marks.get(m)}.planned(after.authoritative.clause.Clause))
 		}
 	}
 	return all

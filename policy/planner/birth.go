@@ -21,24 +21,25 @@ func awaitsFinishing(node *corev1.Node) bool {
 }
 
 // mustRecordBirth reports whether the node needs a ledger, even an empty one, so that it does not pass for unfinished.
-func (o outcome) mustRecordBirth() bool {
-	unopened := taint.Unopened(o.next.marks.taints)
-	if isNew := o.write.Old == nil || o.stored.ledger.Unfinished; !isNew {
+func mustRecordBirth(r request, stored ledger.Ledger, after *version) bool {
+	unopened := taint.Unopened(after.marks.taints)
+	isNew := r.write.Old == nil || stored.Unfinished
+	if !isNew {
 		// It has been finished, or is a running node that somebody gives a taint just like the birth taint.
 		return unopened
 	}
-	if !unopened && o.write.Old == nil {
+	if !unopened && r.write.Old == nil {
 		return false
 	}
-	if o.touch != nil && o.touch.Open {
+	if r.touch != nil && r.touch.Open {
 		return true
 	}
-	for _, d := range o.after.demands {
+	for _, d := range after.demands {
 		if unopened && d.once() != nil { // Once its agent has taken it off, it must not be given again.
 			return true
 		}
 	}
-	return o.policy.Gates(o.write.New.Name, o.next.marks.labels)
+	return r.policy.Gates(r.write.New.Name, after.marks.labels)
 }
 
 // Gated reports whether the gate holds a stored node, if it covers the node and has not given way.

@@ -3,7 +3,10 @@ package planner
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
@@ -23,31 +26,8 @@ const (
 	Restore Action = "restore"
 )
 
-// Change is one action on one taint or label, as text.
+// Change is one action on one taint or label.
 type Change struct {
-	// Taint is written as kubectl writes it. It is empty for a label.
-	Taint string `json:"taint,omitempty"`
-	// Label is KEY=VALUE. It is empty for a taint.
-	Label  string `json:"label,omitempty"`
-	Action Action `json:"action"`
-	// Rule names the rule or guard behind the change.
-	Rule string `json:"rule"`
-	// From is what a planned Update replaces.
-	From string `json:"from,omitempty"`
-	// To is what an actor's Update of a protected taint would put in its place.
-	To string `json:"to,omitempty"`
-}
-
-// String describes the change, as in "add taint a=b:NoSchedule".
-func (c Change) String() string {
-	if c.Label != "" {
-		return fmt.Sprintf("%s label %s", c.Action, c.Label)
-	}
-	return fmt.Sprintf("%s taint %s", c.Action, c.Taint)
-}
-
-// Edit is a planned [Change] with its parts kept apart, for programs to work with.
-type Edit struct {
 	Action Action
 	// Taint is the taint that results or, for Remove, the one that goes. For a
 	// label it has the label's key and value, and no effect.
@@ -55,37 +35,95 @@ type Edit struct {
 	// Previous is the value that is replaced, if Replaces says that one is.
 	Previous string
 	Replaces bool
-	// By is what calls for the edit.
+	// By is the rule or guard behind the change.
 	By policy.Clause
+	// Attempted marks an actor's own update of a protected taint, which is known by the taint that it is done to.
+	Attempted bool
 	// Drains marks a NoExecute that is due only after a drain, and the NoSchedule that comes before it.
 	Drains bool
 }
 
-// IsLabel reports whether the edit is of a label.
-func (e Edit) IsLabel() bool { return e.Taint.Effect == "" }
+// IsLabel reports whether the change is of a label.
+func (c Change) IsLabel() bool { return c.Taint.Effect == "" }
 
-// Change returns the edit as text.
-func (e Edit) Change() Change {
-	m := taint.IDOf(e.Taint)
-	c := Change{Taint: markText(m, e.Taint.Value), Action: e.Action, Rule: e.By.Name}
-	if e.IsLabel() {
-		c.Taint, c.Label = "", c.Taint
+// Text is the taint as kubectl writes it, or the label as KEY=VALUE.
+func (c Change) Text() string {
+	if c.Attempted {
+		return c.PreviousText()
 	}
-	if e.Replaces {
-		c.From = markText(m, e.Previous)
-	}
-	return c
+	return markText(taint.IDOf(c.Taint), c.Taint.Value)
 }
 
-// String describes the edit, as in "add taint a=b:NoSchedule".
-func (e Edit) String() string { return e.Change().String() }
+// PreviousText is Text for what is replaced, or "" if nothing is.
+func (c Change) PreviousText() string {
+	if !c.Replaces {
+		return ""
+	}
+	return markText(taint.IDOf(c.Taint), c.Previous)
+}
 
-// Changes returns the edits as text.
-func Changes(edits []Edit) (all []Change) {
-	for _, e := range edits {
-		all = append(all, e.Change())
+// String describes the change, as in "add taint a=b:NoSchedule".
+func (c Change) String() string {
+	if c.IsLabel() {
+		return fmt.Sprintf("%s label %s", c.Action, c.Text())
+	}
+	return fmt.Sprintf("%s taint %s", c.Action, c.Text())
+}
+
+// Taints returns the taint of each change that is not of a label.
+func Taints(changes []Change) (all []corev1.Taint) {
+	for _, c := range changes {
+		if !c.IsLabel() {
+			all = append(all, c.Taint)
+		}
 	}
 	return all
+}
+
+// changeJSON is a Change in audit records and in the commands' output.
+type changeJSON struct {
+	Taint  string `json:"taint,omitempty"`
+	Label  string `json:"label,omitempty"`
+	Action Action `json:"action"`
+	Rule   string `json:"rule"`
+	// From is what a planned update replaces, and To what an attempted one would put in the taint's place.
+	From string `json:"from,omitempty"`
+	To   string `json:"to,omitempty"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (c Change) MarshalJSON() ([]byte, error) {
+	text := changeJSON{Taint: c.Text(), Action: c.Action, Rule: c.By.Name, From: c.PreviousText()}
+	if c.IsLabel() {
+		text.Taint, text.Label = "", c.Text()
+	}
+	if c.Attempted {
+		text.From, text.To = "", taint.Text(c.Taint)
+	}
+	return json.Marshal(text, jsontext.AllowInvalidUTF8(true))
+}
+
+// UnmarshalJSON implements json.Unmarshaler. The text names a rule, and not its kind.
+func (c *Change) UnmarshalJSON(data []byte) error {
+	var text changeJSON
+	if err := json.Unmarshal(data, &text, jsontext.AllowInvalidUTF8(true)); err != nil {
+		return err
+	}
+	*c = Change{Action: text.Action, By: policy.Clause{Name: text.Rule}, Attempted: text.To != "", Replaces: text.From+text.To != ""}
+	read := taint.Split
+	if text.Label != "" {
+		read = splitLabel
+	}
+	c.Taint, c.Previous = read(text.Taint+text.Label), read(text.From).Value
+	if c.Attempted {
+		c.Taint, c.Previous = read(text.To), c.Taint.Value
+	}
+	return nil
+}
+
+func splitLabel(text string) (label corev1.Taint) {
+	label.Key, label.Value, _ = strings.Cut(text, "=")
+	return label
 }
 
 func markText(m mark, text string) string {
@@ -98,51 +136,21 @@ func markText(m mark, text string) string {
 // String names the mark as it was before the edit, if it was there.
 func (e edit) String() string { return markText(e.mark, cmp.Or(e.from, e.to).text) }
 
-// planned describes an edit of the planner's, by what it results in.
-func (e edit) planned(by policy.Clause) Edit {
+// planned describes an edit of the planner's.
+func (e edit) planned(by policy.Clause) Change {
 	switch {
 	case !e.to.present:
-		return Edit{Action: Remove, Taint: e.mark.With(e.from.text), By: by}
+		return Change{Action: Remove, Taint: e.mark.With(e.from.text), By: by}
 	case !e.from.present:
-		return Edit{Action: Add, Taint: e.mark.With(e.to.text), By: by}
+		return Change{Action: Add, Taint: e.mark.With(e.to.text), By: by}
 	default:
-		return Edit{Action: Update, Taint: e.mark.With(e.to.text), Previous: e.from.text, Replaces: true, By: by}
+		return Change{Action: Update, Taint: e.mark.With(e.to.text), Previous: e.from.text, Replaces: true, By: by}
 	}
 }
 
-// attempted describes an edit of the actor's, by the taint that it is done to.
+// attempted describes an edit of the actor's.
 func (e edit) attempted(by policy.Clause) Change {
-	c := e.planned(by).Change()
-	if c.Action == Update {
-		c.Taint, c.To, c.From = c.From, c.Taint, ""
-	}
+	c := e.planned(by)
+	c.Attempted = c.Replaces
 	return c
-}
-
-// edits lists what the planner did to the node that the write brought.
-func (o outcome) edits() (all []Edit) {
-	for _, m := range sortedMarks(o.changedBy) {
-		e := edit{m, marksOf(o.write.New).get(m), o.next.marks.get(m)}
-		if e.from == e.to {
-			continue
-		}
-		planned := e.planned(o.changedBy[m])
-		if e.to.present && e.to == o.stored.marks.get(m) {
-			planned.Action = Restore
-		}
-		all = append(all, planned)
-	}
-	return all
-}
-
-// due lists the taints that wait for backfill.
-func (o outcome) due() (paced, capped []Edit) {
-	for _, m := range sortedMarks(o.waiting) {
-		if m.Effect == corev1.TaintEffectNoExecute {
-			paced = append(paced, o.waiting[m])
-		} else {
-			capped = append(capped, o.waiting[m])
-		}
-	}
-	return paced, capped
 }

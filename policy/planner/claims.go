@@ -3,19 +3,17 @@ package planner
 import (
 	"cmp"
 	"slices"
-	"time"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// standing is how a rule or guard stands towards a mark on one node.
-type standing int
+// claimState is whether a rule or guard applies to a mark on one node.
+type claimState int
 
 const (
 	// live means that it applies.
-	live standing = iota
+	live claimState = iota
 	// relabelled means that it would apply but for a relabel, which may not lift protection.
 	relabelled
 	// frozen means that whether it applies is not known.
@@ -24,10 +22,10 @@ const (
 	warnOnly
 )
 
-// basis is why a rule or guard has a say in a mark.
-type basis struct {
-	standing standing
-	matched  ledger.Matched
+// claimReason is why a rule or guard has a say in a mark.
+type claimReason struct {
+	state   claimState
+	matched ledger.Matched
 	// unproven marks a frozen rule that keeps a mark from being removed, but does
 	// not begin to protect it: the rule may never have applied.
 	unproven bool
@@ -35,14 +33,23 @@ type basis struct {
 
 // claim is one rule's say in one mark.
 type claim struct {
-	basis
+	claimReason
 	policy.Want
 	rule *policy.Rule
 }
 
+// sets reports whether there is a claim, by a rule that applies, for exactly this value.
+func (c *claim) sets(v value) bool { return c != nil && c.state == live && valued(c.Value) == v }
+
+// leavesAlone reports whether the rule leaves a mark with this entry as it finds it.
+func (c *claim) leavesAlone(e ledger.Entry) bool {
+	keeps := c.rule.Existing == policy.Keep || c.Interim
+	return keeps && !e.Ours()
+}
+
 // cover is one guard's say in one taint.
 type cover struct {
-	basis
+	claimReason
 	guard *policy.Guard
 }
 
@@ -75,14 +82,14 @@ func (d demand) has(name string) bool {
 }
 
 // each yields every rule and guard that has a say, in policy order.
-func (d demand) each(yield func(*policy.Header, basis) bool) {
+func (d demand) each(yield func(*policy.Header, claimReason) bool) {
 	for _, c := range d.claims {
-		if !yield(&c.rule.Header, c.basis) {
+		if !yield(&c.rule.Header, c.claimReason) {
 			return
 		}
 	}
 	for _, c := range d.covers {
-		if !yield(&c.guard.Header, c.basis) {
+		if !yield(&c.guard.Header, c.claimReason) {
 			return
 		}
 	}
@@ -103,7 +110,7 @@ func (d demand) once() *claim { return d.last(func(c claim) bool { return c.Once
 
 // winner returns the claim that keeps the mark on the node, given the value that it has, or nil.
 func (d demand) winner(current string) *claim {
-	always := func(s standing) func(claim) bool { return func(c claim) bool { return !c.Once && c.standing == s } }
+	always := func(s claimState) func(claim) bool { return func(c claim) bool { return !c.Once && c.state == s } }
 	// Among rules that apply the later wins. A frozen rule beats an earlier one only where the mark has its value.
 	latest := d.last(func(c claim) bool {
 		if always(frozen)(c) {
@@ -129,78 +136,10 @@ func (d demand) keeps(current string) bool {
 
 // wanted returns the value that a rule which applies wants the mark to have, if any does.
 func (d demand) wanted(current string) value {
-	if winner := d.winner(current); winner != nil && winner.standing == live {
+	if winner := d.winner(current); winner != nil && winner.state == live {
 		return valued(winner.Value)
 	}
 	return value{}
-}
-
-// protector is a rule or guard that must allow an edit.
-type protector struct {
-	clause      policy.Clause
-	description string
-	order       int
-	allow       policy.Actors
-	releaseFor  time.Duration
-	// unknown marks the stand-in for a newer policy's protector, which allows nobody.
-	unknown bool
-}
-
-func (p protector) String() string {
-	if p.clause.Name == "" {
-		return "the node's ledger"
-	}
-	return p.clause.String()
-}
-
-func guardProtector(g *policy.Guard) protector {
-	return protector{clause: g.Clause, description: g.Description, order: g.Order, allow: g.Allow}
-}
-
-// protectors returns the rules and guards that restrict the taint's removal.
-func (d demand) protectors() []protector {
-	if d.protectedByNewerPolicy {
-		return []protector{{clause: ruleNamed(d.recordedRule), order: -1, unknown: true}}
-	}
-	var all []protector
-	for _, c := range d.claims {
-		if r := c.rule; r.Protected && c.standing != warnOnly && !c.unproven && !c.Fence && !policy.IsLabel(c.Mark) {
-			all = append(all, protector{clause: r.Clause, description: r.Description, order: r.Order, allow: r.Allow, releaseFor: r.ReleaseFor})
-		}
-	}
-	for _, c := range d.covers {
-		if c.guard.RestrictsRemove && !c.unproven {
-			all = append(all, guardProtector(c.guard))
-		}
-	}
-	return distinct(all)
-}
-
-func (d demand) protected() bool { return len(d.protectors()) > 0 }
-
-func distinct(all []protector) []protector {
-	slices.SortFunc(all, func(a, b protector) int { return a.order - b.order })
-	return slices.CompactFunc(all, func(a, b protector) bool { return a.order == b.order })
-}
-
-// releaseEnd returns when a release runs out, or the zero time if it does not.
-func (d demand) releaseEnd(release ledger.Grant) time.Time {
-	end := release.Until
-	for _, p := range d.protectors() {
-		if p.releaseFor > 0 {
-			end = times.Earliest(end, release.At.Add(p.releaseFor))
-		}
-	}
-	return end
-}
-
-// released reports whether the entry has a release that has not run out.
-func (d demand) released(e ledger.Entry, now time.Time) bool {
-	if !e.HasRelease() {
-		return false
-	}
-	end := d.releaseEnd(e.Release)
-	return end.IsZero() || now.Before(end)
 }
 
 // matched returns each distinct set of labels that the selectors matched.

@@ -8,57 +8,62 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// delay is how a rule with for or clearAfter stands on a node.
-type delay struct {
-	record record
-	// wait is nil unless the rule is starting or clearing.
-	wait *Wait
-	// interrupted is the id of a stored wait that has been broken off, if there is one.
-	interrupted string
-}
+// delayStage is for and clearAfter: a rule starts, or ends, only once its condition has been so for a while.
+var delayStage = stage{verdict: delayedVerdict}
 
-// delayed returns the verdict as it counts once for and clearAfter are taken into account.
-func delayed(r request, rule *policy.Rule, v policy.Verdict, l ledger.Ledger) (policy.Verdict, delay) {
-	stored := recordOf(r, rule, topicDelay, l)
-	switch {
-	case !v.Selects():
-		return v, delay{}
-	case rule.Warn: // It records nothing, so it reports at once what it would do in the end.
-		return v, delay{}
-	case v.Unknown != nil:
-		return v, delay{record: stored}
+// The phases of for and clearAfter.
+const (
+	// Starting means that the rule's condition holds, but has not for as long as its for.
+	Starting Phase = "starting"
+	active   Phase = "active"
+	// Clearing means that the condition is false, but has not been false for as long as its clearAfter.
+	Clearing Phase = "clearing"
+)
+
+func delayedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ policy.Verdict, p progress) {
+	// A rule in Warn mode records nothing, so it reports at once what it would do in the end.
+	if !rule.Delayed() || rule.Warn || !v.Selects() {
+		return v, p
+	}
+	stored, holds, now := in.recordOf(rule, ".delay"), v.Applies(), in.world.Now
+	if v.Unknown != nil {
+		p.keep(stored)
+		return v, p
 	}
 
-	var d delay
-	from, now := stored, r.world.Now
-	if from.Phase == "" && hasHold(r.policy, rule, l) {
+	from := stored
+	if from.Phase == "" && ownsAnyMark(in.policy, rule, in.ledger) {
 		from = from.in(active, now) // It applied before it had these fields.
 		from.edited = true
 	}
-	broken := r.touch != nil && slices.Contains(r.touch.Interrupted, stored.id())
+	// The leader saw a break that was over before its touch arrived.
+	broken := in.touch != nil && slices.Contains(in.touch.Interrupted, stored.id())
 	if broken || from.edited {
-		from = from.restarted(v.Applies(), now)
+		from = from.restarted(holds, now)
 	}
-	d.record = from.advanced(rule.Life, v.Applies(), now)
-	if contradicted := stored.is(Starting) && !v.Applies() || stored.is(Clearing) && v.Applies(); broken || contradicted {
-		d.interrupted = stored.id()
+	stoppedHolding := stored.is(Starting) && !holds
+	holdsAgain := stored.is(Clearing) && holds
+	if broken || stoppedHolding || holdsAgain {
+		p.interrupted = []string{stored.id()}
 	}
 
-	switch {
-	case d.record.is(Starting):
-		d.wait = &Wait{Ends: d.record.Since.Add(rule.For)}
-		return policy.Verdict{Failed: policy.PartFor}, d
-	case d.record.is(Clearing):
-		d.wait = &Wait{Ends: d.record.Since.Add(rule.ClearAfter)}
-		return policy.Verdict{Sourced: recordedWants(r.policy, rule, l)}, d
+	switch r := from.advanced(rule.Life, holds, now); {
+	case r.is(Starting):
+		p.await(r, Wait{Ends: r.Since.Add(rule.For), text: "matches, and starts once its for has passed"}, now)
+		return policy.Verdict{Failed: policy.PartFor}, p
+	case r.is(Clearing):
+		p.await(r, Wait{Ends: r.Since.Add(rule.ClearAfter), text: "no longer matches, and ends once its clearAfter has passed"}, now)
+		return policy.Verdict{Sourced: recordedWants(in.policy, rule, in.ledger)}, p
 	default:
-		return v, d
+		p.keep(r)
+		return v, p
 	}
 }
 
 // restarted returns the record without any wait that it was in. An edit takes effect at once, so no clearAfter follows one.
 func (r record) restarted(holds bool, now time.Time) record {
-	if endsAtOnce := r.edited && !holds; endsAtOnce || r.is(Starting) || r.Phase == "" {
+	endsAtOnce := r.edited && !holds
+	if endsAtOnce || r.is(Starting) || r.Phase == "" {
 		r.Phase = ""
 		return r
 	}
@@ -72,38 +77,40 @@ func (r record) advanced(life policy.Life, holds bool, now time.Time) record {
 	case holds && applied:
 		return r.in(active, now)
 	case holds:
-		if r = r.in(Starting, now); now.Before(r.Since.Add(life.For)) {
+		r = r.in(Starting, now)
+		if now.Before(r.Since.Add(life.For)) {
 			return r
 		}
 		return r.in(active, now)
 	case applied:
-		if r = r.in(Clearing, now); now.Before(r.Since.Add(life.ClearAfter)) {
+		r = r.in(Clearing, now)
+		if now.Before(r.Since.Add(life.ClearAfter)) {
 			return r
 		}
 	}
-	return r.ended()
+	return record{}
 }
 
-// madeBy reports whether a ledger entry is the rule's, under this name or one that no rule has any longer.
-func madeBy(p *policy.Policy, rule *policy.Rule, m mark, e ledger.Entry) bool {
+// entryBelongsTo reports whether a ledger entry is the rule's, under this name or one that no rule has any longer.
+func entryBelongsTo(p *policy.Policy, rule *policy.Rule, m mark, e ledger.Entry) bool {
 	orphaned := p.Rules.Named(e.Rule) == nil && p.Guards.Named(e.Rule) == nil
 	named := e.Rule == rule.Clause.Name
 	return couldSet(rule, m, e) && (named || orphaned)
 }
 
-func hasHold(p *policy.Policy, rule *policy.Rule, l ledger.Ledger) bool {
+func ownsAnyMark(p *policy.Policy, rule *policy.Rule, l ledger.Ledger) bool {
 	for m, e := range l.Entries {
-		if madeBy(p, rule, m, e) {
+		if entryBelongsTo(p, rule, m, e) {
 			return true
 		}
 	}
 	return false
 }
 
-// recordedWants stands in for what a source object wanted before it went.
+// recordedWants returns the marks of a deleted source object, from the ledger.
 func recordedWants(p *policy.Policy, rule *policy.Rule, l ledger.Ledger) (wants []policy.Want) {
 	for _, m := range sortedMarks(l.Entries) {
-		if e := l.Entries[m]; e.Sourced && madeBy(p, rule, m, e) {
+		if e := l.Entries[m]; e.Sourced && entryBelongsTo(p, rule, m, e) {
 			wants = append(wants, policy.Want{Mark: m, Value: e.Value, Once: e.Once, Sourced: true})
 		}
 	}

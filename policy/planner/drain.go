@@ -1,55 +1,83 @@
 package planner
 
 import (
+	"fmt"
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// addFences makes each rule with drain want NoSchedule for as long as its NoExecute is due.
-func (ev evaluation) addFences(r request, s state) {
-	if s.ledger.New() {
-		return
-	}
-	for _, m := range sortedMarks(ev.demands) {
-		d, e := ev.demands[m], s.ledger.Entries[m]
-		winner, found := d.winner(e.Value), s.marks.get(m)
-		if m.Effect != corev1.TaintEffectNoExecute || winner == nil || winner.standing != live || winner.rule.Drain == nil {
-			continue
-		}
-		leftAlone := found.present && winner.leavesAlone(e)
-		if winner.sets(found) || leftAlone || d.released(e, r.world.Now) || r.touch.gives(m) {
-			continue
-		}
-		// Any rule that wants this taint for itself has the last word.
-		fence := claim{basis{standing: live}, policy.Want{Mark: policy.FenceOf(m), Value: winner.Value, Fence: true}, winner.rule}
-		other := ev.demands[fence.Mark]
-		if other.winner("") == nil {
-			other.claims = append(other.claims, fence)
-			ev.demands[fence.Mark] = other
+// drainStage is drain: for as long as a rule's NoExecute is due, the node has the same key with NoSchedule.
+// The scheduler evicts the pods meanwhile.
+var drainStage = stage{verdict: frozenUnlessMayDrain, wants: drainWants}
+
+// Draining is the phase in which the node's pods are being evicted.
+const Draining Phase = "draining"
+
+func frozenUnlessMayDrain(in *stageInput, rule *policy.Rule, v policy.Verdict) (policy.Verdict, progress) {
+	if rule.Drain != nil && v.Applies() && in.world.Workloads != nil {
+		if err := in.world.Workloads.MayDrain(); err != nil {
+			v.Unknown = fmt.Errorf("drain: %w", err)
 		}
 	}
+	return v, progress{}
 }
 
-// nextDrain returns the record that the ledger is to hold after the write, and the wait if there is one.
-func nextDrain(o outcome, found selected[*policy.Rule]) (record, *Wait) {
-	rule, now := found.clause, o.world.Now
-	r := recordOf(o.request, rule, topicDrain, o.stored.ledger)
-	if !found.Applies() {
-		return r, nil
-	}
-	due, starts := false, false
-	for m, e := range o.waiting {
-		if e.By == rule.Clause && m.Effect == corev1.TaintEffectNoExecute {
-			due, starts = true, starts || o.touch.drains(m)
+func drainWants(in *stageInput) (p progress) {
+	for _, found := range in.rules {
+		rule := found.clause
+		if rule.Drain == nil {
+			continue
+		}
+		r := in.recordOf(rule, ".drain")
+		if !found.Applies() {
+			p.keep(r)
+			continue
+		}
+		underWay := false
+		for _, w := range wantsOf(rule, found.Verdict) {
+			if !awaitsDrain(in, rule, w.Mark) {
+				continue
+			}
+			interim := policy.Want{Mark: policy.DrainTaintOf(w.Mark), Value: w.Value, Interim: true}
+			p.want(interim.Mark, want{verb: keepOn, claim: claim{Want: interim, rule: rule}})
+			underWay = underWay || r.is(Draining) || in.touch.drains(w.Mark)
+		}
+		if underWay {
+			r = r.in(Draining, in.world.Now)
+			p.await(r, drainWait(rule.Drain, r.Since, in.world.Now), in.world.Now)
 		}
 	}
-	if underWay := starts || r.is(Draining); !due || !underWay {
-		return r.ended(), nil
+	return p
+}
+
+// awaitsDrain reports whether the mark is a NoExecute that the rule has yet to give a running node, after this write too.
+func awaitsDrain(in *stageInput, rule *policy.Rule, m mark) bool {
+	d, e, found := in.demands[m], in.ledger.Entries[m], in.marks.get(m)
+	winner := d.winner(e.Value)
+	if m.Effect != corev1.TaintEffectNoExecute || in.ledger.New() || winner == nil || winner.state != live || winner.rule != rule {
+		return false
 	}
-	r = r.in(Draining, now)
-	w := &Wait{Ends: r.Since.Add(rule.Drain.Timeout)}
-	late := !now.Before(w.Ends)
-	w.Overdue, w.Forced = late && !rule.Drain.EvictOnTimeout, late && rule.Drain.EvictOnTimeout
-	return r, w
+	leftAlone := found.present && winner.leavesAlone(e)
+	return !winner.sets(found) && !leftAlone && !d.released(e, in.world.Now) && !in.may.set(m, winner)
+}
+
+func drainWait(drain *policy.Drain, since, now time.Time) Wait {
+	w := Wait{Ends: since.Add(drain.Timeout), text: "is draining the node", event: "DrainStarted"}
+	if !now.Before(w.Ends) {
+		w.Overdue, w.Forced = !drain.EvictOnTimeout, drain.EvictOnTimeout
+	}
+	return w
+}
+
+// isPartOfDrain reports whether a taint that is due is the NoExecute or the NoSchedule of a drain.
+func isPartOfDrain(d demand, current string) bool {
+	c := d.winner(current)
+	if c == nil {
+		return false
+	}
+	evicts := c.Mark.Effect == corev1.TaintEffectNoExecute && c.rule.Drain != nil
+	return evicts || c.Interim
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -101,5 +102,5 @@ func TestWhilePaused(t *testing.T) {
 
 func TestAnAllowedAdditionIsReported(t *testing.T) {
 	s := newSim(t, "guards: [{name: g, taints: gpu, restrict: Add, allow: {groups: ops}}]").register().do(ops, put(gpu, "other:NoSchedule"))
-	require.Equal(t, []planner.Change{{Taint: gpu, Action: planner.Add, Rule: "g"}}, s.last.Allowed)
+	require.Equal(t, []planner.Change{{Taint: parsed(gpu), Action: planner.Add, By: policy.Clause{Kind: policy.KindGuard, Name: "g"}}}, s.last.Allowed)
 }

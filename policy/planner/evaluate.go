@@ -2,6 +2,7 @@ package planner
 
 import (
 	"iter"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -9,14 +10,27 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
+	"github.com/taintkeeper/taintkeeper/policy/when"
 )
+
+// evaluator is what every evaluation for one write has in common.
+type evaluator struct {
+	policy *policy.Policy
+	world  World
+	// enforceWarn makes Warn rules act, to learn what they would do.
+	enforceWarn bool
+	budget      *when.Budget
+}
+
+func (e evaluator) enforces(h *policy.Header) bool { return !h.Warn || e.enforceWarn }
 
 // selected is a rule, a guard or authoritative that selects a node, or may.
 type selected[T any] struct {
 	clause T
 	policy.Verdict
-	matched ledger.Matched
-	// lingers is whether it applies only because its clearAfter has not passed.
+	matched  ledger.Matched
+	enforced bool
+	// lingers is whether it applies only because a stage says so.
 	lingers bool
 }
 
@@ -28,99 +42,131 @@ type evaluation struct {
 	guards        []selected[*policy.Guard]
 	authoritative *selected[*policy.Authoritative]
 
-	demands map[mark]demand
-	delays  []delay
-	untils  []until
-	// inScope holds the rules with maxNodes whose labels and names select the node.
+	demands  map[mark]demand
+	progress progress
+	// inScope holds the capped rules whose labels and names select the node.
 	inScope []policy.Clause
 	// sawWarn is whether anything in Warn mode concerns the node.
 	sawWarn bool
 }
 
-// evaluate works out who has a say in each mark of the node.
-func evaluate(r request, node *corev1.Node, s state) evaluation {
-	ev := selectClauses(r, subjectOf(r, node, s), s.ledger)
-	ev.demands = make(map[mark]demand, len(s.ledger.Entries)+len(ev.rules))
-	for m, e := range s.ledger.Entries {
-		ev.demands[m] = demand{recordedRule: e.Rule, recordedRuleFits: recordedRuleFits(r.policy, ev.subject, m, e)}
+// version is one version of a node, and its evaluation.
+type version struct {
+	state
+	evaluation
+}
+
+func (v *version) with(s state) *version { return &version{s, v.evaluation} }
+
+// isOutdatedBy reports whether the node would have to be evaluated again once it is in the next state.
+func (v *version) isOutdatedBy(next state) bool {
+	if len(v.progress.wants) > 0 { // Stages see our own marks and their entries, which selection does not.
+		sameKeys := maps.EqualFunc(v.ledger.Entries, next.ledger.Entries, func(_, _ ledger.Entry) bool { return true })
+		return !sameKeys || !v.marks.same(next.marks) || !v.visible().same(next.visible())
 	}
-	for _, found := range ev.rules {
-		if r.enforces(&found.clause.Header) {
-			ev.addRule(found, s.ledger)
+	return !next.visible().same(marksOf(v.subject.Node))
+}
+
+// evaluate works out who has a say in each mark of the node.
+func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *version {
+	v := &version{state: s, evaluation: evaluation{subject: e.subjectOf(node, s)}}
+	in := &stageInput{e.policy, e.world, node, v, how}
+	e.selectClauses(in)
+
+	v.demands = make(map[mark]demand, len(s.ledger.Entries)+len(v.rules))
+	for m, entry := range s.ledger.Entries {
+		v.demands[m] = demand{recordedRule: entry.Rule, recordedRuleFits: recordedRuleFits(e.policy, node.Name, m, entry)}
+	}
+	for _, found := range v.rules {
+		if found.enforced {
+			v.addRule(found, s.ledger)
 		}
 	}
-	if r.policy.Needs.Drain {
-		ev.addFences(r, s)
-	}
 	// Guards come after all rules, so they also cover what those are about to add.
-	for _, found := range ev.guards {
-		if r.enforces(&found.clause.Header) {
-			ev.addGuard(found, s)
+	for _, found := range v.guards {
+		if found.enforced {
+			v.addGuard(found, s)
 		}
 	}
 	for _, m := range sortedMarks(s.ledger.Entries) {
-		ev.demands[m] = withHistory(r, ev, s, m)
-		ev.sawWarn = ev.sawWarn || ev.demands[m].last(func(c claim) bool { return c.standing == warnOnly }) != nil
+		d := e.withHistory(v.demands[m], v.subject, s, m)
+		v.demands[m] = d
+		v.sawWarn = v.sawWarn || d.last(func(c claim) bool { return c.state == warnOnly }) != nil
 	}
-	if r.policy.HasUntil {
-		ev.untils = untilsOf(r, ev, node, s)
+	for _, stage := range stages {
+		if stage.wants != nil {
+			v.addProgress(stage.wants(in))
+		}
 	}
-	return ev
+	return v
 }
 
 // subjectOf returns the node that selection sees. It lacks what changes with every
 // write, which would make a when change its answer because it was acted on.
-func subjectOf(r request, node *corev1.Node, s state) policy.Subject {
-	visible := s.visible()
-	seen := *node
+func (e evaluator) subjectOf(node *corev1.Node, s state) policy.Subject {
+	seen := nodeWith(node, s.visible(), node.Annotations)
 	seen.Kind, seen.APIVersion = "Node", "v1"
-	seen.Spec.Taints, seen.Labels = visible.taints, visible.labels
 	seen.ResourceVersion, seen.Generation, seen.ManagedFields = "", 0, nil
-	if r.policy.Reads.Has("metadata.annotations") {
+	if e.policy.Reads.Has("metadata.annotations") {
 		seen.Annotations = withoutOurs(seen.Annotations)
 	}
-	return policy.Subject{Node: &seen, Labels: seen.Labels, Sources: r.world.Sources, Whens: r.budget.For(&seen)}
+	return policy.Subject{Node: seen, Labels: seen.Labels, Sources: e.world.Sources, Whens: e.budget.For(seen)}
 }
 
-func selectClauses(r request, subject policy.Subject, l ledger.Ledger) evaluation {
-	p, ev := r.policy, evaluation{subject: subject}
+// selectClauses fills in the rules, the guards and authoritative of the version that is being evaluated.
+func (e evaluator) selectClauses(in *stageInput) {
+	ev, subject := &in.evaluation, in.subject
 	matched := func(h *policy.Header) ledger.Matched {
 		ev.sawWarn = ev.sawWarn || h.Warn
 		return ledger.Matched(nil).With(&h.Selection, metadataOf(subject))
 	}
-	for _, rule := range p.Rules.Candidates(subject.Node.Name, subject.Labels) {
+	for _, rule := range e.policy.Rules.Candidates(subject.Node.Name, subject.Labels) {
 		v := rule.Test(subject)
-		if rule.MaxNodes != nil && v.Selects() {
+		if !v.Selects() {
+			continue
+		}
+		if rule.Capped() {
 			ev.inScope = append(ev.inScope, rule.Clause)
 		}
 		holds := v.Applies()
-		if rule.Delayed() {
-			var d delay
-			v, d = delayed(r, rule, v, l)
-			ev.delays = append(ev.delays, d)
-		}
-		if v.Applies() {
-			v.Sourced, v.Unknown = rule.Adapt(v.Sourced), unreadable(r.world.Workloads, rule, subject.Node.Name)
+		for _, stage := range stages {
+			if stage.verdict != nil {
+				var p progress
+				v, p = stage.verdict(in, rule, v)
+				ev.progress.add(p)
+			}
 		}
 		if !v.RuledOut() {
-			ev.rules = append(ev.rules, selected[*policy.Rule]{rule, v, matched(&rule.Header), !holds && v.Applies()})
+			v.Sourced = rule.Adapt(v.Sourced)
+			ev.rules = append(ev.rules, selected[*policy.Rule]{rule, v, matched(&rule.Header), e.enforces(&rule.Header), !holds && v.Applies()})
 		}
 	}
-	for _, guard := range p.Guards.Candidates(subject.Node.Name, subject.Labels) {
+	for _, guard := range e.policy.Guards.Candidates(subject.Node.Name, subject.Labels) {
 		if v := guard.Test(subject); !v.RuledOut() {
-			ev.guards = append(ev.guards, selected[*policy.Guard]{guard, v, matched(&guard.Header), false})
+			ev.guards = append(ev.guards, selected[*policy.Guard]{guard, v, matched(&guard.Header), e.enforces(&guard.Header), false})
 		}
 	}
-	if a := p.Authoritative; a != nil {
+	if a := e.policy.Authoritative; a != nil {
 		if v := a.Test(subject); !v.RuledOut() {
-			ev.authoritative = &selected[*policy.Authoritative]{a, v, matched(&a.Header), false}
+			ev.authoritative = &selected[*policy.Authoritative]{a, v, matched(&a.Header), e.enforces(&a.Header), false}
 		}
 	}
-	return ev
+}
+
+// addProgress takes in a stage's answer. What it wants kept on becomes a claim.
+func (ev *evaluation) addProgress(p progress) {
+	ev.progress.add(p)
+	for m, w := range p.wants {
+		d := ev.demands[m]
+		if w.verb == keepOn && !d.keeps("") {
+			d.claims = append(d.claims, w.claim)
+			ev.demands[m] = d
+		}
+	}
 }
 
 // verdicts yields everything that selects the node, or may, in policy order.
-func (ev evaluation) verdicts() iter.Seq2[policy.Clause, policy.Verdict] {
+func (ev *evaluation) verdicts() iter.Seq2[policy.Clause, policy.Verdict] {
 	return func(yield func(policy.Clause, policy.Verdict) bool) {
 		for _, found := range ev.rules {
 			if !yield(found.clause.Clause, found.Verdict) {
@@ -143,15 +189,15 @@ func wantsOf(rule *policy.Rule, v policy.Verdict) []policy.Want {
 	return append(slices.Clip(rule.Wants), v.Sourced...)
 }
 
-func (ev evaluation) addRule(found selected[*policy.Rule], l ledger.Ledger) {
-	add := func(w policy.Want, b basis) {
+func (ev *evaluation) addRule(found selected[*policy.Rule], l ledger.Ledger) {
+	add := func(w policy.Want, b claimReason) {
 		d := ev.demands[w.Mark]
 		d.claims = append(d.claims, claim{b, w, found.clause})
 		ev.demands[w.Mark] = d
 	}
 	if found.Applies() {
 		for _, w := range wantsOf(found.clause, found.Verdict) {
-			b := basis{standing: live, matched: found.matched}
+			b := claimReason{state: live, matched: found.matched}
 			if found.lingers && found.clause.WhenReadsMetadata() {
 				b.matched = lastMatched(&found.clause.Selection, ev.subject, l.Entries[w.Mark])
 			}
@@ -161,15 +207,16 @@ func (ev evaluation) addRule(found selected[*policy.Rule], l ledger.Ledger) {
 	}
 	for m, e := range l.Entries {
 		if w, ok := frozenWant(found.clause, m, e, ev.demands[m]); ok {
-			add(w, ev.frozenBasis(&found.clause.Header, m, e))
+			add(w, ev.frozenReason(&found.clause.Header, m, e))
 		}
 	}
 }
 
-func (ev evaluation) addGuard(found selected[*policy.Guard], s state) {
+func (ev *evaluation) addGuard(found selected[*policy.Guard], s state) {
 	guard := found.clause
-	add := func(m mark, b basis) {
-		if d := ev.demands[m]; guard.Covers(m) && !d.has(guard.Clause.Name) {
+	add := func(m mark, b claimReason) {
+		d := ev.demands[m]
+		if guard.Covers(m) && !d.has(guard.Clause.Name) {
 			d.covers = append(d.covers, cover{b, guard})
 			ev.demands[m] = d
 		}
@@ -177,18 +224,18 @@ func (ev evaluation) addGuard(found selected[*policy.Guard], s state) {
 	if !found.Applies() {
 		for m, e := range s.ledger.Entries {
 			if e.Protected && guard.RestrictsRemove {
-				add(m, ev.frozenBasis(&guard.Header, m, e))
+				add(m, ev.frozenReason(&guard.Header, m, e))
 			}
 		}
 		return
 	}
 	for m, d := range ev.demands {
 		if d.size() > 0 {
-			add(m, basis{standing: live, matched: found.matched})
+			add(m, claimReason{state: live, matched: found.matched})
 		}
 	}
 	for _, t := range s.marks.taints {
-		add(taint.IDOf(t), basis{standing: live, matched: found.matched})
+		add(taint.IDOf(t), claimReason{state: live, matched: found.matched})
 	}
 }
 
@@ -204,19 +251,20 @@ func frozenWant(rule *policy.Rule, m mark, e ledger.Entry, d demand) (policy.Wan
 		return w, true
 	}
 	mayBeIts := named || !d.recordedRuleFits
-	if rule.Fences(m) && !e.Sourced {
-		return policy.Want{Mark: m, Value: e.Value, Fence: true}, mayBeIts && e.Ours()
+	if rule.MayGiveInterim(m) && !e.Sourced {
+		return policy.Want{Mark: m, Value: e.Value, Interim: true}, mayBeIts && e.Ours()
 	}
 	return policy.Want{Mark: m, Value: e.Value, Once: e.Once, Sourced: true}, mayBeIts && e.Sourced && rule.Supplies(m)
 }
 
-// frozenBasis records what was matched only if the entry may be this clause's own.
-func (ev evaluation) frozenBasis(h *policy.Header, m mark, e ledger.Entry) basis {
+// frozenReason records what was matched only if the entry may be this clause's own.
+func (ev *evaluation) frozenReason(h *policy.Header, m mark, e ledger.Entry) claimReason {
 	matched := ledger.Matched(nil).With(&policy.Selection{Selector: h.Selector}, metadataOf(ev.subject))
-	if was := lastMatched(&h.Selection, ev.subject, e); was != nil && h.WhenReadsMetadata() {
+	was := lastMatched(&h.Selection, ev.subject, e)
+	if was != nil && h.WhenReadsMetadata() {
 		matched = was
 	}
-	b := basis{standing: frozen, unproven: !e.Protected}
+	b := claimReason{state: frozen, unproven: !e.Protected}
 	if e.Rule == h.Clause.Name || !ev.demands[m].recordedRuleFits || slices.ContainsFunc(e.Matched, matched.Equal) {
 		b.matched = matched
 	}

@@ -10,36 +10,36 @@ import (
 
 // withHistory returns the demand on a mark that has a ledger entry, with the rules
 // and guards added that have a say only because of what that entry records.
-func withHistory(r request, ev evaluation, s state, m mark) demand {
-	d, e := ev.demands[m], s.ledger.Entries[m]
-	if e.Protected && knewMore(r.policy, s.ledger) {
+func (ev evaluator) withHistory(d demand, subject policy.Subject, s state, m mark) demand {
+	e := s.ledger.Entries[m]
+	if e.Protected && ledgerIsFromNewerPolicy(ev.policy, s.ledger) {
 		return demand{protectedByNewerPolicy: true, recordedRule: e.Rule}
 	}
 	if !policy.IsLabel(m) && s.marks.get(m).present {
-		d = withRelabelled(d, relabelledClauses(r, ev.subject, m, e, d), s.ledger.Initializing)
+		d = withRelabelled(d, ev.relabelledClauses(subject, m, e, d), s.ledger.Initializing)
 	}
-	if rule := warnOnlyRule(r, ev.subject, m, e, d); rule != nil {
-		d.claims = append(d.claims, claim{basis{standing: warnOnly}, policy.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule})
+	if rule := warnOnlyRule(ev.policy, subject, m, e, d); rule != nil && !ev.enforceWarn {
+		d.claims = append(d.claims, claim{claimReason{state: warnOnly}, policy.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule})
 	}
 	slices.SortStableFunc(d.claims, func(a, b claim) int { return a.rule.Order - b.rule.Order })
 	slices.SortStableFunc(d.covers, func(a, b cover) int { return a.guard.Order - b.guard.Order })
 	return d
 }
 
-// knewMore reports whether what wrote the ledger knew more than this policy does.
-func knewMore(p *policy.Policy, l ledger.Ledger) bool {
+// ledgerIsFromNewerPolicy reports whether the ledger was written under a policy, or by a release, that this replica does not have.
+func ledgerIsFromNewerPolicy(p *policy.Policy, l ledger.Ledger) bool {
 	laterRevision := p.Revision != 0 && l.Stamp.Revision > p.Revision
 	return laterRevision || p.Hash == "" || errors.Is(l.Problem, ledger.ErrNewer)
 }
 
 // recordedRuleFits reports whether the rule or guard that has the entry's name now
 // could have made the entry. If not, the one that did was renamed, edited or deleted.
-func recordedRuleFits(p *policy.Policy, subject policy.Subject, m mark, e ledger.Entry) bool {
+func recordedRuleFits(p *policy.Policy, node string, m mark, e ledger.Entry) bool {
 	if rule := p.Rules.Named(e.Rule); rule != nil {
-		return couldSet(rule, m, e) && rule.SelectsName(subject.Node.Name)
+		return couldSet(rule, m, e) && rule.SelectsName(node)
 	}
 	guard := p.Guards.Named(e.Rule)
-	return guard != nil && guard.Covers(m) && guard.SelectsName(subject.Node.Name)
+	return guard != nil && guard.Covers(m) && guard.SelectsName(node)
 }
 
 // selectedEarlier reports whether the rule's selector matches any labels that the entry records.
@@ -48,21 +48,18 @@ func selectedEarlier(rule *policy.Rule, subject policy.Subject, e ledger.Entry) 
 }
 
 func couldSet(rule *policy.Rule, m mark, e ledger.Entry) bool {
-	if _, declares := rule.Declares(m); declares || rule.Fences(m) {
+	if _, declares := rule.Declares(m); declares || rule.MayGiveInterim(m) {
 		return true
 	}
 	return e.Sourced && rule.Supplies(m)
 }
 
 // warnOnlyRule returns the rule that set the mark and has since been switched to Warn, or nil.
-func warnOnlyRule(r request, subject policy.Subject, m mark, e ledger.Entry, d demand) *policy.Rule {
-	if r.enforceWarn {
-		return nil
-	}
+func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Entry, d demand) *policy.Rule {
 	if !e.Ours() && !e.HasRelease() {
 		return nil
 	}
-	named, enforcedAgain := r.policy.Rules.Named(e.Rule), false
+	named, enforcedAgain := p.Rules.Named(e.Rule), false
 	if named != nil && named.Warn {
 		return named
 	}
@@ -70,7 +67,7 @@ func warnOnlyRule(r request, subject policy.Subject, m mark, e ledger.Entry, d d
 		enforcedAgain = named.SelectsLabels(subject.Labels) || selectedEarlier(named, subject, e)
 	}
 	if e.WarnOnly && !enforcedAgain { // It may have been renamed since.
-		all := r.policy.Rules.All
+		all := p.Rules.All
 		if i := slices.IndexFunc(all, func(rule *policy.Rule) bool { return rule.Warn && couldSet(rule, m, e) }); i >= 0 {
 			return all[i]
 		}
@@ -83,14 +80,14 @@ func warnOnlyRule(r request, subject policy.Subject, m mark, e ledger.Entry, d d
 //
 // The rule is known by its name, which another may have taken in an edit of the
 // policy. So after an edit it takes more than the name, since a rename ends no release.
-func releaseOutlivedItsRule(o outcome, m mark) bool {
-	d, e := o.after.demands[m], o.next.ledger.Entries[m]
-	rule := o.policy.Rules.Named(e.Rule)
+func releaseOutlivedItsRule(p *policy.Policy, before demand, v *version, m mark) bool {
+	d, e := v.demands[m], v.ledger.Entries[m]
+	rule := p.Rules.Named(e.Rule)
 	if !e.HasRelease() || rule == nil || d.has(e.Rule) {
 		return false
 	}
-	samePolicy := o.policy.Revision != 0 && o.policy.Revision == o.next.ledger.Stamp.Revision
-	endedByThisWrite := o.before.demands[m].has(e.Rule)
-	endedByARelabel := d.recordedRuleFits && !rule.SelectsLabels(o.after.subject.Labels) && selectedEarlier(rule, o.after.subject, e)
+	samePolicy := p.Revision != 0 && p.Revision == v.ledger.Stamp.Revision
+	endedByThisWrite := before.has(e.Rule)
+	endedByARelabel := d.recordedRuleFits && !rule.SelectsLabels(v.subject.Labels) && selectedEarlier(rule, v.subject, e)
 	return samePolicy || endedByThisWrite || endedByARelabel || !d.protected()
 }

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -177,12 +178,12 @@ func TestNamesAreNoMarkers(t *testing.T) {
 - {name: authoritative, allNodes: true, taints: 'a:NoSchedule'}
 - {name: gate, allNodes: true, mode: Warn, taints: 'g:NoSchedule'}
 authoritative: {allNodes: true}`).registerUnseen(put(pending, "stale:NoSchedule"))
-	c := planner.PlanCluster(s.p, s.world(), slices.Values([]*corev1.Node{s.node}))
-	require.Equal(t, []planner.RuleCounts{
-		{Name: "authoritative", Kind: policy.KindRule, Counts: planner.Counts{Matched: 1, Due: 1}}, {Name: "gate", Kind: policy.KindRule, Counts: planner.Counts{Matched: 1}},
-		{Name: "authoritative", Kind: policy.KindAuthoritative, Counts: planner.Counts{Matched: 1, Due: 1}}, {Name: "gate", Kind: policy.KindGate, Counts: planner.Counts{Due: 1}},
+	c := schedule.PlanCluster(s.p, s.world(), slices.Values([]*corev1.Node{s.node}))
+	require.Equal(t, []schedule.RuleCounts{
+		{Name: "authoritative", Kind: policy.KindRule, Counts: schedule.Counts{Matched: 1, Due: 1}}, {Name: "gate", Kind: policy.KindRule, Counts: schedule.Counts{Matched: 1}},
+		{Name: "authoritative", Kind: policy.KindAuthoritative, Counts: schedule.Counts{Matched: 1, Due: 1}}, {Name: "gate", Kind: policy.KindGate, Counts: schedule.Counts{Due: 1}},
 	}, c.Rules)
-	require.Equal(t, []planner.Change{{Taint: "g:NoSchedule", Action: planner.Add, Rule: "gate"}}, c.Plans[0].Plan.Findings)
+	require.Equal(t, []planner.Change{{Taint: parsed("g:NoSchedule"), Action: planner.Add, By: policy.Clause{Kind: policy.KindRule, Name: "gate"}}}, c.Plans[0].Plan.Findings)
 	s.backfill().has("a:NoSchedule").
 		use("authoritative: {nodeNames: other, mode: Warn}").backfill().has()
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// Inspection is what the planner knows of a stored node, for package explain to put into words.
+// Inspection is what the planner knows of a stored node, for the commands to put into words.
 type Inspection struct {
 	Initializing bool
 	// Subject is the node as selection sees it.
@@ -43,7 +43,7 @@ type TaintFacts struct {
 	// Release is nil unless one stands. Its Until is when it runs out for any reason.
 	Release *ledger.Grant
 	// Due is what backfill is going to do to the taint, or nil.
-	Due *Edit
+	Due *Change
 }
 
 // Protector is a rule or guard that must allow a removal.
@@ -55,30 +55,43 @@ type Protector struct {
 
 // Inspect plans a touch of the node, and returns what lies behind the result.
 func Inspect(p *policy.Policy, world World, node *corev1.Node) Inspection {
-	o := planTouch(p, world, node, Touch{})
-	all := slices.Concat(sortedMarks(o.waiting), sortedMarks(o.next.ledger.Entries))
+	o := run(touchOf(p, world, node, &touch{}))
+	before, after := o.before, o.after
+	// Where the ledger cannot be written, it stays as it is.
+	entries := after.ledger.Entries
 	if !o.may.record {
-		all = append(all, sortedMarks(o.stored.ledger.Entries)...)
+		entries = before.ledger.Entries
 	}
-	for _, t := range slices.Concat(o.stored.marks.taints, o.next.marks.taints) {
+	due := map[mark]*Change{}
+	for _, c := range append(o.moved.changes(before.marks, before.marks, after.marks), limited(o.moved.waiting, after)...) {
+		due[taint.IDOf(c.Taint)] = &c
+	}
+	all := slices.Concat(sortedMarks(due), sortedMarks(entries), sortedMarks(after.ledger.Entries))
+	for _, t := range before.marks.taints {
 		all = append(all, taint.IDOf(t))
 	}
 	slices.SortFunc(all, taint.Compare)
 
-	x := Inspection{Initializing: o.may.initializing, Subject: subjectOf(newRequest(p, world, o.write), node, o.stored)}
-	x.Waits, x.Verdicts = o.waits, maps.Collect(o.after.verdicts())
+	x := Inspection{
+		Initializing: o.may.initializing, Waits: after.progress.waits, Verdicts: maps.Collect(after.verdicts()),
+		Subject: touchOf(p, world, node, nil).subjectOf(node, before.state), // It has a CEL budget of its own.
+	}
+	pool := poolClaimOn(node, world.Pools)
 	for _, m := range slices.DeleteFunc(slices.Compact(all), policy.IsLabel) {
-		x.Taints = append(x.Taints, factsOf(o, m))
+		f := factsOf(before, m, entries[m])
+		f.Due, f.OfPool = due[m], !pool.unknown && pool.spares(m)
+		x.Taints = append(x.Taints, f)
 	}
 	return x
 }
 
-func factsOf(o outcome, m mark) TaintFacts {
-	d, stored := o.before.demands[m], o.stored.marks.get(m)
-	f := TaintFacts{Taint: m.With(stored.text), Present: stored.present, Entry: o.stored.ledger.Entries[m], OfPool: !o.pool.unknown && o.pool.spares(m)}
+// factsOf describes a taint of the stored node. next is its entry once backfill has been there.
+func factsOf(before *version, m mark, next ledger.Entry) TaintFacts {
+	d, stored := before.demands[m], before.marks.get(m)
+	f := TaintFacts{Taint: m.With(stored.text), Present: stored.present, Entry: before.ledger.Entries[m]}
 	if c := cmp.Or(d.winner(f.Entry.Value), d.once()); c != nil {
 		f.Rule, f.Want = c.rule, c.Want
-		f.Frozen, f.WarnOnly, f.Relabelled = c.standing == frozen, c.standing == warnOnly, c.standing == relabelled
+		f.Frozen, f.WarnOnly, f.Relabelled = c.state == frozen, c.state == warnOnly, c.state == relabelled
 		f.Taint.Value = cmp.Or(stored, valued(c.Value)).text
 	} else {
 		f.Frozen, f.Relabelled = d.protectedByNewerPolicy, d.isRelabelled()
@@ -86,18 +99,9 @@ func factsOf(o outcome, m mark) TaintFacts {
 	for _, p := range d.protectors() {
 		f.Protectors = append(f.Protectors, Protector{p.String(), p.description, p.allow})
 	}
-	e := o.next.ledger.Entries[m]
-	if !o.may.record { // The ledger stays as it is.
-		e = f.Entry
-	}
-	if e.HasRelease() {
-		f.Release = &e.Release
-		f.Release.Until = d.releaseEnd(e.Release)
-	}
-	if due, waits := o.waiting[m]; waits {
-		f.Due = &due
-	} else if to := o.next.marks.get(m); to != stored {
-		f.Due = new(edit{m, stored, to}.planned(o.changedBy[m]))
+	if next.HasRelease() {
+		f.Release = &next.Release
+		f.Release.Until = d.releaseEnd(next.Release)
 	}
 	return f
 }

@@ -2,10 +2,7 @@ package planner
 
 import (
 	"slices"
-	"sync"
 	"time"
-
-	authenticationv1 "k8s.io/api/authentication/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -39,163 +36,81 @@ type judgement struct {
 
 func (j judgement) refused() bool { return len(j.violations) > 0 || j.timedRefused }
 
-// court judges the edits of one write.
-type court struct {
-	request
-	stored state
-	before evaluation
-	// requested is the evaluation of the node as the write has it. Most writes do not need it.
-	requested func() evaluation
-}
-
-func newCourt(r request, stored state, before evaluation) court {
-	return court{r, stored, before, sync.OnceValue(func() evaluation {
-		return evaluate(r, r.write.New, state{marksOf(r.write.New), stored.ledger})
-	})}
-}
-
 // judge returns the node with the edits that stand, and a ledger that records them.
-func judge(r request, stored state, before evaluation) (state, judgement) {
-	c := newCourt(r, stored, before)
-	next := state{c.withoutRepeats(marksOf(r.write.New)), stored.ledger.Clone()}
+func judge(a *authorizer) (state, judgement) {
+	stored, brought := a.before.state, marksOf(a.write.New)
+	next := state{withoutRepeats(brought, stored, a.requested), stored.ledger.Clone()}
 	var j judgement
-	if r.write.Old == nil {
+	if a.write.Old == nil {
 		return next, j
 	}
+	grant := ledger.Grant{By: a.write.Actor.Username, At: a.world.Now.UTC().Truncate(time.Millisecond)}
 	for _, e := range editsBetween(stored.marks.taints, next.marks.taints) {
-		restrictions := c.restrictions(e)
-		switch refusers := c.refusers(restrictions); {
+		restrictions := a.restrictions(e)
+		switch refusers := a.refusers(restrictions); {
 		case len(refusers) > 0 && stored.ledger.Initializing:
-			next.marks, j.undone = next.marks.reverted(e.mark, stored.marks), append(j.undone, violation{e, refusers})
+			next.marks = next.marks.reverted(e.mark, stored.marks)
+			j.undone = append(j.undone, violation{e, refusers})
 		case len(refusers) > 0:
 			j.violations = append(j.violations, violation{e, refusers})
-		case c.isRelease(e, restrictions):
-			next.ledger.Entries[e.mark] = c.released(next.ledger.Entries[e.mark], e)
-			j.released = append(j.released, e.attempted(before.demands[e.mark].protectors()[0].clause))
+		case a.isRelease(e, restrictions):
+			next.ledger.Entries[e.mark] = released(next.ledger.Entries[e.mark], e, grant)
+			j.released = append(j.released, e.attempted(a.before.demands[e.mark].protectors()[0].clause))
 		default:
-			j.free = c.accept(next.ledger, e, j.free)
+			j.free = accept(next.ledger, e, j.free)
 			if len(restrictions) > 0 {
 				j.permitted = append(j.permitted, e.attempted(restrictions[0].clause))
 			}
 		}
 	}
-	if j.timedRefused = c.refuseTimed() != nil; j.refused() {
-		return state{marksOf(r.write.New), stored.ledger}, judgement{violations: j.violations, timedRefused: j.timedRefused}
+	timed := timedIn(a.write)
+	j.timedRefused = refuseTimed(a, timed) != nil
+	if j.refused() {
+		return state{brought, stored.ledger}, judgement{violations: j.violations, timedRefused: j.timedRefused}
 	}
-	if r.timed != nil {
-		j = c.grantTimed(next.ledger, j)
+	if timed != nil {
+		j = grantTimed(a, timed, grant, next.ledger, j)
 	}
-	j.free = c.acceptLabels(next, j.free)
-	j.lifted = c.carryMatched(next)
+	j.free = acceptLabels(stored.marks, next, j.free)
+	j.lifted = carryMatched(a, next)
 	return next, j
 }
 
 // withoutRepeats leaves one of a taint of ours that the write lists twice, as kubeadm does
 // when it finds its own taint with another value. The API server would refuse the node.
-func (c court) withoutRepeats(requested marks) marks {
-	for i := len(requested.taints) - 1; i > 0; i-- {
-		m := taint.IDOf(requested.taints[i])
-		if taint.Index(requested.taints[:i], m) < 0 || policy.IsLabel(m) {
+func withoutRepeats(brought marks, stored state, requested func() *version) marks {
+	for i := len(brought.taints) - 1; i > 0; i-- {
+		m := taint.IDOf(brought.taints[i])
+		if taint.Index(brought.taints[:i], m) < 0 || policy.IsLabel(m) {
 			continue
 		}
-		if !c.stored.ledger.Entries[m].Ours() && len(c.requested().demands[m].claims) == 0 {
+		if !stored.ledger.Entries[m].Ours() && len(requested().demands[m].claims) == 0 {
 			continue
 		}
-		repeat, stored := valued(requested.taints[i].Value), c.stored.marks.get(m)
-		requested.taints = slices.Delete(slices.Clone(requested.taints), i, i+1)
-		if repeat == stored {
-			requested = requested.with(m, stored)
+		repeat := valued(brought.taints[i].Value)
+		brought.taints = slices.Delete(slices.Clone(brought.taints), i, i+1)
+		if repeat == stored.marks.get(m) {
+			brought = brought.with(m, repeat)
 		}
 	}
-	return requested
-}
-
-// restrictions returns the rules and guards that must allow the edit.
-func (c court) restrictions(e edit) []protector {
-	var all []protector
-	if e.from.present {
-		all = c.before.demands[e.mark].protectors()
-	}
-	// What a provisioner gives a joining node counts as what the node registered with.
-	if e.to.present && !c.stored.ledger.Initializing {
-		all = append(all, c.addGuards(e.mark)...)
-	}
-	if len(all) == 0 || c.doesWhatARuleWould(e) {
-		return nil
-	}
-	return distinct(all)
-}
-
-// addGuards returns the guards that restrict adding the taint. They are looked
-// for on both versions of the node, or one write could relabel its way past them.
-func (c court) addGuards(m mark) (all []protector) {
-	if len(c.policy.Guards.All) == 0 {
-		return nil
-	}
-	for _, found := range slices.Concat(c.before.guards, c.requested().guards) {
-		if g := found.clause; g.RestrictsAdd && found.Applies() && c.enforces(&g.Header) && g.Covers(m) {
-			all = append(all, guardProtector(g))
-		}
-	}
-	return all
-}
-
-func (c court) doesWhatARuleWould(e edit) bool {
-	if !e.to.present {
-		return false
-	}
-	if !e.from.present {
-		return c.requested().demands[e.mark].winner(e.to.text).sets(e.to)
-	}
-	winner := c.before.demands[e.mark].winner(e.from.text)
-	return winner.sets(e.to) && !winner.leavesAlone(c.stored.ledger.Entries[e.mark])
-}
-
-// sets reports whether there is a claim, by a rule that applies, for exactly this value.
-func (c *claim) sets(v value) bool { return c != nil && c.standing == live && valued(c.Value) == v }
-
-// leavesAlone reports whether the rule leaves a mark with this entry as it finds it.
-func (c *claim) leavesAlone(e ledger.Entry) bool {
-	keeps := c.rule.Existing == policy.Keep || c.Fence
-	return keeps && !e.Ours()
-}
-
-// refusers returns those of the protectors that do not allow the actor.
-func (c court) refusers(all []protector) []protector { return refusers(c.policy, c.write.Actor, all) }
-
-func refusers(p *policy.Policy, actor authenticationv1.UserInfo, all []protector) []protector {
-	return slices.DeleteFunc(slices.Clone(all), func(one protector) bool {
-		if one.unknown {
-			return false
-		}
-		return one.allow.Include(actor) || p.Allow.Include(actor)
-	})
-}
-
-// isRelease reports whether an edit that stands needed a protector's permission.
-func (c court) isRelease(e edit, restrictions []protector) bool {
-	return e.from.present && len(restrictions) > 0 && c.before.demands[e.mark].protected()
+	return brought
 }
 
 // released records an allowed removal or change, so that it is not undone.
-func (c court) released(entry ledger.Entry, e edit) ledger.Entry {
+func released(entry ledger.Entry, e edit, grant ledger.Grant) ledger.Entry {
 	entry.State = ledger.Revalued
 	if !e.to.present {
 		entry = entry.AfterRemoval()
 		entry.State = ledger.Released
 	}
 	entry.Value, entry.Evicted = e.to.text, false
-	entry.Release, entry.Timer = c.grant(), ledger.Grant{}
+	entry.Release, entry.Timer = grant, ledger.Grant{}
 	return entry
-}
-
-func (c court) grant() ledger.Grant {
-	return ledger.Grant{By: c.write.Actor.Username, At: c.world.Now.UTC().Truncate(time.Millisecond)}
 }
 
 // accept brings the ledger in line with an edit that needed nobody's permission.
 // It returns free, with the edit added if a rule may yet put it back.
-func (c court) accept(l ledger.Ledger, e edit, free map[mark]edit) map[mark]edit {
+func accept(l ledger.Ledger, e edit, free map[mark]edit) map[mark]edit {
 	entry, recorded := l.Entries[e.mark]
 	if !e.to.present {
 		entry = entry.AfterRemoval()
@@ -216,9 +131,9 @@ func (c court) accept(l ledger.Ledger, e edit, free map[mark]edit) map[mark]edit
 }
 
 // acceptLabels is accept for the edits of labels that the ledger has.
-func (c court) acceptLabels(next state, free map[mark]edit) map[mark]edit {
+func acceptLabels(stored marks, next state, free map[mark]edit) map[mark]edit {
 	for m, entry := range next.ledger.Entries {
-		if !policy.IsLabel(m) || next.marks.get(m) == c.stored.marks.get(m) {
+		if !policy.IsLabel(m) || next.marks.get(m) == stored.get(m) {
 			continue
 		}
 		to := next.marks.get(m)
@@ -226,7 +141,7 @@ func (c court) acceptLabels(next state, free map[mark]edit) map[mark]edit {
 			// The label was somebody's before it was ours, and selection still reads it.
 			next.ledger.Entries[m] = ledger.Entry{Value: to.text}
 		}
-		free = c.accept(next.ledger, edit{m, valued(entry.Value), to}, free)
+		free = accept(next.ledger, edit{m, valued(entry.Value), to}, free)
 	}
 	return free
 }

@@ -8,38 +8,66 @@ import (
 	"strings"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
+// ledgerToStore completes the ledger that the moves left, with the stages' records and the lock's patterns.
+func ledgerToStore(p *policy.Policy, stored ledger.Ledger, after *version, may permissions) ledger.Ledger {
+	l, newer := after.ledger, ledgerIsFromNewerPolicy(p, stored)
+	// A replica that is behind does not know all the rules that the records are for, and leaves them.
+	if !newer {
+		l.Rules = nil
+		for _, r := range after.progress.records {
+			l.Rules = put(l.Rules, r.key, r.Progress)
+		}
+	}
+	l.Initializing = may.staysInitializing(after.marks)
+	if l.Initializing { // No addition is refused yet.
+		l.Guarded = ""
+		return l
+	}
+	var guarded []string
+	if newer && stored.Guarded != "" {
+		guarded = strings.Split(stored.Guarded, ",")
+	}
+	for _, g := range restrictingAdditions(after.guards) {
+		for _, pattern := range g.Patterns {
+			guarded = append(guarded, pattern.Key+":"+cmp.Or(string(pattern.Effect), "*"))
+		}
+	}
+	slices.Sort(guarded)
+	l.Guarded = strings.Join(slices.Compact(guarded), ",")
+	return l
+}
+
 // writeLedger returns the node's annotations with the ledger to store, and whether that is a new one.
-func writeLedger(o outcome) (annotations map[string]string, changed bool) {
-	annotations = withStoredLedger(o.write)
-	l := o.next.ledger
+func writeLedger(r request, o *outcome) (annotations map[string]string, changed bool) {
+	annotations = withStoredLedger(r.write)
+	l := o.after.ledger
 	switch {
 	case errors.Is(l.Problem, ledger.ErrNewer):
 		return besideNewerLedger(annotations, l)
 	case !o.may.record:
 		return annotations, false
-	case !o.needsLedger():
+	case !needsLedger(r, o.before.ledger, o.after):
 		// An emptied ledger has no seal, so the validating webhook must agree with it.
 		// A write that changed no mark is spared that risk, and backfill tidies up.
 		if !ledger.Present(annotations) {
 			return annotations, false
 		}
-		if o.touch != nil || o.concernsStoredLedger() {
+		if r.touch != nil || concernsLedger(ledger.Decode(annotations), o.judged.free, o.before, o.after) {
 			return withLedger(annotations, "", "", ""), true
 		}
 		return annotations, false
 	}
 
-	l.Initializing = o.stillInitializing()
 	// The seal also tells the validating webhook that these changes are not the actor's.
-	needsSeal := slices.ContainsFunc(editsBetween(o.stored.marks.taints, o.next.marks.taints), func(e edit) bool {
-		_, ours := o.changedBy[e.mark]
+	needsSeal := slices.ContainsFunc(editsBetween(o.before.marks.taints, o.after.marks.taints), func(e edit) bool {
+		_, ours := o.moved.changedBy[e.mark]
 		return ours
 	})
 	if l.Own && !needsSeal {
@@ -48,8 +76,8 @@ func writeLedger(o outcome) (annotations map[string]string, changed bool) {
 			return annotations, false
 		}
 	}
-	l.Stamp = ledger.Stamp{Node: o.write.New.Name, Born: o.world.Now.Unix(), Revision: max(l.Stamp.Revision, o.policy.Revision)}
-	if old := o.write.Old; old != nil && old.UID != "" {
+	l.Stamp = ledger.Stamp{Node: r.write.New.Name, Born: r.world.Now.Unix(), Revision: max(l.Stamp.Revision, r.policy.Revision)}
+	if old := r.write.Old; old != nil && old.UID != "" {
 		l.Stamp.Node, l.Stamp.Born = string(old.UID), 0
 	}
 	text, protected := l.Encode()
@@ -58,20 +86,20 @@ func writeLedger(o outcome) (annotations map[string]string, changed bool) {
 
 // needsLedger reports whether there is anything to record. An empty ledger says that a node
 // with a startup taint is running, or that one with its birth taint has been finished.
-func (o outcome) needsLedger() bool {
-	looksInitializing := !o.may.initializing && taint.Starting(o.next.marks.taints)
-	return looksInitializing || !o.next.ledger.Empty() || o.mustRecordBirth()
+func needsLedger(r request, stored ledger.Ledger, after *version) bool {
+	looksInitializing := !stored.Initializing && taint.Starting(after.marks.taints)
+	return looksInitializing || !after.ledger.Empty() || mustRecordBirth(r, stored, after)
 }
 
-// concernsStoredLedger reports whether this write changed anything that the stored ledger is about.
-func (o outcome) concernsStoredLedger() bool {
-	for m := range ledger.Decode(o.write.Old.Annotations).Entries {
-		markChanged := o.free[m].from.present || o.next.marks.get(m) != o.stored.marks.get(m)
-		if markChanged || o.before.demands[m].size() != o.after.demands[m].size() {
+// concernsLedger reports whether a write changed anything that the stored ledger is about.
+func concernsLedger(stored ledger.Ledger, edited map[mark]edit, before, after *version) bool {
+	for m := range stored.Entries {
+		markChanged := edited[m].from.present || after.marks.get(m) != before.marks.get(m)
+		if markChanged || before.demands[m].size() != after.demands[m].size() {
 			return true
 		}
 	}
-	return taint.Starting(o.stored.marks.taints) != taint.Starting(o.next.marks.taints)
+	return taint.Starting(before.marks.taints) != taint.Starting(after.marks.taints)
 }
 
 // besideNewerLedger leaves a newer ledger whole, but lists the taints that this
@@ -80,32 +108,14 @@ func besideNewerLedger(annotations map[string]string, l ledger.Ledger) (map[stri
 	listed := ledger.Decode(annotations)
 	unlisted := l.Guarded != listed.Guarded
 	for m, e := range l.Entries {
-		unlisted = unlisted || e.Protected && !listed.Entries[m].Protected
+		newlyProtected := e.Protected && !listed.Entries[m].Protected
+		unlisted = unlisted || newlyProtected
 	}
 	if !unlisted {
 		return annotations, false
 	}
 	_, protected := l.Encode()
 	return withLedger(annotations, annotations[names.Ledger], protected, l.Guarded), true
-}
-
-// guardedAdditions returns the patterns that the lock needs in order to refuse a restricted addition during an outage.
-func guardedAdditions(o outcome) string {
-	if o.stillInitializing() { // No addition is refused yet.
-		return ""
-	}
-	patterns := sets.New[string]()
-	for _, found := range o.after.guards {
-		if g := found.clause; g.RestrictsAdd && found.Applies() && o.enforces(&g.Header) {
-			for _, p := range g.Patterns {
-				patterns.Insert(p.Key + ":" + cmp.Or(string(p.Effect), "*"))
-			}
-		}
-	}
-	if stored := o.stored.ledger; stored.Guarded != "" && knewMore(o.policy, stored) {
-		patterns.Insert(strings.Split(stored.Guarded, ",")...)
-	}
-	return strings.Join(sets.List(patterns), ",")
 }
 
 // withStoredLedger returns the write's annotations with the ledger that is stored, whatever the write brought.

@@ -3,7 +3,6 @@ package planner_test
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -89,12 +89,15 @@ func TestUntil(t *testing.T) {
 		},
 		"a joining node is not given it twice": func(t *testing.T) {
 			newSim(t, agents).register(inPool, put(cloud)).pod("a").backfill().pod("").do(dev, drop(cloud)).has()
+			// Here the same write also brings another rule's taint.
+			both := strings.Replace(agents, "}]\n", "}, {name: late, nodeSelector: late, taints: 'late:NoSchedule'}]", 1)
+			newSim(t, both).register(inPool, put(cloud)).pod("a").backfill().pod("").do(dev, drop(cloud), label("late=")).has("late:NoSchedule")
 		},
 		"a DaemonSet that cannot be read freezes the rule": func(t *testing.T) {
 			s := newSim(t, agents).register(inPool).pod("a")
 			s.workloads.err = errors.New("it does not exist")
 			s.quiet().denied(planner.Forbidden, dev, drop(starting))
-			require.Equal(t, []planner.Problem{{Rule: "agents", Message: "until: DaemonSet sys/driver: it does not exist"}}, planner.PlanNode(s.p, s.world(), s.node).Problems)
+			require.Equal(t, []planner.Problem{{Rule: "agents", By: policy.Clause{Kind: policy.KindRule, Name: "agents"}, Message: "until: DaemonSet sys/driver: it does not exist"}}, planner.PlanNode(s.p, s.world(), s.node).Problems)
 		},
 		"a when that fails still lets a new node have the taint": func(t *testing.T) {
 			s := newSim(t, untilRule(`when: "node.metadata.labels.gpu == 'ready'"`, "")).register(inPool).has(starting)
@@ -198,29 +201,7 @@ func TestForAndClearAfter(t *testing.T) {
 	})
 }
 
-func TestMaxNodes(t *testing.T) {
-	held := func(rule string, nodes map[string][]change) (names []string) {
-		s := newSim(t, "rules: [{name: r, taints: 'a:NoSchedule', nodeSelector: pool=gpu, "+rule+"}]")
-		var all []*corev1.Node
-		for name, changes := range nodes {
-			node := blank(changes)
-			node.Name, all = name, append(all, node)
-		}
-		for _, n := range planner.PlanCluster(s.p, s.world(), slices.Values(all)).Plans {
-			if len(n.Held) > 0 {
-				names = append(names, n.Name)
-			}
-		}
-		return names
-	}
-	const when = `when: "'sick' in node.metadata.labels", `
-	sick := []change{inPool, label("sick=")}
-	nodes := map[string][]change{"has": {inPool, label("sick="), put("a:NoSchedule")}, "due": sick, "well": {inPool}, "x": nil, "y": nil, "z": nil}
-	require.Empty(t, held(when+"maxNodes: 34%", nodes), "that is 2 of the 3 in the pool")
-	require.Equal(t, []string{"due"}, held(when+"maxNodes: 33%", nodes))
-	require.Empty(t, held("maxNodes: 50%", nodes), "that is 3 of all 6")
-	require.Equal(t, []string{"due", "well"}, held("maxNodes: 2", nodes))
-
+func TestARunningNodeGetsACappedTaintOnlyFromATouchThatGrantsIt(t *testing.T) {
 	s := newSim(t, gpuRule("maxNodes: 1, labels: {a: b}"))
 	s.register(inPool).has(gpu).do(dev, drop(gpu)).has(gpu)
 	s.register().do(dev, inPool).has().labelled("pool=gpu", "a=b").touch(planner.Touch{}).has().backfill().has(gpu)
@@ -231,7 +212,7 @@ func TestDrain(t *testing.T) {
 	retire := "rules: [{name: retire, nodeSelector: pool=gpu, taints: '" + evict + "', protected: true, drain: {timeout: 1m}}]"
 	taints := func(text string) []corev1.Taint { return []corev1.Taint{parsed(text)} }
 	draining := func(t *testing.T) *sim {
-		return newSim(t, retire).register().do(dev, inPool).has().touch(planner.Touch{Capped: taints(fence)}).has(fence).touch(planner.Touch{Drain: taints(evict)})
+		return newSim(t, retire).register().do(dev, inPool).has().touch(planner.Touch{Grant: taints(fence)}).has(fence).touch(planner.Touch{Drain: taints(evict)})
 	}
 	run(t, map[string]func(*testing.T){
 		"NoSchedule comes first, and goes with the NoExecute": func(t *testing.T) {
@@ -253,7 +234,7 @@ func TestDrain(t *testing.T) {
 			s := draining(t)
 			s.workloads.err = errors.New("set rbac.drain")
 			s.backfill().has(fence)
-			require.Empty(t, planner.PlanNode(s.p, s.world(), s.node).Paced)
+			require.Empty(t, planner.PlanNode(s.p, s.world(), s.node).Limited)
 		},
 	})
 }

@@ -131,10 +131,20 @@ func sortedMarks[V any](byMark map[mark]V) []mark {
 }
 
 // put sets a key in a map that may be nil, and returns the map.
-func put[V any](byMark map[mark]V, m mark, v V) map[mark]V {
-	if byMark == nil {
-		byMark = map[mark]V{}
+func put[K comparable, V any](into map[K]V, key K, v V) map[K]V {
+	if into == nil {
+		into = map[K]V{}
 	}
-	byMark[m] = v
-	return byMark
+	into[key] = v
+	return into
+}
+
+// appendNew appends those of the items that the list lacks.
+func appendNew[T comparable](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
 }

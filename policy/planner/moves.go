@@ -3,6 +3,9 @@ package planner
 import (
 	"maps"
 	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
@@ -14,75 +17,109 @@ type moves struct {
 	// changedBy names the clause behind each mark that was changed.
 	changedBy map[mark]policy.Clause
 	// putBack lists the write's edits that a rule undid.
-	putBack []Edit
-	// waiting holds the taints that wait for backfill, because they are paced or capped.
-	waiting map[mark]Edit
+	putBack []Change
+	// waiting holds the limited taints that wait for backfill.
+	waiting map[mark]Change
+	// notes holds those of the stages' wants that were carried out.
+	notes []Note
 }
 
 var gate = policy.Clause{Kind: policy.KindGate, Name: string(policy.KindGate)}
 
-// openGate takes off the pending taint: the node is now getting what it waited for.
+// startMoves takes off the pending taint: the node is now getting what it waited for.
 // The moves start with the edits that judging undid.
-func openGate(s state, undone []violation) (state, moves) {
+func startMoves(s state, undone []violation) (state, moves) {
 	var did moves
 	for _, v := range undone {
 		did.changedBy = put(did.changedBy, v.mark, v.by[0].clause)
 	}
 	for _, t := range s.marks.taints {
-		if m := taint.IDOf(t); t.Key == names.PendingTaint {
-			s.marks, did.changedBy = s.marks.with(m, value{}), put(did.changedBy, m, gate)
+		if t.Key == names.PendingTaint {
+			s.marks = s.marks.with(taint.IDOf(t), value{})
+			did.changedBy = put(did.changedBy, taint.IDOf(t), gate)
 		}
 	}
 	return s, did
 }
 
-// moveAll takes every mark that the policy, the ledger or the write concerns through transition.
-func moveAll(o outcome, firstPass bool) (state, moves) {
-	next, did := state{o.next.marks, o.next.ledger.Clone()}, moves{changedBy: maps.Clone(o.changedBy), putBack: o.putBack}
-	all := slices.AppendSeq(slices.Collect(maps.Keys(o.after.demands)), maps.Keys(o.free))
+// mover is what stays the same from one pass of moves to the next.
+type mover struct {
+	policy *policy.Policy
+	now    time.Time
+	node   *corev1.Node
+	pool   poolClaim
+	before *version
+	how    circumstances
+}
+
+// move takes every mark that the policy, the ledger or the write concerns through transition. It adds to what earlier passes did.
+func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
+	next := state{from.marks, from.ledger.Clone()}
+	maps.Copy(next.ledger.Entries, from.progress.entries)
+	did.waiting = nil
+
+	all := make([]mark, 0, len(from.demands)+len(mv.how.edited)+len(from.progress.wants))
+	all = slices.AppendSeq(all, maps.Keys(from.demands))
+	all = slices.AppendSeq(all, maps.Keys(mv.how.edited))
+	all = slices.AppendSeq(all, maps.Keys(from.progress.wants))
 	slices.SortFunc(all, taint.Compare)
 	for _, m := range slices.Compact(all) {
-		if policy.IsLabel(m) && !o.may.labels {
+		if policy.IsLabel(m) && !mv.how.may.labels {
 			continue
 		}
-		from := position{value: next.marks.get(m), entry: next.ledger.Entries[m]}
-		to := transition(from, situationOf(o, m, firstPass), o.may)
+		s := mv.situationOf(from, m, firstPass)
+		to := transition(position{value: next.marks.get(m), entry: next.ledger.Entries[m]}, s, mv.how.may)
 
 		if to.putBackBy != (policy.Clause{}) {
-			next.marks, did.putBack = next.marks.reverted(m, o.stored.marks), append(did.putBack, o.free[m].planned(to.putBackBy))
+			next.marks = next.marks.reverted(m, mv.before.marks)
+			did.putBack = append(did.putBack, mv.how.edited[m].planned(to.putBackBy))
 		}
 		if to.changedBy != (policy.Clause{}) {
-			next.marks, did.changedBy = next.marks.with(m, to.value), put(did.changedBy, m, to.changedBy)
+			next.marks = next.marks.with(m, to.value)
+			did.changedBy = put(did.changedBy, m, to.changedBy)
 		}
 		if to.waiting.present {
-			due := edit{m, to.value, to.waiting}.planned(to.waitingFor)
-			due.Drains = to.draining
-			did.waiting = put(did.waiting, m, due)
+			did.waiting = put(did.waiting, m, edit{m, to.value, to.waiting}.planned(to.waitingFor))
 		}
-		if next.ledger.Entries[m] = to.entry; !to.worthRecording() {
+		if to.obeyed {
+			did.notes = appendNew(did.notes, s.want.notes...)
+		}
+		if to.entry.WorthKeeping(to.value.present) {
+			next.ledger.Entries[m] = to.entry
+		} else {
 			delete(next.ledger.Entries, m)
 		}
 	}
 	return next, did
 }
 
-func situationOf(o outcome, m mark, firstPass bool) situation {
-	edited, recorded := o.free[m].from.present, o.next.ledger.Entries[m].Value
-	waitOver, again := o.after.untilFor(m)
+func (mv *mover) situationOf(from *version, m mark, firstPass bool) situation {
+	edited, recorded, before := mv.how.edited[m].from.present, from.ledger.Entries[m].Value, mv.before.demands[m]
 	return situation{
-		timerOverruled: timerOverruled(o, m), waitOver: waitOver, again: again,
-		mark: m, demand: o.after.demands[m], stored: o.stored.marks.get(m), now: o.world.Now,
+		mark: m, demand: from.demands[m], want: from.progress.wants[m], stored: mv.before.marks.get(m), now: mv.now, pool: mv.pool,
 		edited: edited, mayPutBack: edited && firstPass,
-		givenOnceSomewhere: o.policy.MayGiveOnce(m),
-		keptBefore:         o.before.demands[m].keeps(recorded),
-		wantedBefore:       o.before.demands[m].wanted(recorded),
-		releaseOutlived:    releaseOutlivedItsRule(o, m),
-		claimedByOthers:    !policy.IsLabel(m) && taint.Claimant(o.write.New.Annotations, m) != "",
-		pool:               o.pool,
-		stillInitializing:  o.stillInitializing(),
+		givenOnceSomewhere: mv.policy.MayGiveOnce(m),
+		givenBefore:        mv.before.ledger.Entries[m].Once,
+		keptBefore:         before.keeps(recorded),
+		wantedBefore:       before.wanted(recorded),
+		releaseOutlived:    releaseOutlivedItsRule(mv.policy, before, from, m),
+		claimedByOthers:    !policy.IsLabel(m) && taint.Claimant(mv.node.Annotations, m) != "",
+		stillInitializing:  mv.how.may.staysInitializing(from.marks),
 	}
 }
 
-func (o outcome) stillInitializing() bool {
-	return o.may.initializing && taint.Starting(o.next.marks.taints)
+// changes lists what the moves did to the marks that a write brought.
+func (did moves) changes(stored, brought, next marks) (all []Change) {
+	for _, m := range sortedMarks(did.changedBy) {
+		e := edit{m, brought.get(m), next.get(m)}
+		if e.from == e.to {
+			continue
+		}
+		c := e.planned(did.changedBy[m])
+		if e.to.present && e.to == stored.get(m) {
+			c.Action = Restore
+		}
+		all = append(all, c)
+	}
+	return all
 }

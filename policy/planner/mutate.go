@@ -46,6 +46,12 @@ type Problem struct {
 	// Rule names the rule that is frozen. It is empty for a problem with the ledger.
 	Rule    string `json:"rule,omitempty"`
 	Message string `json:"message"`
+	// By is the clause of that name.
+	By policy.Clause `json:"-"`
+}
+
+func problemOf(by policy.Clause, message string) Problem {
+	return Problem{Rule: by.Name, By: by, Message: message}
 }
 
 // Mutate plans a write. It never refuses one: a forbidden edit is left as it is, for Validate to deny.
@@ -53,96 +59,67 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 	if !w.mutable() {
 		return Mutation{Node: w.New}
 	}
-	r := newRequest(p, world, w)
-	r.touch = touchIn(p, w)
-	if r.touch == nil && r.timed == nil && w.touches() && marksOf(w.New).same(marksOf(w.Old)) {
+	r, brought := newRequest(p, world, w, touchIn(p, w)), marksOf(w.New)
+	if r.touch == nil && w.touches() && timedIn(w) == nil && brought.same(marksOf(w.Old)) {
 		// Backfill planned from another policy. It sees that nothing was done, and tries again.
-		node := *w.New
-		node.Annotations = withStoredLedger(w)
-		return Mutation{Node: &node}
+		return Mutation{Node: nodeWith(w.New, brought, withStoredLedger(w))}
 	}
 	o := run(r)
-	warned := simulateWarnRules(o)
-	return Mutation{
-		Node: o.node(), NeedsSeal: o.ledgerChanged && ledger.Present(o.annotations), Touched: r.touch != nil,
-		Changes: Changes(o.edits()), Released: o.releases(), Allowed: o.permitted, Findings: warned.changes, WouldDeny: warned.denied,
-		Warnings: append(o.warnings(), warned.warnings...), Problems: o.problems(), Notes: o.notes(),
-		Terms: o.terms(), Ended: o.endings(),
+	before, after := o.before, o.after
+	m := Mutation{
+		Node: nodeWith(w.New, after.marks, o.annotations), NeedsSeal: o.ledgerChanged && ledger.Present(o.annotations), Touched: r.touch != nil,
+		Changes: o.moved.changes(before.marks, brought, after.marks), Released: o.judged.released, Allowed: o.judged.permitted,
+		Warnings: undoneWarnings(o.judged, o.moved.putBack), Problems: problemsOf(after),
 	}
-}
-
-// releases lists the protected taints that the actor took off, directly or by a relabel.
-func (o outcome) releases() []Change {
-	all := o.released
-	for _, m := range o.lifted {
-		e := edit{m, o.stored.marks.get(m), o.next.marks.get(m)}
-		if e.from.present && e.to != marksOf(o.write.New).get(m) {
-			all = append(all, e.attempted(o.changedBy[m]))
+	// An allowed actor can also take a protected taint off by a relabel.
+	for _, lifted := range o.judged.lifted {
+		e := edit{lifted, before.marks.get(lifted), after.marks.get(lifted)}
+		if e.from.present && e.to != brought.get(lifted) {
+			m.Released = append(m.Released, e.attempted(o.moved.changedBy[lifted]))
 		}
 	}
-	return all
-}
-
-func (o outcome) problems() (all []Problem) {
-	if problem := o.next.ledger.Problem; problem != nil {
-		all = append(all, Problem{Message: problem.Error()})
+	var grants []newGrant
+	if len(o.judged.released)+len(o.judged.permitted) > 0 {
+		grants = newGrants(before.ledger, after)
+		m.Terms = termsOf(grants)
 	}
-	for _, f := range o.freezes() {
-		all = append(all, Problem{Rule: f.clause.Name, Message: f.cause})
+	if o.ledgerChanged {
+		m.Ended = endings(before.state, after.state)
+		m.Notes = append(beginnings(after.progress.waits, before.ledger.Rules), o.moved.notes...)
 	}
-	return all
-}
-
-func (o outcome) freezes() (all []freeze) {
-	for clause, v := range o.after.verdicts() {
-		if v.Unknown != nil {
-			all = append(all, freeze{clause, v.Unknown.Error()})
+	if r.touch == nil && !o.judged.refused() {
+		m.Warnings = slices.Concat(m.Warnings, releaseWarnings(grants, timedIn(w)), relabelWarnings(before.demands, after))
+		if o.may.record {
+			for _, c := range newlyUndeclared(before.marks, after, w.New, world.Pools) {
+				m.Warnings = append(m.Warnings, c.Text()+" is not declared by any rule, so authoritative will remove it")
+			}
 		}
 	}
-	for _, u := range o.after.untils {
-		if u.err != nil && u.isOn(o.next.marks) {
-			all = append(all, freeze{u.rule.Clause, "until.when: " + u.err.Error()})
-		}
-	}
-	return all
+	warned := simulateWarnRules(r, o)
+	m.Findings, m.WouldDeny = warned.changes, warned.denied
+	m.Warnings = append(m.Warnings, warned.warnings...)
+	return m
 }
 
-// warnings tells the actor of consequences that the reply does not show.
-func (o outcome) warnings() (all []string) {
-	for _, v := range o.undone {
+func problemsOf(v *version) (all []Problem) {
+	if v.ledger.Problem != nil {
+		all = append(all, Problem{Message: v.ledger.Problem.Error()})
+	}
+	for clause, verdict := range v.verdicts() {
+		if verdict.Unknown != nil {
+			all = append(all, problemOf(clause, verdict.Unknown.Error()))
+		}
+	}
+	return append(all, v.progress.problems...)
+}
+
+// undoneWarnings tells the actor which of their edits did not stand.
+func undoneWarnings(judged judgement, putBack []Change) (all []string) {
+	for _, v := range judged.undone {
 		all = append(all, fmt.Sprintf("%s is protected by %s, so this change was undone", v.edit, v.by[0]))
 	}
-	for _, e := range o.putBack {
-		all = append(all, fmt.Sprintf("%s was put back: %s keeps it on this node", o.free[taint.IDOf(e.Taint)], e.By))
-	}
-	if o.touch != nil || o.refused() {
-		return all
-	}
-	all = append(all, o.releaseWarnings()...)
-	for _, t := range o.next.marks.taints {
-		m := taint.IDOf(t)
-		if clause, found := newlyRelabelled(o.before.demands[m], o.after.demands[m]); found {
-			all = append(all, fmt.Sprintf("%s stays and is still protected, although %s no longer matches", taint.Text(t), clause))
-		}
-	}
-	for _, e := range newlyUndeclared(o) {
-		all = append(all, taint.Text(e.Taint)+" is not declared by any rule, so authoritative will remove it")
+	for _, c := range putBack {
+		all = append(all, fmt.Sprintf("%s was put back: %s keeps it on this node", judged.free[taint.IDOf(c.Taint)], c.By))
 	}
 	return all
-}
-
-// newlyRelabelled returns a rule or guard that this write has made stop matching, if the taint stays protected.
-func newlyRelabelled(before, after demand) (policy.Clause, bool) {
-	var already []policy.Clause
-	for h, b := range before.each {
-		if b.standing == relabelled {
-			already = append(already, h.Clause)
-		}
-	}
-	for h, b := range after.each {
-		if b.standing == relabelled && !slices.Contains(already, h.Clause) {
-			return h.Clause, after.protected()
-		}
-	}
-	return policy.Clause{}, false
 }

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
@@ -27,8 +28,7 @@ type permissions struct {
 	retire bool
 	// paused is whether only what this write itself calls for may be added or changed.
 	paused bool
-	// finish is whether what only backfill does is done: taking off the taints that
-	// authoritative does not want, and those whose wait is over.
+	// finish is whether the taints come off that a stage wants off, which only backfill does.
 	finish bool
 	// granted holds the limited taints that backfill lets through now, and grantAll lets any through.
 	granted  []mark
@@ -37,31 +37,33 @@ type permissions struct {
 	spare []mark
 }
 
-func permissionsOf(r request, l ledger.Ledger) permissions {
+func permissionsOf(p *policy.Policy, w Write, t *touch, l ledger.Ledger) permissions {
 	isNew := l.New()
 	may := permissions{
 		initializing: l.Initializing,
-		record:       r.policy.Hash != "" && !r.noRoom && !errors.Is(l.Problem, ledger.ErrNewer),
+		record:       p.Hash != "" && !errors.Is(l.Problem, errNoRoom) && !errors.Is(l.Problem, ledger.ErrNewer),
 		retire:       isNew,
 		grantAll:     isNew,
 	}
 	// With no room for a ledger a node stays unfinished, and would get the same taint once at every write.
-	may.isNew = l.Initializing || isNew && may.record
+	canFinish := isNew && may.record
+	may.isNew = l.Initializing || canFinish
 	// NodeRestriction refuses a registration that carries certain labels.
-	may.labels = may.record && !r.write.byNode()
-	if r.touch == nil {
-		may.paused = r.policy.Paused && !isNew
+	may.labels = may.record && !w.byNode()
+	if t == nil {
+		may.paused = p.Paused && !isNew
 		return may
 	}
 	may.retire, may.finish = true, may.record
 	if !isNew {
-		may.granted, may.grantAll, may.spare = marksIn(slices.Concat(r.touch.NoExecute, r.touch.Capped)), r.touch.unpaced, marksIn(r.touch.Spare)
+		may.granted, may.grantAll = marksIn(slices.Concat(t.NoExecute, t.Capped)), t.unpaced
+		may.spare = marksIn(t.Spare)
 	}
 	return may
 }
 
 // set reports whether the mark may be added or given a new value now. NoExecute is limited,
-// and so is any taint of a claim, which may be nil, whose rule has maxNodes or drain.
+// and so is any taint of a claim, which may be nil, that is capped.
 func (may permissions) set(m mark, c *claim) bool {
 	limited := m.Effect == corev1.TaintEffectNoExecute || c.capped()
 	return !limited || may.grantAll || slices.Contains(may.granted, m)
@@ -71,8 +73,13 @@ func (c *claim) capped() bool {
 	if c == nil || policy.IsLabel(c.Mark) {
 		return false
 	}
-	return c.Fence || c.rule.MaxNodes != nil
+	return c.Interim || c.rule.Capped()
 }
 
 // alter reports whether a mark that is on the node may be removed or given a new value.
 func (may permissions) alter(m mark) bool { return may.record && !slices.Contains(may.spare, m) }
+
+// staysInitializing reports whether the node goes on initializing once it has these marks.
+func (may permissions) staysInitializing(s marks) bool {
+	return may.initializing && taint.Starting(s.taints)
+}

@@ -1,9 +1,7 @@
 package planner
 
 import (
-	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,7 +10,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
 // Plan is what a touch would do to a stored node.
@@ -21,138 +18,107 @@ type Plan struct {
 	Write bool
 	// Changes is what the touch would do to taints and labels.
 	Changes []Change
-	// Evictions are the NoExecute taints that are due, but that the touch leaves
-	// out because backfill must pace them.
-	Evictions []Change
-	// Evicted names the rules whose NoExecute backfill has given to the node.
-	Evicted []string
+	// Limited holds the taints that are due, but that come only with a touch that grants them.
+	Limited []Change
 
 	// Initializing is whether the node is, as opposed to running.
 	Initializing bool
 	// Finishing is whether the node is unfinished, or has the pending taint. A pause does not stop its touch.
 	Finishing bool
-	// Matched names the rules and guards that select the node.
-	Matched []string
-	// Released names the rules that have a taint released on the node.
-	Released []string
+	// Waits is what rules are waiting for, once the touch is made.
+	Waits []Wait
 	// Recheck is when time alone next changes the plan, or the zero time.
 	Recheck time.Time
+	// Interrupted is for the next [Touch] of the node.
+	Interrupted []string
+
+	// Matched holds the rules and guards that select the node, and Released the rules that have a taint released on it.
+	Matched, Released []policy.Clause
+	// Evicted holds the rules whose NoExecute backfill has given to the node.
+	Evicted []policy.Clause
+	// InScope holds the capped rules that could apply, and Tainting those whose taints the node has or is due.
+	InScope, Tainting []policy.Clause
 
 	// Findings is what Warn rules would do.
 	Findings []Change
 	// Overlaps describes marks that two rules declare.
 	Overlaps []string
 	Problems []Problem
-
-	// Edits and Paced are Changes and Evictions with their parts kept apart.
-	Edits, Paced []Edit
-	// Capped holds the other taints that are due, but that the touch leaves out because their rule may be held.
-	Capped []Edit
-	// Waits is what rules are waiting for, once the touch is made.
-	Waits []Wait
-	// Interrupted is for the next [Touch] of the node.
-	Interrupted []string
-
-	// matched, released and frozen are for a Tally, which must not take a name for a kind.
-	matched, released []policy.Clause
-	// inScope holds the rules with maxNodes that could apply, and tainting those whose taints the node has or is due.
-	inScope, tainting []policy.Clause
-	frozen            []freeze
 }
 
-// freeze is why a clause is frozen on a node.
-type freeze struct {
-	clause policy.Clause
-	cause  string
-}
-
-func planTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) outcome {
-	r := newRequest(p, world, Write{Old: node, New: node})
-	r.touch, r.unchanged = t.under(p), true
-	return run(r)
-}
-
-// PlanNode predicts a touch that brings no limited taint.
+// PlanNode predicts a touch that grants no limited taint.
 func PlanNode(p *policy.Policy, world World, node *corev1.Node) Plan {
 	return PlanTouch(p, world, node, Touch{})
 }
 
 // PlanTouch predicts what the mutating webhook does with a touch.
 func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
-	o := planTouch(p, world, node, t)
+	r := touchOf(p, world, node, t.under(p))
+	o := run(r)
+	stored, after := o.before.marks, o.after
 	plan := Plan{
-		Edits: o.edits(), Problems: o.problems(), Waits: o.waits, Recheck: o.nextChange(world.Now), Initializing: o.may.initializing,
-		frozen: o.freezes(), inScope: o.after.inScope, tainting: o.tainting(), Finishing: awaitsFinishing(node),
+		Changes: o.moved.changes(stored, stored, after.marks), Limited: limited(o.moved.waiting, after),
+		Initializing: o.may.initializing, Finishing: awaitsFinishing(node),
+		Waits: after.progress.waits, Recheck: after.progress.recheck, Interrupted: after.progress.interrupted,
+		InScope: after.inScope, Findings: simulateWarnRules(r, o).changes, Problems: problemsOf(after),
 	}
-	plan.Paced, plan.Capped = o.due()
-	for _, d := range o.after.delays {
-		if d.interrupted != "" {
-			plan.Interrupted = append(plan.Interrupted, d.interrupted)
-		}
-	}
-	plan.Changes, plan.Evictions = Changes(plan.Edits), Changes(plan.Paced)
-	plan.Findings = simulateWarnRules(o).changes
+	plan.Tainting = tainting(p, o.before.state, after.demands, plan.Limited)
 	_, strayTouch := node.Annotations[names.Touch]
-	plan.Write = len(plan.Edits) > 0 || o.ledgerChanged || strayTouch
+	plan.Write = len(plan.Changes) > 0 || o.ledgerChanged || strayTouch
 
-	for clause, v := range o.after.verdicts() {
+	for clause, v := range after.verdicts() {
 		if v.Applies() {
-			plan.Matched, plan.matched = append(plan.Matched, clause.Name), append(plan.matched, clause)
+			plan.Matched = append(plan.Matched, clause)
 		}
 	}
-	for _, m := range sortedMarks(o.after.demands) {
-		plan = plan.withMark(o.after.demands[m], o.next.ledger.Entries[m], world.Now)
+	for _, m := range sortedMarks(after.demands) {
+		d, e := after.demands[m], after.ledger.Entries[m]
+		plan.Overlaps = append(plan.Overlaps, overlaps(d)...)
+		if e.Evicted {
+			plan.Evicted = appendNew(plan.Evicted, ruleNamed(e.Rule))
+		}
+		if d.released(e, world.Now) {
+			plan.Released = appendNew(plan.Released, ruleNamed(e.Rule))
+			plan.Recheck = times.Earliest(plan.Recheck, d.releaseEnd(e.Release))
+		}
 	}
 	return plan
 }
 
-func (plan Plan) withMark(d demand, e ledger.Entry, now time.Time) Plan {
-	plan.Overlaps = append(plan.Overlaps, overlaps(d)...)
-	if e.Timer.Until.After(now) {
-		plan.Recheck = times.Earliest(plan.Recheck, e.Timer.Until)
+// limited lists the taints that wait for backfill.
+func limited(waiting map[mark]Change, v *version) (all []Change) {
+	for _, m := range sortedMarks(waiting) {
+		c := waiting[m]
+		c.Drains = isPartOfDrain(v.demands[m], v.ledger.Entries[m].Value)
+		all = append(all, c)
 	}
-	if e.Evicted {
-		plan.Evicted = appendNew(plan.Evicted, e.Rule)
-	}
-	if d.released(e, now) {
-		plan.Released, plan.released = appendNew(plan.Released, e.Rule), appendNew(plan.released, ruleNamed(e.Rule))
-		plan.Recheck = times.Earliest(plan.Recheck, d.releaseEnd(e.Release))
-	}
-	return plan
-}
-
-// tainting returns the rules with maxNodes whose taints the node has, or is due. A taint that is yet to be taken off counts.
-func (o outcome) tainting() (all []policy.Clause) {
-	count := func(rule *policy.Rule) {
-		if rule != nil && rule.MaxNodes != nil {
-			all = appendNew(all, rule.Clause)
-		}
-	}
-	for _, t := range o.stored.marks.taints {
-		m := taint.IDOf(t)
-		if e := o.stored.ledger.Entries[m]; e.Ours() {
-			count(o.policy.Rules.Named(e.Rule))
-		}
-		for _, c := range o.after.demands[m].claims {
-			count(c.rule)
-		}
-	}
-	for _, e := range o.waiting {
-		count(o.policy.Rules.Named(e.By.Name))
-	}
-	slices.SortFunc(all, func(a, b policy.Clause) int { return cmp.Compare(a.Name, b.Name) })
 	return all
 }
 
-func appendNew[T comparable](list []T, item T) []T {
-	if slices.Contains(list, item) {
-		return list
+// tainting returns the capped rules whose taints the node has, or is due. A taint that is yet to be taken off counts.
+func tainting(p *policy.Policy, stored state, demands map[mark]demand, due []Change) (all []policy.Clause) {
+	count := func(rule *policy.Rule) {
+		if rule != nil && rule.Capped() {
+			all = appendNew(all, rule.Clause)
+		}
 	}
-	return append(list, item)
+	for _, t := range stored.marks.taints {
+		m := taint.IDOf(t)
+		if e := stored.ledger.Entries[m]; e.Ours() {
+			count(p.Rules.Named(e.Rule))
+		}
+		for _, c := range demands[m].claims {
+			count(c.rule)
+		}
+	}
+	for _, c := range due {
+		count(p.Rules.Named(c.By.Name))
+	}
+	return all
 }
 
 func overlaps(d demand) (all []string) {
-	applies := func(c claim) bool { return c.standing == live && !c.Once }
+	applies := func(c claim) bool { return c.state == live && !c.Once }
 	winner := d.last(applies)
 	for _, c := range d.claims {
 		switch {

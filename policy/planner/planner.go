@@ -2,12 +2,13 @@
 //
 // Every question is answered by the same four steps, which plan runs in order:
 //
-//  1. evaluate: which rules and guards have a say in each taint and label?
+//  1. evaluate: which rules and guards have a say in each taint and label, and what do the stages want?
 //  2. judge: may the actor make the edits in this write?
-//  3. transition: where does each taint and label go from here?
+//  3. move: where does each taint and label go from here?
 //  4. writeLedger: what must the node remember?
 //
 // Each step takes values and returns values. A taint or label is called a mark.
+// The package is pure: time and the rest of the cluster come in through [World], and no argument is changed.
 package planner
 
 import (
@@ -69,28 +70,22 @@ func (w Write) mutable() bool {
 
 // request is one question to the planner. No step changes it.
 type request struct {
-	policy *policy.Policy
-	world  World
-	write  Write
+	evaluator
+	write Write
 	// touch is set when everything that is due is to be done.
 	touch *touch
-	// timed is set when the write asks that its edit have an end.
-	timed *TimedRequest
-	// unchanged says that the write brings the stored node, which spares one evaluation.
-	unchanged bool
-	// enforceWarn makes Warn rules act, to learn what they would do.
-	enforceWarn bool
 	// noRoom says that the ledger was found not to fit in the node's annotations.
 	noRoom bool
-	budget *when.Budget
-	pool   poolClaim
 }
 
-func newRequest(p *policy.Policy, world World, w Write) request {
-	return request{policy: p, world: world, write: w, timed: timedIn(w), budget: new(when.Budget), pool: poolClaimOn(w.New, world.Pools)}
+func newRequest(p *policy.Policy, world World, w Write, t *touch) request {
+	return request{evaluator: evaluator{policy: p, world: world, budget: new(when.Budget)}, write: w, touch: t}
 }
 
-func (r request) enforces(h *policy.Header) bool { return !h.Warn || r.enforceWarn }
+// touchOf returns the request to touch a stored node.
+func touchOf(p *policy.Policy, world World, node *corev1.Node, t *touch) request {
+	return newRequest(p, world, Write{Old: node, New: node}, t)
+}
 
 // state is a node's marks together with its ledger.
 type state struct {
@@ -98,32 +93,27 @@ type state struct {
 	ledger ledger.Ledger
 }
 
-// outcome is all that planning finds.
+// outcome is what the four steps return.
 type outcome struct {
-	request
-	may permissions
-	// stored is the node before the write, and next is the node to store.
-	stored, next state
-	// before and after are the evaluations of those two.
-	before, after evaluation
-	judgement
-	moves
-	progress
+	// before is the stored node, and after the node to store.
+	before, after *version
+	may           permissions
+	judged        judgement
+	moved         moves
 
 	annotations   map[string]string
 	ledgerChanged bool
 }
 
-// maxPasses bounds how often marks are moved. A further pass is needed only if
-// the last one changed what selection sees, by removing a mark that was not ours
-// at first, so chains are short.
+// maxPasses bounds how often marks are moved. A further pass is needed only if the
+// last one changed what selection or a stage sees, so chains are short.
 const maxPasses = 16
 
 var errNoRoom = errors.New("the ledger does not fit in the node's annotations, so new taints go unrecorded")
 
 // run plans a request. An oversized annotation would make the node invalid, and
 // stop it from registering, so if the ledger does not fit it plans again without.
-func run(r request) outcome {
+func run(r request) *outcome {
 	o := plan(r)
 	if o.ledgerChanged && !fits(o.annotations) {
 		r.noRoom = true
@@ -132,53 +122,55 @@ func run(r request) outcome {
 	return o
 }
 
-func plan(r request) outcome {
-	o := begin(r)
-	o.next, o.judgement = judge(r, o.stored, o.before)
-	if o.refused() {
-		// Fixing a forbidden write would hide it from the validating webhook,
-		// which alone can deny and record it.
-		o.after, o.annotations = o.before, withStoredLedger(r.write)
-		if o.timedRefused {
+func plan(r request) *outcome {
+	before, how := begin(r)
+	next, judged := judge(newAuthorizer(r, before, how))
+	o := &outcome{before: before, may: how.may, judged: judged}
+	if judged.refused() {
+		// Fixing a forbidden write would hide it from the validating webhook, which alone can deny and record it.
+		o.after, o.annotations = before.with(next), withStoredLedger(r.write)
+		if judged.timedRefused {
 			o.annotations[names.Touch] = r.write.New.Annotations[names.Touch]
 		}
 		return o
 	}
 
-	o.next, o.moves = openGate(o.next, o.undone)
+	next, o.moved = startMoves(next, judged.undone)
+	how.edited = judged.free
+	m := mover{policy: r.policy, now: r.world.Now, node: r.write.New, pool: poolClaimOn(r.write.New, r.world.Pools), before: before, how: how}
 	for pass := range maxPasses {
-		all, seen := o.next.marks, o.next.visible()
-		if o.after = o.before; pass > 0 || !r.unchanged {
-			o.after = evaluate(r, r.write.New, o.next)
+		// A touch that is only planned brings the stored node, which has been evaluated.
+		from, isStored := before, r.write.New == r.write.Old && next.marks.same(before.marks)
+		if pass > 0 || !isStored {
+			from = r.evaluate(r.write.New, next, how)
 		}
-		o.next, o.moves = moveAll(o, pass == 0)
-		o.next, o.moves = removeUndeclared(o)
-		// Whether a DaemonSet is awaited depends on our own marks too.
-		if awaitedChanged := len(o.after.untils) > 0 && !o.next.marks.same(all); !awaitedChanged && o.next.visible().same(seen) {
+		next, o.moved = m.move(from, o.moved, pass == 0)
+		o.after = from.with(next)
+		if !from.isOutdatedBy(next) {
 			break
 		}
 	}
-	o.progress = trackProgress(o)
-	o.next.ledger.Rules = o.records
-	o.next.ledger.Guarded = guardedAdditions(o)
-	o.annotations, o.ledgerChanged = writeLedger(o)
+	o.after.ledger = ledgerToStore(r.policy, before.ledger, o.after, how.may)
+	o.annotations, o.ledgerChanged = writeLedger(r, o)
 	return o
 }
 
 // begin reads and evaluates the stored node, and works out what the write may do.
-func begin(r request) outcome {
-	o := outcome{request: r}
+func begin(r request) (*version, circumstances) {
+	var stored state
 	if old := r.write.Old; old == nil {
-		o.stored.ledger = broughtLedger(r.write)
+		stored.ledger = broughtLedger(r.write)
 	} else {
-		o.stored = state{marksOf(old), storedLedger(old, r.world)}
-		o.before = evaluate(r, old, o.stored)
+		stored = state{marksOf(old), storedLedger(old, r.world)}
 	}
 	if r.noRoom {
-		o.stored.ledger.Problem = errNoRoom
+		stored.ledger.Problem = errNoRoom
 	}
-	o.may = permissionsOf(r, o.stored.ledger)
-	return o
+	how := circumstances{stored: stored.marks, touch: r.touch, may: permissionsOf(r.policy, r.write, r.touch, stored.ledger)}
+	if r.write.Old == nil {
+		return &version{state: stored}, how
+	}
+	return r.evaluate(r.write.Old, stored, how), how
 }
 
 func storedLedger(node *corev1.Node, world World) ledger.Ledger {
@@ -198,9 +190,9 @@ func broughtLedger(w Write) ledger.Ledger {
 	return l
 }
 
-// node returns the node as it is to be stored.
-func (o outcome) node() *corev1.Node {
-	node := *o.write.New
-	node.Spec.Taints, node.Labels, node.Annotations = o.next.marks.taints, o.next.marks.labels, o.annotations
-	return &node
+// nodeWith returns a node with other marks and annotations.
+func nodeWith(node *corev1.Node, s marks, annotations map[string]string) *corev1.Node {
+	changed := *node
+	changed.Spec.Taints, changed.Labels, changed.Annotations = s.taints, s.labels, annotations
+	return &changed
 }

@@ -169,7 +169,7 @@ func TestProtection(t *testing.T) {
 		},
 		"an allowed relabel is a release": func(t *testing.T) {
 			s := newSim(t, protected).register(inPool).do(ops, away).has().noLedger()
-			require.Equal(t, []planner.Change{{Taint: gpu, Action: planner.Remove, Rule: "gpu"}}, s.last.Released)
+			require.Equal(t, []planner.Change{{Taint: parsed(gpu), Action: planner.Remove, By: policy.Clause{Kind: policy.KindRule, Name: "gpu"}}}, s.last.Released)
 		},
 		"a relabel does not shed a guard": func(t *testing.T) {
 			newSim(t, guard).register(inPool, put(gpu)).
@@ -261,7 +261,7 @@ func TestInitialization(t *testing.T) {
 		"a forbidden removal is put right": func(t *testing.T) {
 			s := newSim(t, protected).register(inPool, put(cloud)).
 				do(dev, drop(gpu), drop(cloud)).has(gpu)
-			require.Equal(t, []planner.Change{{Taint: gpu, Action: planner.Restore, Rule: "gpu"}}, s.last.Changes)
+			require.Equal(t, []planner.Change{{Taint: parsed(gpu), Action: planner.Restore, By: policy.Clause{Kind: policy.KindRule, Name: "gpu"}}}, s.last.Changes)
 			s.denied(planner.Forbidden, dev, drop(gpu))
 		},
 		"a protected taint goes when its rule stops matching": func(t *testing.T) {
@@ -287,7 +287,7 @@ func TestNoExecute(t *testing.T) {
 		"a running node gets it only from a touch that names it": func(t *testing.T) {
 			s := newSim(t, rule).register().do(dev, inPool).has()
 			s.do(dev, annotate(planner.TouchAnnotation(s.p, planner.Touch{}))).has().backfill().has(evict)
-			require.Equal(t, []string{"e"}, planner.PlanNode(s.p, s.world(), s.node).Evicted)
+			require.Equal(t, []policy.Clause{{Kind: policy.KindRule, Name: "e"}}, planner.PlanNode(s.p, s.world(), s.node).Evicted)
 		},
 		"giving back an old value is paced too": func(t *testing.T) {
 			newSim(t, rule).register(inPool, put("evict=old:NoExecute")).
@@ -299,8 +299,6 @@ func TestNoExecute(t *testing.T) {
 			s.use(plain+"paused: true").do(dev, annotate(planner.TouchAnnotation(s.p, planner.Touch{}))).has()
 		},
 	})
-	p := mustParse(t, rule)
-	require.Equal(t, []int{0, 1, 1, 2}, []int{planner.EvictionLimit(p, "e", 0), planner.EvictionLimit(p, "e", 1), planner.EvictionLimit(p, "e", 10), planner.EvictionLimit(p, "e", 11)})
 }
 
 func TestWarnMode(t *testing.T) {
@@ -347,7 +345,7 @@ func TestSources(t *testing.T) {
 	s.source.err = errors.New("forbidden")
 	s.use(strings.Replace(rule, "name: m", "name: new", 1)).
 		do(dev, put("other:NoSchedule")).backfill().has(gpu, "other:NoSchedule").labelled("a=1.10")
-	require.Equal(t, []planner.Problem{{Rule: "new", Message: "source M: forbidden"}}, planner.PlanNode(s.p, s.world(), s.node).Problems)
+	require.Equal(t, []planner.Problem{{Rule: "new", By: policy.Clause{Kind: policy.KindRule, Name: "new"}, Message: "source M: forbidden"}}, planner.PlanNode(s.p, s.world(), s.node).Problems)
 
 	s.source = objects{}
 	s.backfill().has().labelled().noLedger()

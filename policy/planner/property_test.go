@@ -198,12 +198,12 @@ func TestPlanForetellsTheTouch(t *testing.T) {
 		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
 			trial := *s
 			due := planner.PlanNode(s.p, s.world(), s.node)
-			plan := planner.PlanTouch(s.p, s.world(), s.node, planner.Touch{NoExecute: planner.Taints(due.Paced), Capped: planner.Taints(due.Capped)})
+			plan := planner.PlanTouch(s.p, s.world(), s.node, planner.Touch{Grant: planner.Taints(due.Limited)})
 			want := s.taints()
 			for _, c := range plan.Changes {
-				want = slices.DeleteFunc(want, func(text string) bool { return text == c.From || text == c.Taint })
-				if c.Taint != "" && c.Action != planner.Remove {
-					want = append(want, c.Taint)
+				want = slices.DeleteFunc(want, func(text string) bool { return text == c.PreviousText() || text == c.Text() })
+				if !c.IsLabel() && c.Action != planner.Remove {
+					want = append(want, c.Text())
 				}
 			}
 			trial.backfill().has(want...)
@@ -230,24 +230,5 @@ func TestASecondCallOnACreateChangesNothing(t *testing.T) {
 		first, second := newSim(t, text), newSim(t, text)
 		first.source, second.source = source, source
 		require.Equal(t, first.create(node).node, second.create(node, nil).node)
-	})
-}
-
-func TestATallyKeptUpToDateEqualsOneMadeAfresh(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		s := newSim(t, drawPolicy(t, features{trusted: true, lasting: true}))
-		tally, nodes := planner.NewTally(s.p), map[string]*corev1.Node{}
-		for range rapid.IntRange(1, 20).Draw(t, "steps") {
-			name := pick(t, "node", "n", "n1", "n2", "m")
-			if rapid.IntRange(0, 4).Draw(t, "delete") == 0 {
-				delete(nodes, name)
-				tally.Delete(name)
-				continue
-			}
-			nodes[name] = blank(drawChanges(t, 4))
-			nodes[name].Name = name
-			tally.Set(name, planner.PlanNode(s.p, s.world(), nodes[name]))
-		}
-		require.Equal(t, planner.PlanCluster(s.p, s.world(), maps.Values(nodes)).Summary, tally.Summary())
 	})
 }

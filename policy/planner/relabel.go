@@ -1,9 +1,11 @@
 package planner
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/when"
@@ -44,14 +46,14 @@ func rulesOut(s *policy.Selection, subject policy.Subject) bool {
 
 // carryMatched decides what a relabel leaves behind. What matched on the stored node
 // keeps its protected taints in place, unless the actor may remove them. It returns those that go.
-func (c court) carryMatched(next state) (lifted []mark) {
-	before, after := c.before.subject, subjectOf(c.request, c.write.New, next)
-	annotated := c.policy.Reads.Has("metadata.annotations") && !maps.Equal(before.Node.Annotations, after.Node.Annotations)
+func carryMatched(a *authorizer, next state) (lifted []mark) {
+	before, after := a.before.subject, a.subjectOf(a.write.New, next)
+	annotated := a.policy.Reads.Has("metadata.annotations") && !maps.Equal(before.Node.Annotations, after.Node.Annotations)
 	if !annotated && maps.Equal(before.Labels, after.Labels) {
 		return nil
 	}
-	for _, m := range sortedMarks(c.before.demands) {
-		d, current := c.before.demands[m], next.marks.get(m)
+	for _, m := range sortedMarks(a.before.demands) {
+		d, current := a.before.demands[m], next.marks.get(m)
 		if !current.present || !d.protected() {
 			continue
 		}
@@ -64,7 +66,7 @@ func (c court) carryMatched(next state) (lifted []mark) {
 			entry.Value = current.text
 		}
 		entry.Matched = nil
-		if ends && len(c.refusers(d.protectors())) == 0 {
+		if ends && len(a.refusers(d.protectors())) == 0 {
 			lifted = append(lifted, m)
 		} else {
 			for _, matched := range d.matched() {
@@ -79,7 +81,8 @@ func (c court) carryMatched(next state) (lifted []mark) {
 // endsOn reports whether a rule or guard stops selecting the node once it is relabelled.
 func (d demand) endsOn(subject policy.Subject) bool {
 	for h, b := range d.each {
-		if selects := b.standing == live || b.standing == frozen; selects && rulesOut(&h.Selection, subject) {
+		selects := b.state == live || b.state == frozen
+		if selects && rulesOut(&h.Selection, subject) {
 			return true
 		}
 	}
@@ -88,7 +91,7 @@ func (d demand) endsOn(subject policy.Subject) bool {
 
 func (d demand) isRelabelled() bool {
 	for _, b := range d.each {
-		if b.standing == relabelled {
+		if b.state == relabelled {
 			return true
 		}
 	}
@@ -97,33 +100,33 @@ func (d demand) isRelabelled() bool {
 
 // relabelledClauses finds the rules and guards that have no say in a taint, but
 // would with the labels and annotations that the node used to have.
-func relabelledClauses(r request, now policy.Subject, m mark, e ledger.Entry, d demand) (found demand) {
+func (ev evaluator) relabelledClauses(now policy.Subject, m mark, e ledger.Entry, d demand) (found demand) {
 	outdated := slices.DeleteFunc(slices.Clone(e.Matched), func(was ledger.Matched) bool { return was.Current(metadataOf(now)) })
 	slices.SortStableFunc(outdated, func(a, b ledger.Matched) int { return len(a) - len(b) })
 	// A record of all that a selection reads is exact. For a protected
 	// taint a partial one counts too: the selection may have been narrowed since.
 	for _, partial := range []bool{false, e.Protected} {
 		for _, was := range outdated {
-			earlier := subjectAsItWas(now, was, r.budget)
-			test := func(h *policy.Header) (policy.Verdict, basis, bool) {
+			earlier := subjectAsItWas(now, was, ev.budget)
+			test := func(h *policy.Header) (policy.Verdict, claimReason, bool) {
 				known := d.has(h.Clause.Name) || found.has(h.Clause.Name)
 				readsMetadata := len(h.Selector) > 0 || h.WhenReadsMetadata()
-				if known || !readsMetadata || !r.enforces(h) {
-					return policy.Verdict{}, basis{}, false
+				if known || !readsMetadata || !ev.enforces(h) {
+					return policy.Verdict{}, claimReason{}, false
 				}
 				if !partial && !was.Covers(&h.Selection, metadataOf(now)) {
-					return policy.Verdict{}, basis{}, false
+					return policy.Verdict{}, claimReason{}, false
 				}
 				selection := h.Selection
 				if was.Overflowed(&selection) {
 					selection.When = nil // It cannot be tested again, and protection stays when in doubt.
 				}
 				v := selection.Test(earlier)
-				b := basis{standing: relabelled, matched: was.With(&h.Selection, metadataOf(earlier)), unproven: v.Unknown != nil && !e.Protected}
+				b := claimReason{state: relabelled, matched: was.With(&h.Selection, metadataOf(earlier)), unproven: v.Unknown != nil && !e.Protected}
 				return v, b, !v.RuledOut()
 			}
-			for _, rule := range r.policy.Rules.Candidates(now.Node.Name, earlier.Labels) {
-				if _, declares := rule.Declares(m); !declares && !rule.Supplies(m) && !rule.Fences(m) {
+			for _, rule := range ev.policy.Rules.Candidates(now.Node.Name, earlier.Labels) {
+				if _, declares := rule.Declares(m); !declares && !rule.Supplies(m) && !rule.MayGiveInterim(m) {
 					continue
 				}
 				if v, b, ok := test(&rule.Header); ok {
@@ -132,7 +135,7 @@ func relabelledClauses(r request, now policy.Subject, m mark, e ledger.Entry, d 
 					}
 				}
 			}
-			for _, guard := range r.policy.Guards.Candidates(now.Node.Name, earlier.Labels) {
+			for _, guard := range ev.policy.Guards.Candidates(now.Node.Name, earlier.Labels) {
 				if !guard.Covers(m) {
 					continue
 				}
@@ -169,4 +172,31 @@ func withRelabelled(d, found demand, initializing bool) demand {
 		}
 	}
 	return d
+}
+
+// relabelWarnings tells the actor of the taints that their relabel leaves behind.
+func relabelWarnings(before map[mark]demand, after *version) (all []string) {
+	for _, t := range after.marks.taints {
+		m := taint.IDOf(t)
+		if clause, found := newlyRelabelled(before[m], after.demands[m]); found {
+			all = append(all, fmt.Sprintf("%s stays and is still protected, although %s no longer matches", taint.Text(t), clause))
+		}
+	}
+	return all
+}
+
+// newlyRelabelled returns a rule or guard that this write has made stop matching, if the taint stays protected.
+func newlyRelabelled(before, after demand) (policy.Clause, bool) {
+	var already []policy.Clause
+	for h, b := range before.each {
+		if b.state == relabelled {
+			already = append(already, h.Clause)
+		}
+	}
+	for h, b := range after.each {
+		if b.state == relabelled && !slices.Contains(already, h.Clause) {
+			return h.Clause, after.protected()
+		}
+	}
+	return policy.Clause{}, false
 }

@@ -250,7 +250,7 @@ func (s *sim) denied(reason planner.Reason, actor authenticationv1.UserInfo, cha
 // backfill touches the node as backfill would, with every eviction let through.
 func (s *sim) backfill() *sim {
 	plan := planner.PlanNode(s.p, s.world(), s.node)
-	return s.touch(planner.Touch{NoExecute: planner.Taints(plan.Paced), Capped: planner.Taints(plan.Capped)})
+	return s.touch(planner.Touch{Grant: planner.Taints(plan.Limited)})
 }
 
 func (s *sim) touch(t planner.Touch) *sim {

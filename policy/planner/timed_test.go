@@ -28,7 +28,7 @@ func TestATimedTaint(t *testing.T) {
 			require.Equal(t, "until 2030-01-01T02:00:00Z: INC-1", s.last.Terms)
 			require.Equal(t, s.now.Add(2*time.Hour), planner.PlanNode(s.p, s.world(), s.node).Recheck)
 			s.after(2*time.Hour-time.Second).quiet().after(time.Second).do(dev, label("x=y")).has(dimm).backfill().has().noLedger()
-			require.Equal(t, []planner.Ending{{Change: planner.Change{Taint: dimm, Action: planner.Remove, Rule: "timer"}, Message: "the timer set on dimm:NoSchedule by dev has ended"}}, s.last.Ended)
+			require.Equal(t, []planner.Ending{{Changes: []planner.Change{{Taint: parsed(dimm), Action: planner.Remove, By: policy.Clause{Kind: policy.KindTimer, Name: "timer"}}}, Message: "the timer set on dimm:NoSchedule by dev has ended"}}, s.last.Ended)
 		},
 		"a removal ends it early, and a new value makes it lasting": func(t *testing.T) {
 			require.Len(t, added(t, none, dev).do(dev, drop(dimm)).noLedger().last.Ended, 1)

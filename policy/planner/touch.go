@@ -16,10 +16,8 @@ import (
 
 // Touch is backfill's request that the mutating webhook do everything that is due on a node.
 type Touch struct {
-	// NoExecute lists the NoExecute taints whose turn it is. Only keys and effects count.
-	NoExecute []corev1.Taint
-	// Capped lists the other taints that are due, and that maxNodes or a drain lets through.
-	Capped []corev1.Taint
+	// Grant lists the limited taints that may come now. Only keys and effects count.
+	Grant []corev1.Taint
 	// Drain lists the NoExecute taints for which a drain starts now.
 	Drain []corev1.Taint
 	// Interrupted is from an earlier Plan of the node. Those waits begin anew, even if the break is over by now.
@@ -47,18 +45,15 @@ type touch struct {
 }
 
 func (t Touch) under(p *policy.Policy) *touch {
-	return &touch{
-		Policy: p.Hash, NoExecute: idsOf(t.NoExecute), Capped: idsOf(t.Capped), Drain: idsOf(t.Drain),
-		Interrupted: t.Interrupted, Spare: idsOf(t.Spare), Open: t.Open,
+	encoded := &touch{Policy: p.Hash, Drain: idsOf(t.Drain), Interrupted: t.Interrupted, Spare: idsOf(t.Spare), Open: t.Open}
+	for _, one := range t.Grant {
+		list := &encoded.Capped
+		if one.Effect == corev1.TaintEffectNoExecute {
+			list = &encoded.NoExecute
+		}
+		*list = append(*list, taint.IDOf(one).String())
 	}
-}
-
-// gives reports whether there is a touch, and it is this NoExecute taint's turn.
-func (t *touch) gives(m mark) bool {
-	if t == nil {
-		return false
-	}
-	return t.unpaced || slices.Contains(t.NoExecute, m.String())
+	return encoded
 }
 
 func (t *touch) drains(m mark) bool { return t != nil && slices.Contains(t.Drain, m.String()) }

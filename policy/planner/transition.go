@@ -19,6 +19,8 @@ type situation struct {
 	edited bool
 	// givenOnceSomewhere is whether any rule of the policy could give the taint at initialization.
 	givenOnceSomewhere bool
+	// givenBefore is whether the stored ledger says that it has been. An earlier pass may have dropped that entry.
+	givenBefore bool
 	// mayPutBack is whether that edit is yet to be dealt with.
 	mayPutBack bool
 	// keptBefore is whether a rule kept the mark on the stored node, so that this write is what ends it.
@@ -30,11 +32,8 @@ type situation struct {
 	// claimedByOthers is whether another system has claimed the taint in an annotation.
 	claimedByOthers bool
 	pool            poolClaim
-	// waitOver is whether every until that has a say in the taint holds, and again a rule that gives it anew after a reboot.
-	waitOver bool
-	again    *policy.Rule
-	// timerOverruled is whether protection keeps the taint on, whatever its timer says.
-	timerOverruled bool
+	// want is what the stages want of it, if anything.
+	want want
 	// stillInitializing is whether the node goes on initializing after this write.
 	stillInitializing bool
 	now               time.Time
@@ -51,8 +50,8 @@ type position struct {
 	// waiting is the value of a limited taint that is due, but must wait for backfill, and waitingFor its rule.
 	waiting    value
 	waitingFor policy.Clause
-	// draining is whether that taint is the NoExecute or the fence of a drain.
-	draining bool
+	// obeyed is whether the situation's want was carried out.
+	obeyed bool
 }
 
 // transition moves one mark to where the policy wants it, as far as the write may.
@@ -65,21 +64,18 @@ func transition(p position, s situation, may permissions) position {
 	if s.mayPutBack {
 		p = putBack(p, s, winner)
 	}
-	if p.entry.Timer.IsSet() {
-		p = followTimer(p, s, may, winner)
-	}
 	switch {
 	case winner == nil:
 		p = retire(p, s, may)
-	case winner.standing == live:
+	case winner.state == live:
 		p = apply(p, s, may, winner)
 	default: // A rule that is frozen, relabelled or in Warn mode leaves the mark as it is.
 	}
 	if may.isNew {
-		p = giveOnce(p, s, may, winner)
+		p = giveAtInitialization(p, s, may, winner)
 	}
 	if winner == nil {
-		p = followUntil(p, s, may)
+		p = obey(p, s, may)
 	}
 	// Its agent is done, and a rule that selects the node only later must not give it again.
 	if s.mayPutBack && !p.value.present && s.givenOnceSomewhere && !wasOurs {
@@ -107,7 +103,7 @@ func (p position) disowned() position {
 // putBack undoes the write's edit of an unprotected mark, if a rule keeps it on.
 // That holds for NoExecute too: the stored node never lacks it, so nobody new is evicted.
 func putBack(p position, s situation, winner *claim) position {
-	if winner == nil || winner.standing == warnOnly {
+	if winner == nil || winner.state == warnOnly {
 		return p.disowned()
 	}
 	othersMayChangeIt := p.value.present && !p.entry.Ours()
@@ -140,8 +136,6 @@ func apply(p position, s situation, may permissions, winner *claim) position {
 	case found.present && !may.alter(s.mark), may.paused && s.wantedBefore == wanted:
 		return p
 	case !may.set(s.mark, winner):
-		evicts := s.mark.Effect == corev1.TaintEffectNoExecute && winner.rule.Drain != nil
-		p.draining = evicts || winner.Fence
 		return p.wait(wanted, winner.rule.Clause)
 	default:
 		p = p.set(wanted, winner.rule.Clause)
@@ -152,7 +146,7 @@ func apply(p position, s situation, may permissions, winner *claim) position {
 	return p
 }
 
-// owned returns the entry of a mark that a rule has taken hold of, given what it found there.
+// owned returns the entry of a mark that a rule now owns, given what it found there.
 func owned(e ledger.Entry, found value, existing policy.Existing) ledger.Entry {
 	switch {
 	case !found.present:
@@ -185,7 +179,8 @@ func retire(p position, s situation, may permissions) position {
 	case !due || !may.alter(s.mark) || !known:
 		return p
 	case e.Origin != ledger.Overrode:
-		if stays := e.Once && !e.Until; !stays && !s.claimedByOthers && !poolKeeps {
+		stays := e.Once && !e.GoesWithRule
+		if !stays && !s.claimedByOthers && !poolKeeps {
 			p = p.set(value{}, by)
 		}
 	case p.value == previous:
@@ -197,11 +192,11 @@ func retire(p position, s situation, may permissions) position {
 	return p.disowned()
 }
 
-// giveOnce adds an OnInitialization taint that the node has not had yet. A rule that keeps
+// giveAtInitialization adds an OnInitialization taint that the node has not had yet. A rule that keeps
 // the taint on has the last word on its value.
-func giveOnce(p position, s situation, may permissions, winner *claim) position {
-	c := s.demand.last(func(c claim) bool { return c.Once && c.standing == live })
-	if c == nil || p.entry.Once {
+func giveAtInitialization(p position, s situation, may permissions, winner *claim) position {
+	c := s.demand.last(func(c claim) bool { return c.Once && c.state == live })
+	if c == nil || p.entry.Once || s.givenBefore {
 		return p
 	}
 	p.entry.Once = true
@@ -216,86 +211,22 @@ func giveOnce(p position, s situation, may permissions, winner *claim) position 
 	return p
 }
 
-// followUntil takes a taint off whose wait is over, whoever put it there, or gives it again after a reboot.
-func followUntil(p position, s situation, may permissions) position {
-	switch {
-	case s.waitOver && p.value.present && may.finish && may.alter(s.mark):
-		awaiting := s.demand.last(func(c claim) bool { return c.rule.Until != nil })
-		p = p.set(value{}, awaiting.rule.Clause).disowned()
-		p.entry.Once = true
-	case s.again == nil || p.value.present || may.paused || !may.record:
-	default:
-		c := s.demand.last(func(c claim) bool { return c.rule.Order == s.again.Order })
-		if !may.set(s.mark, c) {
-			return p.wait(valued(c.Value), c.rule.Clause)
+// obey carries out what a stage wants of a taint that no rule keeps on.
+func obey(p position, s situation, may permissions) position {
+	switch w := s.want; {
+	case w.verb == takeOff && p.value.present && may.finish && may.alter(s.mark):
+		p = p.set(value{}, w.by).disowned()
+		p.entry.Once = s.givenOnceSomewhere
+	case w.verb == giveOnce && !p.value.present && may.record && !may.paused:
+		if !may.set(s.mark, &w.claim) {
+			return p.wait(valued(w.claim.Value), w.by)
 		}
-		p = p.set(valued(c.Value), c.rule.Clause)
+		p = p.set(valued(w.claim.Value), w.by)
 		p.entry = owned(p.entry, value{}, policy.Override)
 		p.entry.Once = true
-	}
-	return p
-}
-
-// entryFor returns the entry that describes the mark as it now is.
-func entryFor(p position, s situation, winner *claim) ledger.Entry {
-	e, d := p.entry, s.demand
-	if !p.value.present && d.claims == nil {
-		d.covers = nil // A guard has no say in a taint that is gone.
-	}
-	e.Value, e.Protected = p.value.text, p.value.present && d.protected()
-	// An entry whose rule is in Warn mode keeps its matched labels for when the rule is enforced again.
-	e.WarnOnly = winner != nil && winner.standing == warnOnly
-	if keepsMatched := e.WarnOnly && !e.Protected; !keepsMatched && !policy.IsLabel(s.mark) {
-		e.Matched = d.matched()
-	}
-	holdsIt := p.value.present && e.Ours()
-	if !s.stillInitializing && !holdsIt {
-		e.Once = false
-	}
-	switch once := d.once(); {
-	case !holdsIt:
-		e.Until = false
-	case once != nil:
-		e.Until = e.Once && once.rule.Until != nil
-	case e.Until && d.wanted(e.Value).present: // Its rule has been edited to keep it on.
-		e.Until, e.Once = false, false
-	}
-	if !e.HasRelease() {
-		e.State = ledger.On
-		if e.Once && !p.value.present {
-			e.State, e.Rule, e.Sourced = ledger.Spent, "", false
-		}
-	}
-	return signed(e, d, winner)
-}
-
-// signed returns the entry with the name of the rule or guard that it is for.
-func signed(e ledger.Entry, d demand, winner *claim) ledger.Entry {
-	var by policy.Clause
-	var b basis
-	var sourced bool
-	switch {
-	case winner != nil:
-		by, b, sourced = winner.rule.Clause, winner.basis, winner.Sourced
-	case e.Ours() && !e.Once: // It is still to be given back, in its old rule's name.
-		return e
-	case len(d.claims) > 0:
-		by, b, sourced = d.claims[0].rule.Clause, d.claims[0].basis, d.claims[0].Sourced
-	case len(d.covers) > 0:
-		by, b = d.covers[0].guard.Clause, d.covers[0].basis
 	default:
-		return e
+		return p
 	}
-	// A frozen rule does not take over another's entry: it may not apply at all.
-	if b.standing != frozen || !d.recordedRuleFits {
-		e.Rule, e.Sourced = by.Name, sourced
-	}
-	return e
-}
-
-// worthRecording reports whether the ledger must hold the entry.
-func (p position) worthRecording() bool {
-	e := p.entry
-	onNodeForUs := p.value.present && (e.Ours() || e.Timer.IsSet())
-	return onNodeForUs || e.Protected || e.State != ledger.On || e.Once
+	p.obeyed = true
+	return p
 }

@@ -33,9 +33,9 @@ func TestTransition(t *testing.T) {
 		}
 		with = func(e ledger.Entry, change func(*ledger.Entry)) ledger.Entry { change(&e); return e }
 
-		by = func(s standing, once bool, rule policy.Rule) demand {
+		by = func(s claimState, once bool, rule policy.Rule) demand {
 			rule.Clause = ruleNamed("r")
-			return demand{claims: []claim{{basis{standing: s}, policy.Want{Mark: noExecute, Value: "ours", Once: once}, &rule}}, recordedRuleFits: true}
+			return demand{claims: []claim{{claimReason{state: s}, policy.Want{Mark: noExecute, Value: "ours", Once: once}, &rule}}, recordedRuleFits: true}
 		}
 		wanted    = by(live, false, policy.Rule{})
 		protected = by(live, false, policy.Rule{Protected: true, ReleaseFor: time.Hour})
@@ -99,7 +99,7 @@ func TestTransition(t *testing.T) {
 				c.s.mark = mark{Key: "k", Effect: "NoSchedule"}
 			}
 			got := transition(position{value: c.from.value, entry: c.from.entry}, c.s, c.may)
-			if !got.worthRecording() {
+			if !got.entry.WorthKeeping(got.value.present) {
 				got.entry = ledger.Entry{}
 			}
 			require.Equal(t, c.to, at{got.value, got.entry})

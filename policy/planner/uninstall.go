@@ -14,8 +14,8 @@ import (
 
 // Cleanup is what is to be done to a node once taintkeeper is gone.
 type Cleanup struct {
-	Edits []Edit
-	// Taints is the node's taints after the edits.
+	Changes []Change
+	// Taints is the node's taints after the changes.
 	Taints []corev1.Taint
 	// Stranded describes what stays on the node, although only taintkeeper would have ended it.
 	Stranded []string
@@ -33,7 +33,7 @@ func Uninstall(last *policy.Policy, world World, node *corev1.Node, undo bool) (
 		return Cleanup{}, errors.New("its Karpenter NodePool cannot be read")
 	}
 	var c Cleanup
-	next, did := openGate(state{marks: marksOf(node)}, nil)
+	next, did := startMoves(state{marks: marksOf(node)}, nil)
 	set := func(m mark, v value, by policy.Clause) {
 		next.marks, did.changedBy = next.marks.with(m, v), put(did.changedBy, m, by)
 	}
@@ -58,11 +58,7 @@ func Uninstall(last *policy.Policy, world World, node *corev1.Node, undo bool) (
 	for _, rule := range unexplained {
 		c.Stranded = append(c.Stranded, fmt.Sprintf("the taints that %s was waiting to take off", ruleNamed(rule)))
 	}
-	for _, m := range sortedMarks(did.changedBy) {
-		if e := (edit{m, marksOf(node).get(m), next.marks.get(m)}); e.from != e.to {
-			c.Edits = append(c.Edits, e.planned(did.changedBy[m]))
-		}
-	}
+	c.Changes = did.changes(marksOf(node), marksOf(node), next.marks)
 	c.Taints = next.marks.taints
 	return c, nil
 }
@@ -85,7 +81,7 @@ func passingTaints(last *policy.Policy, node *corev1.Node, l ledger.Ledger) (pas
 	for m, e := range l.Entries {
 		if e.Timer.IsSet() {
 			passing = put(passing, m, timer)
-		} else if e.Until {
+		} else if e.GoesWithRule {
 			passing = put(passing, m, ruleNamed(e.Rule))
 			explained.Insert(e.Rule)
 		}

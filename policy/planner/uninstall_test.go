@@ -24,7 +24,7 @@ func TestUninstall(t *testing.T) {
 		c, err := planner.Uninstall(last, s.world(), s.node, undo)
 		require.NoError(t, err)
 		var edits []string
-		for _, e := range c.Edits {
+		for _, e := range c.Changes {
 			edits = append(edits, e.String())
 		}
 		return edits, c.Stranded

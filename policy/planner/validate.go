@@ -57,21 +57,22 @@ func Validate(p *policy.Policy, world World, w Write, sealed bool) *Denial {
 	unrecordedRelabel := !sealed && noRoom && !maps.Equal(w.Old.Labels, w.New.Labels)
 
 	if len(edits) > 0 || emptied || unrecordedRelabel || timedIn(w) != nil {
-		o := begin(newRequest(p, world, w))
-		c := newCourt(o.request, o.stored, o.before)
-		forbidden, unrecorded := c.sortEdits(edits)
-		switch refusal := c.refuseTimed(); {
-		case emptied && c.timed == nil && c.wouldEmptyLedger(forbidden):
+		r := newRequest(p, world, w, nil)
+		before, how := begin(r)
+		a := newAuthorizer(r, before, how)
+		forbidden, unrecorded := sortEdits(a, edits)
+		switch refusal := refuseTimed(a, timedIn(w)); {
+		case emptied && timedIn(w) == nil && wouldEmptyLedger(r, before.state, forbidden):
 			changed = false
-		case len(forbidden) > 0 && !o.may.initializing:
-			return c.denyForbidden(forbidden)
+		case len(forbidden) > 0 && !how.may.initializing:
+			return denyForbidden(p, w, forbidden)
 		case refusal != nil:
 			return refusal
 		case len(unrecorded) > 0:
-			return c.denyUnrecorded(unrecorded)
-		case unrecordedRelabel && !o.may.initializing:
-			if shed := c.shedByRelabel(); len(shed) > 0 {
-				return c.denyRelabel(shed)
+			return denyUnrecorded(p, w, before, unrecorded)
+		case unrecordedRelabel && !how.may.initializing:
+			if shed := shedByRelabel(a); len(shed) > 0 {
+				return denyRelabel(p, w, shed)
 			}
 		}
 	}
@@ -97,14 +98,14 @@ func records(l ledger.Ledger, e edit) bool {
 
 // sortEdits finds the edits that the actor may not make, and the edits that may
 // be stored only together with a ledger that records them.
-func (c court) sortEdits(edits []edit) (forbidden []violation, unrecorded []edit) {
+func sortEdits(a *authorizer, edits []edit) (forbidden []violation, unrecorded []edit) {
 	for _, e := range edits {
-		restrictions := c.restrictions(e)
-		if by := c.refusers(restrictions); len(by) > 0 && !c.before.demands[e.mark].protectedByNewerPolicy {
+		restrictions := a.restrictions(e)
+		if by := a.refusers(restrictions); len(by) > 0 && !a.before.demands[e.mark].protectedByNewerPolicy {
 			forbidden = append(forbidden, violation{e, by})
 		}
-		listed := e.from.present && c.stored.ledger.Entries[e.mark].Protected
-		needsRelease := c.isRelease(e, restrictions) && !c.stored.ledger.Initializing && c.stillWanted(e)
+		listed := e.from.present && a.before.ledger.Entries[e.mark].Protected
+		needsRelease := a.isRelease(e, restrictions) && !a.before.ledger.Initializing && stillWanted(a.requested().demands[e.mark], e)
 		if listed || needsRelease {
 			unrecorded = append(unrecorded, e)
 		}
@@ -113,19 +114,19 @@ func (c court) sortEdits(edits []edit) (forbidden []violation, unrecorded []edit
 }
 
 // stillWanted reports whether a rule would undo the edit if no release were recorded.
-func (c court) stillWanted(e edit) bool {
-	winner := c.requested().demands[e.mark].winner(e.from.text)
-	return winner != nil && winner.standing == live
+func stillWanted(d demand, e edit) bool {
+	winner := d.winner(e.from.text)
+	return winner != nil && winner.state == live
 }
 
 // shedByRelabel returns the taints that would lose a protector through the new
 // labels, because the stored ledger does not record the old ones.
-func (c court) shedByRelabel() (shed []violation) {
-	after := c.requested()
-	for _, t := range c.stored.marks.taints {
+func shedByRelabel(a *authorizer) (shed []violation) {
+	after := a.requested()
+	for _, t := range a.before.marks.taints {
 		m := taint.IDOf(t)
-		d := c.before.demands[m]
-		refusers := c.refusers(d.protectors())
+		d := a.before.demands[m]
+		refusers := a.refusers(d.protectors())
 		if len(refusers) == 0 {
 			continue
 		}
@@ -143,27 +144,28 @@ func (c court) shedByRelabel() (shed []violation) {
 // wouldEmptyLedger stands in for the seal that an emptied ledger cannot carry:
 // it reports whether this policy, too, would end every entry and leave the marks
 // as the write has them, without the forbidden edits being made by the actor.
-func (c court) wouldEmptyLedger(forbidden []violation) bool {
-	result := marksOf(c.write.New)
-	requested, concerned := result, slices.Collect(maps.Keys(c.stored.ledger.Entries))
+func wouldEmptyLedger(r request, stored state, forbidden []violation) bool {
+	result := marksOf(r.write.New)
+	requested, concerned := result, slices.Collect(maps.Keys(stored.ledger.Entries))
 	for _, v := range forbidden {
-		requested, concerned = requested.reverted(v.mark, c.stored.marks), append(concerned, v.mark)
+		requested = requested.reverted(v.mark, stored.marks)
+		concerned = append(concerned, v.mark)
 	}
-	r, node := c.request, *c.write.New
-	node.Spec.Taints, r.write.New = requested.taints, &node
+	r.write.New = nodeWith(r.write.New, requested, r.write.New.Annotations)
 
 	// A touch has been taken out by now, so the write may have been of any of these kinds.
 	return slices.ContainsFunc([]*touch{nil, {}, {unpaced: true}, {unpaced: true, Spare: idsOf(result.taints)}}, func(kind *touch) bool {
 		r.touch = kind
-		again := run(r)
-		keepsEmptyLedger := again.next.ledger.Empty() && again.needsLedger()
-		keepsGuarding := c.stored.ledger.Guarded != "" && again.next.ledger.Guarded != ""
-		if !again.may.record || len(again.violations) > 0 || keepsEmptyLedger || keepsGuarding {
+		o := run(r)
+		again := o.after
+		keepsEmptyLedger := again.ledger.Empty() && needsLedger(r, stored.ledger, again)
+		keepsGuarding := stored.ledger.Guarded != "" && again.ledger.Guarded != ""
+		if !o.may.record || o.judged.refused() || keepsEmptyLedger || keepsGuarding {
 			return false
 		}
 		return !slices.ContainsFunc(concerned, func(m mark) bool {
-			_, survives := again.next.ledger.Entries[m]
-			return survives || again.next.marks.get(m) != result.get(m)
+			_, survives := again.ledger.Entries[m]
+			return survives || again.marks.get(m) != result.get(m)
 		})
 	})
 }

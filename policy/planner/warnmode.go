@@ -17,16 +17,15 @@ type findings struct {
 
 // simulateWarnRules plans the request again with Warn rules enforced. It returns
 // what they would have done that was not done anyway.
-func simulateWarnRules(actual outcome) (f findings) {
+func simulateWarnRules(r request, actual *outcome) (f findings) {
 	concerned := actual.before.sawWarn || actual.after.sawWarn
-	if !concerned || actual.refused() {
+	if !concerned || actual.judged.refused() {
 		return f
 	}
-	r := actual.request
-	r.enforceWarn, r.noRoom = true, false
+	r.enforceWarn = true
 	simulated := run(r)
 
-	for _, v := range simulated.violations {
+	for _, v := range simulated.judged.violations {
 		if i := slices.IndexFunc(v.by, func(p protector) bool { return inWarnMode(r.policy, p.clause) }); i >= 0 {
 			f.changes, f.denied = append(f.changes, v.attempted(v.by[i].clause)), true
 			f.warnings = append(f.warnings, fmt.Sprintf("Warn mode: %s would deny this change to %s", v.by[i], v.edit))
@@ -35,12 +34,17 @@ func simulateWarnRules(actual outcome) (f findings) {
 	if f.denied {
 		return f
 	}
-	done := actual.edits()
-	paced, capped := simulated.due()
-	for _, e := range slices.Concat(simulated.edits(), paced, capped, newlyUndeclared(simulated)) {
-		doneAnyway := slices.ContainsFunc(done, func(d Edit) bool { return d.Action == e.Action && d.Taint == e.Taint })
-		if inWarnMode(r.policy, e.By) && !doneAnyway {
-			f.changes, f.warnings = append(f.changes, e.Change()), append(f.warnings, fmt.Sprintf("Warn mode: %s would %s", e.By, e))
+	stored, brought := actual.before.marks, marksOf(r.write.New)
+	done := actual.moved.changes(stored, brought, actual.after.marks)
+	would := append(simulated.moved.changes(stored, brought, simulated.after.marks), limited(simulated.moved.waiting, simulated.after)...)
+	if simulated.may.record {
+		would = append(would, newlyUndeclared(stored, simulated.after, r.write.New, r.world.Pools)...)
+	}
+	for _, c := range would {
+		doneAnyway := slices.ContainsFunc(done, func(d Change) bool { return d.Action == c.Action && d.Taint == c.Taint })
+		if inWarnMode(r.policy, c.By) && !doneAnyway {
+			f.changes = append(f.changes, c)
+			f.warnings = append(f.warnings, fmt.Sprintf("Warn mode: %s would %s", c.By, c))
 		}
 	}
 	return f

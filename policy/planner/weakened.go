@@ -25,14 +25,14 @@ type Weakening struct {
 // Weakened compares the node as backfill would leave it under the old policy with the node
 // as it would then leave it under the new. Names play no part, so a rename weakens nothing.
 func Weakened(old, edited *policy.Policy, world World, node *corev1.Node) (all []Weakening) {
-	was := settled(old, world, node)
-	restricted := slices.DeleteFunc(sortedMarks(was.after.demands), func(m mark) bool { return !was.protects(m) })
-	if len(restricted)+len(was.after.guards) == 0 {
+	was, settledNode := settled(old, world, node)
+	restricted := slices.DeleteFunc(sortedMarks(was.demands), func(m mark) bool { return !was.protects(m) })
+	if len(restricted)+len(was.guards) == 0 {
 		return nil
 	}
-	is := settled(edited, world, was.node())
+	is, _ := settled(edited, world, settledNode)
 	for _, m := range restricted {
-		all = append(all, weakenedTaint(was, is, m)...)
+		all = append(all, weakenedTaint(old, was, edited, is, m)...)
 	}
 	for _, guard := range was.enforcedGuards() {
 		all = append(all, weakenedGuard(old, guard, edited, is.enforcedGuards())...)
@@ -47,15 +47,15 @@ func inOrder(all []Weakening) []Weakening {
 	return slices.Compact(all)
 }
 
-func settled(p *policy.Policy, world World, node *corev1.Node) outcome {
-	r := newRequest(p, world, Write{Old: node, New: node})
-	r.touch, r.unchanged = &touch{unpaced: true}, true
-	return run(r)
+// settled returns a node as backfill would leave it, with no limit holding it back.
+func settled(p *policy.Policy, world World, node *corev1.Node) (*version, *corev1.Node) {
+	o := run(touchOf(p, world, node, &touch{unpaced: true}))
+	return o.after, nodeWith(node, o.after.marks, o.annotations)
 }
 
-func (o outcome) enforcedGuards() (all []*policy.Guard) {
-	for _, found := range o.after.guards {
-		if found.Applies() && !found.clause.Warn {
+func (v *version) enforcedGuards() (all []*policy.Guard) {
+	for _, found := range v.guards {
+		if found.Applies() && found.enforced {
 			all = append(all, found.clause)
 		}
 	}
@@ -70,26 +70,26 @@ func allowsOf(protectors []protector) (all []policy.Actors) {
 }
 
 // protects reports whether the taint is protected where it is on the node, or would be if it were put back.
-func (o outcome) protects(m mark) bool {
-	concerned := o.next.marks.get(m).present || o.next.ledger.Entries[m].HasRelease()
-	return concerned && o.after.demands[m].protected()
+func (v *version) protects(m mark) bool {
+	concerned := v.marks.get(m).present || v.ledger.Entries[m].HasRelease()
+	return concerned && v.demands[m].protected()
 }
 
 // protectedText returns the taint that is protected, which for one that is released is as its rule has it.
-func (o outcome) protectedText(m mark) string {
-	v := o.next.marks.get(m)
-	if winner := o.after.demands[m].winner(v.text); winner != nil && !v.present {
-		v.text = winner.Value
+func (v *version) protectedText(m mark) string {
+	found := v.marks.get(m)
+	if winner := v.demands[m].winner(found.text); winner != nil && !found.present {
+		found.text = winner.Value
 	}
-	return markText(m, v.text)
+	return markText(m, found.text)
 }
 
-func weakenedTaint(was, is outcome, m mark) (all []Weakening) {
-	allows := allowsOf(is.after.demands[m].protectors())
-	for _, p := range was.after.demands[m].protectors() {
-		text, more := was.protectedText(m), newlyAllowed(was.policy, p.allow, is.policy, allows)
+func weakenedTaint(old *policy.Policy, was *version, edited *policy.Policy, is *version, m mark) (all []Weakening) {
+	allows := allowsOf(is.demands[m].protectors())
+	for _, p := range was.demands[m].protectors() {
+		text, more := was.protectedText(m), newlyAllowed(old, p.allow, edited, allows)
 		switch {
-		case p.unknown && was.policy.Hash != "":
+		case p.unknown && old.Hash != "":
 		case !is.protects(m):
 			all = append(all, Weakening{By: p.clause, Change: "stops protecting " + text, Lost: true})
 		case p.unknown: // With no policy in force, the ledger says only that the taint was protected.

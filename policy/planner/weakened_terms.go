@@ -87,11 +87,11 @@ func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
 		add(shortenedStay(before, after, text))
 		compareProtectors(after.protectors())
 	}
-	if anyTaint := policy.FenceOf(mark{}); rule.Supplies(anyTaint) {
+	if rule.Supplies(policy.AnyTaint) {
 		var sourced demand
 		for _, successor := range is.rules {
-			if successor.Supplies(anyTaint) {
-				sourced.claims = append(sourced.claims, claim{Want: policy.Want{Mark: anyTaint}, rule: successor})
+			if successor.Supplies(policy.AnyTaint) {
+				sourced.claims = append(sourced.claims, claim{Want: policy.Want{Mark: policy.AnyTaint}, rule: successor})
 			}
 		}
 		if sourced.protected() {

@@ -11,7 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
@@ -105,7 +107,7 @@ func TestADenialIsRecordedOnceEverywhere(t *testing.T) {
 	require.True(t, apierrors.IsForbidden(err))
 
 	records := h.AwaitRecords("audited", audit.Denied, 1)
-	require.Equal(t, []planner.Change{{Taint: gpu, Action: planner.Remove, Rule: "gpu"}}, records[0].Changes)
+	require.Equal(t, []planner.Change{{Taint: taint.Split(gpu), Action: planner.Remove, By: policy.Clause{Name: "gpu"}}}, records[0].Changes)
 	require.Equal(t, []string{"dev", "UPDATE", h.PolicyHash()}, []string{records[0].User, records[0].Operation, records[0].Policy})
 	h.AwaitText("Denied an update by dev", func() string { return h.Kubectl("describe", "node", "audited") })
 	h.AwaitText("dev   remove taint "+gpu, func() string {

@@ -139,3 +139,12 @@ func invalid(what, text string, problems []string) error {
 	}
 	return fmt.Errorf("invalid %s %s: %s", what, plaintext.Quote(text), problem)
 }
+
+// Split is the reverse of Text. Unlike Parse it checks nothing, since it is for what has been recorded.
+func Split(text string) (t corev1.Taint) {
+	if i := strings.LastIndexByte(text, ':'); i >= 0 {
+		text, t.Effect = text[:i], corev1.TaintEffect(text[i+1:])
+	}
+	t.Key, t.Value, _ = strings.Cut(text, "=")
+	return t
+}

@@ -20,10 +20,10 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Status is the state of an installation.
@@ -34,11 +34,11 @@ type Status struct {
 	LastError string `json:"lastError"`
 
 	Nodes int `json:"nodes"`
-	planner.Counts
-	Rules       []planner.RuleCounts `json:"rules"`
-	Replicas    []replicas.State     `json:"replicas"`
-	Certificate certs.State          `json:"certificate"`
-	Probes      []Probe              `json:"probes"`
+	schedule.Counts
+	Rules       []schedule.RuleCounts `json:"rules"`
+	Replicas    []replicas.State      `json:"replicas"`
+	Certificate certs.State           `json:"certificate"`
+	Probes      []Probe               `json:"probes"`
 	// Gate says whether the gate works. It is empty if there is none.
 	Gate string `json:"gate,omitempty"`
 	// Gated names the nodes that it keeps closed.
@@ -172,8 +172,8 @@ func (c *checker) countLedgers() (n int) {
 // source that they can, it takes the counts that the leader last published.
 func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.View, report *replicas.Report) {
 	p := s.Policy()
-	found := planner.PlanCluster(p, view.Limit(s.World()), impact.Each(ctx, c.nodes, p))
-	c.Nodes, c.Counts, c.Rules = found.Nodes, found.Total, append([]planner.RuleCounts{}, found.Rules...)
+	found := schedule.PlanCluster(p, view.Limit(s.World()), impact.Each(ctx, c.nodes, p))
+	c.Nodes, c.Counts, c.Rules = found.Nodes, found.Total, append([]schedule.RuleCounts{}, found.Rules...)
 	problems := found.LedgerProblems
 	if report != nil {
 		problems = slices.Concat(problems, report.Problems)

@@ -123,19 +123,19 @@ func patchFor(node *corev1.Node, o CleanupOptions) ([]byte, planner.Cleanup, err
 			annotations[key] = nil
 		}
 	}
-	for _, e := range planned.Edits {
+	for _, e := range planned.Changes {
 		if e.IsLabel() && e.Action == planner.Remove {
 			labels[e.Taint.Key] = nil
 		} else if e.IsLabel() {
 			labels[e.Taint.Key] = e.Taint.Value
 		}
 	}
-	if len(annotations)+len(planned.Edits) == 0 {
+	if len(annotations)+len(planned.Changes) == 0 {
 		return nil, planned, nil
 	}
 	// The taints are one atomic list, so the patch holds only for the version that it was made from.
 	patch := map[string]any{"metadata": map[string]any{"resourceVersion": node.ResourceVersion, "annotations": annotations, "labels": labels}}
-	if len(planned.Edits) > len(labels) {
+	if len(planned.Changes) > len(labels) {
 		patch["spec"] = map[string]any{"taints": planned.Taints}
 	}
 	text, err := json.Marshal(patch)

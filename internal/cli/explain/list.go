@@ -14,6 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -85,7 +86,7 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 	if err != nil {
 		list.Warnings = append(list.Warnings, "the gate cannot be read, so the nodes that it holds are not shown: "+err.Error())
 	}
-	for _, plan := range planner.PlanCluster(v.policy, v.world, impact.Each(ctx, nodes, v.policy)).Plans {
+	for _, plan := range schedule.PlanCluster(v.policy, v.world, impact.Each(ctx, nodes, v.policy)).Plans {
 		node := nodes.Get(plan.Name, v.policy)
 		if node == nil || !o.Selector.Matches(labels.Set(node.Labels)) {
 			continue
@@ -102,7 +103,7 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 	return list, ctx.Err()
 }
 
-func (v *View) rowOf(node *corev1.Node, plan planner.NodePlan, gated bool) Row {
+func (v *View) rowOf(node *corev1.Node, plan schedule.NodePlan, gated bool) Row {
 	row := Row{Name: node.Name, Taints: []string{}, States: []string{}, Details: []Detail{}}
 	add := func(d Detail) {
 		if row.Details = append(row.Details, d); !slices.Contains(row.States, d.State) {
@@ -112,10 +113,10 @@ func (v *View) rowOf(node *corev1.Node, plan planner.NodePlan, gated bool) Row {
 	if gated {
 		add(Detail{State: "gated", What: "it stays closed until backfill has finished it"})
 	}
-	for _, e := range plan.Edits {
+	for _, e := range plan.Changes {
 		add(Detail{State: "due", What: e.String()})
 	}
-	if plan.Plan.Write && len(plan.Edits) == 0 {
+	if plan.Plan.Write && len(plan.Changes) == 0 {
 		add(Detail{State: "due", What: "only taintkeeper's annotations"})
 	}
 	for _, e := range plan.Held {

@@ -11,6 +11,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -38,7 +39,7 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	x := &Explanation{
 		Node: name, Policy: p.Hash, Account: OfNode(p, world, node), Held: []string{}, Problems: plan.Problems, Holds: map[string]string{},
 	}
-	limited := slices.Concat(plan.Paced, plan.Capped)
+	limited := plan.Limited
 	if len(limited) == 0 {
 		return x, nil
 	}
@@ -47,9 +48,9 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	rules := planner.PlanCluster(p, world, impact.Each(ctx, nodes, p)).Rules
+	rules := schedule.PlanCluster(p, world, impact.Each(ctx, nodes, p)).Rules
 	for _, e := range limited {
-		i := slices.IndexFunc(rules, func(r planner.RuleCounts) bool { return r.Kind == e.By.Kind && r.Name == e.By.Name })
+		i := slices.IndexFunc(rules, func(r schedule.RuleCounts) bool { return r.Kind == e.By.Kind && r.Name == e.By.Name })
 		if text := taint.Text(e.Taint); i >= 0 && rules[i].Held > 0 {
 			x.Held, x.Holds[text] = append(x.Held, text), replicas.HoldText(rules[i])
 		}

@@ -97,7 +97,7 @@ func explainTaints(p *policy.Policy, node *corev1.Node, found planner.Inspection
 
 func explainTaint(p *policy.Policy, node *corev1.Node, f planner.TaintFacts) TaintExplanation {
 	x := TaintExplanation{
-		Taint: taint.Text(f.Taint), Present: f.Present, Left: f.Relabelled, Notes: notes(f),
+		Taint: taint.Text(f.Taint), Present: f.Present, Left: f.Relabelled, Notes: notes(f), Due: f.Due,
 		Owner: cmp.Or(taint.Claimant(node.Annotations, taint.IDOf(f.Taint)), taint.Owner(f.Taint.Key)),
 	}
 	if f.OfPool {
@@ -117,9 +117,6 @@ func explainTaint(p *policy.Policy, node *corev1.Node, f planner.TaintFacts) Tai
 	if t := f.Entry.Timer; t.IsSet() {
 		x.Timer = &Release{By: t.By, At: t.At, Until: t.Until, Reason: t.Reason}
 	}
-	if f.Due != nil {
-		x.Due = new(f.Due.Change())
-	}
 	return x
 }
 
@@ -135,10 +132,10 @@ func notes(f planner.TaintFacts) (all []string) {
 	}
 	previous := taint.Text(taint.IDOf(f.Taint).With(f.Entry.Previous))
 	note(f.WarnOnly, "its rule is now in Warn mode, so it is left in place, unprotected")
-	note(f.Want.Fence, "it keeps new pods off while the node is drained")
+	note(f.Want.Interim, "it keeps new pods off while the node is drained")
 	note(f.Want.Once && f.Rule.Until != nil, "it comes off when its rule's until holds")
 	note(f.Want.Once && f.Rule.Until == nil, "given once, at initialization; it is never put back or removed")
-	if who := f.Rule.ToleratedBy; who != nil && !f.Want.Sourced && !f.Want.Fence {
+	if who := f.Rule.ToleratedBy; who != nil && !f.Want.Sourced && !f.Want.Interim {
 		all = append(all, "only pods in "+who.String()+" may tolerate it")
 	}
 	note(f.Want.Sourced, "it comes from a source object")

@@ -94,16 +94,20 @@ func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
 		}
 	}
 	plan := planner.PlanNode(p, world, node)
-	for _, w := range plan.Waits {
-		plan.Matched = append(plan.Matched, w.Rule)
+	var reached []string
+	for _, rule := range plan.Matched {
+		reached = append(reached, rule.Name)
 	}
-	return r, plan.Matched
+	for _, w := range plan.Waits {
+		reached = append(reached, w.Rule)
+	}
+	return r, reached
 }
 
 // backfilled returns the node once it has had its turn, in a cluster where nothing is held and it has no pods.
 func backfilled(p *policy.Policy, world planner.World, node *corev1.Node) *corev1.Node {
 	plan, touched := planner.PlanNode(p, world, node), node.DeepCopy()
-	key, value := planner.TouchAnnotation(p, planner.Touch{NoExecute: planner.Taints(plan.Paced), Capped: planner.Taints(plan.Capped)})
+	key, value := planner.TouchAnnotation(p, planner.Touch{Grant: planner.Taints(plan.Limited)})
 	metav1.SetMetaDataAnnotation(&touched.ObjectMeta, key, value)
 	return planner.Mutate(p, world, planner.Write{Old: node, New: touched}).Node
 }
@@ -134,7 +138,7 @@ func (e edit) try(p *policy.Policy, world planner.World, node *corev1.Node, fail
 	denial := planner.Validate(p, world, w, m.NeedsSeal)
 	// On a node that is still initializing, a forbidden removal is undone instead of denied.
 	undone := slices.ContainsFunc(explain.OfNode(p, world, m.Node).Taints, func(x explain.TaintExplanation) bool {
-		return len(x.Protection) > 0 && slices.ContainsFunc(m.Changes, func(c planner.Change) bool { return c.Action == planner.Restore && c.Taint == x.Taint })
+		return len(x.Protection) > 0 && slices.ContainsFunc(m.Changes, func(c planner.Change) bool { return c.Action == planner.Restore && c.Text() == x.Taint })
 	})
 	switch allowed := denial == nil && !undone; {
 	case allowed == e.allowed:

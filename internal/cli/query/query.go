@@ -36,8 +36,7 @@ func (f Filter) admits(r audit.Record) bool {
 }
 
 func (f Filter) admitsTaint(c planner.Change) bool {
-	t, _ := taint.Parse(c.Taint) // A record is text, and one that holds no taint matches no filter.
-	return slices.ContainsFunc(f.Taints, func(name string) bool { return taint.Named(t, name) })
+	return slices.ContainsFunc(f.Taints, func(name string) bool { return taint.Named(c.Taint, name) })
 }
 
 func (f Filter) shows(r audit.Record) bool {

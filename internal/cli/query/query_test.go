@@ -17,7 +17,9 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -25,7 +27,7 @@ var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func denial(user string, after time.Duration, stale bool) audit.Record {
 	r := audit.Record{Time: start.Add(after), User: user, Node: "n", Stale: stale, RequestUID: fmt.Sprint(user, after)}
-	return r.With(audit.Denied, []planner.Change{{Taint: "gpu:NoSchedule", Action: planner.Remove, Rule: "g"}})
+	return r.With(audit.Denied, []planner.Change{{Taint: taint.Split("gpu:NoSchedule"), Action: planner.Remove, By: policy.Clause{Name: "g"}}})
 }
 
 func logOf(records ...audit.Record) io.Reader {
@@ -126,8 +128,8 @@ func TestNoCellIsAFormula(t *testing.T) {
 }
 
 func TestTwoEndsInOneWriteAreTwoRecords(t *testing.T) {
-	first := denial("backfill", 0, false).With(audit.Ended, []planner.Change{{Taint: "a:NoSchedule", Action: planner.Remove}})
-	second := first.With(audit.Ended, []planner.Change{{Taint: "b:NoSchedule", Action: planner.Remove}})
+	first := denial("backfill", 0, false).With(audit.Ended, []planner.Change{{Taint: taint.Split("a:NoSchedule"), Action: planner.Remove}})
+	second := first.With(audit.Ended, []planner.Change{{Taint: taint.Split("b:NoSchedule"), Action: planner.Remove}})
 	var q Query
 	require.NoError(t, q.Read(logOf(first, second, second)))
 	require.Len(t, q.Take(0), 2)

@@ -109,7 +109,7 @@ func (r Record) With(decision Decision, changes []planner.Change) Record {
 		r.Groups = []string{}
 	}
 	for _, c := range changes {
-		if c.Label != "" {
+		if c.IsLabel() {
 			r.LabelChanges = append(r.LabelChanges, c)
 		} else {
 			r.Changes = append(r.Changes, c)
@@ -122,7 +122,7 @@ func (r Record) With(decision Decision, changes []planner.Change) Record {
 func (r Record) Attempt() string {
 	var changes []string
 	for _, c := range r.Changes {
-		changes = append(changes, string(c.Action)+" "+c.Taint+" "+c.To)
+		changes = append(changes, c.String()+" "+c.Taint.Value)
 	}
 	// A denial lists a change once for each rule that refuses it.
 	return fmt.Sprintf("%q %q %q", r.User, r.Node, slices.Compact(changes))
@@ -155,7 +155,7 @@ func (r Record) Clipped() Record {
 func (r Record) Summary() string {
 	var changes []string
 	for _, c := range slices.Concat(r.Changes, r.LabelChanges) {
-		changes = append(changes, strings.TrimSuffix(fmt.Sprintf("%s (%s)", c, c.Rule), " ()"))
+		changes = append(changes, strings.TrimSuffix(fmt.Sprintf("%s (%s)", c, c.By.Name), " ()"))
 	}
 	what := strings.Join(changes, ", ")
 	switch {

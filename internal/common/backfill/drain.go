@@ -79,7 +79,7 @@ func (t *toucher) stillDraining(p *policy.Policy, action schedule.Action) bool {
 	if node == nil || !samePolicy(t.state.Policy(), p) {
 		return false
 	}
-	due := planner.Taints(planner.PlanNode(p, t.world(), node).Paced)
+	due := planner.Taints(planner.PlanNode(p, t.world(), node).Limited)
 	return !slices.ContainsFunc(action.Evict, func(one corev1.Taint) bool { return !slices.Contains(due, one) })
 }
 

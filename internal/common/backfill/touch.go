@@ -76,7 +76,7 @@ func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Acti
 		if made.Touch, result.Err = t.withDrains(ctx, action); result.Err != nil {
 			return unchanged
 		}
-		result.Edits, did, result.Err = t.touch(ctx, p, made)
+		result.Changes, did, result.Err = t.touch(ctx, p, made)
 		result.Refused = refusedByOthers(result.Err)
 		return did
 	}
@@ -92,7 +92,7 @@ func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Acti
 }
 
 // touch does what is due on a node, and checks the reply. It returns the edits that were due.
-func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.Action) ([]planner.Edit, effect, error) {
+func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.Action) ([]planner.Change, effect, error) {
 	// Waiting for the limiter may have taken long, and a pause must stop backfill at once.
 	node := t.state.Nodes.Get(action.Node, p)
 	if node == nil || !samePolicy(t.state.Policy(), p) {
@@ -119,7 +119,7 @@ func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.A
 		}
 	}
 	t.count(action.Node, err)
-	return plan.Edits, did, err
+	return plan.Changes, did, err
 }
 
 func (t *toucher) send(ctx context.Context, name, annotation string) (*corev1.Node, error) {

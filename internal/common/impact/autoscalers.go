@@ -20,8 +20,8 @@ import (
 type Autoscalers struct {
 	Policy *policy.Policy
 	Nodes  iter.Seq[*corev1.Node]
-	// Edits returns what is going to change on a node. It may be nil.
-	Edits func(node string) []planner.Edit
+	// Changes returns what is going to change on a node. It may be nil.
+	Changes func(node string) []planner.Change
 
 	// Pools is Karpenter's NodePools. Unread says why they are not known, if they are not.
 	Pools  watches.PoolList
@@ -32,9 +32,9 @@ type Autoscalers struct {
 func (r Autoscalers) Warnings() []string {
 	found, members, groups := sets.New[string](), map[string][]*corev1.Node{}, map[string]sets.Set[string]{}
 	for node := range r.Nodes {
-		var edits []planner.Edit
-		if r.Edits != nil {
-			edits = slices.DeleteFunc(slices.Clone(r.Edits(node.Name)), func(e planner.Edit) bool { return e.IsLabel() || !matters(e.Taint) })
+		var edits []planner.Change
+		if r.Changes != nil {
+			edits = slices.DeleteFunc(slices.Clone(r.Changes(node.Name)), func(e planner.Change) bool { return e.IsLabel() || !matters(e.Taint) })
 		}
 		if pool := node.Labels[taint.KarpenterPoolLabel]; pool != "" {
 			members[pool] = append(members[pool], node)

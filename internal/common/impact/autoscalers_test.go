@@ -27,7 +27,7 @@ func review(t *testing.T, rules, spec string, nodes ...labels.Set) string {
 		all = append(all, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i), Labels: set},
 			Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{Architecture: "arm64"}}})
 	}
-	r := Autoscalers{Policy: p, Nodes: slices.Values(all), Edits: func(string) []planner.Edit { return planner.PlanNode(p, planner.World{}, all[0]).Edits }}
+	r := Autoscalers{Policy: p, Nodes: slices.Values(all), Changes: func(string) []planner.Change { return planner.PlanNode(p, planner.World{}, all[0]).Changes }}
 	if spec != "" {
 		r.Pools = make(watches.PoolList, 1)
 		require.NoError(t, yaml.UnmarshalStrict([]byte("{metadata: {name: p}, spec: {template: {metadata: {labels: {team: a}}, spec: "+spec+"}}}"), &r.Pools[0]))

@@ -64,11 +64,11 @@ func newFleet(report *Report, nodes Nodes) *fleet {
 
 func (m *member) apply(changes Node) {
 	m.changes = true
-	m.drains = !slices.ContainsFunc(slices.Concat(changes.Edits, changes.HeldEdits), func(e planner.Edit) bool { return evicting([]planner.Edit{e}) != nil && !e.Drains })
-	m.after, m.evicting, m.held = Apply(m.before, changes.Edits), evicting(changes.Edits), evicting(changes.HeldEdits)
+	m.drains = !slices.ContainsFunc(slices.Concat(changes.Changes, changes.HeldChanges), func(e planner.Change) bool { return evicting([]planner.Change{e}) != nil && !e.Drains })
+	m.after, m.evicting, m.held = Apply(m.before, changes.Changes), evicting(changes.Changes), evicting(changes.HeldChanges)
 }
 
-func evicting(edits []planner.Edit) (all []corev1.Taint) {
+func evicting(edits []planner.Change) (all []corev1.Taint) {
 	for _, e := range edits {
 		if e.Action != planner.Remove && e.Taint.Effect == corev1.TaintEffectNoExecute {
 			all = append(all, e.Taint)
@@ -78,10 +78,10 @@ func evicting(edits []planner.Edit) (all []corev1.Taint) {
 }
 
 // Apply returns the node as it is after the edits.
-func Apply(node *corev1.Node, edits []planner.Edit) *corev1.Node {
+func Apply(node *corev1.Node, edits []planner.Change) *corev1.Node {
 	after := *node
 	after.Spec.Taints = slices.Clone(node.Spec.Taints)
-	if slices.ContainsFunc(edits, planner.Edit.IsLabel) {
+	if slices.ContainsFunc(edits, planner.Change.IsLabel) {
 		after.Labels = labels.Merge(node.Labels, nil)
 	}
 	for _, e := range edits {
@@ -129,7 +129,7 @@ func (report *Report) nodesAfter(nodes Nodes) iter.Seq[*corev1.Node] {
 	return func(yield func(*corev1.Node) bool) {
 		for node := range All(nodes) {
 			n := report.changesOf(node.Name)
-			if !yield(Apply(node, n.Edits)) {
+			if !yield(Apply(node, n.Changes)) {
 				return
 			}
 		}

@@ -29,10 +29,10 @@ func groupOf(node *corev1.Node) (name string, scaled bool) {
 
 // ofGroup says what the cluster autoscaler must be told. Its flags and templates cannot be
 // read, so a lasting taint, which it copies from a live node, is named only while it is new.
-func (r Autoscalers) ofGroup(node *corev1.Node, edits []planner.Edit) (all []string) {
+func (r Autoscalers) ofGroup(node *corev1.Node, edits []planner.Change) (all []string) {
 	for _, d := range r.Policy.Declarations(node) {
 		key := d.Taint.Key
-		isNew := slices.ContainsFunc(edits, func(e planner.Edit) bool { return e.Action != planner.Remove && e.Taint.MatchTaint(&d.Taint) })
+		isNew := slices.ContainsFunc(edits, func(e planner.Change) bool { return e.Action != planner.Remove && e.Taint.MatchTaint(&d.Taint) })
 		switch {
 		case !matters(d.Taint):
 		case taint.HasStartupPrefix(key) || taint.HasStatusPrefix(key): // The policy's own warnings cover a wrong prefix.

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -69,8 +69,8 @@ type Report struct {
 	// PodImpact is nil if the pods are not known.
 	*PodImpact
 
-	Policy *policy.Policy  `json:"-"`
-	Counts planner.Summary `json:"-"`
+	Policy *policy.Policy   `json:"-"`
+	Counts schedule.Summary `json:"-"`
 	// running counts the nodes that are neither initializing nor unfinished.
 	running int
 }
@@ -89,8 +89,7 @@ type Node struct {
 	// Paced is whether the node waits for its turn to get NoExecute.
 	Paced bool `json:"paced"`
 
-	Edits, HeldEdits []planner.Edit `json:"-"`
-	isNew            bool
+	isNew bool
 }
 
 // New predicts a whole run of backfill, paced evictions included. If ctx ends
@@ -100,7 +99,7 @@ func New(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes
 }
 
 func predict(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes, own []string) *Report {
-	cluster := planner.PlanCluster(p, world, Each(ctx, nodes, p))
+	cluster := schedule.PlanCluster(p, world, Each(ctx, nodes, p))
 	r := &Report{Hash: p.Hash, Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]planner.Wait{}, Policy: p, Counts: cluster.Summary}
 	lint := linter{}
 	for _, n := range cluster.Plans {
@@ -111,7 +110,7 @@ func predict(ctx context.Context, p *policy.Policy, world planner.World, nodes N
 		if len(n.Plan.Waits) > 0 {
 			r.Waits[n.Name] = n.Plan.Waits
 		}
-		if len(n.Edits)+len(n.Held) == 0 {
+		if len(n.Changes)+len(n.Held) == 0 {
 			if n.Plan.Write {
 				r.LedgerOnly = append(r.LedgerOnly, n.Name)
 			}
@@ -136,11 +135,11 @@ func (report *Report) changesOf(name string) Node {
 
 // autoscalers warns where one would disagree with the policy. unread says why Karpenter's pools are not known.
 func (report *Report) autoscalers(ctx context.Context, nodes Nodes, pools watches.PoolList, unread error) []string {
-	edits := func(name string) []planner.Edit {
+	edits := func(name string) []planner.Change {
 		n := report.changesOf(name)
-		return slices.Concat(n.Edits, n.HeldEdits)
+		return slices.Concat(n.Changes, n.HeldChanges)
 	}
-	return Autoscalers{Policy: report.Policy, Nodes: Each(ctx, nodes, report.Policy), Edits: edits, Pools: pools, Unread: unread}.Warnings()
+	return Autoscalers{Policy: report.Policy, Nodes: Each(ctx, nodes, report.Policy), Changes: edits, Pools: pools, Unread: unread}.Warnings()
 }
 
 // Narrow leaves out the nodes that the selector does not match.
@@ -153,30 +152,28 @@ func (report *Report) Narrow(nodes Nodes, selector labels.Selector) {
 	report.LedgerOnly = slices.DeleteFunc(report.LedgerOnly, func(name string) bool { return !wanted(name) })
 }
 
-func newNode(plan planner.NodePlan) Node {
+func newNode(plan schedule.NodePlan) Node {
 	n := Node{
 		Name: plan.Name, Add: []string{}, Remove: []string{}, Held: []string{}, AddLabels: []string{}, RemoveLabels: []string{},
-		Changes: []planner.Change{}, HeldChanges: []planner.Change{}, Paced: plan.Paced, Edits: plan.Edits, HeldEdits: plan.Held,
-		isNew: isNew(plan.Plan),
+		Changes: append([]planner.Change{}, plan.Changes...), HeldChanges: append([]planner.Change{}, plan.Held...),
+		Paced: plan.Paced, isNew: isNew(plan.Plan),
 	}
-	for _, e := range plan.Edits {
-		c := e.Change()
-		n.Changes = append(n.Changes, c)
+	for _, c := range plan.Changes {
 		add, remove := &n.Add, &n.Remove
-		if e.IsLabel() {
+		if c.IsLabel() {
 			add, remove = &n.AddLabels, &n.RemoveLabels
 		}
-		if e.Action == planner.Remove {
-			*remove = append(*remove, c.Taint+c.Label)
+		if c.Action == planner.Remove {
+			*remove = append(*remove, c.Text())
 			continue
 		}
-		*add = append(*add, c.Taint+c.Label)
-		if e.Replaces {
-			*remove = append(*remove, c.From)
+		*add = append(*add, c.Text())
+		if c.Replaces {
+			*remove = append(*remove, c.PreviousText())
 		}
 	}
-	for _, e := range plan.Held {
-		n.Held, n.HeldChanges = append(n.Held, taint.Text(e.Taint)), append(n.HeldChanges, e.Change())
+	for _, c := range plan.Held {
+		n.Held = append(n.Held, c.Text())
 	}
 	return n
 }

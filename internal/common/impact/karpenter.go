@@ -121,7 +121,7 @@ func line(t corev1.Taint) string {
 }
 
 // ofUnreadPool speaks only of taints that change, since the pool may well agree.
-func (r Autoscalers) ofUnreadPool(pool string, edits []planner.Edit) (all []string) {
+func (r Autoscalers) ofUnreadPool(pool string, edits []planner.Change) (all []string) {
 	if r.Unread == nil {
 		return nil
 	}

@@ -26,7 +26,7 @@ func (l linter) plan(node string, plan planner.Plan) {
 		l.add(node, "%s", w)
 	}
 	for _, c := range plan.Findings {
-		l.add(node, "Warn mode: %q would %s", c.Rule, c)
+		l.add(node, "Warn mode: %q would %s", c.By.Name, c)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -79,17 +80,17 @@ func (report *Report) takesLastNode(c Cluster) string {
 
 // changes is what an edit does to the taints of running nodes. Taints that are held are not in it.
 type changes struct {
-	byNode map[string][]planner.Edit
+	byNode map[string][]planner.Change
 	// running counts the nodes that are running, changed or not.
 	running int
 }
 
 // newChanges leaves out what backfill was going to do anyway.
 func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c Cluster) changes {
-	found := changes{byNode: map[string][]planner.Edit{}, running: report.running}
+	found := changes{byNode: map[string][]planner.Change{}, running: report.running}
 	for _, n := range report.Nodes {
 		if !n.isNew {
-			found.byNode[n.Name] = slices.DeleteFunc(slices.Clone(n.Edits), planner.Edit.IsLabel)
+			found.byNode[n.Name] = slices.DeleteFunc(slices.Clone(n.Changes), planner.Change.IsLabel)
 		}
 	}
 	for name, waits := range report.Waits {
@@ -100,9 +101,9 @@ func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c 
 	if len(found.byNode) == 0 {
 		return found
 	}
-	for _, n := range planner.PlanCluster(current, c.World, Each(ctx, c.Nodes, current)).Plans {
-		edits := slices.DeleteFunc(found.byNode[n.Name], func(e planner.Edit) bool {
-			return slices.ContainsFunc(n.Edits, func(due planner.Edit) bool { return due.Action == e.Action && due.Taint == e.Taint })
+	for _, n := range schedule.PlanCluster(current, c.World, Each(ctx, c.Nodes, current)).Plans {
+		edits := slices.DeleteFunc(found.byNode[n.Name], func(e planner.Change) bool {
+			return slices.ContainsFunc(n.Changes, func(due planner.Change) bool { return due.Action == e.Action && due.Taint == e.Taint })
 		})
 		if found.byNode[n.Name] = edits; len(edits) == 0 {
 			delete(found.byNode, n.Name)
@@ -112,7 +113,7 @@ func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c 
 }
 
 // putOff returns the taints that a node gets once a for has passed which this edit starts.
-func (report *Report) putOff(waits []planner.Wait, now time.Time, nodes Nodes, name string) (all []planner.Edit) {
+func (report *Report) putOff(waits []planner.Wait, now time.Time, nodes Nodes, name string) (all []planner.Change) {
 	for _, w := range waits {
 		if w.Phase != planner.Starting || now.Sub(w.Since) >= time.Second {
 			continue
@@ -123,7 +124,7 @@ func (report *Report) putOff(waits []planner.Wait, now time.Time, nodes Nodes, n
 		}
 		for _, d := range report.Policy.Declarations(node) {
 			if d.Rule == w.Rule && taint.Index(node.Spec.Taints, taint.IDOf(d.Taint)) < 0 {
-				all = append(all, planner.Edit{Action: planner.Add, Taint: d.Taint})
+				all = append(all, planner.Change{Action: planner.Add, Taint: d.Taint})
 			}
 		}
 	}
@@ -131,7 +132,7 @@ func (report *Report) putOff(waits []planner.Wait, now time.Time, nodes Nodes, n
 }
 
 // count returns how many nodes have an edit that passes the test.
-func (c changes) count(test func(planner.Edit) bool) (nodes int) {
+func (c changes) count(test func(planner.Change) bool) (nodes int) {
 	for _, edits := range c.byNode {
 		if slices.ContainsFunc(edits, test) {
 			nodes++
@@ -141,7 +142,7 @@ func (c changes) count(test func(planner.Edit) bool) (nodes int) {
 }
 
 func (c changes) closes() string {
-	n := c.count(func(e planner.Edit) bool {
+	n := c.count(func(e planner.Change) bool {
 		return e.Action == planner.Add && e.Taint.Effect == corev1.TaintEffectNoSchedule
 	})
 	if n <= 2 || 2*n <= c.running {
@@ -151,7 +152,7 @@ func (c changes) closes() string {
 }
 
 func (c changes) evicts() string {
-	n := c.count(func(e planner.Edit) bool {
+	n := c.count(func(e planner.Change) bool {
 		return e.Action != planner.Remove && e.Taint.Effect == corev1.TaintEffectNoExecute
 	})
 	if n <= 1 || 10*n <= c.running {
@@ -161,7 +162,7 @@ func (c changes) evicts() string {
 }
 
 func (c changes) strips() string {
-	n := c.count(func(e planner.Edit) bool { return e.By.Kind == policy.KindAuthoritative })
+	n := c.count(func(e planner.Change) bool { return e.By.Kind == policy.KindAuthoritative })
 	if n == 0 {
 		return ""
 	}

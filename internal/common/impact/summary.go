@@ -52,7 +52,7 @@ func (report *Report) Evictions() []string {
 	}
 	paced, drained := 0, 0
 	for _, n := range report.Nodes {
-		if slices.ContainsFunc(n.Edits, func(e planner.Edit) bool { return e.Drains }) {
+		if slices.ContainsFunc(n.Changes, func(e planner.Change) bool { return e.Drains }) {
 			drained++
 		} else if n.Paced {
 			paced++

@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // HoldText says why a rule is held.
-func HoldText(r planner.RuleCounts) string {
+func HoldText(r schedule.RuleCounts) string {
 	if r.Tainting > r.MaxNodes {
 		return fmt.Sprintf("%s or are due its taints, more than maxNodes (%d) of rule %q", plaintext.Have(r.Tainting, "node"), r.MaxNodes, r.Name)
 	}
@@ -19,7 +19,7 @@ func HoldText(r planner.RuleCounts) string {
 }
 
 // HoldSentence also says what is held.
-func HoldSentence(r planner.RuleCounts) string {
+func HoldSentence(r schedule.RuleCounts) string {
 	if r.Tainting > r.MaxNodes {
 		return "a rule is held: " + HoldText(r)
 	}
@@ -27,7 +27,7 @@ func HoldSentence(r planner.RuleCounts) string {
 }
 
 // FreezeText says where and why a rule is frozen.
-func FreezeText(r planner.RuleCounts) string {
+func FreezeText(r schedule.RuleCounts) string {
 	return fmt.Sprintf("%q is frozen on %s: %s", r.Name, plaintext.Count(r.Frozen, "node"), r.Problem)
 }
 
@@ -36,11 +36,11 @@ type Report struct {
 	Policy string `json:"policy"`
 	Paused bool   `json:"paused"`
 	Nodes  int    `json:"nodes"`
-	planner.Counts
+	schedule.Counts
 	// Rules holds those that need attention first, and MoreRules counts the ones left out.
-	Rules     []planner.RuleCounts `json:"rules"`
-	MoreRules int                  `json:"moreRules,omitempty"`
-	Problems  []string             `json:"problems"`
+	Rules     []schedule.RuleCounts `json:"rules"`
+	MoreRules int                   `json:"moreRules,omitempty"`
+	Problems  []string              `json:"problems"`
 	// Sources holds those that the leader cannot read.
 	Sources []SourceFailure `json:"sources,omitempty"`
 	// Workloads says why the leader cannot use each DaemonSet, the CSINodes or drain.
@@ -60,13 +60,13 @@ const (
 )
 
 // Publish fills in a report from a summary, and returns it as JSON.
-func Publish(p *policy.Policy, s planner.Summary, r Report) string {
+func Publish(p *policy.Policy, s schedule.Summary, r Report) string {
 	problems := slices.Concat(r.Problems, s.LedgerProblems)
-	r.Policy, r.Paused, r.Nodes, r.Counts, r.Rules, r.Problems = p.Hash, p.Paused, s.Nodes, s.Total, []planner.RuleCounts{}, []string{}
+	r.Policy, r.Paused, r.Nodes, r.Counts, r.Rules, r.Problems = p.Hash, p.Paused, s.Nodes, s.Total, []schedule.RuleCounts{}, []string{}
 	rules := s.Rules
 	if len(rules) > maxRules {
-		urgency := func(r planner.RuleCounts) int { return 2*min(r.Held+r.Frozen+r.Overdue, 1) + min(r.Due+r.Released, 1) }
-		rules = slices.SortedStableFunc(slices.Values(rules), func(a, b planner.RuleCounts) int { return urgency(b) - urgency(a) })
+		urgency := func(r schedule.RuleCounts) int { return 2*min(r.Held+r.Frozen+r.Overdue, 1) + min(r.Due+r.Released, 1) }
+		rules = slices.SortedStableFunc(slices.Values(rules), func(a, b schedule.RuleCounts) int { return urgency(b) - urgency(a) })
 		rules, r.MoreRules = rules[:maxRules], len(rules)-maxRules
 	}
 	for _, rule := range rules {

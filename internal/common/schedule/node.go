@@ -48,20 +48,16 @@ func (b backoff) failed(now time.Time, cause error) backoff {
 // node is what is known of a node that has work due, or had some lately.
 type node struct {
 	// These are from its last plan.
-	write, finishing     bool
-	edits, paced, capped []planner.Edit
-	drains               []planner.Wait
-	recheck              time.Time
+	write, finishing bool
+	changes, limited []planner.Change
+	recheck          time.Time
 	// interrupted is passed on to its touches until one has recorded it.
 	interrupted []string
 
-	// waitingSince is its place in the line for a NoExecute turn.
-	waitingSince time.Time
-	// cappedSince is when it became due a capped taint.
-	cappedSince time.Time
-	// eviction holds why its drain is not over, and empty is whether it last had no pod to evict.
-	eviction backoff
-	empty    bool
+	// dueSince is when each limited change became due, and inLineSince is its place in the line for a turn.
+	dueSince    map[taint.ID]time.Time
+	inLineSince time.Time
+	drains      drains
 	// touch and turn hold the failures of its ordinary touches and of its turns.
 	touch, turn backoff
 	// refused holds the edits that the API server may be refusing. They are left out
@@ -78,14 +74,14 @@ type node struct {
 
 // made is an edit that backfill made lately.
 type made struct {
-	edit    planner.Edit
+	edit    planner.Change
 	repeats int
 	backoff
 }
 
-func idOf(e planner.Edit) taint.ID { return taint.IDOf(e.Taint) }
+func idOf(e planner.Change) taint.ID { return taint.IDOf(e.Taint) }
 
-func sameResult(a, b planner.Edit) bool {
+func sameResult(a, b planner.Change) bool {
 	if a.Action == planner.Remove || b.Action == planner.Remove {
 		return a.Action == b.Action
 	}
@@ -93,7 +89,7 @@ func sameResult(a, b planner.Edit) bool {
 }
 
 // delayOf returns what puts an edit off, if anything does.
-func (n *node) delayOf(e planner.Edit) backoff {
+func (n *node) delayOf(e planner.Change) backoff {
 	if b, refused := n.refused[idOf(e)]; refused {
 		return b
 	}
@@ -103,14 +99,14 @@ func (n *node) delayOf(e planner.Edit) backoff {
 	return backoff{}
 }
 
-func (n *node) isRefused(e planner.Edit) bool {
+func (n *node) isRefused(e planner.Change) bool {
 	_, refused := n.refused[idOf(e)]
 	return refused
 }
 
 // spared returns the taints of the refused edits, but for one that is to be tried.
 func (n *node) spared(except taint.ID) []corev1.Taint {
-	return planner.Taints(slices.DeleteFunc(slices.Clone(n.edits), func(e planner.Edit) bool { return !n.isRefused(e) || idOf(e) == except }))
+	return planner.Taints(slices.DeleteFunc(slices.Clone(n.changes), func(e planner.Change) bool { return !n.isRefused(e) || idOf(e) == except }))
 }
 
 // nextTouch returns the node's next ordinary touch and when it may be made, or false if there is none.
@@ -120,10 +116,10 @@ func (n *node) nextTouch(maxAttempts int) (touch planner.Touch, at time.Time, ok
 	}
 	touch.Spare = n.spared(taint.ID{})
 	// With no edit to make, or only refused ones, its ledger may still need writing.
-	if len(touch.Spare) == len(n.edits) {
-		ok = len(n.edits) == 0 || !n.restDone
+	if len(touch.Spare) == len(n.changes) {
+		ok = len(n.changes) == 0 || !n.restDone
 	}
-	for _, e := range n.edits {
+	for _, e := range n.changes {
 		delay := n.delayOf(e)
 		if n.givenUp(e, maxAttempts) {
 			continue
@@ -141,7 +137,7 @@ func (n *node) nextTouch(maxAttempts int) (touch planner.Touch, at time.Time, ok
 func exhausted(b backoff, maxAttempts int) bool { return maxAttempts > 0 && b.attempts >= maxAttempts }
 
 // givenUp reports whether a run that must end leaves the edit undone. It does not sit out a fight.
-func (n *node) givenUp(e planner.Edit, maxAttempts int) bool {
+func (n *node) givenUp(e planner.Change, maxAttempts int) bool {
 	if n.isRefused(e) {
 		return exhausted(n.delayOf(e), maxAttempts)
 	}
@@ -149,7 +145,7 @@ func (n *node) givenUp(e planner.Edit, maxAttempts int) bool {
 }
 
 // succeeded notes the edits that a touch made, and puts off any that it has had to repeat.
-func (n *node) succeeded(now time.Time, edits []planner.Edit) {
+func (n *node) succeeded(now time.Time, edits []planner.Change) {
 	for _, e := range edits {
 		delete(n.refused, idOf(e))
 		m := made{edit: e, backoff: backoff{until: now}}
@@ -159,25 +155,20 @@ func (n *node) succeeded(now time.Time, edits []planner.Edit) {
 				m.backoff = earlier.next(now, firstRepeat, lastRepeat, fmt.Errorf("backfill has to %s for %s again and again, because something keeps undoing that", e, e.By))
 			}
 		}
-		if n.made == nil {
-			n.made = map[taint.ID]made{}
-		}
-		n.made[idOf(e)] = m
+		n.made = put(n.made, idOf(e), m)
 	}
 }
 
 // suspect takes the removals and changes of value in a refused touch for the cause,
 // as they are on a platform that owns a pool's taints. It reports whether there were any.
 func (n *node) suspect(now time.Time, r Result) (found bool) {
-	for _, e := range r.Edits {
+	for _, e := range r.Changes {
 		altersTaint := !e.IsLabel() && e.Action != planner.Add
 		if !altersTaint || taint.Index(r.Touch.Spare, idOf(e)) >= 0 {
 			continue
 		}
-		if n.refused == nil {
-			n.refused = map[taint.ID]backoff{}
-		}
-		n.refused[idOf(e)] = n.refused[idOf(e)].failed(now, fmt.Errorf("backfill may not %s for %s: %w", e, e.By, r.Err))
+		cause := fmt.Errorf("backfill may not %s for %s: %w", e, e.By, r.Err)
+		n.refused = put(n.refused, idOf(e), n.refused[idOf(e)].failed(now, cause))
 		found = true
 	}
 	return found
@@ -186,7 +177,7 @@ func (n *node) suspect(now time.Time, r Result) (found bool) {
 // forget drops what no longer matters, and returns when there will next be something to drop.
 func (n *node) forget(now time.Time) (next time.Time) {
 	maps.DeleteFunc(n.refused, func(id taint.ID, _ backoff) bool {
-		return !slices.ContainsFunc(n.edits, func(e planner.Edit) bool { return idOf(e) == id })
+		return !slices.ContainsFunc(n.changes, func(e planner.Change) bool { return idOf(e) == id })
 	})
 	for id, m := range n.made {
 		if end := m.until.Add(quiet); end.After(now) {
@@ -195,17 +186,8 @@ func (n *node) forget(now time.Time) (next time.Time) {
 			delete(n.made, id)
 		}
 	}
-	if !n.write && len(n.capped) == 0 {
+	if !n.write && !slices.ContainsFunc(n.limited, func(c planner.Change) bool { return !NeedsTurn(c) }) {
 		n.touch = backoff{}
-	}
-	if len(n.capped) == 0 {
-		n.cappedSince = time.Time{}
-	}
-	if len(n.drains) == 0 {
-		n.eviction, n.empty = backoff{}, false
-	}
-	if len(n.paced) == 0 {
-		n.turn, n.waitingSince = backoff{}, time.Time{}
 	}
 	return next
 }
@@ -217,7 +199,7 @@ func (n *node) trouble() error {
 			return b.cause
 		}
 	}
-	causes := []error{n.drainTrouble()}
+	causes := []error{n.drains.trouble()}
 	for _, id := range slices.SortedFunc(maps.Keys(n.refused), taint.Compare) {
 		if b := n.refused[id]; b.attempts >= lasting {
 			causes = append(causes, b.cause)

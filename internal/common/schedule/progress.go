@@ -1,15 +1,11 @@
 package schedule
 
-import (
-	"time"
-
-	"github.com/taintkeeper/taintkeeper/policy/planner"
-)
+import "time"
 
 // Progress is how far backfill has come with the nodes that it may touch.
 type Progress struct {
 	// Summary counts all nodes.
-	planner.Summary
+	Summary
 	// Waiting counts the nodes that are still to be touched, and Held those with a taint that is held.
 	Waiting, Held int
 	// Finishing counts those of the waiting nodes that a pause does not stop.
@@ -22,10 +18,9 @@ type Progress struct {
 func (s *Scheduler) Progress(now time.Time) Progress {
 	p := Progress{Summary: s.tally.Summary(), Failing: map[string]error{}, Failed: map[string]error{}}
 	for name, n := range s.nodes {
-		paced, held := s.tally.Split(n.paced)
-		capped, heldCapped := s.tally.Split(n.capped)
+		free, held := s.tally.Split(n.limited)
 		_, _, touchDue := s.nextAction(now, name, n)
-		turnDue := !exhausted(n.turn, s.MaxAttempts) && s.turnOf(name, n).IsTurn()
+		_, _, turnDue := s.turnOf(name, n)
 		trouble := n.trouble()
 		switch {
 		case touchDue || turnDue || n.busy:
@@ -33,10 +28,10 @@ func (s *Scheduler) Progress(now time.Time) Progress {
 			if n.finishing {
 				p.Finishing++
 			}
-		case n.write || len(paced)+len(capped) > 0:
+		case n.write || len(free) > 0:
 			p.Failed[name] = trouble
 		}
-		if len(held)+len(heldCapped) > 0 {
+		if len(held) > 0 {
 			p.Held++
 		}
 		if trouble != nil {

@@ -1,13 +1,11 @@
 // Package schedule decides what backfill does next. Plans, results and the time go
 // in, and actions come out: it calls nothing and has no clock.
 //
-// Two things limit taints, apart from each other. A rule is capped by the
-// policy's Tally, which holds it while it has too many nodes. NoExecute is paced by
-// turns, of which there is one at a time, for the node that has waited longest.
+// A limited change waits in a queue. The Tally holds a queue while its rule is over a limit. One that is
+// not held lets all its nodes through at once or, for NoExecute, one turn at a time.
 package schedule
 
 import (
-	"cmp"
 	"container/heap"
 	"slices"
 	"time"
@@ -15,15 +13,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
-
-// gather is how long a node waits before it can have a turn. Nodes that become
-// due together are then all counted against their rule's limit first.
-const gather = 100 * time.Millisecond
 
 // Options limits what a Scheduler hands out.
 type Options struct {
@@ -44,13 +37,15 @@ type Action struct {
 }
 
 // IsTurn reports whether the touch brings NoExecute, and so must keep to the eviction interval.
-func (a Action) IsTurn() bool { return len(a.Touch.NoExecute) > 0 }
+func (a Action) IsTurn() bool {
+	return slices.ContainsFunc(a.Touch.Grant, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute })
+}
 
 // Result is what came of an Action.
 type Result struct {
 	Action
-	// Edits is what the touch did or, after an error, was to do.
-	Edits []planner.Edit
+	// Changes is what the touch did or, after an error, was to do.
+	Changes []planner.Change
 	// Err is, after evictions, why the node is not empty yet.
 	Err error
 	// Refused is whether the error is somebody else's verdict on what the touch would have stored.
@@ -63,15 +58,12 @@ type Result struct {
 type Scheduler struct {
 	Options
 	policy *policy.Policy
-	tally  *planner.Tally
+	tally  *Tally
 	nodes  map[string]*node
 	// ready holds, in order, the nodes whose ordinary touch may be made now.
 	ready  []string
 	timers timers
-	// inLine holds the nodes that wait for a turn, and capped those that are due a capped taint.
-	inLine, capped byRule
-	// holds is whether each of their rules was held when Next last looked: wholly, and for evictions.
-	holds map[policy.Clause][2]bool
+	lines  map[queue]*line
 
 	touching   int
 	takingTurn bool
@@ -80,8 +72,8 @@ type Scheduler struct {
 
 // New returns a Scheduler that knows of no node.
 func New(o Options) *Scheduler {
-	s := &Scheduler{Options: o, policy: policy.None(), nodes: map[string]*node{}, inLine: byRule{}, capped: byRule{}}
-	s.tally = planner.NewTally(s.policy)
+	s := &Scheduler{Options: o, policy: policy.None(), nodes: map[string]*node{}, lines: map[queue]*line{}}
+	s.tally = NewTally(s.policy)
 	return s
 }
 
@@ -89,7 +81,7 @@ func New(o Options) *Scheduler {
 // must be planned again before Next is called, or a rule's limit would be tested on too few.
 func (s *Scheduler) Restart(now time.Time, p *policy.Policy, nodes []string) {
 	edited, exists := p.Hash != s.policy.Hash, sets.New(nodes...)
-	s.policy, s.tally = p, planner.NewTally(p)
+	s.policy, s.tally = p, NewTally(p)
 	if edited {
 		s.nextTurn = time.Time{} // The interval may be another.
 	}
@@ -134,20 +126,10 @@ func (s *Scheduler) setPlan(now time.Time, name string, plan planner.Plan) {
 		n = &node{}
 		s.nodes[name] = n
 	}
-	s.inLine.move(name, n.paced, plan.Paced)
-	s.capped.move(name, n.capped, plan.Capped)
-	n.write, n.edits, n.paced, n.capped, n.recheck = plan.Write, plan.Edits, plan.Paced, plan.Capped, plan.Recheck
-	n.finishing, n.interrupted = plan.Finishing, plan.Interrupted
-	n.drains = slices.DeleteFunc(slices.Clone(plan.Waits), func(w planner.Wait) bool { return w.Phase != planner.Draining })
-	if len(n.paced) > 0 && n.waitingSince.IsZero() {
-		n.waitingSince = now
-		for _, w := range n.drains { // It keeps its place under a new leader.
-			n.waitingSince = times.Earliest(n.waitingSince, w.Since)
-		}
-	}
-	if len(n.capped) > 0 {
-		n.cappedSince = cmp.Or(n.cappedSince, now)
-	}
+	n.write, n.finishing = plan.Write, plan.Finishing
+	n.changes, n.recheck, n.interrupted = plan.Changes, plan.Recheck, plan.Interrupted
+	n.drains = n.drains.planned(plan.Waits)
+	s.requeue(now, name, n, plan.Limited)
 	s.review(now, name, n)
 }
 
@@ -162,14 +144,15 @@ func (s *Scheduler) review(now time.Time, name string, n *node) {
 	case due && at.After(now):
 		wake = times.Earliest(wake, at)
 	case due && !n.queued && s.mayTouch(n):
-		n.queued, s.ready = true, append(s.ready, name)
+		n.queued = true
+		s.ready = append(s.ready, name)
 	}
 	// A timer that is set for an earlier time brings the node back here soon enough.
 	if times.Earliest(n.wake, wake) != n.wake {
 		n.wake = wake
 		heap.Push(&s.timers, timer{wake, name})
 	}
-	if !n.write && len(n.paced)+len(n.capped) == 0 && wake.IsZero() && !n.queued {
+	if !n.write && len(n.limited) == 0 && wake.IsZero() && !n.queued {
 		delete(s.nodes, name)
 	}
 }
@@ -186,7 +169,8 @@ func (s *Scheduler) Expired(now time.Time) (names []string) {
 		t := s.timers[0]
 		heap.Pop(&s.timers)
 		if n := s.nodes[t.node]; n != nil && n.wake.Equal(t.at) {
-			n.wake, names = time.Time{}, append(names, t.node)
+			n.wake = time.Time{}
+			names = append(names, t.node)
 		}
 	}
 	return names
@@ -201,13 +185,17 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 	s.followHolds(now)
 	turn, turnAt := s.nextInLine(now)
 	if turn != nil {
-		s.takingTurn, s.nodes[turn.Node].busy, actions = true, true, append(actions, *turn)
+		s.takingTurn, s.nodes[turn.Node].busy = true, true
+		actions = append(actions, *turn)
 	}
 	for s.touching < s.Concurrency && len(s.ready) > 0 {
 		name, n := s.ready[0], s.nodes[s.ready[0]]
 		s.ready, n.queued = s.ready[1:], false
-		if action, at, due := s.nextAction(now, name, n); due && !at.After(now) && !n.busy && s.mayTouch(n) {
-			s.touching, n.busy, actions = s.touching+1, true, append(actions, action)
+		action, at, due := s.nextAction(now, name, n)
+		if due && !at.After(now) && !n.busy && s.mayTouch(n) {
+			s.touching++
+			n.busy = true
+			actions = append(actions, action)
 		} else {
 			s.review(now, name, n)
 		}
@@ -218,61 +206,28 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 	return actions, times.Earliest(s.timers.first(), turnAt)
 }
 
-// nextInLine returns the turn to take now, or else when there may be one.
-func (s *Scheduler) nextInLine(now time.Time) (*Action, time.Time) {
-	if s.takingTurn || len(s.inLine) == 0 || s.policy.Paused {
-		return nil, time.Time{}
-	}
-	if s.nextTurn.After(now) {
-		return nil, s.nextTurn
-	}
-	var first string
-	var wake time.Time
-	for rule, names := range s.inLine {
-		if s.tally.Held(rule, true) {
-			continue
-		}
-		for name := range names {
-			n := s.nodes[name]
-			switch from := latest(n.waitingSince.Add(gather), n.turn.until); {
-			case n.busy || exhausted(n.turn, s.MaxAttempts):
-			case from.After(now):
-				wake = times.Earliest(wake, from)
-			case first != "" && cmp.Or(n.waitingSince.Compare(s.nodes[first].waitingSince), cmp.Compare(name, first)) >= 0:
-			case s.turnOf(name, n).IsTurn():
-				first = name
-			}
-		}
-	}
-	if first == "" {
-		return nil, wake
-	}
-	turn := s.turnOf(first, s.nodes[first])
-	turn.Touch.Spare = s.nodes[first].spared(taint.ID{})
-	return &turn, time.Time{}
-}
-
 // Finished takes the result of an action. The node must then be planned again, or be Gone.
 func (s *Scheduler) Finished(now time.Time, r Result) {
 	n := s.nodes[r.Node]
 	n.busy = false
 	if len(r.Evict) > 0 {
 		s.touching--
-		n.eviction, n.empty = n.eviction.next(now, firstEviction, lastEviction, r.Err), r.Err == nil
+		n.drains.evicted(now, r.Err)
 		return
 	}
 	failures := &n.touch
 	if r.IsTurn() {
-		s.takingTurn, s.nextTurn, failures = false, r.NextTurn, &n.turn
-		n.empty = false // If it is still draining, it has to be looked at again.
+		s.takingTurn, s.nextTurn = false, r.NextTurn
+		failures = &n.turn
+		n.drains.empty = false // If it is still draining, it has to be looked at again.
 	} else {
 		s.touching--
 		n.restDone = len(r.Touch.Spare) == len(n.refused)
 	}
 	switch {
 	case r.Err == nil:
-		n.succeeded(now, r.Edits)
-		if len(r.Edits) > 0 || !r.IsTurn() {
+		n.succeeded(now, r.Changes)
+		if len(r.Changes) > 0 || !r.IsTurn() {
 			*failures = backoff{}
 		}
 	case r.Refused && !r.IsTurn() && n.suspect(now, r):
@@ -281,32 +236,8 @@ func (s *Scheduler) Finished(now time.Time, r Result) {
 		*failures, n.restDone = failures.failed(now, r.Err), false
 	}
 	// A node that has had its turn, or has failed in it, goes to the back of the line.
-	if hadTurn := r.Err != nil || len(r.Edits) > 0; hadTurn && r.IsTurn() {
-		n.waitingSince = now
+	hadTurn := r.Err != nil || len(r.Changes) > 0
+	if hadTurn && r.IsTurn() {
+		n.inLineSince = now
 	}
-}
-
-type timer struct {
-	at   time.Time
-	node string
-}
-
-// timers is a heap with the earliest first.
-type timers []timer
-
-func (t timers) first() time.Time {
-	if len(t) == 0 {
-		return time.Time{}
-	}
-	return t[0].at
-}
-
-func (t timers) Len() int           { return len(t) }
-func (t timers) Less(i, j int) bool { return t[i].at.Before(t[j].at) }
-func (t timers) Swap(i, j int)      { t[i], t[j] = t[j], t[i] }
-func (t *timers) Push(x any)        { *t = append(*t, x.(timer)) } //nolint:errcheck // Nothing else is pushed.
-
-func (t *timers) Pop() any {
-	*t = (*t)[:len(*t)-1]
-	return nil
 }

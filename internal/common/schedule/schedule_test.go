@@ -113,7 +113,7 @@ func (w *world) do(action Action) (r Result) {
 	case len(action.Evict) > 0 && occupied:
 		return Result{Action: action, Err: errors.New("a budget")}
 	case len(action.OnceEmpty) > 0 && occupied:
-		touch.NoExecute, touch.Drain = nil, action.OnceEmpty
+		touch = action.StartingDrains()
 	}
 	plan := planner.PlanTouch(w.p, world, old, touch)
 	if !plan.Write {
@@ -126,7 +126,7 @@ func (w *world) do(action Action) (r Result) {
 	if w.answer != nil {
 		r = w.answer(node)
 	}
-	r.Action, r.Edits = action, plan.Edits
+	r.Action, r.Changes = action, plan.Changes
 	if w.touches[action.Node]++; r.Err == nil {
 		w.nodes[action.Node] = node
 	}

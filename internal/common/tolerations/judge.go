@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -118,7 +119,7 @@ func ParseRefusal(message string) (changes []planner.Change, ours bool) {
 		return nil, false
 	}
 	if rule, err := strconv.Unquote(match[2]); err == nil {
-		changes = []planner.Change{{Taint: match[1], Action: "tolerate", Rule: rule}}
+		changes = []planner.Change{{Taint: taint.Split(match[1]), Action: "tolerate", By: policy.Clause{Name: rule}}}
 	}
 	return changes, true
 }

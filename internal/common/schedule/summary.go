@@ -1,9 +1,11 @@
-package planner
+package schedule
 
 import (
 	"cmp"
 	"maps"
 	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -56,70 +58,71 @@ type Summary struct {
 func (t *Tally) Summary() Summary {
 	s, rules := Summary{Nodes: len(t.nodes)}, ruleTable{}
 	for _, p := range t.profiles {
-		s.Total = t.add(s.Total, rules, p)
+		t.sum(p, rules, &s.Total)
 	}
-	for rule, n := range t.evicting {
-		if n > 0 {
-			rules.row(rule).Evicting, rules.row(rule).Limit = n, min(EvictionLimit(t.policy, rule.Name, s.Nodes), s.Nodes)
-		}
-	}
-	for rule, n := range t.tainting {
-		if n > 0 {
-			rules.row(rule).Tainting, rules.row(rule).MaxNodes = n, t.maxNodes(rule)
+	for c, n := range t.counts {
+		switch {
+		case n == 0:
+		case c.as == evicting:
+			rules.row(c.rule).Evicting, rules.row(c.rule).Limit = n, min(t.most(maxEvictingNodes, c.rule), s.Nodes)
+		case c.as == tainting:
+			rules.row(c.rule).Tainting, rules.row(c.rule).MaxNodes = n, t.most(maxNodes, c.rule)
 		}
 	}
 	// The first node is the example, so that a summary does not change from one time to the next.
-	for _, node := range slices.Sorted(maps.Keys(t.problems)) {
-		for _, f := range t.problems[node].frozen {
-			if row := rules.row(f.clause); row.Problem == "" {
-				row.Problem = f.cause + " (on " + node + ")"
+	for _, node := range slices.Sorted(maps.Keys(t.troubles)) {
+		for _, problem := range t.troubles[node].problems {
+			if problem.Rule == "" {
+				s.LedgerProblems = append(s.LedgerProblems, "node "+node+": "+problem.Message)
+				continue
 			}
+			row := rules.row(problem.By)
+			row.Problem = cmp.Or(row.Problem, problem.Message+" (on "+node+")")
 		}
-		for _, w := range t.problems[node].overdue {
-			row := rules.row(ruleNamed(w.Rule))
+		for _, w := range t.troubles[node].overdue {
+			row := rules.row(w.By())
 			row.Late = cmp.Or(row.Late, w.String()+" (on "+node+")")
-		}
-		if problem := t.problems[node].ledger; problem != "" {
-			s.LedgerProblems = append(s.LedgerProblems, "node "+node+": "+problem)
 		}
 	}
 	s.Rules = rules.inOrder(t.policy)
 	return s
 }
 
-// add counts a profile's nodes for each of its rules, and returns the new total.
-func (t *Tally) add(total Counts, rules ruleTable, p *profile) Counts {
-	due := slices.Clone(p.lists[listChanging])
-	var held []policy.Clause
-	for _, list := range []int{listEvictionDue, listCappedDue} {
-		for _, rule := range p.lists[list] {
-			if t.Held(rule, list == listEvictionDue) {
-				held = appendNew(held, rule)
-			} else {
-				due = appendNew(due, rule)
-			}
+// sum adds a profile's nodes to each of its rules, and to the total.
+func (t *Tally) sum(p *profile, rules ruleTable, total *Counts) {
+	// A node counts once in a field, however many reasons it has to.
+	fields := sets.New[*int]()
+	add := func(rule policy.Clause, field func(*Counts) *int) {
+		fields.Insert(field(&rules.row(rule).Counts), field(total))
+	}
+	for _, c := range p.counts {
+		if field := shownAs[c.as]; field != nil {
+			add(c.rule, field)
 		}
 	}
-	count := func(clauses []policy.Clause, field func(*Counts) *int) {
-		for _, clause := range clauses {
-			*field(&rules.row(clause).Counts) += p.nodes
-		}
-		if len(clauses) > 0 {
-			*field(&total) += p.nodes
+	for _, q := range p.queues {
+		if t.holds(q) {
+			add(q.rule, func(c *Counts) *int { return &c.Held })
+		} else {
+			add(q.rule, shownAs[changing])
 		}
 	}
-	count(p.lists[listMatched], func(c *Counts) *int { return &c.Matched })
-	count(due, func(c *Counts) *int { return &c.Due })
-	count(held, func(c *Counts) *int { return &c.Held })
-	count(p.lists[listReleased], func(c *Counts) *int { return &c.Released })
-	count(p.lists[listFrozen], func(c *Counts) *int { return &c.Frozen })
-	count(p.lists[listWaiting], func(c *Counts) *int { return &c.Waiting })
-	count(p.lists[listDraining], func(c *Counts) *int { return &c.Draining })
-	count(p.lists[listOverdue], func(c *Counts) *int { return &c.Overdue })
-	if p.write && len(due) == 0 { // Only its ledger is.
-		total.Due += p.nodes
+	if p.write { // It may be only the ledger that is due.
+		fields.Insert(&total.Due)
 	}
-	return total
+	for field := range fields {
+		*field += p.nodes
+	}
+}
+
+var shownAs = map[role]func(*Counts) *int{
+	matched:  func(c *Counts) *int { return &c.Matched },
+	changing: func(c *Counts) *int { return &c.Due },
+	released: func(c *Counts) *int { return &c.Released },
+	frozen:   func(c *Counts) *int { return &c.Frozen },
+	waiting:  func(c *Counts) *int { return &c.Waiting },
+	draining: func(c *Counts) *int { return &c.Draining },
+	overdue:  func(c *Counts) *int { return &c.Overdue },
 }
 
 type ruleTable map[policy.Clause]*RuleCounts

@@ -1,0 +1,62 @@
+package schedule
+
+import (
+	"iter"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// ClusterPlan is what a whole run of backfill would do.
+type ClusterPlan struct {
+	Summary
+	// Plans has one for every node, in the order of their names.
+	Plans []NodePlan
+}
+
+// NodePlan is one node's part of a [ClusterPlan].
+type NodePlan struct {
+	Name string
+	// Plan is of a touch that grants nothing.
+	Plan planner.Plan
+	// Changes is all that backfill would do, once the node has had its turn.
+	Changes []planner.Change
+	// Held is the taints that are due, but whose rule has more nodes than its limit.
+	Held []planner.Change
+	// Paced is whether the node has to wait for a turn.
+	Paced bool
+}
+
+// PlanCluster plans all the nodes of a cluster. Limits that are percentages count
+// the nodes that it is given, so it must be given them all.
+func PlanCluster(p *policy.Policy, world planner.World, nodes iter.Seq[*corev1.Node]) ClusterPlan {
+	var all []NodePlan
+	tally, limited := NewTally(p), map[string]*corev1.Node{}
+	for node := range nodes {
+		plan := planner.PlanNode(p, world, node)
+		tally.Set(node.Name, plan)
+		all = append(all, NodePlan{Name: node.Name, Plan: plan, Changes: plan.Changes})
+		if len(plan.Limited) > 0 {
+			limited[node.Name] = node
+		}
+	}
+	for i := range all {
+		n := &all[i]
+		free, held := tally.Split(n.Plan.Limited)
+		n.Held = slices.DeleteFunc(held, isInterim)
+		n.Paced = slices.ContainsFunc(free, NeedsTurn)
+		if len(free) == 0 {
+			continue
+		}
+		n.Changes = planner.PlanTouch(p, world, limited[n.Name], planner.Touch{Grant: planner.Taints(free)}).Changes
+		for j, c := range n.Changes {
+			n.Changes[j].Drains = slices.ContainsFunc(free, func(due planner.Change) bool { return due.Drains && due.Taint == c.Taint })
+		}
+	}
+	slices.SortFunc(all, func(a, b NodePlan) int { return strings.Compare(a.Name, b.Name) })
+	return ClusterPlan{tally.Summary(), all}
+}

@@ -1,0 +1,166 @@
+package schedule
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// gather is how long a limited change waits once it is due. Nodes that become
+// due together are then all counted against their rule's limits first.
+const gather = 100 * time.Millisecond
+
+// line is the nodes in one queue.
+type line struct {
+	nodes sets.Set[string]
+	// held is whether the queue was when Next last looked.
+	held bool
+}
+
+// requeue moves a node to the queues of its limited changes, and notes since when each of those is due.
+func (s *Scheduler) requeue(now time.Time, name string, n *node, limited []planner.Change) {
+	for _, c := range n.limited {
+		s.lines[queueOf(c)].nodes.Delete(name)
+	}
+	var dueSince map[taint.ID]time.Time
+	for _, c := range limited {
+		q := queueOf(c)
+		if s.lines[q] == nil {
+			s.lines[q] = &line{nodes: sets.New[string](), held: true}
+		}
+		s.lines[q].nodes.Insert(name)
+		dueSince = put(dueSince, idOf(c), cmp.Or(n.dueSince[idOf(c)], now))
+	}
+	n.limited, n.dueSince = limited, dueSince
+
+	switch {
+	case !slices.ContainsFunc(limited, NeedsTurn):
+		n.turn, n.inLineSince = backoff{}, time.Time{}
+	case n.inLineSince.IsZero():
+		n.inLineSince = now
+		for _, w := range n.drains.underWay { // It keeps its place under a new leader.
+			n.inLineSince = times.Earliest(n.inLineSince, w.Since)
+		}
+	}
+}
+
+// followHolds reviews the nodes of each queue that is no longer held, and forgets the empty ones.
+func (s *Scheduler) followHolds(now time.Time) {
+	maps.DeleteFunc(s.lines, func(_ queue, l *line) bool { return l.nodes.Len() == 0 })
+	freed := sets.New[string]()
+	for q, l := range s.lines {
+		wasHeld := l.held
+		l.held = s.tally.holds(q)
+		if wasHeld && !l.held {
+			maps.Copy(freed, l.nodes)
+		}
+	}
+	for _, name := range sets.List(freed) {
+		s.review(now, name, s.nodes[name])
+	}
+}
+
+// grantable returns those of a node's limited changes that are not held, and that need a turn or do not.
+// from is when they may be made.
+func (s *Scheduler) grantable(n *node, turns bool) (free []planner.Change, from time.Time) {
+	free, _ = s.tally.Split(n.limited)
+	free = slices.DeleteFunc(free, func(c planner.Change) bool { return NeedsTurn(c) != turns })
+	for _, c := range free {
+		from = latest(from, n.dueSince[idOf(c)].Add(gather))
+	}
+	return free, from
+}
+
+// nextAction returns what is next for a node, turns aside, and when it may be done. It returns false if nothing is.
+func (s *Scheduler) nextAction(now time.Time, name string, n *node) (a Action, at time.Time, ok bool) {
+	a.Node = name
+	a.Touch, at, ok = n.nextTouch(s.MaxAttempts)
+
+	free, from := s.grantable(n, false)
+	free = slices.DeleteFunc(free, func(c planner.Change) bool { return exhausted(n.touch, s.MaxAttempts) || n.givenUp(c, s.MaxAttempts) })
+	for _, c := range free {
+		from = latest(from, n.touch.until, n.delayOf(c).until)
+	}
+	if len(free) > 0 {
+		if !ok || from.Before(at) {
+			a.Touch.Spare, at, ok = n.spared(taint.ID{}), from, true
+		}
+		if !from.After(latest(now, at)) {
+			a.Touch.Grant = planner.Taints(free)
+		}
+	}
+
+	paced, _ := s.grantable(n, true)
+	evict := n.drains.toEvict(paced)
+	leftToLeader := s.MaxAttempts > 0 && n.drains.trouble() != nil
+	comesFirst := !ok || latest(now, n.drains.eviction.until).Before(at)
+	if len(evict) > 0 && !leftToLeader && comesFirst {
+		return Action{Node: name, Evict: evict}, n.drains.eviction.until, true
+	}
+	return a, at, ok
+}
+
+// turnOf returns what a turn would do for the node, and when it may be taken. It returns false if it would do nothing.
+func (s *Scheduler) turnOf(name string, n *node) (a Action, at time.Time, ok bool) {
+	a.Node = name
+	free, from := s.grantable(n, true)
+	for _, c := range free {
+		possible, onceEmpty := n.drains.inTurn(c, n.limited)
+		if possible {
+			a.Touch.Grant = append(a.Touch.Grant, c.Taint)
+		}
+		if possible && onceEmpty {
+			a.OnceEmpty = append(a.OnceEmpty, c.Taint)
+		}
+	}
+	a.Touch.Spare = n.spared(taint.ID{})
+	return a, latest(from, n.turn.until), a.IsTurn() && !exhausted(n.turn, s.MaxAttempts)
+}
+
+// nextInLine returns the turn to take now, or else when there may be one. It goes to the node that has waited longest.
+func (s *Scheduler) nextInLine(now time.Time) (turn *Action, wake time.Time) {
+	if s.takingTurn || s.policy.Paused {
+		return nil, wake
+	}
+	isAhead := func(name string) bool {
+		return turn == nil || cmp.Or(s.nodes[name].inLineSince.Compare(s.nodes[turn.Node].inLineSince), cmp.Compare(name, turn.Node)) < 0
+	}
+	for q, l := range s.lines {
+		if !q.turns || l.held {
+			continue
+		}
+		if s.nextTurn.After(now) {
+			return nil, s.nextTurn
+		}
+		for name := range l.nodes {
+			if s.nodes[name].busy || !isAhead(name) {
+				continue
+			}
+			action, at, ok := s.turnOf(name, s.nodes[name])
+			if ok && at.After(now) {
+				wake = times.Earliest(wake, at)
+			} else if ok {
+				turn = &action
+			}
+		}
+	}
+	return turn, wake
+}
+
+func latest(all ...time.Time) time.Time { return slices.MaxFunc(all, time.Time.Compare) }
+
+// put sets a key in a map that may be nil, and returns the map.
+func put[V any](into map[taint.ID]V, id taint.ID, v V) map[taint.ID]V {
+	if into == nil {
+		into = map[taint.ID]V{}
+	}
+	into[id] = v
+	return into
+}

@@ -1,0 +1,74 @@
+package planner
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// authorizer says who must allow each edit of one write.
+type authorizer struct {
+	evaluator
+	write  Write
+	may    permissions
+	before *version
+	// requested is the node as the write has it. Most writes do not need it evaluated.
+	requested func() *version
+}
+
+func newAuthorizer(r request, before *version, how circumstances) *authorizer {
+	requested := sync.OnceValue(func() *version { return r.evaluate(r.write.New, state{marksOf(r.write.New), before.ledger}, how) })
+	return &authorizer{r.evaluator, r.write, how.may, before, requested}
+}
+
+// restrictions returns the rules and guards that must allow the edit.
+func (a *authorizer) restrictions(e edit) []protector {
+	var all []protector
+	if e.from.present {
+		all = a.before.demands[e.mark].protectors()
+	}
+	// What a provisioner gives a joining node counts as what the node registered with.
+	if e.to.present && !a.may.initializing && len(a.policy.Guards.All) > 0 {
+		// Guards are looked for on both versions of the node, or one write could relabel its way past them.
+		for _, g := range restrictingAdditions(slices.Concat(a.before.guards, a.requested().guards)) {
+			if g.Covers(e.mark) {
+				all = append(all, guardProtector(g))
+			}
+		}
+	}
+	if len(all) == 0 || a.doesWhatARuleWould(e) {
+		return nil
+	}
+	return distinct(all)
+}
+
+func restrictingAdditions(guards []selected[*policy.Guard]) (all []*policy.Guard) {
+	for _, found := range guards {
+		if found.clause.RestrictsAdd && found.Applies() && found.enforced {
+			all = append(all, found.clause)
+		}
+	}
+	return all
+}
+
+func (a *authorizer) doesWhatARuleWould(e edit) bool {
+	if !e.to.present {
+		return false
+	}
+	if !e.from.present {
+		return a.requested().demands[e.mark].winner(e.to.text).sets(e.to)
+	}
+	winner := a.before.demands[e.mark].winner(e.from.text)
+	return winner.sets(e.to) && !winner.leavesAlone(a.before.ledger.Entries[e.mark])
+}
+
+// refusers returns those of the protectors that do not allow the actor.
+func (a *authorizer) refusers(all []protector) []protector {
+	return refusers(a.policy, a.write.Actor, all)
+}
+
+// isRelease reports whether an edit that stands needed a protector's permission.
+func (a *authorizer) isRelease(e edit, restrictions []protector) bool {
+	return e.from.present && len(restrictions) > 0 && a.before.demands[e.mark].protected()
+}

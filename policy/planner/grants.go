@@ -1,0 +1,95 @@
+package planner
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
+)
+
+// This file tells of the releases and timers that a write begins or ends.
+
+// Ending is the end of a release or of a timed taint.
+type Ending struct {
+	// Changes is what that did to the taint, if anything.
+	Changes []Change
+	Message string
+}
+
+func endings(stored, next state) (all []Ending) {
+	for _, m := range sortedMarks(stored.ledger.Entries) {
+		was, is := stored.ledger.Entries[m], next.ledger.Entries[m]
+		e := edit{m, stored.marks.get(m), next.marks.get(m)}
+		end := func(what string, grant ledger.Grant, by policy.Clause) {
+			ending := Ending{Message: fmt.Sprintf("%s %s by %s has ended", what, m, grant.By)}
+			if e.from != e.to {
+				ending.Changes = []Change{e.planned(by)}
+			}
+			all = append(all, ending)
+		}
+		if was.HasRelease() && !is.HasRelease() {
+			end("the release of", was.Release, ruleNamed(was.Rule))
+		}
+		if was.Timer.IsSet() && !is.Timer.IsSet() {
+			end("the timer set on", was.Timer, timer)
+		}
+	}
+	return all
+}
+
+// newGrant is a release or a timer that a write makes. Its Until is when it really ends.
+type newGrant struct {
+	ledger.Grant
+	mark  mark
+	entry ledger.Entry
+}
+
+func newGrants(stored ledger.Ledger, after *version) (all []newGrant) {
+	for _, m := range sortedMarks(after.ledger.Entries) {
+		was, is := stored.Entries[m], after.ledger.Entries[m]
+		earlier, grant := was.Timer, is.Timer
+		if is.HasRelease() {
+			earlier, grant = was.Release, is.Release
+			grant.Until = after.demands[m].releaseEnd(grant)
+		}
+		if grant.IsSet() && !grant.At.Equal(earlier.At) {
+			all = append(all, newGrant{grant, m, is})
+		}
+	}
+	return all
+}
+
+// termsOf says how long the first of the grants lasts, and why it was made.
+func termsOf(grants []newGrant) string {
+	if len(grants) == 0 {
+		return ""
+	}
+	return strings.TrimSuffix(grants[0].lasts()+": "+grants[0].Reason, ": ")
+}
+
+func (g newGrant) lasts() string {
+	if g.Until.IsZero() {
+		return "until it is put back"
+	}
+	return "until " + g.Until.UTC().Format(time.RFC3339)
+}
+
+// releaseWarnings tells an actor who did not ask for a release that they have made one, and one who did that it is shorter.
+func releaseWarnings(grants []newGrant, timed *TimedRequest) (all []string) {
+	for _, g := range grants {
+		if !g.entry.HasRelease() {
+			continue
+		}
+		if timed == nil {
+			all = append(all, fmt.Sprintf("this is a release, %s: %s of %s", g.lasts(), g.mark, ruleNamed(g.entry.Rule)))
+			continue
+		}
+		asked, _ := timed.Duration() // The request would have been refused.
+		if g.Until.Sub(g.At) < asked {
+			all = append(all, fmt.Sprintf("the release lasts only %s, because of its rule's releaseFor", g.lasts()))
+		}
+	}
+	return all
+}

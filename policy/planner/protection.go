@@ -1,0 +1,89 @@
+package planner
+
+import (
+	"slices"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
+)
+
+// protector is a rule or guard that must allow an edit.
+type protector struct {
+	clause      policy.Clause
+	description string
+	order       int
+	allow       policy.Actors
+	releaseFor  time.Duration
+	// unknown marks the stand-in for a newer policy's protector, which allows nobody.
+	unknown bool
+}
+
+func (p protector) String() string {
+	if p.clause.Name == "" {
+		return "the node's ledger"
+	}
+	return p.clause.String()
+}
+
+func guardProtector(g *policy.Guard) protector {
+	return protector{clause: g.Clause, description: g.Description, order: g.Order, allow: g.Allow}
+}
+
+// protectors returns the rules and guards that restrict the taint's removal.
+func (d demand) protectors() []protector {
+	if d.protectedByNewerPolicy {
+		return []protector{{clause: ruleNamed(d.recordedRule), order: -1, unknown: true}}
+	}
+	var all []protector
+	for _, c := range d.claims {
+		r, inForce := c.rule, c.state != warnOnly && !c.unproven
+		if r.Protected && inForce && !c.Interim && !policy.IsLabel(c.Mark) {
+			all = append(all, protector{clause: r.Clause, description: r.Description, order: r.Order, allow: r.Allow, releaseFor: r.ReleaseFor})
+		}
+	}
+	for _, c := range d.covers {
+		if c.guard.RestrictsRemove && !c.unproven {
+			all = append(all, guardProtector(c.guard))
+		}
+	}
+	return distinct(all)
+}
+
+func (d demand) protected() bool { return len(d.protectors()) > 0 }
+
+func distinct(all []protector) []protector {
+	slices.SortFunc(all, func(a, b protector) int { return a.order - b.order })
+	return slices.CompactFunc(all, func(a, b protector) bool { return a.order == b.order })
+}
+
+// releaseEnd returns when a release runs out, or the zero time if it does not.
+func (d demand) releaseEnd(release ledger.Grant) time.Time {
+	end := release.Until
+	for _, p := range d.protectors() {
+		if p.releaseFor > 0 {
+			end = times.Earliest(end, release.At.Add(p.releaseFor))
+		}
+	}
+	return end
+}
+
+// released reports whether the entry has a release that has not run out.
+func (d demand) released(e ledger.Entry, now time.Time) bool {
+	if !e.HasRelease() {
+		return false
+	}
+	end := d.releaseEnd(e.Release)
+	return end.IsZero() || now.Before(end)
+}
+
+// refusers returns those of the protectors that do not allow the actor.
+func refusers(p *policy.Policy, actor authenticationv1.UserInfo, all []protector) []protector {
+	return slices.DeleteFunc(slices.Clone(all), func(one protector) bool {
+		allowed := one.allow.Include(actor) || p.Allow.Include(actor)
+		return allowed && !one.unknown
+	})
+}

@@ -1,0 +1,129 @@
+package planner
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
+)
+
+// stage is one feature that waits, or that takes taints off. Each lives in a file of its own, and
+// meets the rest of the planner only here. Either function may be nil.
+//
+// A stage is asked about each version of the node that planning goes through, and its answer for the last one is stored.
+type stage struct {
+	// verdict may overrule what a rule's selection says of the node.
+	verdict func(in *stageInput, rule *policy.Rule, v policy.Verdict) (policy.Verdict, progress)
+	// wants is asked once all the rules and guards have had their say.
+	wants func(in *stageInput) progress
+}
+
+// stages are asked in order. Where two want something of one taint, the later wins.
+var stages = []stage{delayStage, drainStage, authoritativeStage, untilStage, timerStage}
+
+// circumstances is what stages know of the write.
+type circumstances struct {
+	// stored is the node's marks before the write.
+	stored marks
+	// edited holds the actor's edits that needed nobody's permission.
+	edited map[mark]edit
+	// touch is nil unless the write is one.
+	touch *touch
+	may   permissions
+}
+
+// stageInput is all that a stage may read.
+type stageInput struct {
+	policy *policy.Policy
+	world  World
+	node   *corev1.Node
+	*version
+	circumstances
+}
+
+// verb is what a stage wants done with a taint. Of two wants of one stage, the later in this list wins.
+type verb int
+
+const (
+	// takeOff has backfill remove the taint, whoever put it there, unless a rule keeps it on.
+	takeOff verb = iota + 1
+	leave
+	// giveOnce adds the taint if it is missing. It is not put back if somebody takes it off.
+	giveOnce
+	// keepOn makes the want's claim count as a rule's own would, unless a rule has one.
+	keepOn
+)
+
+// want is a stage's say in one taint.
+type want struct {
+	verb verb
+	by   policy.Clause
+	// claim is what to give, for giveOnce and keepOn.
+	claim claim
+	// notes are told if the want is carried out.
+	notes []Note
+}
+
+// progress is a stage's answer.
+type progress struct {
+	wants map[mark]want
+	// records is what the ledger is to hold for rules, and entries what it is to hold for taints.
+	records []record
+	entries map[mark]ledger.Entry
+	// waits is what the node is waiting for, and recheck when time alone next changes the answer.
+	waits   []Wait
+	recheck time.Time
+	// interrupted holds the ids of stored waits that have been broken off.
+	interrupted []string
+	problems    []Problem
+}
+
+func (p *progress) want(m mark, w want) {
+	earlier := p.wants[m]
+	if w.verb == earlier.verb {
+		w.notes = slices.Concat(earlier.notes, w.notes)
+	}
+	if w.verb >= earlier.verb {
+		p.wants = put(p.wants, m, w)
+	}
+}
+
+// keep stores a record, unless it is in no phase.
+func (p *progress) keep(r record) {
+	if r.Phase != "" {
+		p.records = append(p.records, r)
+	}
+}
+
+// await stores a record, and says that its rule is waiting.
+func (p *progress) await(r record, w Wait, now time.Time) {
+	w.Rule, w.Phase, w.Since = r.Rule, Phase(r.Phase), r.Since
+	p.keep(r)
+	p.waits = append(p.waits, w)
+	p.lookAgain(w.Ends, now)
+}
+
+func (p *progress) lookAgain(at, now time.Time) {
+	if at.After(now) {
+		p.recheck = times.Earliest(p.recheck, at)
+	}
+}
+
+// add joins a later stage's answer to p.
+func (p *progress) add(later progress) {
+	for m, w := range later.wants {
+		p.wants = put(p.wants, m, w)
+	}
+	for m, e := range later.entries {
+		p.entries = put(p.entries, m, e)
+	}
+	p.records = append(p.records, later.records...)
+	p.waits = append(p.waits, later.waits...)
+	p.recheck = times.Earliest(p.recheck, later.recheck)
+	p.interrupted = append(p.interrupted, later.interrupted...)
+	p.problems = append(p.problems, later.problems...)
+}

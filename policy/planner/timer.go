@@ -1,0 +1,37 @@
+package planner
+
+import (
+	authenticationv1 "k8s.io/api/authentication/v1"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
+)
+
+// timerStage takes off a taint that somebody added for a limited time. Its record is part of the taint's own entry.
+var timerStage = stage{wants: timerWants}
+
+// timer is what the end of a timed taint is put down to.
+var timer = policy.Clause{Kind: policy.KindTimer, Name: string(policy.KindTimer)}
+
+func timerWants(in *stageInput) (p progress) {
+	for m, e := range in.ledger.Entries {
+		if !e.Timer.IsSet() {
+			continue
+		}
+		d, setter := in.demands[m], authenticationv1.UserInfo{Username: e.Timer.By, Groups: e.Timer.Groups}
+		switch {
+		case in.edited[m].from.present || !in.marks.get(m).present: // Somebody has taken it over, or off.
+		case in.world.Now.Before(e.Timer.Until) || !in.may.finish || !in.may.alter(m) || d.protectedByNewerPolicy:
+			p.lookAgain(e.Timer.Until, in.world.Now)
+			continue
+		case d.winner(e.Value) != nil: // A rule wants it by now, and it goes with that.
+			e.Origin, e.Previous = ledger.Added, ""
+		case len(refusers(in.policy, setter, d.protectors())) > 0: // It has since got a protector that does not allow its setter.
+		default:
+			p.want(m, want{verb: takeOff, by: timer})
+		}
+		e.Timer = ledger.Grant{}
+		p.entries = put(p.entries, m, e)
+	}
+	return p
+}
