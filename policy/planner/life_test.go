@@ -27,9 +27,10 @@ func (s *sim) after(d time.Duration) *sim { s.now = s.now.Add(d); return s }
 
 func (s *sim) pod(ready string) *sim { s.workloads.pod = ready; return s }
 
-// quiet checks that backfill has nothing to write.
+// quiet checks that a touch changes nothing.
 func (s *sim) quiet() *sim {
-	require.False(s.t, planner.PlanNode(s.p, s.world(), s.node).Write, s.node.Annotations)
+	before := s.node
+	require.True(s.t, sameContent(before, s.touch(planner.Touch{}).node), "%v became %v", before.Annotations, s.node.Annotations)
 	return s
 }
 

@@ -17,8 +17,8 @@ import (
 )
 
 // These properties are the five promises. What each expects is worked out from a
-// model of the policy, never from the planner or a ledger. test/mutants shows that
-// each fails when its promise is broken.
+// model of the policy, never from the planner or a ledger. They take one node through
+// odder writes and policies than internal/simulation draws.
 
 // modelRule is a rule or a guard, plain enough to reason about by hand.
 type modelRule struct {

@@ -186,9 +186,7 @@ func TestPlanningTwiceChangesNothingMore(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
 			trial := *s
-			trial.backfill()
-			again := planner.PlanNode(trial.p, trial.world(), trial.node)
-			require.False(t, again.Write, "%+v\n%v", again, trial.node.Annotations)
+			trial.backfill().quiet()
 		})
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -253,11 +254,18 @@ func (s *sim) backfill() *sim {
 	return s.touch(planner.Touch{Grant: planner.Taints(plan.Limited)})
 }
 
+// touch sends the touch whatever the plan says, and checks that the plan foretold whether it changes the node.
 func (s *sim) touch(t planner.Touch) *sim {
-	if planner.PlanTouch(s.p, s.world(), s.node, t).Write {
-		s.do(authenticationv1.UserInfo{Username: "backfill"}, annotate(planner.TouchAnnotation(s.p, t)))
+	before, foretold := s.node, planner.PlanTouch(s.p, s.world(), s.node, t).Write
+	s.do(authenticationv1.UserInfo{Username: "backfill"}, annotate(planner.TouchAnnotation(s.p, t)))
+	if !s.p.Paused {
+		require.Equal(s.t, foretold, !sameContent(before, s.node), "%v became %v", before.Annotations, s.node.Annotations)
 	}
 	return s
+}
+
+func sameContent(a, b *corev1.Node) bool {
+	return equality.Semantic.DeepEqual(a.Spec.Taints, b.Spec.Taints) && maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations)
 }
 
 func (s *sim) taints() []string {
