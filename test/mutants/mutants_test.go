@@ -1,4 +1,4 @@
-// Package mutants checks the tests of the five promises: each must fail when the planner breaks its promise.
+// Package mutants checks the simulation: it must fail, and name the promise, when the code is broken on purpose.
 package mutants
 
 import (
@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -14,36 +15,51 @@ import (
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 )
 
-// A mutant replaces one piece of a file in policy/planner.
-type mutant struct{ test, file, from, to string }
+// A mutant replaces one piece of a file. The simulation must then fail with the message.
+type mutant struct{ message, file, from, to string }
+
+const planner, schedule = "policy/planner/", "internal/common/schedule/"
 
 var mutants = map[string]mutant{
-	"a new node waits for its NoExecute": {"TestPromise1", "permissions.go", "grantAll:     isNew,", ""},
-	"the earlier rule wins":              {"TestPromise1", "claims.go", "for i := range slices.Backward(d.claims) {", "for i := range d.claims {"},
-	"nothing protects":                   {"TestPromise2", "claims.go", "\treturn distinct(all)\n", "\treturn distinct(all)[:0]\n"},
-	"a relabel lifts protection":         {"TestPromise2", "relabel.go", "if c.rule.Protected || guarded {", "if false && guarded {"},
-	"a seal counts for nothing":          {"TestPromise3", "validate.go", "sealed = sealed && changed && w.mutable()", "sealed = false"},
-	"an old value is not given back":     {"TestPromise4", "transition.go", "p = p.set(previous, by)", "p = p.set(value{}, by)"},
-	"any write may bring NoExecute":      {"TestPromise5", "permissions.go", "grantAll:     isNew,", "grantAll: true,"},
+	"a new node waits for its NoExecute": {"promise 1", planner + "permissions.go", "grantAll:     isNew,", ""},
+	"an until is over at once":           {"promise 1", planner + "until.go", "len(u.missing) == 0 || gaveUp", "true || gaveUp"},
+	"a reboot goes unnoticed":            {"promise 1", planner + "until.go", "&& !u.relabelled && newBoot", "&& !newBoot && newBoot"},
+	"nothing protects":                   {"promise 2", planner + "protection.go", "\treturn distinct(all)\n", "\treturn distinct(all)[:0]\n"},
+	"a relabel lifts protection":         {"promise 2", planner + "relabel.go", "if c.rule.Protected || guarded {", "if false && guarded {"},
+	"a seal counts for nothing":          {"promise 3", planner + "validate.go", "sealed = sealed && changed && w.mutable()", "sealed = sealed && w.Actor.Username != `system:kube-controller-manager`"},
+	"an old value is not given back":     {"promise 4", planner + "transition.go", "p = p.set(previous, by)", "p = p.set(value{}, by)"},
+	"for is not waited out":              {"promise 4", planner + "delay.go", "if now.Before(r.Since.Add(life.For)) {", "if false {"},
+	"clearAfter is not waited out":       {"promise 4", planner + "delay.go", "if now.Before(r.Since.Add(life.ClearAfter)) {", "if false {"},
+	"any write may bring NoExecute":      {"promise 5", planner + "permissions.go", "grantAll:     isNew,", "grantAll: true,"},
+
+	"a turn does not keep to the interval": {"promise 5", schedule + "schedule.go", "s.takingTurn, s.nextTurn = false, r.NextTurn", "s.takingTurn = false"},
+	"maxNodes holds nothing":               {"promise 5", schedule + "limits.go", "[]limit{maxEvictingNodes, maxNodes}", "[]limit{maxEvictingNodes}"},
+	"maxEvictingNodes holds nothing":       {"promise 5", schedule + "limits.go", "[]limit{maxEvictingNodes, maxNodes}", "[]limit{maxNodes}"},
+	"a drain does not wait for pods":       {"promise 5", schedule + "drain.go", "return !evicting && !stillOpen, true", "return !evicting && !stillOpen, false"},
+	"a hold never ends":                    {"promise 1", schedule + "queues.go", "l.held = s.tally.holds(q)", "l.held = wasHeld || s.tally.holds(q)"},
+	"no timer wakes the scheduler":         {"promise", schedule + "schedule.go", "n.forget(now), n.recheck)", "n.forget(now), time.Time{})"},
 }
 
-func TestEachPromiseHasATestThatCanFail(t *testing.T) {
+func TestTheSimulationCatchesEachMutant(t *testing.T) {
 	for name, m := range mutants {
 		t.Run(name, func(t *testing.T) {
-			dir, original := t.TempDir(), filepath.Join(cluster.Root(), "policy", "planner", m.file)
+			t.Parallel()
+			dir, original := t.TempDir(), filepath.Join(cluster.Root(), m.file)
 			source, err := os.ReadFile(original)
 			require.NoError(t, err)
-			require.Equal(t, 1, strings.Count(string(source), m.from), "the planner has changed; break it in another way")
+			require.Equal(t, 1, strings.Count(string(source), m.from), "the code has changed; break it in another way")
 
-			broken, overlay := filepath.Join(dir, m.file), filepath.Join(dir, "overlay.json")
+			broken, overlay := filepath.Join(dir, "broken.go"), filepath.Join(dir, "overlay.json")
 			require.NoError(t, os.WriteFile(broken, []byte(strings.Replace(string(source), m.from, m.to, 1)), 0o600))
 			replace, err := json.Marshal(map[string]any{"Replace": map[string]string{original: broken}})
 			require.NoError(t, err)
 			require.NoError(t, os.WriteFile(overlay, replace, 0o600))
 
-			out, _, _ := cluster.Streams(exec.Command("go", "-C", cluster.Root(), "test", "-vet=off", "-overlay", overlay, "-run", m.test,
-				"./policy/planner", "-rapid.nofailfile", "-rapid.shrinktime=0s"))
-			require.Contains(t, out, "--- FAIL: "+m.test)
+			out, _, _ := cluster.Streams(exec.Command("go", "-C", cluster.Root(), "test", "-vet=off", "-overlay", overlay, "-ldflags=-s -w",
+				"./internal/simulation", "-rapid.shrinktime=0s"))
+			require.Contains(t, out, "--- FAIL")
+			require.Contains(t, out, m.message)
+			t.Log(regexp.MustCompile(`failed after \d+ tests.*`).FindString(out))
 		})
 	}
 }

@@ -1,0 +1,60 @@
+package simulation
+
+import (
+	"errors"
+	"flag"
+	"os"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"pgregory.net/rapid"
+)
+
+// TestMain seeds the stories. -rapid.seed=0 -rapid.checks=N explores further.
+func TestMain(m *testing.M) {
+	if errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "1000"), flag.Set("rapid.nofailfile", "true")) != nil {
+		os.Exit(2)
+	}
+	os.Exit(m.Run())
+}
+
+func TestEveryStoryKeepsThePromisesAndSettles(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var p policyModel
+		for i, r := range rapid.SliceOfN(rapid.Custom(drawRule), 1, 3).Draw(t, "rules") {
+			r.id, r.name = -1-i, string(rune('a'+i))
+			p.rules = append(p.rules, r)
+		}
+		story := rapid.SliceOfN(rapid.Custom(register), 1, 4).Draw(t, "nodes")
+		// rapid prefers short lists, so a story is made of several.
+		for range 4 {
+			story = append(story, rapid.SliceOfN(anyEvent, 0, 20).Draw(t, "events")...)
+		}
+
+		c := newCluster(t)
+		t.Log(p)
+		c.use(p)
+		for _, e := range story {
+			t.Logf("%#v", e)
+			e.do(c)
+			c.model.observe(false)
+			c.pass(e.then)
+		}
+		t.Log("all settles, and then every rule is retired")
+		c.settle()
+		c.use(policyModel{})
+		c.settle()
+	})
+}
+
+func newCluster(t *rapid.T) *cluster {
+	c := &cluster{t: t, facts: facts{
+		now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), nodes: map[string]*corev1.Node{}, machines: map[string]*machine{},
+	}}
+	for _, name := range nodeNames {
+		c.machines[name] = &machine{}
+	}
+	c.model, c.leader = newModel(t, &c.facts), newLeader(c)
+	return c
+}
