@@ -93,10 +93,12 @@ func mendCA(data map[string][]byte, trusted []*x509.Certificate, now time.Time) 
 	bundle := parseCertificates(data[keyBundle])
 	ca, err := tls.X509KeyPair(data[keyBundle], data[keyCAKey])
 	if err != nil || !ca.Leaf.IsCA || !validAt(ca.Leaf, now) || !validAt(ca.Leaf, now.Add(caRenewal)) {
-		if data[keyBundle], data[keyCAKey], err = issue(caTemplate(now), nil); err != nil {
+		data[keyBundle], data[keyCAKey], err = issue(caTemplate(now), nil)
+		if err != nil {
 			return nil, err
 		}
-		if ca, err = tls.X509KeyPair(data[keyBundle], data[keyCAKey]); err != nil {
+		ca, err = tls.X509KeyPair(data[keyBundle], data[keyCAKey])
+		if err != nil {
 			return nil, err
 		}
 	}

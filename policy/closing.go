@@ -57,7 +57,7 @@ func (p *Policy) Closings() (all []Closing) {
 				c.Certain = append(c.Certain, Certain{w.Mark.With(w.Value), anyValue})
 			}
 		}
-		laterSource = laterSource || r.Source != nil && r.Source.TaintsFrom != ""
+		laterSource = laterSource || r.Supplies(AnyTaint)
 		if r.closing() {
 			all = append(all, c)
 		}

@@ -128,7 +128,8 @@ func impliesOne(given, wanted labels.Requirement) bool {
 
 // Within reports whether every namespace that may tolerate under t may under the other too.
 func (t Tolerators) Within(other Tolerators) bool {
-	if t.Selector != nil && (other.Selector == nil || !implies(t.Selector, other.Selector)) {
+	narrower := other.Selector != nil && implies(t.Selector, other.Selector)
+	if t.Selector != nil && !narrower {
 		return false
 	}
 	return patternsCover(other.Namespaces, t.Namespaces)

@@ -42,7 +42,8 @@ func (r *Rule) lifetimeOf(w Want) Lifetime {
 }
 
 func (r *Rule) followsCondition() bool {
-	return r.Source != nil || r.When != nil && (r.Delayed() || r.When.Reads.Has("status") || r.When.Reads.Has("spec.taints") || r.When.Reads.Has("spec.unschedulable"))
+	readsWhatChanges := r.When != nil && slices.ContainsFunc([]string{"status", "spec.taints", "spec.unschedulable"}, r.When.Reads.Has)
+	return r.Source != nil || r.Delayed() || readsWhatChanges
 }
 
 // Declarations returns the taints that enforced rules can give a node at some time in its

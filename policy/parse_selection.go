@@ -49,7 +49,8 @@ func readSelector(v yamldoc.Value) labels.Requirements {
 			v.Errorf("a selector is text such as \"pool=gpu,zone=a\", or a mapping; it cannot be a list")
 		case v.IsScalar():
 			var err error
-			if requirements, err = labels.ParseToRequirements(v.Text()); err != nil {
+			requirements, err = labels.ParseToRequirements(v.Text())
+			if err != nil {
 				problem, _, _ := strings.Cut(err.Error(), " (e.g.")
 				if strings.Contains(v.Text(), ":") {
 					problem = `write KEY=VALUE, such as "pool=gpu"`

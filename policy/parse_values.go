@@ -124,7 +124,8 @@ func readLimit(f fields, field string) *intstr.IntOrString {
 	}
 	digits, percent := strings.CutSuffix(strings.TrimSpace(v.Text()), "%")
 	n, err := strconv.ParseInt(strings.TrimSpace(digits), 10, 32)
-	if overAll := percent && n > 100; err != nil || n < 0 || overAll {
+	overAll := percent && n > 100
+	if err != nil || n < 0 || overAll {
 		v.Errorf("invalid %s %s; write a count, or a percentage from 0%% to 100%%", field, plaintext.Quote(v.Text()))
 	}
 	if percent {

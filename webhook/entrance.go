@@ -64,7 +64,8 @@ func (e *Entrance) Serve(entry string, w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	places := l.small
-	if unknownSize := r.ContentLength < 0; unknownSize || r.ContentLength > smallReview {
+	unknownSize := r.ContentLength < 0
+	if unknownSize || r.ContentLength > smallReview {
 		places = l.large
 	}
 	deadline := time.Now().Add(patience)

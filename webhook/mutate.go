@@ -40,7 +40,8 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 		if req.Object.Spec == nil {
 			operations = slices.Insert(operations, 0, operation{"add", "/spec", struct{}{}})
 		}
-		if response.Patch, err = json.Marshal(operations, lenient); err != nil {
+		response.Patch, err = json.Marshal(operations, lenient)
+		if err != nil {
 			return response, fmt.Errorf("encoding the patch: %w", err)
 		}
 		response.PatchType = new(admissionv1.PatchTypeJSONPatch)

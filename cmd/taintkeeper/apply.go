@@ -100,7 +100,8 @@ are enough.`,
 				return errors.New(`give at least 4 characters of a hash from "taintkeeper history", or none for the previous policy`)
 			}
 			if hash == "" {
-				if hash, err = edit.Previous(cmd.Context(), s); err != nil {
+				hash, err = edit.Previous(cmd.Context(), s)
+				if err != nil {
 					return err
 				}
 			}
@@ -180,7 +181,8 @@ func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) erro
 	if err == nil {
 		outcome, err = edit.AwaitBackfill(ctx, s, func(due int) { status.show("waiting for backfill: " + plaintext.Count(due, "node") + " to go") })
 	}
-	if status.show(""); err != nil {
+	status.show("")
+	if err != nil {
 		return err
 	}
 	printStandstills(out, &outcome.Outcome)

@@ -87,7 +87,8 @@ func timeFlag(to *time.Time) func(string) error {
 			return nil
 		}
 		for _, layout := range []string{time.RFC3339, time.DateOnly} {
-			if *to, err = time.Parse(layout, text); err == nil {
+			*to, err = time.Parse(layout, text)
+			if err == nil {
 				return nil
 			}
 		}

@@ -25,7 +25,8 @@ It also names the pods on a node that do not tolerate its protected taints.`,
 		Example: "  taintkeeper nodes --state released,timed\n  taintkeeper nodes -l pool=gpu -o json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if o.Selector, err = labels.Parse(selectorText); err != nil {
+			o.Selector, err = labels.Parse(selectorText)
+			if err != nil {
 				return fmt.Errorf("--selector: %w", err)
 			}
 			for _, s := range o.States {

@@ -75,7 +75,8 @@ func (f *clusterFlags) writeTimed(cmd *cobra.Command, node, verb string, write f
 	if err != nil {
 		return err
 	}
-	if cluster, err = cluster.WithWarnings(func(text string) { newPrinter(cmd.ErrOrStderr()).warnings([]string{text}) }); err != nil {
+	cluster, err = cluster.WithWarnings(func(text string) { newPrinter(cmd.ErrOrStderr()).warnings([]string{text}) })
+	if err != nil {
 		return err
 	}
 	node = strings.TrimPrefix(node, "node/")

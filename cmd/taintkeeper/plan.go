@@ -78,7 +78,8 @@ func (o *planFlags) read(cmd *cobra.Command) (p *policy.Policy, nodes, others *u
 	case o.nodes != "" && len(o.files) == 0:
 		return nil, nil, nil, errors.New("--nodes needs a policy; name it with -f")
 	}
-	if p, err = readPolicy(cmd, o.files); err == nil {
+	p, err = readPolicy(cmd, o.files)
+	if err == nil {
 		nodes, err = readDump(cmd, o.nodes)
 	}
 	if err == nil {

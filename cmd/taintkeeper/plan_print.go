@@ -53,12 +53,10 @@ func printRisks(out printer, r *impact.Report) {
 func printImpact(out printer, f *impact.Report) {
 	nodes := map[diffLine][]string{}
 	for _, n := range f.Nodes {
-		for held, edits := range map[bool][]planner.Change{false: n.Changes, true: n.HeldChanges} {
-			for _, e := range edits {
-				e.Drains = false // The line is the same either way.
-				line := diffLine{e, held}
-				nodes[line] = append(nodes[line], n.Name)
-			}
+		for i, c := range slices.Concat(n.Changes, n.HeldChanges) {
+			c.Drains = false // The line is the same either way.
+			line := diffLine{c, i >= len(n.Changes)}
+			nodes[line] = append(nodes[line], n.Name)
 		}
 	}
 	retired := map[policy.Clause]bool{}
@@ -137,7 +135,8 @@ func printWorkloads(out printer, heading string, workloads []impact.Workload) {
 	for _, w := range workloads {
 		pods := make([]string, len(w.Pods))
 		for i, pod := range w.Pods {
-			if pods[i] = pod.Name; pod.AfterSeconds > 0 {
+			pods[i] = pod.Name
+			if pod.AfterSeconds > 0 {
 				pods[i] += fmt.Sprintf(" (after %ds)", pod.AfterSeconds)
 			}
 		}

@@ -38,7 +38,8 @@ func (p printer) blank() { p.linef("") }
 
 func (p printer) stylef(style color.Attribute, format string, args ...any) {
 	pen := color.New(style)
-	if pen.DisableColor(); p.terminal && os.Getenv("NO_COLOR") == "" {
+	pen.DisableColor()
+	if p.terminal && os.Getenv("NO_COLOR") == "" {
 		pen.EnableColor()
 	}
 	_, _ = fmt.Fprintln(p.out, pen.Sprint(plaintext.Line(fmt.Sprintf(format, args...))))

@@ -33,8 +33,10 @@ One replica is elected leader, and also brings existing nodes in line with the p
 			if err != nil {
 				return err
 			}
-			if o.AuditLog = cmd.OutOrStdout(); auditLog != "-" {
-				if o.AuditLog, err = audit.OpenFile(auditLog); err != nil {
+			o.AuditLog = cmd.OutOrStdout()
+			if auditLog != "-" {
+				o.AuditLog, err = audit.OpenFile(auditLog)
+				if err != nil {
 					return fmt.Errorf("--audit-log: %w", err)
 				}
 			}

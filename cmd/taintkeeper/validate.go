@@ -83,7 +83,8 @@ func (v *validation) check(cmd *cobra.Command, paths []string) {
 	case err != nil:
 		v.Errors = append(v.Errors, yamldoc.Error{Message: err.Error()})
 	default:
-		v.Policy, v.Warnings = p.Hash, append(v.Warnings, keys.Locate(p.Lint())...)
+		v.Policy = p.Hash
+		v.Warnings = append(v.Warnings, keys.Locate(p.Lint())...)
 		v.lines = append(v.lines, fmt.Sprintf("%s: valid (%s), policy %s", plaintext.Some(paths, 3), cmp.Or(plaintext.Some(p.Names(), 5), "no rules"), p.Hash))
 	}
 }
@@ -102,7 +103,8 @@ func (v *validation) print(cmd *cobra.Command, output *format) error {
 		annotate(out, "warning", v.Warnings)
 	default:
 		printLocated(cmd, v.Warnings)
-		if verdict = yamldoc.Errors(v.Errors); len(v.Errors) == 0 {
+		verdict = yamldoc.Errors(v.Errors)
+		if len(v.Errors) == 0 {
 			verdict = fmt.Errorf("--strict fails on %s", plaintext.Count(len(v.Warnings), "warning"))
 		}
 	}

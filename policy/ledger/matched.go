@@ -78,7 +78,8 @@ func (m Matched) copyFrom(entries map[string]string, mark string, read when.Keys
 	slices.SortFunc(keys, func(a, b string) int { return cmp.Or(size(a)-size(b), strings.Compare(a, b)) })
 	room := maxCopied
 	for _, key := range slices.Compact(keys) {
-		if room -= size(key); room < 0 {
+		room -= size(key)
+		if room < 0 {
 			return false
 		}
 		if !strings.ContainsAny(key, annotationMark+noOthers+overflowMark) {

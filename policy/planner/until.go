@@ -150,7 +150,8 @@ func (u *until) test(in *stageInput) {
 	if spec.When != nil {
 		holds, err := in.subject.Whens.Holds(spec.When)
 		if !holds {
-			u.missing, u.err = append(u.missing, "its until.when"), err
+			u.missing = append(u.missing, "its until.when")
+			u.err = err
 		}
 	}
 	timeIsUp := spec.Timeout > 0 && !in.world.Now.Before(u.record.Since.Add(spec.Timeout))

@@ -132,7 +132,8 @@ func shortenedStay(before, after demand, text string) string {
 	dropped := slices.ContainsFunc(were, func(old *policy.Until) bool {
 		return !slices.ContainsFunc(are, func(u *policy.Until) bool { return u.EndsNoSooner(old) })
 	})
-	if len(are) > 0 && (len(were) == 0 || dropped) {
+	sooner := len(were) == 0 || dropped
+	if len(are) > 0 && sooner {
 		return "lets an until take " + text + " off sooner"
 	}
 	return ""

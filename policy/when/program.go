@@ -36,7 +36,8 @@ var tunedEnvs = sync.OnceValues(func() ([]*cel.Env, error) {
 			}
 		}
 		var err error
-		if all[choice], err = cel.NewCustomEnv(options...); err != nil {
+		all[choice], err = cel.NewCustomEnv(options...)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -25,7 +25,8 @@ func ParsePattern(text string) (Pattern, error) {
 	}
 	if hasEffect && strings.TrimSpace(effect) != "*" {
 		var err error
-		if p.Effect, err = ParseEffect(effect); err != nil {
+		p.Effect, err = ParseEffect(effect)
+		if err != nil {
 			return p, fmt.Errorf("pattern %s: %w", plaintext.Quote(text), err)
 		}
 	}
@@ -62,7 +63,8 @@ func glob(pattern, text string) bool {
 	}
 	text, found := strings.CutPrefix(text, head)
 	for found {
-		if head, pattern, wild = strings.Cut(pattern, "*"); !wild {
+		head, pattern, wild = strings.Cut(pattern, "*")
+		if !wild {
 			return strings.HasSuffix(text, head)
 		}
 		_, text, found = strings.Cut(text, head)

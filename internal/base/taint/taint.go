@@ -84,7 +84,8 @@ func Parse(text string) (corev1.Taint, error) {
 	value = unquote(strings.TrimSpace(value))
 	var err error
 	id.Effect, err = ParseEffect(text[colon+1:])
-	if err = cmp.Or(CheckKey(id.Key), CheckValue(value), err); err != nil {
+	err = cmp.Or(CheckKey(id.Key), CheckValue(value), err)
+	if err != nil {
 		return corev1.Taint{}, fmt.Errorf("taint %s: %w", plaintext.Quote(text), err)
 	}
 	return id.With(value), nil

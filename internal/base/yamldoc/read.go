@@ -74,7 +74,8 @@ func Read(file string, data []byte, errs *Errors) []Value {
 // withinLimits walks a document as its readers will, aliases expanded, so that
 // none of them has to fear a cycle or a billion laughs.
 func withinLimits(node *yaml.Node, depth int, budget *int) bool {
-	if *budget--; *budget < 0 || depth > maxDepth {
+	*budget--
+	if *budget < 0 || depth > maxDepth {
 		return false
 	}
 	if node.Kind == yaml.AliasNode {

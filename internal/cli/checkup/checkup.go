@@ -173,7 +173,9 @@ func (c *checker) countLedgers() (n int) {
 func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.View, report *replicas.Report) {
 	p := s.Policy()
 	found := schedule.PlanCluster(p, view.Limit(s.World()), impact.Each(ctx, c.nodes, p))
-	c.Nodes, c.Counts, c.Rules = found.Nodes, found.Total, append([]schedule.RuleCounts{}, found.Rules...)
+	c.Nodes = found.Nodes
+	c.Counts = found.Total
+	c.Rules = append([]schedule.RuleCounts{}, found.Rules...)
 	problems := found.LedgerProblems
 	if report != nil {
 		problems = slices.Concat(problems, report.Problems)
@@ -222,7 +224,8 @@ func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.
 func (c *checker) checkCertificate(ctx context.Context) {
 	var err error
 	// Somebody who may not read Secrets still learns of a bad certificate from the probes.
-	if c.Certificate, err = certs.Inspect(ctx, c.cluster); err != nil && !apierrors.IsForbidden(err) {
+	c.Certificate, err = certs.Inspect(ctx, c.cluster)
+	if err != nil && !apierrors.IsForbidden(err) {
 		c.problem("certificate: "+err.Error(), "see why "+c.Certificate.Manager+" does not issue it: "+c.logs())
 	}
 }

@@ -27,7 +27,8 @@ func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
 	refused, err := false, judge.ReadNamespaces(ctx, c.cluster)
 	// The API server takes a moment to compile an edit that was made just now.
 	for deadline := time.Now().Add(catchUp); err == nil && !refused && time.Now().Before(deadline); {
-		if refused, err = judge.Probe(ctx, c.cluster); err == nil && !refused {
+		refused, err = judge.Probe(ctx, c.cluster)
+		if err == nil && !refused {
 			kube.Sleep(ctx, catchUp/8)
 		}
 	}

@@ -92,13 +92,15 @@ func clean(ctx context.Context, nodes corev1client.NodeInterface, node *corev1.N
 	result.Err = retry.OnError(wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Steps: 7}, transient, func() error {
 		reply, failure := nodes.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 		if apierrors.IsConflict(failure) {
-			if reply, err = nodes.Get(ctx, node.Name, metav1.GetOptions{}); err != nil {
+			reply, err = nodes.Get(ctx, node.Name, metav1.GetOptions{})
+			if err != nil {
 				return err
 			}
 		} else if failure != nil {
 			return failure
 		}
-		if patch, planned, err = patchFor(reply, o); patch == nil {
+		patch, planned, err = patchFor(reply, o)
+		if patch == nil {
 			return err
 		}
 		result.Cleanup = planned

@@ -75,7 +75,8 @@ func write(ctx context.Context, cluster kube.Cluster, name string, request plann
 			return err
 		}
 		var taints []corev1.Taint
-		if result.Taint, taints, err = edit(node.Spec.Taints); err != nil {
+		result.Taint, taints, err = edit(node.Spec.Taints)
+		if err != nil {
 			return err
 		}
 		request.Key, request.Effect = result.Taint.Key, result.Taint.Effect

@@ -91,7 +91,8 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 		if node == nil || !o.Selector.Matches(labels.Set(node.Labels)) {
 			continue
 		}
-		if row := v.rowOf(node, plan, gated != nil && gated(node)); len(o.States) == 0 || sets.New(row.States...).HasAny(o.States...) {
+		row := v.rowOf(node, plan, gated != nil && gated(node))
+		if len(o.States) == 0 || sets.New(row.States...).HasAny(o.States...) {
 			list.Nodes = append(list.Nodes, row)
 		}
 	}
@@ -106,7 +107,8 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 func (v *View) rowOf(node *corev1.Node, plan schedule.NodePlan, gated bool) Row {
 	row := Row{Name: node.Name, Taints: []string{}, States: []string{}, Details: []Detail{}}
 	add := func(d Detail) {
-		if row.Details = append(row.Details, d); !slices.Contains(row.States, d.State) {
+		row.Details = append(row.Details, d)
+		if !slices.Contains(row.States, d.State) {
 			row.States = append(row.States, d.State)
 		}
 	}
@@ -147,7 +149,8 @@ func (v *View) rowOf(node *corev1.Node, plan schedule.NodePlan, gated bool) Row 
 		}
 	}
 	for _, t := range node.Spec.Taints {
-		if row.Taints = append(row.Taints, taint.Text(t)); protected.Has(taint.Text(t)) {
+		row.Taints = append(row.Taints, taint.Text(t))
+		if protected.Has(taint.Text(t)) {
 			row.protected = append(row.protected, t)
 		}
 	}

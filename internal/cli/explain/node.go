@@ -52,7 +52,8 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	for _, e := range limited {
 		i := slices.IndexFunc(rules, func(r schedule.RuleCounts) bool { return r.Kind == e.By.Kind && r.Name == e.By.Name })
 		if text := taint.Text(e.Taint); i >= 0 && rules[i].Held > 0 {
-			x.Held, x.Holds[text] = append(x.Held, text), replicas.HoldText(rules[i])
+			x.Held = append(x.Held, text)
+			x.Holds[text] = replicas.HoldText(rules[i])
 		}
 	}
 	return x, ctx.Err()

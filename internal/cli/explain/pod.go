@@ -96,7 +96,8 @@ func (x *PodExplanation) add(v *View, node *corev1.Node, taints []corev1.Taint) 
 			if o.Rule == "" {
 				o.Owner = cmp.Or(found.Owner, "somebody else")
 			}
-			at, x.Obstacles = len(x.Obstacles), append(x.Obstacles, o)
+			at = len(x.Obstacles)
+			x.Obstacles = append(x.Obstacles, o)
 		}
 		x.Obstacles[at].Nodes = append(x.Obstacles[at].Nodes, node.Name)
 	}

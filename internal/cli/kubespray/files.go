@@ -38,7 +38,8 @@ func (inv *inventory) readSources(path string, stdin io.Reader) (string, error) 
 	if isListed := inv.readListed(files[0]); isListed {
 		return "", nil
 	}
-	if inv.readSource(files[0]); len(inv.hosts)+len(*inv.errs) == 0 {
+	inv.readSource(files[0])
+	if len(inv.hosts)+len(*inv.errs) == 0 {
 		return "", errors.New(files[0].Name + " has no host in it")
 	}
 	if path == "-" {
@@ -100,7 +101,8 @@ func (inv *inventory) findSources(folder string, above []fs.FileInfo) (paths []s
 			}
 		case info.IsDir():
 			below, belowErr := inv.findSources(path, append(above, self))
-			paths, err = append(paths, below...), errors.Join(err, belowErr)
+			paths = append(paths, below...)
+			err = errors.Join(err, belowErr)
 		case info.Mode().IsRegular():
 			paths = append(paths, path)
 		}

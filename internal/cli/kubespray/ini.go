@@ -76,7 +76,8 @@ func (inv *inventory) assign(to vars, assignment, file string, line int) error {
 	if !found {
 		return fmt.Errorf("expected NAME=VALUE, found %s; a value with spaces needs quotes", plaintext.Quote(assignment))
 	}
-	if name, text = strings.TrimSpace(name), strings.TrimSpace(text); !slices.Contains(wantedVars, name) {
+	name, text = strings.TrimSpace(name), strings.TrimSpace(text)
+	if !slices.Contains(wantedVars, name) {
 		inv.warnMisspelt(fmt.Sprintf("%s:%d", file, line), name)
 		return nil
 	}
@@ -94,7 +95,8 @@ func (inv *inventory) assign(to vars, assignment, file string, line int) error {
 		return fmt.Errorf("%s is not a list or a text: %s", name, plaintext.Quote(text))
 	}
 	v := values[0].Relocate(line, inv.errs)
-	if isText := v.IsList() && (quoted || !isPython(v)); isText && name == varTaints {
+	isText := v.IsList() && (quoted || !isPython(v))
+	if isText && name == varTaints {
 		inv.warnf(neverApplied, v.Place(), "text to Ansible because of its quotes")
 	}
 	to[name] = v

@@ -160,7 +160,8 @@ func (inv *inventory) addHosts(pattern string, to *member, set vars) error {
 		host := inv.hosts[name]
 		if host == nil {
 			host = &member{name: name, inline: vars{}}
-			inv.hosts[name], inv.order = host, append(inv.order, host)
+			inv.hosts[name] = host
+			inv.order = append(inv.order, host)
 		}
 		if to.name != "ungrouped" {
 			host.join(to)
@@ -190,7 +191,8 @@ func expand(pattern string) ([]string, error) {
 	var names []string
 	for _, item := range items {
 		more, err := expand(pattern[:at[0]] + item + pattern[at[1]:])
-		if names = append(names, more...); err != nil {
+		names = append(names, more...)
+		if err != nil {
 			return nil, err
 		} else if len(names) > maxHosts {
 			return nil, errTooMany

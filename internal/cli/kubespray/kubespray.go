@@ -52,7 +52,8 @@ func Import(path string, stdin io.Reader, o Options) (*importers.Document, error
 		d = inv.translate(path, nodes)
 		d.Warnings = inv.warnings
 	}
-	if err = errors.Join(err, inv.errs.Err()); err != nil {
+	err = errors.Join(err, inv.errs.Err())
+	if err != nil {
 		return nil, fmt.Errorf("%w\nif Ansible accepts this inventory, let it do the reading: %s | taintkeeper import kubespray -", err, listCommand)
 	}
 	return d, nil
@@ -142,11 +143,13 @@ var inventoryHostname = regexp.MustCompile(`^\{\{-?\s*inventory_hostname\s*-?\}\
 func (inv *inventory) nodeName(path string, host *member) string {
 	name := host.name
 	v, _ := inv.lookup(host, varNodeName)
-	if isDefault := v.IsNull() || v.Tag() == "!!str" && inventoryHostname.MatchString(strings.TrimSpace(v.Text())); !isDefault && literal(v) {
+	isDefault := v.IsNull() || v.Tag() == "!!str" && inventoryHostname.MatchString(strings.TrimSpace(v.Text()))
+	if !isDefault && literal(v) {
 		name = v.Text()
 	}
 	// The kubelet registers under its host name in lower case.
-	if name = strings.ToLower(name); len(validation.IsDNS1123Subdomain(name)) > 0 {
+	name = strings.ToLower(name)
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		inv.errs.Add(path, 0, 0, "host %s cannot be the name of a Node; set %s for it", plaintext.Quote(name), varNodeName)
 	}
 	return name

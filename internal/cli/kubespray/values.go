@@ -40,7 +40,8 @@ func literal(v yamldoc.Value) bool {
 const neverApplied = "%s: " + varTaints + " is %s, not a list, so kubespray never applied it; it is imported, so check that you want it"
 
 func (inv *inventory) readTaints(list yamldoc.Value) importers.Taints {
-	if !literal(list) || list.IsScalar() && list.Text() == "" {
+	isEmpty := func() bool { return list.IsScalar() && list.Text() == "" }
+	if !literal(list) || isEmpty() {
 		return nil
 	}
 	if list.IsScalar() {

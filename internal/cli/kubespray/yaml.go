@@ -14,7 +14,8 @@ var groupFields = []string{"hosts", "vars", "children"}
 
 func (inv *inventory) readYAML(file userfiles.File) {
 	for _, document := range yamldoc.Read(file.Name, file.Data, inv.errs) {
-		if document = document.LastWins(); document.IsList() && file.Found {
+		document = document.LastWins()
+		if document.IsList() && file.Found {
 			continue // It is a playbook, or a list of roles.
 		}
 		if plugin := document.Get("plugin"); plugin.IsScalar() {

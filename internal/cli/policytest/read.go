@@ -89,7 +89,8 @@ func readCase(at yamldoc.Value) testCase {
 	f["ready"].Decode(&c.ready)
 	if f["after"].Exists() || f["ready"].Exists() {
 		after, err := times.ParseDuration(cmp.Or(f["after"].Text(), "0s"))
-		if c.after = &after; err != nil || after < 0 {
+		c.after = &after
+		if err != nil || after < 0 {
 			f["after"].Errorf("invalid duration %s; write a number and a unit, such as 30s or 15m", plaintext.Quote(f["after"].Text()))
 		}
 	}
@@ -115,7 +116,8 @@ func readCase(at yamldoc.Value) testCase {
 func readEdit(at yamldoc.Value, add bool) edit {
 	f := at.Fields("taint", "user", "groups", "allowed")
 	e := edit{at: at, add: add, taint: f["taint"].Text(), allowed: f["allowed"].Bool()}
-	if e.actor.Username = f["user"].Text(); e.taint == "" || e.actor.Username == "" || !f["allowed"].Exists() {
+	e.actor.Username = f["user"].Text()
+	if e.taint == "" || e.actor.Username == "" || !f["allowed"].Exists() {
 		at.Errorf("each check needs a taint, a user, and allowed: true or false")
 	}
 	f["groups"].Decode(&e.actor.Groups)

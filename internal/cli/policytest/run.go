@@ -51,7 +51,8 @@ func Run(p *policy.Policy, files []userfiles.File) (*Report, error) {
 	for _, c := range cases {
 		result, matched := c.run(p)
 		reached.Insert(matched...)
-		report.Cases, report.Failed = append(report.Cases, result), report.Failed+min(len(result.Failures), 1)
+		report.Cases = append(report.Cases, result)
+		report.Failed = report.Failed + min(len(result.Failures), 1)
 	}
 	report.Unreached = slices.DeleteFunc(p.Names(), reached.Has)
 	return report, errs.Err()
@@ -121,7 +122,8 @@ func (e edit) try(p *policy.Policy, world planner.World, node *corev1.Node, fail
 			e.at.Errorf("%v", err)
 			return ""
 		}
-		verb, edited.Spec.Taints = "add", append(slices.DeleteFunc(edited.Spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&t) }), t)
+		verb = "add"
+		edited.Spec.Taints = append(slices.DeleteFunc(edited.Spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&t) }), t)
 	} else {
 		edited.Spec.Taints = slices.DeleteFunc(edited.Spec.Taints, func(t corev1.Taint) bool { return taint.Named(t, e.taint) })
 	}
@@ -140,7 +142,8 @@ func (e edit) try(p *policy.Policy, world planner.World, node *corev1.Node, fail
 	undone := slices.ContainsFunc(explain.OfNode(p, world, m.Node).Taints, func(x explain.TaintExplanation) bool {
 		return len(x.Protection) > 0 && slices.ContainsFunc(m.Changes, func(c planner.Change) bool { return c.Action == planner.Restore && c.Text() == x.Taint })
 	})
-	switch allowed := denial == nil && !undone; {
+	allowed := denial == nil && !undone
+	switch {
 	case allowed == e.allowed:
 		return ""
 	case allowed:

@@ -75,7 +75,8 @@ func (e event) record() (audit.Record, bool) {
 		}
 		var changes []planner.Change
 		_ = json.Unmarshal([]byte(ours[audit.AnnotationChanges]), &changes) // An outage leaves none.
-		return r.With(audit.Denied, changes), refused && (decision != "" || r.Reason == reasonOutage || ourDenial.MatchString(r.Message))
+		byUs := decision != "" || r.Reason == reasonOutage || ourDenial.MatchString(r.Message)
+		return r.With(audit.Denied, changes), refused && byUs
 	default:
 		return audit.Record{}, false
 	}

@@ -86,10 +86,12 @@ func (o object) kubernetesEvent() event {
 	o.into("objectRef", &e.object)
 	o.into("responseStatus", &e.status)
 	o.into("annotations", &e.annotations)
-	if o.into("impersonatedUser", &e.user); e.user.Username == "" {
+	o.into("impersonatedUser", &e.user)
+	if e.user.Username == "" {
 		o.into("user", &e.user)
 	}
-	if o.into("stageTimestamp", &e.time); e.time.IsZero() {
+	o.into("stageTimestamp", &e.time)
+	if e.time.IsZero() {
 		o.into("requestReceivedTimestamp", &e.time)
 	}
 	return e

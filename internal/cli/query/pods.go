@@ -68,7 +68,8 @@ func (q *Query) FollowPods(ctx context.Context, cluster kube.Cluster, since time
 				err := q.readPod(ctx, cluster, pod, options)
 				mu.Lock()
 				defer mu.Unlock()
-				switch streaming[name] = false; {
+				streaming[name] = false
+				switch {
 				case err == nil:
 					ended[name] = new(metav1.Now())
 				case time.Since(start) > retryWindow: // It had been working. Only what is still known to have been shown is read again.

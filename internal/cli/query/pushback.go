@@ -15,7 +15,8 @@ type pushback struct {
 // fill takes no more than a line, so that there is little to take back and a live log is never waited for in vain.
 func (p *pushback) fill() (err error) {
 	if len(p.next) == 0 {
-		if p.next, err = p.rest.ReadSlice('\n'); len(p.next) > 0 {
+		p.next, err = p.rest.ReadSlice('\n')
+		if len(p.next) > 0 {
 			return nil // A lasting error comes again.
 		}
 	}
@@ -40,7 +41,8 @@ func (p *pushback) ReadByte() (byte, error) {
 func (p *pushback) line() (line []byte, err error) {
 	for err == nil && !bytes.HasSuffix(line, []byte("\n")) {
 		var c byte
-		if c, err = p.ReadByte(); err == nil {
+		c, err = p.ReadByte()
+		if err == nil {
 			line = append(line, c)
 		}
 	}

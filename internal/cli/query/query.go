@@ -64,10 +64,12 @@ func (q *Query) Take(patience time.Duration) (records []audit.Record) {
 	defer q.mu.Unlock()
 	for _, e := range tidy(q.entries) {
 		mayBeNeedless := e.Stale || e.fromAPIServer
-		if waits := mayBeNeedless && time.Since(e.arrived) < patience; e.shown || waits {
+		waits := mayBeNeedless && time.Since(e.arrived) < patience
+		if e.shown || waits {
 			continue
 		}
-		if e.shown = true; q.Filter.shows(e.Record) {
+		e.shown = true
+		if q.Filter.shows(e.Record) {
 			records = append(records, e.Record)
 		}
 	}

@@ -41,7 +41,10 @@ func (f *finder) scan(from io.Reader, nesting int) error {
 	for {
 		before := f.records
 		hasText, whole, err := s.line()
-		if f.unknown = f.unknown || hasText; nesting == 0 && (!whole || hasText && f.records == before) {
+		f.unknown = f.unknown || hasText
+		gaveNothing := hasText && f.records == before
+		unusable := !whole || gaveNothing
+		if nesting == 0 && unusable {
 			f.skip()
 		}
 		if errors.Is(err, io.EOF) {
@@ -83,7 +86,8 @@ func (s *scanner) line() (hasText, whole bool, err error) {
 			hasText, whole = true, whole && err == nil
 		case len(prefix) == 0 && strings.IndexByte("[], \t\r", c) >= 0: // An array's own characters.
 		case len(prefix) < 100:
-			hasText, prefix = true, append(prefix, c)
+			hasText = true
+			prefix = append(prefix, c)
 		}
 	}
 }
@@ -147,7 +151,8 @@ func (s *scanner) field(into object) error {
 	}
 	start := s.decoder.InputOffset()
 	err = s.value()
-	if isEmpty := s.decoder.InputOffset()-start <= int64(len(": [ ]")); err == nil && isEmpty && slices.Contains(exportLists, name) {
+	isEmpty := s.decoder.InputOffset()-start <= int64(len(": [ ]"))
+	if err == nil && isEmpty && slices.Contains(exportLists, name) {
 		s.known++
 	}
 	return err
@@ -169,7 +174,8 @@ func (s *scanner) recognise(fields object) bool {
 			s.skip()
 		}
 		line := slices.Concat(s.pieces[stream], []byte(text))
-		if s.pieces[stream] = nil; line[0] == '{' && !strings.HasSuffix(text, "\n") && !jsontext.Value(line).IsValid() {
+		s.pieces[stream] = nil
+		if line[0] == '{' && !strings.HasSuffix(text, "\n") && !jsontext.Value(line).IsValid() {
 			s.pieces[stream] = line
 			s.records++
 		} else {
@@ -206,7 +212,8 @@ func (s *scanner) criLine(prefix []byte) error {
 		} else {
 			s.within(part)
 		}
-		if isLast := found == nil || bytes.Equal(found[1], stream) && found[2][0] == 'F'; isLast || err != nil {
+		isLast := found == nil || bytes.Equal(found[1], stream) && found[2][0] == 'F'
+		if isLast || err != nil {
 			s.within(joined)
 			return err
 		}

@@ -53,7 +53,8 @@ func tidy(entries []*Entry) []*Entry {
 	next := map[string]time.Time{}
 	for _, e := range slices.Backward(entries) {
 		again, followed := next[e.Attempt()]
-		if folded := e.Stale && followed && again.Sub(e.Time) <= retryWindow; !folded {
+		folded := e.Stale && followed && again.Sub(e.Time) <= retryWindow
+		if !folded {
 			kept = append(kept, e)
 		}
 		next[e.Attempt()] = e.Time
@@ -80,7 +81,8 @@ func beyondLogs(journal []audit.Record, logged []*Entry) (more []*Entry) {
 				r.Time = first // Of the rest, only the first one's time is known.
 			}
 		}
-		if r.Count = count; count == 1 {
+		r.Count = count
+		if count == 1 {
 			r.Count, r.First = 0, time.Time{}
 		}
 		if count > 0 {

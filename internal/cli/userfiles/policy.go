@@ -74,7 +74,8 @@ func (k *Keys) add(at place, data []byte) {
 	key := at.key
 	if first, taken := k.places[key]; taken {
 		repeat := yamldoc.Error{File: at.file, Message: fmt.Sprintf("its key in the ConfigMap, %s, is also that of %s; rename one of them", key, first.file)}
-		k.Warnings, k.Repeated = append(k.Warnings, repeat), repeat
+		k.Warnings = append(k.Warnings, repeat)
+		k.Repeated = repeat
 		key += " " + at.file + strconv.Itoa(len(k.places))
 	}
 	k.Files[key], k.places[key] = data, at
@@ -176,7 +177,8 @@ func onlyConfigMaps(file File) (_ File, fits bool) {
 	from, size := 0, 0
 	for _, next := range append(documentStart.FindAllIndex(text, -1), []int{len(text)}) {
 		document := text[from:next[0]]
-		if from = next[0]; bytes.Contains(document, kind) {
+		from = next[0]
+		if bytes.Contains(document, kind) {
 			size += len(document)
 		} else {
 			document = bytes.Repeat([]byte("\n"), bytes.Count(document, []byte("\n")))
@@ -222,7 +224,8 @@ func (k *Keys) addData(file File, configMap yamldoc.Value) {
 			at := place{file: file.Name, key: pair.Name, line: pair.Value.Line(), indent: -1}
 			if field == "binaryData" {
 				var err error
-				if data, err = base64.StdEncoding.DecodeString(string(data)); err != nil {
+				data, err = base64.StdEncoding.DecodeString(string(data))
+				if err != nil {
 					pair.Value.Errorf("binaryData is not base64: %v", err)
 				}
 			} else if pair.Value.IsLiteralBlock() {

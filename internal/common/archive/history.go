@@ -42,7 +42,7 @@ type Entry struct {
 // ReadHistory returns the stored history, which may be empty.
 func ReadHistory(ctx context.Context, cluster kube.Cluster) (*History, error) {
 	var h History
-	_, err := historyShelf.read(ctx, cluster, &h)
+	_, err := historyStore.read(ctx, cluster, &h)
 	return &h, err
 }
 

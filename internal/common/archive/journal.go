@@ -32,7 +32,7 @@ type journal struct {
 // ReadJournal returns the records, oldest first, and whether the cluster has a journal.
 func ReadJournal(ctx context.Context, cluster kube.Cluster) ([]audit.Record, bool, error) {
 	var j journal
-	configMap, err := journalShelf.read(ctx, cluster, &j)
+	configMap, err := journalStore.read(ctx, cluster, &j)
 	return j.Records, err == nil && configMap.Name != "", err
 }
 
@@ -41,7 +41,8 @@ func (j *journal) add(batch string, records []audit.Record) bool {
 	if slices.Contains(j.Batches, batch) {
 		return false
 	}
-	j.Version, j.Batches = formatVersion, append(j.Batches[max(len(j.Batches)-maxBatches+1, 0):], batch)
+	j.Version = formatVersion
+	j.Batches = append(j.Batches[max(len(j.Batches)-maxBatches+1, 0):], batch)
 	j.Records = condense(slices.Concat(j.Records, records), JournalSize)
 	return true
 }
@@ -62,7 +63,8 @@ func condense(records []audit.Record, most int) []audit.Record {
 		if i, seen := latest[key]; seen && cmp.Or(r.First, r.Time).Sub(distinct[i].Time) <= repeatGap {
 			distinct[i] = repeated(distinct[i], r)
 		} else {
-			latest[key], distinct = len(distinct), append(distinct, r)
+			latest[key] = len(distinct)
+			distinct = append(distinct, r)
 		}
 	}
 	slices.SortStableFunc(distinct, byTime)

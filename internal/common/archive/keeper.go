@@ -145,7 +145,7 @@ func (k *Keeper) writeHistory(ctx context.Context) (bool, error) {
 	k.mu.Lock()
 	sightings := slices.Clone(k.sightings)
 	k.mu.Unlock()
-	written, err := update(ctx, k, historyShelf, func(h *History, stored metav1.Object) bool { return h.add(stored, sightings) })
+	written, err := update(ctx, k, historyStore, func(h *History, stored metav1.Object) bool { return h.add(stored, sightings) })
 	if err != nil {
 		return false, err
 	}
@@ -170,7 +170,7 @@ func (k *Keeper) writeJournal(ctx context.Context) (bool, error) {
 		k.batch, k.batchID, k.records = k.records, rand.Text()[:10], nil
 		k.mu.Unlock()
 	}
-	written, err := update(ctx, k, journalShelf, func(j *journal, _ metav1.Object) bool { return j.add(k.batchID, k.batch) })
+	written, err := update(ctx, k, journalStore, func(j *journal, _ metav1.Object) bool { return j.add(k.batchID, k.batch) })
 	if err == nil {
 		k.batch = nil
 	}

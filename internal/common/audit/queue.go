@@ -58,7 +58,8 @@ func (q *Queue) add(line []byte, room int) (int, error) {
 	if len(q.waiting) == 0 && len(line) > 0 {
 		q.written = make(chan struct{})
 	}
-	q.waiting, q.size = append(q.waiting, line...), q.size+len(line)
+	q.waiting = append(q.waiting, line...)
+	q.size = q.size + len(line)
 	return len(line), nil
 }
 

@@ -73,7 +73,8 @@ func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Acti
 	}
 	touch := func(ctx context.Context) (did effect) {
 		made := action
-		if made.Touch, result.Err = t.withDrains(ctx, action); result.Err != nil {
+		made.Touch, result.Err = t.withDrains(ctx, action)
+		if result.Err != nil {
 			return unchanged
 		}
 		result.Changes, did, result.Err = t.touch(ctx, p, made)

@@ -24,7 +24,8 @@ func Holds(ctx context.Context, cluster kube.Cluster, p *policy.Policy) (func(*c
 	}
 	covered := labels.Everything()
 	if match := binding.Spec.MatchResources; match != nil {
-		if covered, err = metav1.LabelSelectorAsSelector(match.ObjectSelector); err != nil {
+		covered, err = metav1.LabelSelectorAsSelector(match.ObjectSelector)
+		if err != nil {
 			return nil, err
 		}
 	}

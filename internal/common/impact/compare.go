@@ -53,7 +53,8 @@ func (report *Report) Compare(ctx context.Context, current *policy.Policy, c Clu
 	if len(report.Weakened) > 0 {
 		risks = slices.Insert(risks, 0, fmt.Sprintf("it weakens protection (%s)", report.Weakened[0]))
 	}
-	if goesBack := report.Hash == current.Previous; !goesBack {
+	goesBack := report.Hash == current.Previous
+	if !goesBack {
 		report.ToConfirm = risks
 	}
 }

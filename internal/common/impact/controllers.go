@@ -96,7 +96,8 @@ func (a *Assessor) AddDaemonSet(set *appsv1.DaemonSet) {
 		if taints := pods.Untolerated(spec.Tolerations, m.after.Spec.Taints); len(taints) > 0 {
 			cause = taint.Text(taints[0])
 		}
-		d.Nodes, d.Cause = append(d.Nodes, m.after.Name), cmp.Or(d.Cause, cause)
+		d.Nodes = append(d.Nodes, m.after.Name)
+		d.Cause = cmp.Or(d.Cause, cause)
 	}
 	if d.Nodes != nil {
 		a.daemonSets = append(a.daemonSets, d)

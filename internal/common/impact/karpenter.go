@@ -94,8 +94,10 @@ func mismatches(p *policy.Policy, pool watches.NodePool, members []*corev1.Node)
 		knownByPrefix := d.Lifetime == policy.AtStartup && strings.HasPrefix(d.Taint.Key, "readiness.k8s.io/")
 		i := taint.Index(right, taint.IDOf(d.Taint))
 		m := mismatch{Surprise: Surprise{Pool: pool.Name, Rule: d.Rule, Taint: taint.Text(d.Taint)}}
+		sameValue := i >= 0 && right[i].Value == d.Taint.Value
+		knownAtStartup := i >= 0 && d.Lifetime == policy.AtStartup
 		switch {
-		case knownByPrefix, i >= 0 && (right[i].Value == d.Taint.Value || d.Lifetime == policy.AtStartup):
+		case knownByPrefix, sameValue, knownAtStartup:
 			continue
 		case i >= 0:
 			m.remedy = "change its value in"

@@ -105,7 +105,8 @@ func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c 
 		edits := slices.DeleteFunc(found.byNode[n.Name], func(e planner.Change) bool {
 			return slices.ContainsFunc(n.Changes, func(due planner.Change) bool { return due.Action == e.Action && due.Taint == e.Taint })
 		})
-		if found.byNode[n.Name] = edits; len(edits) == 0 {
+		found.byNode[n.Name] = edits
+		if len(edits) == 0 {
 			delete(found.byNode, n.Name)
 		}
 	}

@@ -90,7 +90,8 @@ func (m mirror) Health(err error) {
 
 func (c *Cache) add(e *entry) {
 	c.entries[e.name] = e
-	if c.lacking[e.dropped]++; e.dropped&c.wanted != 0 { // It was trimmed for an earlier policy.
+	c.lacking[e.dropped]++
+	if e.dropped&c.wanted != 0 { // It was trimmed for an earlier policy.
 		c.relist()
 	}
 	if e.providerID != "" {
@@ -104,11 +105,13 @@ func (c *Cache) remove(name string) {
 		return
 	}
 	delete(c.entries, name)
-	if c.lacking[old.dropped]--; old.providerID == "" {
+	c.lacking[old.dropped]--
+	if old.providerID == "" {
 		return
 	}
 	others := slices.DeleteFunc(c.byProviderID[old.providerID], func(other string) bool { return other == name })
-	if c.byProviderID[old.providerID] = others; len(others) == 0 {
+	c.byProviderID[old.providerID] = others
+	if len(others) == 0 {
 		delete(c.byProviderID, old.providerID)
 	}
 }

@@ -107,7 +107,8 @@ func lastGood(previous decision, now stored) (*version, error) {
 	if previous.candidate.holds(saved.files) {
 		v = previous.candidate
 	} else if !v.holds(saved.files) {
-		if v, err = newVersion(policy.ParseAccepted, saved.files, saved.revision); err != nil {
+		v, err = newVersion(policy.ParseAccepted, saved.files, saved.revision)
+		if err != nil {
 			return previous.good, err
 		}
 	}

@@ -82,7 +82,8 @@ func (w *statusWriter) write(ctx context.Context) error {
 	configMaps := s.Cluster.CoreV1().ConfigMaps(s.Cluster.Namespace)
 	if d.status == nil {
 		var err error
-		if d.status, err = configMaps.Apply(ctx, applycorev1.ConfigMap(names.StatusConfigMap, s.Cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions); err != nil {
+		d.status, err = configMaps.Apply(ctx, applycorev1.ConfigMap(names.StatusConfigMap, s.Cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
+		if err != nil {
 			return err
 		}
 	}

@@ -112,10 +112,12 @@ func (s *Store) Load(ctx context.Context) error {
 	}
 	var now stored
 	var err error
-	if now.policy, err = get(names.PolicyConfigMap); err != nil {
+	now.policy, err = get(names.PolicyConfigMap)
+	if err != nil {
 		return err
 	}
-	if now.status, err = get(names.StatusConfigMap); err != nil {
+	now.status, err = get(names.StatusConfigMap)
+	if err != nil {
 		return err
 	}
 	s.adopt(now, nil)

@@ -84,7 +84,8 @@ func Ask(ctx context.Context, cluster kube.Cluster, ready int) View {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(states)) {
-		v.States, v.Failures = append(v.States, states[name]), append(v.Failures, states[name].Sources...)
+		v.States = append(v.States, states[name])
+		v.Failures = append(v.Failures, states[name].Sources...)
 		maps.Copy(v.Workloads, states[name].Workloads)
 	}
 	return v

@@ -112,8 +112,10 @@ func split(all []policy.Restriction) (parts [][]policy.Restriction) {
 	size := partText
 	for _, r := range all {
 		length := len(literal(r)) + 2
-		if size += length; size > partText || len(parts[len(parts)-1]) == partSize {
-			parts, size = append(parts, nil), length
+		size += length
+		if size > partText || len(parts[len(parts)-1]) == partSize {
+			parts = append(parts, nil)
+			size = length
 		}
 		parts[len(parts)-1] = append(parts[len(parts)-1], r)
 	}

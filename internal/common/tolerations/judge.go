@@ -66,7 +66,8 @@ func (j *Judge) Broken(namespace string, tolerations ...corev1.Toleration) (brok
 			if !r.ToleratedBy(t) || r.Include(namespace, labels.Merge(j.labels[namespace], labels.Set{corev1.LabelMetadataName: namespace})) {
 				continue
 			}
-			if broken = &r; !r.Warn {
+			broken = &r
+			if !r.Warn {
 				return broken
 			}
 		}

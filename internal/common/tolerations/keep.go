@@ -48,7 +48,8 @@ func (k *Keeper) Run(ctx context.Context) {
 		restrictions := p.Restrictions()
 		err := k.sync(ctx, Generate(restrictions))
 		synced, next = p.Hash, time.Now().Add(checkPeriod)
-		if isDone := err == nil || errors.Is(err, ErrNotEnforced); isDone && len(restrictions) == 0 {
+		isDone := err == nil || errors.Is(err, ErrNotEnforced)
+		if isDone && len(restrictions) == 0 {
 			err, next = nil, time.Time{}
 		}
 		k.problem.Store(&err)
@@ -90,7 +91,8 @@ func NotEnforced(ctx context.Context, cluster kube.Cluster, p *policy.Policy, as
 		return nil
 	}
 	_, err := read(ctx, cluster, names.TolerationPolicy)
-	if forbidden := asReplica && isMissing(err); forbidden || apierrors.IsNotFound(err) {
+	forbidden := asReplica && isMissing(err)
+	if forbidden || apierrors.IsNotFound(err) {
 		return []string{ErrNotEnforced.Error()}
 	}
 	return nil

@@ -119,7 +119,8 @@ func findPools(ctx context.Context, client dynamic.Interface) (served dynamic.Re
 	defer cancel()
 	for _, version := range []string{"v1", "v1beta1"} {
 		served = client.Resource(schema.GroupVersionResource{Group: "karpenter.sh", Version: version, Resource: "nodepools"})
-		if _, err = served.List(ctx, metav1.ListOptions{Limit: 1}); !apierrors.IsNotFound(err) {
+		_, err = served.List(ctx, metav1.ListOptions{Limit: 1})
+		if !apierrors.IsNotFound(err) {
 			break
 		}
 	}

@@ -41,7 +41,8 @@ func remoteConfig(ctx context.Context, cluster kube.Cluster, source policy.Sourc
 	go func() {
 		for kube.Sleep(ctx, secretPeriod) {
 			now, err := readKubeconfig(ctx, cluster, source)
-			changed, gone := err == nil && !bytes.Equal(now, text), apierrors.IsNotFound(err) || errors.Is(err, errNoKubeconfig)
+			changed := err == nil && !bytes.Equal(now, text)
+			gone := apierrors.IsNotFound(err) || errors.Is(err, errNoKubeconfig)
 			if changed || gone {
 				replaced()
 			}

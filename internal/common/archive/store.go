@@ -28,16 +28,16 @@ const (
 
 var errDamaged = errors.New("it is damaged")
 
-// shelf is where one document is stored.
-type shelf struct{ configMap, key string }
+// configMapStore is where one document is stored.
+type configMapStore struct{ configMap, key string }
 
 var (
-	historyShelf = shelf{names.HistoryConfigMap, "history.json.gz"}
-	journalShelf = shelf{names.JournalConfigMap, "journal.json.gz"}
+	historyStore = configMapStore{names.HistoryConfigMap, "history.json.gz"}
+	journalStore = configMapStore{names.JournalConfigMap, "journal.json.gz"}
 )
 
 // read decodes the stored document, and returns its ConfigMap. Both are empty if there is none yet.
-func (s shelf) read(ctx context.Context, cluster kube.Cluster, document any) (*corev1.ConfigMap, error) {
+func (s configMapStore) read(ctx context.Context, cluster kube.Cluster, document any) (*corev1.ConfigMap, error) {
 	configMap, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx, s.configMap, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return &corev1.ConfigMap{}, nil
@@ -60,7 +60,8 @@ func decode(data []byte, document any) error {
 	if header.Version > formatVersion {
 		return fmt.Errorf("it has format version %d, so it needs a newer taintkeeper", header.Version)
 	}
-	if err = cmp.Or(err, kube.Unpack(data, document)); err != nil {
+	err = cmp.Or(err, kube.Unpack(data, document))
+	if err != nil {
 		return fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	return nil
@@ -77,7 +78,7 @@ type document interface {
 func update[D any, P interface {
 	*D
 	document
-}](ctx context.Context, k *Keeper, s shelf, change func(P, metav1.Object) bool) (written bool, err error) {
+}](ctx context.Context, k *Keeper, s configMapStore, change func(P, metav1.Object) bool) (written bool, err error) {
 	configMaps := k.cluster.CoreV1().ConfigMaps(k.cluster.Namespace)
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		d := P(new(D))
