@@ -17,7 +17,7 @@ else
 image_values = image.repository=$(patsubst %:$(image_tag),%,$(IMAGE)),image.tag=$(or $(image_tag),latest)
 endif
 
-.PHONY: help build demo dev test test-unit test-guards test-integration test-cluster soak fuzz bench lint docs manifests image deploy dist
+.PHONY: help build demo dev test test-unit test-guards test-integration test-faults test-cluster soak fuzz bench lint docs manifests image deploy dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,16 +33,24 @@ dev: build ## Leave that control plane running, and print its kubeconfig
 	@go -C test build -o ../bin/demo ./demo
 	@cd test && exec ../bin/demo -keep
 
-test: test-unit test-guards test-integration ## Run all tests with the race detector; takes KUBERNETES_VERSION
+test: test-unit test-guards test-integration ## Run all but the long tests; takes KUBERNETES_VERSION
 
-test-unit: ## Run the unit and property tests
-	go test -race ./...
+# The tests of these packages run in one goroutine, so the race detector would only slow them.
+pure = ./policy/planner ./internal/common/schedule ./internal/simulation
+long = TestFaults|TestTheCheckerFails|TestUpgrading
 
-test-integration: ## Run the tests that need a control plane
-	go -C test test -race -count=1 -timeout=40m -p=1 ./integration ./certmanager ./docs
+test-unit: ## Run the unit and property tests, and the simulation
+	go test $(pure)
+	go test -race $$(go list ./... | grep -vxF "$$(go list $(pure))")
 
-test-guards: ## Check that the promises' tests can fail
+test-guards: ## Check that the simulation fails when the code is broken
 	go -C test test -count=1 -timeout=20m ./mutants
+
+test-integration: ## Run the tests that need a control plane, with the race detector
+	go -C test test -race -count=1 -timeout=40m -p=1 -parallel=3 -skip='$(long)' $(TEST_FLAGS) ./integration ./certmanager ./docs
+
+test-faults: ## Run the long tests: replicas under load through faults, an upgrade and a rollback
+	go -C test test -race -count=1 -timeout=40m -run='$(long)' $(TEST_FLAGS) ./integration
 
 test-cluster: ## Run the image and the chart on three real kubelets; needs Linux, root and buildah
 	@[ "$$(uname -s)" = Linux ] && [ "$$(id -u)" = 0 ] || { echo "make test-cluster needs Linux and root" >&2; exit 1; }

@@ -56,6 +56,7 @@ func TestExamples(t *testing.T) {
 	require.NoError(t, err)
 	for _, path := range pages(t) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
+			t.Parallel()
 			r := &reader{H: harness.H{T: t, Installation: &harness.Installation{Binary: binary}}, dir: t.TempDir()}
 			r.Must(os.Symlink(filepath.Join(cluster.Root(), "examples"), filepath.Join(r.dir, "examples")))
 			page := r.Read(path)

@@ -170,7 +170,7 @@ func TestBackfillSeesWhatWhenReadsOfImages(t *testing.T) {
 }
 
 func TestOwnTouchesPassTheLockByOnlyWhileTheyShedNothing(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Install())
 	h.Serve()
 	h.Register("n", "pool=gpu")

@@ -12,7 +12,7 @@ import (
 )
 
 func TestReplicasThatStartTogetherShareOneSecret(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Install())
 	var replicas []*cluster.Replica
 	for _, port := range []int{h.WebhookPort, cluster.FreePort(), cluster.FreePort()} {

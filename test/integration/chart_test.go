@@ -70,7 +70,7 @@ func TestTheServiceAccountMayDoNoMore(t *testing.T) {
 }
 
 func TestGettingOutOfAnOutageAndUninstalling(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Helm())
 	h.Serve()
 	h.Policy(protected + "  labels: {managed: 'true'}\n- {name: a, nodeNames: adopted, taints: '" + hand + "', existing: Adopt}")

@@ -48,6 +48,7 @@ func TestOnlyTheAPIServerIsAnswered(t *testing.T) {
 }
 
 func TestAHelmUpgradeLeavesTheSecretPathsAndTheGateAlone(t *testing.T) {
+	t.Parallel()
 	// Helm 3 always applies on the client's side.
 	for _, how := range []string{"--server-side=true", "--server-side=false"} {
 		h := harness.Own(t, binary)

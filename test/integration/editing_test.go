@@ -127,7 +127,7 @@ func TestWhatTheConfigMapsWebhookSays(t *testing.T) {
 }
 
 func TestTheJournalLosesNothingOfTwoReplicasAndOutlivesThem(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Install())
 	network := newService(t, h.WebhookPort)
 	var both []*cluster.Replica

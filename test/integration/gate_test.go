@@ -33,7 +33,7 @@ func TestTheGateWithTheRealControllerManagerAndScheduler(t *testing.T) {
 - {name: once, nodeSelector: pool=gpu, taints: [{key: once, effect: NoSchedule, propagation: OnInitialization}]}
 - {name: agents, nodeSelector: pool=gpu, taints: '` + starting + `', until: {csiDrivers: disk.example.com}}
 `
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Helm())
 	h.Serve()
 	h.Policy(rules + doomed)
@@ -87,7 +87,7 @@ func TestANodeThatRegistersJustAfterItsRuleIsDeletedIsNotStranded(t *testing.T) 
 }
 
 func TestAStrandedNodeIsOpenedThoughTheLeaderIsNotReachedAtFirst(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Install())
 	h.Serve()
 	h.Policy(plain)
@@ -150,7 +150,7 @@ func TestWhichNodesTheGateHolds(t *testing.T) {
 }
 
 func TestWaysPastTheGateAndTheLock(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Helm("lock.exemptGroups={rescue}", "gate.nodeSelector.zone=a"))
 	h.Serve()
 	h.Has(h.Register("no-policy", "", pending))

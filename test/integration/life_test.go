@@ -41,7 +41,7 @@ func says(h harness.H, want string, args ...string) {
 }
 
 func TestUntil(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Helm())
 	h.Serve()
 	driver := h.DaemonSet("driver", everything)
@@ -114,7 +114,7 @@ func TestAFlapCostsOneWriteAFlipAndAStormIsHeld(t *testing.T) {
 }
 
 func TestDrain(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Helm())
 	h.Serve()
 	h.Register("n", "pool=old")
@@ -153,7 +153,7 @@ func TestDrain(t *testing.T) {
 }
 
 func TestAFieldWhoseChartValueIsOff(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Helm())
 	h.Serve()
 	h.Register("n", "")

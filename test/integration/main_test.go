@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -29,10 +30,13 @@ const (
 	protected = plain + "  protected: true\n  allow: {groups: [ops]}\n"
 )
 
-var (
-	binary       string
-	installation *harness.Installation
-)
+var binary string
+
+// idle holds the shared clusters that no test is using. There are never more than tests run at once.
+var idle struct {
+	sync.Mutex
+	all []*harness.Installation
+}
 
 func TestMain(m *testing.M) {
 	flag.Parse()
@@ -60,7 +64,7 @@ func run(m *testing.M) (err error) {
 	if m.Run() != 0 {
 		err = errors.New("some tests failed")
 	}
-	if installation != nil {
+	for _, installation := range idle.all {
 		if r := installation.Replica; r != nil {
 			if r.Stop(); !r.ProcessState.Success() {
 				err = errors.Join(err, errors.New("serve ended badly"))
@@ -71,15 +75,17 @@ func run(m *testing.M) (err error) {
 	return err
 }
 
-// shared returns the cluster that most tests use, installed from deploy/install.yaml,
+// own starts a cluster for a test that changes or stops what others need.
+func own(t *testing.T) harness.H {
+	t.Parallel()
+	return harness.Own(t, binary)
+}
+
+// shared lends a test a cluster that others have used, installed from deploy/install.yaml,
 // with no nodes, an empty audit log, and a replica that has these flags.
 func shared(t *testing.T, flags ...string) harness.H {
-	if installation == nil {
-		c, err := cluster.Start()
-		require.NoError(t, err)
-		installation = &harness.Installation{Cluster: c, Binary: binary}
-		require.NoError(t, c.Install())
-	}
+	t.Parallel()
+	installation := borrow(t)
 	h := harness.H{Installation: installation, T: t}
 	if h.Replica == nil || !slices.Equal(h.Flags, flags) {
 		h.Serve(flags...)
@@ -89,6 +95,29 @@ func shared(t *testing.T, flags ...string) harness.H {
 	h.Settle()
 	h.Must(os.Truncate(h.Path("audit.log"), 0))
 	return h
+}
+
+func borrow(t *testing.T) (installation *harness.Installation) {
+	idle.Lock()
+	if last := len(idle.all) - 1; last >= 0 {
+		installation, idle.all = idle.all[last], idle.all[:last]
+	}
+	idle.Unlock()
+	isNew := installation == nil
+	if isNew {
+		c, err := cluster.Start()
+		require.NoError(t, err)
+		installation = &harness.Installation{Cluster: c, Binary: binary}
+	}
+	t.Cleanup(func() {
+		idle.Lock()
+		defer idle.Unlock()
+		idle.all = append(idle.all, installation)
+	})
+	if isNew {
+		require.NoError(t, installation.Install())
+	}
+	return installation
 }
 
 // needs skips a test where setup-envtest gave no such program. CI has them all.

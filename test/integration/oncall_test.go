@@ -63,7 +63,7 @@ func TestTimedTaintsAndReleases(t *testing.T) {
 }
 
 func TestExplainingAPodAndFindingOnesThatDoNotBelong(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Install())
 	h.Serve()
 	text := protected + "  description: For model training\n  toleratedBy: {namespaces: ml}\n"

@@ -72,7 +72,7 @@ func TestALargePolicyIsInForceAndSaved(t *testing.T) {
 }
 
 func TestObjectsStoredByVersion1Load(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Install())
 	h.Apply(h.Read(filepath.Join("testdata", "status-v1.yaml")))
 	h.Apply(h.Read(filepath.Join(cluster.Root(), "certs", "testdata", "secret-v1.yaml")))

@@ -28,7 +28,7 @@ spec:
 }
 
 func TestMachinesInAManagementCluster(t *testing.T) {
-	h, management := harness.Own(t, binary), harness.Own(t, binary)
+	h, management := own(t), harness.Own(t, binary)
 	h.Must(h.Helm("rbac.kubeconfigSecrets={management-cluster}"))
 	h.Serve()
 	defineKind(management, "cluster.x-k8s.io", "v1beta2", "Machine", "Namespaced")
@@ -84,7 +84,7 @@ func TestATopology(t *testing.T) {
 }
 
 func TestMaintenance(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Helm())
 	h.Serve()
 	h.Register("n", "")
@@ -150,7 +150,7 @@ func TestImportingNodesChangesNoTaint(t *testing.T) {
 }
 
 func TestANodePoolWithNoNodesIsCompared(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Helm())
 	h.Serve()
 	h.Policy("rules: [{name: gpu, nodeSelector: pool=gpu, taints: '" + gpu + "'}]")
@@ -174,7 +174,7 @@ func TestANodePoolWithNoNodesIsCompared(t *testing.T) {
 }
 
 func TestANodePoolIsAClaim(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Install())
 	h.Serve()
 	h.Policy(plain)

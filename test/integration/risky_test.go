@@ -99,7 +99,7 @@ func TestConfirmAbove(t *testing.T) {
 }
 
 func TestHelmCanConfirmAndUpgradeThroughAPauseAndAfterARollback(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	const rule = "policy.rules[0].name=r,policy.rules[0].allNodes=true,policy.rules[0].protected=true,policy.rules[0].taints="
 	h.Must(h.Helm(rule + "a:NoSchedule"))
 	h.Serve()

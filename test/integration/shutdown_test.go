@@ -17,7 +17,7 @@ import (
 
 // The API server sends a call on an idle connection that the replica has just given up, before it has heard so.
 func TestACallThatCrossesAShutdownIsNotLost(t *testing.T) {
-	f := &fleet{H: harness.Own(t, binary)}
+	f := &fleet{H: own(t)}
 	f.Must(f.Install())
 	f.service = newService(t, f.WebhookPort)
 	f.start(0, "--backfill=false")

@@ -25,7 +25,7 @@ func statusSays(h harness.H, code int, texts ...string) string {
 }
 
 func TestStatusFindsOneOfTwoReplicasOnAnOldPolicy(t *testing.T) {
-	f := &fleet{H: harness.Own(t, binary), random: rand.New(rand.NewPCG(*seed, 0))}
+	f := &fleet{H: own(t), random: rand.New(rand.NewPCG(*seed, 0))}
 	f.Must(f.Install())
 	f.service = newService(t, f.WebhookPort)
 	f.start(0)
@@ -52,7 +52,7 @@ func TestStatusFindsOneOfTwoReplicasOnAnOldPolicy(t *testing.T) {
 }
 
 func TestStatusFindsABrokenInstallation(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Install())
 	h.Serve()
 	h.Policy(protected)
@@ -130,7 +130,7 @@ func TestStatusFindsABrokenInstallation(t *testing.T) {
 }
 
 func TestCommandsGoByTheSourcesThatTheReplicasCanRead(t *testing.T) {
-	h := harness.Own(t, binary)
+	h := own(t)
 	h.Must(h.Helm())
 	h.Serve()
 	h.Register("n", "")

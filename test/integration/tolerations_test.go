@@ -46,7 +46,7 @@ func (r *restricted) refusal(namespace string, tolerations ...corev1.Toleration)
 }
 
 func TestToleratedBy(t *testing.T) {
-	h := &restricted{H: harness.Own(t, binary)}
+	h := &restricted{H: own(t)}
 	h.Must(h.Helm())
 	h.Serve()
 	namespaces := map[string]labels.Set{"shop": {"team": "shop"}, "pci-eu": {"tier": ""}, "pay": {"team": "pay", "tier": "1"}}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -13,6 +14,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -265,14 +267,27 @@ func (c *Cluster) connect() (err error) {
 	return err
 }
 
-// FreePort returns a loopback port that nothing is listening on.
+// lastPort starts at random, so that two test programs seldom meet.
+var lastPort = func() (port *atomic.Int32) {
+	port = new(atomic.Int32)
+	port.Store(rand.Int32N(portCount))
+	return port
+}()
+
+// These ports are below those that systems give to outgoing connections, one of
+// which could otherwise take a port while the replica that uses it is stopped.
+const firstPort, portCount = 10_000, 20_000
+
+// FreePort returns a loopback port that nothing is listening on, and that it has not returned before.
 func FreePort() int {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		panic(err)
+	for range portCount {
+		port := firstPort + int(lastPort.Add(1))%portCount
+		if listener, err := net.Listen("tcp", Address(port)); err == nil {
+			listener.Close()
+			return port
+		}
 	}
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port //nolint:errcheck // It was asked for TCP.
+	panic("no port is free")
 }
 
 // Address returns a port's address on loopback.
