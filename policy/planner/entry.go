@@ -57,7 +57,7 @@ func signed(e ledger.Entry, d demand, winner *claim) ledger.Entry {
 		return e
 	}
 	// A frozen rule does not take over another's entry: it may not apply at all.
-	if b.state != frozen || !d.recordedRuleFits {
+	if b.state != frozen || !d.recordedRuleFits || e.Rule == "" {
 		e.Rule, e.Sourced = by.Name, sourced
 	}
 	return e

@@ -94,6 +94,10 @@ func TestUntil(t *testing.T) {
 			both := strings.Replace(agents, "}]\n", "}, {name: late, nodeSelector: late, taints: 'late:NoSchedule'}]", 1)
 			newSim(t, both).register(inPool, put(cloud)).pod("a").backfill().pod("").do(dev, drop(cloud), label("late=")).has("late:NoSchedule")
 		},
+		"a joining node that has lost it settles, though a frozen rule gives it too": func(t *testing.T) {
+			frozen := `rules: [{name: frozen, allNodes: true, when: "node.metadata.labels.zone == ''", taints: '` + starting + "'}, "
+			newSim(t, strings.Replace(agents, "rules: [", frozen, 1)).pod("a").registerUnseen(inPool, put(cloud)).backfill().has(cloud).quiet()
+		},
 		"a DaemonSet that cannot be read freezes the rule": func(t *testing.T) {
 			s := newSim(t, agents).register(inPool).pod("a")
 			s.workloads.err = errors.New("it does not exist")
@@ -178,6 +182,10 @@ func TestForAndClearAfter(t *testing.T) {
 			tainted(t).use(none).backfill().has().noLedger()
 			tainted(t).use(strings.Replace(both, "'Sick'", "'Sick' && true", 1)).backfill().has(slow)
 			newSim(t, both).register(sick).after(time.Minute).use(rule("for: 1m")).backfill().has(slow)
+		},
+		"a timed taint with the rule's key does not make it skip its for": func(t *testing.T) {
+			s := newSim(t, rule("for: 5m")).register().do(dev, put("slow=timed:NoSchedule"), asking(slow, "1m"))
+			s.do(kubelet, sick).backfill().has("slow=timed:NoSchedule").after(time.Minute).backfill().has().after(4 * time.Minute).backfill().has(slow)
 		},
 		"adding for takes no taint off": func(t *testing.T) {
 			newSim(t, rule("")).register(sick).use(both).backfill().has(slow)
