@@ -90,9 +90,13 @@ func register(t *rapid.T) event {
 func join(t *rapid.T) event {
 	label := pick(t, "label", "pool=x", "pool=y")
 	return onNode(t, "the cloud initializes it, with "+label, func(c *cluster, name string) {
-		if taintsOf(c.nodes[name]).has(joining) {
-			c.clusterWrite("controller", name, "", func(n *corev1.Node) { setLabel(label)(n); drop(joining)(n) })
+		if !taintsOf(c.nodes[name]).has(joining) {
+			return
 		}
+		// Its label may end a rule and so empty the ledger. That carries no seal, so both replicas must agree.
+		refusal := c.write("controller", name, "", func(n *corev1.Node) { setLabel(label)(n); drop(joining)(n) })
+		mayBeRetried := c.stale != "" && strings.HasSuffix(refusal, "try again")
+		c.model.demand(refusal == "" || mayBeRetried, 3, "a node was stopped from joining")
 	})
 }
 

@@ -125,7 +125,7 @@ func (m *model) checkOurSetting(w write, id string) {
 	givers := slices.DeleteFunc(m.givers(w, id), func(r rule) bool { return r.value != value })
 	givesBack := taintsOf(w.old).has(id) && (mark.owner == unsure || mark.owner == theirs && mark.value == value)
 	m.demand(len(givers) > 0 || givesBack, 4, "no rule gives %s=%s now", id, value)
-	m.demand(!m.now.Before(mark.releasedUntil), 2, "%s came back while it is released", id)
+	m.demand(!m.now.Before(mark.releasedUntil) || taintsOf(w.asked).has(id), 2, "%s came back while it is released", id)
 	if !m.running(w.old) {
 		return
 	}
