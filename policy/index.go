@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -98,14 +97,21 @@ func (x *Index[T]) Named(name string) T { return x.named[name] }
 // Candidates returns, in policy order, every one that could select the node.
 func (x *Index[T]) Candidates(name string, labels map[string]string) []T {
 	found := slices.Concat(x.rest, x.byNode[name])
-	// Policies tend to select by a few keys, and nodes to have a few dozen.
-	keys := maps.Keys(x.byLabel)
-	if len(labels) < len(x.byLabel) {
-		keys = maps.Keys(labels)
+	add := func(filed *labelIndex[T], value string) {
+		found = append(append(found, filed.byValue[value]...), filed.anyValue...)
 	}
-	for key := range keys {
-		if value, present := labels[key]; present && x.byLabel[key] != nil {
-			found = append(append(found, x.byLabel[key].byValue[value]...), x.byLabel[key].anyValue...)
+	// Policies tend to select by a few keys, and nodes to have a few dozen.
+	if len(x.byLabel) < len(labels) {
+		for key, filed := range x.byLabel {
+			if value, present := labels[key]; present {
+				add(filed, value)
+			}
+		}
+	} else {
+		for key, value := range labels {
+			if filed := x.byLabel[key]; filed != nil {
+				add(filed, value)
+			}
 		}
 	}
 	slices.SortFunc(found, func(a, b T) int { return a.header().Order - b.header().Order })

@@ -188,6 +188,7 @@ func (ps *parser) finish() *Policy {
 	for i, h := range p.Headers() {
 		h.Order = i
 		if h.When != nil {
+			p.HasWhen = true
 			p.Reads.Add(h.When.Reads)
 		}
 	}
@@ -195,6 +196,7 @@ func (ps *parser) finish() *Policy {
 		p.Needs.add(r)
 		p.HasUntil = p.HasUntil || r.Until != nil
 		if r.Until != nil && r.Until.When != nil {
+			p.HasWhen = true
 			p.Reads.Add(r.Until.When.Reads)
 		}
 		if r.Until != nil && r.Until.AgainOnReboot {

@@ -36,9 +36,10 @@ type Policy struct {
 	ConfirmAbove *intstr.IntOrString
 
 	// Reads is what the rules can see of a node beyond its marks, and Needs what they ask of the cluster.
-	Reads    when.Reads
-	Needs    Needs
-	HasUntil bool
+	Reads when.Reads
+	Needs Needs
+	// HasWhen is whether there is any CEL, and HasUntil any until.
+	HasWhen, HasUntil bool
 
 	// givenOnce holds the taints that some rule declares as OnInitialization.
 	givenOnce     map[Mark]bool

@@ -3,7 +3,6 @@ package ledger
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -47,7 +46,7 @@ type header struct {
 	Stamp
 }
 
-// document is the annotation's JSON. Reading leaves each record raw, so that a bad one spoils no other.
+// document is the annotation's JSON.
 type document[E, P any] struct {
 	header
 	Initializing bool           `json:"initializing,omitzero"`
@@ -91,14 +90,40 @@ func unreadable(cause error) Ledger {
 	return Ledger{Problem: fmt.Errorf("the ledger cannot be read, and is rebuilt: %w", cause)}
 }
 
-func decodeDocument(text []byte) (Ledger, error) {
-	var d document[jsontext.Value, jsontext.Value]
-	err := json.Unmarshal(text, &d)
-	if err != nil {
-		// A newer format may have changed any field but these.
-		d.header = header{}
-		_ = json.Unmarshal(text, &d.header)
+// parse leaves out each record that is malformed, and names it in bad, so that it spoils no other.
+func parse(text []byte) (d document[storedEntry, Progress], bad []string, err error) {
+	if json.Unmarshal(text, &d) == nil {
+		return d, nil, nil
 	}
+	var raw document[jsontext.Value, jsontext.Value]
+	if err := json.Unmarshal(text, &raw); err != nil {
+		// A newer format may have changed any field but these.
+		var h header
+		_ = json.Unmarshal(text, &h)
+		return document[storedEntry, Progress]{header: h}, nil, err
+	}
+	d = document[storedEntry, Progress]{header: raw.header, Initializing: raw.Initializing, Unknown: raw.Unknown}
+	d.Taints = parseEach[storedEntry](raw.Taints, &bad)
+	d.Labels = parseEach[storedEntry](raw.Labels, &bad)
+	d.Rules = parseEach[Progress](raw.Rules, &bad)
+	return d, bad, nil
+}
+
+func parseEach[T any](records map[string]jsontext.Value, bad *[]string) map[string]T {
+	all := map[string]T{}
+	for key, raw := range records {
+		var record T
+		if json.Unmarshal(raw, &record) == nil {
+			all[key] = record
+		} else {
+			*bad = append(*bad, key)
+		}
+	}
+	return all
+}
+
+func decodeDocument(text []byte) (Ledger, error) {
+	d, bad, err := parse(text)
 	l := Ledger{Stamp: d.Stamp, Entries: make(map[taint.ID]Entry, len(d.Taints)+len(d.Labels))}
 	switch {
 	case d.Version > version2:
@@ -110,20 +135,14 @@ func decodeDocument(text []byte) (Ledger, error) {
 		return l, errors.New("it has no version")
 	}
 	l.Initializing, l.version, l.unknown = d.Initializing, d.Version, d.Unknown
-
-	var bad []string
-	for key, raw := range d.Taints {
-		if id, err := parseID(key); err != nil || !l.decodeEntry(id, raw) {
+	l.Rules = d.Rules
+	for key, stored := range d.Taints {
+		if id, err := parseID(key); err != nil || !l.addEntry(id, stored) {
 			bad = append(bad, key)
 		}
 	}
-	for key, raw := range d.Labels {
-		if !l.decodeEntry(taint.ID{Key: key}, raw) {
-			bad = append(bad, key)
-		}
-	}
-	for key, raw := range d.Rules {
-		if !l.decodeProgress(key, raw) {
+	for key, stored := range d.Labels {
+		if !l.addEntry(taint.ID{Key: key}, stored) {
 			bad = append(bad, key)
 		}
 	}
@@ -141,10 +160,9 @@ func parseID(text string) (taint.ID, error) {
 	return taint.ID{Key: key, Effect: corev1.TaintEffect(effect)}, nil
 }
 
-// decodeEntry adds an entry, unless it is malformed or could bring something invalid into a patch.
-func (l *Ledger) decodeEntry(id taint.ID, raw jsontext.Value) bool {
-	var stored storedEntry
-	if json.Unmarshal(raw, &stored) != nil || !slices.Contains([]Origin{Foreign, Added, Overrode, Adopted}, stored.Origin) {
+// addEntry adds an entry, unless it could bring something invalid into a patch.
+func (l *Ledger) addEntry(id taint.ID, stored storedEntry) bool {
+	if !slices.Contains([]Origin{Foreign, Added, Overrode, Adopted}, stored.Origin) {
 		return false
 	}
 	if stored.Previous != "" && taint.CheckValue(stored.Previous) != nil {
@@ -162,27 +180,14 @@ func (l *Ledger) decodeEntry(id taint.ID, raw jsontext.Value) bool {
 	return true
 }
 
-func (l *Ledger) decodeProgress(key string, raw jsontext.Value) bool {
-	var p Progress
-	if json.Unmarshal(raw, &p) != nil {
-		return false
-	}
-	if l.Rules == nil {
-		l.Rules = map[string]Progress{}
-	}
-	l.Rules[key] = p
-	return true
-}
-
 // Encode returns the two annotations. protected is empty if no taint is.
 func (l Ledger) Encode() (text, protected string) {
 	d := document[storedEntry, Progress]{
 		header: header{Version: l.neededVersion(), Stamp: l.Stamp}, Initializing: l.Initializing,
 		Taints: map[string]storedEntry{}, Labels: map[string]storedEntry{}, Rules: l.Rules, Unknown: l.unknown,
 	}
-	var listed []string
-	for _, id := range slices.SortedFunc(maps.Keys(l.Entries), taint.Compare) {
-		e := l.Entries[id]
+	var listed []taint.ID
+	for id, e := range l.Entries {
 		stored := storedEntry{Entry: e, Unknown: e.unknown}
 		if e.HasRelease() {
 			stored.StoredRelease = new(e.Release)
@@ -194,13 +199,18 @@ func (l Ledger) Encode() (text, protected string) {
 		}
 		d.Taints[id.String()] = stored
 		if e.Protected {
-			listed = append(listed, id.String())
+			listed = append(listed, id)
 		}
 	}
 	if listed != nil {
-		protected = marshal(listed)
+		slices.SortFunc(listed, taint.Compare)
+		texts := make([]string, len(listed))
+		for i, id := range listed {
+			texts[i] = id.String()
+		}
+		protected = marshal(&texts)
 	}
-	return marshal(d), protected
+	return marshal(&d), protected
 }
 
 func (l Ledger) neededVersion() int {

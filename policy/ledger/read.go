@@ -22,15 +22,21 @@ func Read(node *corev1.Node) Ledger {
 	if !l.Own {
 		l.Stamp.Revision, l.Initializing, l.Rules = 0, true, nil
 	}
-	l.Initializing = l.Initializing && taint.Starting(node.Spec.Taints)
+	if l.Initializing && !taint.Starting(node.Spec.Taints) {
+		l.Initializing, l.corrected = false, true
+	}
 
 	for id, e := range l.Entries {
 		// A release or a timer counts only for the Node that it was made on.
+		hasGrant := e.State != On || e.Timer.IsSet()
 		if !l.Stamp.hasUIDOf(node) {
 			e = e.WithoutRelease()
 			e.Timer = Grant{}
 		}
-		switch value, present := valueOn(node, id); {
+		value, present := valueOn(node, id)
+		plain := present && value == e.Value && !hasGrant
+		l.corrected = l.corrected || !plain
+		switch {
 		case present:
 			l.Entries[id] = e.foundWith(value, id)
 		case e.State == Released:

@@ -2,7 +2,6 @@ package planner
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -11,15 +10,22 @@ import (
 type authorizer struct {
 	evaluator
 	write  Write
-	may    permissions
+	how    circumstances
 	before *version
-	// requested is the node as the write has it. Most writes do not need it evaluated.
-	requested func() *version
+	// evaluated is set once requested has been called. Most writes do not need it.
+	evaluated *version
 }
 
 func newAuthorizer(r request, before *version, how circumstances) *authorizer {
-	requested := sync.OnceValue(func() *version { return r.evaluate(r.write.New, state{marksOf(r.write.New), before.ledger}, how) })
-	return &authorizer{r.evaluator, r.write, how.may, before, requested}
+	return &authorizer{evaluator: r.evaluator, write: r.write, how: how, before: before}
+}
+
+// requested returns the node as the write has it.
+func (a *authorizer) requested() *version {
+	if a.evaluated == nil {
+		a.evaluated = a.evaluate(a.write.New, state{marksOf(a.write.New), a.before.ledger}, a.how)
+	}
+	return a.evaluated
 }
 
 // restrictions returns the rules and guards that must allow the edit.
@@ -29,7 +35,7 @@ func (a *authorizer) restrictions(e edit) []protector {
 		all = a.before.demands[e.mark].protectors()
 	}
 	// What a provisioner gives a joining node counts as what the node registered with.
-	if e.to.present && !a.may.initializing && len(a.policy.Guards.All) > 0 {
+	if e.to.present && !a.how.may.initializing && len(a.policy.Guards.All) > 0 {
 		// Guards are looked for on both versions of the node, or one write could relabel its way past them.
 		for _, g := range restrictingAdditions(slices.Concat(a.before.guards, a.requested().guards)) {
 			if g.Covers(e.mark) {

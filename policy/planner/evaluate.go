@@ -37,6 +37,8 @@ type selected[T any] struct {
 // evaluation is the policy as it bears on one version of one node.
 type evaluation struct {
 	subject policy.Subject
+	// seen is the marks that selection saw.
+	seen marks
 	// These hold Warn and frozen ones too.
 	rules         []selected[*policy.Rule]
 	guards        []selected[*policy.Guard]
@@ -53,23 +55,28 @@ type evaluation struct {
 // version is one version of a node, and its evaluation.
 type version struct {
 	state
-	evaluation
+	*evaluation
 }
-
-func (v *version) with(s state) *version { return &version{s, v.evaluation} }
 
 // isOutdatedBy reports whether the node would have to be evaluated again once it is in the next state.
 func (v *version) isOutdatedBy(next state) bool {
 	if len(v.progress.wants) > 0 { // Stages see our own marks and their entries, which selection does not.
 		sameKeys := maps.EqualFunc(v.ledger.Entries, next.ledger.Entries, func(_, _ ledger.Entry) bool { return true })
-		return !sameKeys || !v.marks.same(next.marks) || !v.visible().same(next.visible())
+		if !sameKeys || !v.marks.same(next.marks) {
+			return true
+		}
 	}
-	return !next.visible().same(marksOf(v.subject.Node))
+	seen := next.visible()
+	if !v.hasLabelEntry() && !next.hasLabelEntry() { // No label of ours has moved, and a node has many.
+		return len(editsBetween(v.seen.taints, seen.taints)) > 0
+	}
+	return !seen.same(v.seen)
 }
 
 // evaluate works out who has a say in each mark of the node.
 func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *version {
-	v := &version{state: s, evaluation: evaluation{subject: e.subjectOf(node, s)}}
+	v := &version{state: s, evaluation: &evaluation{seen: s.visible()}}
+	v.subject = e.subjectOf(node, v.seen)
 	in := &stageInput{e.policy, e.world, node, v, how}
 	e.selectClauses(in)
 
@@ -103,8 +110,11 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 
 // subjectOf returns the node that selection sees. It lacks what changes with every
 // write, which would make a when change its answer because it was acted on.
-func (e evaluator) subjectOf(node *corev1.Node, s state) policy.Subject {
-	seen := nodeWith(node, s.visible(), node.Annotations)
+func (e evaluator) subjectOf(node *corev1.Node, visible marks) policy.Subject {
+	if !e.policy.HasWhen { // Nothing else reads those parts, and a Node is large to copy.
+		return policy.Subject{Node: node, Labels: visible.labels, Sources: e.world.Sources}
+	}
+	seen := nodeWith(node, visible, node.Annotations)
 	seen.Kind, seen.APIVersion = "Node", "v1"
 	seen.ResourceVersion, seen.Generation, seen.ManagedFields = "", 0, nil
 	if e.policy.Reads.Has("metadata.annotations") {
@@ -115,7 +125,7 @@ func (e evaluator) subjectOf(node *corev1.Node, s state) policy.Subject {
 
 // selectClauses fills in the rules, the guards and authoritative of the version that is being evaluated.
 func (e evaluator) selectClauses(in *stageInput) {
-	ev, subject := &in.evaluation, in.subject
+	ev, subject := in.evaluation, in.subject
 	matched := func(h *policy.Header) ledger.Matched {
 		ev.sawWarn = ev.sawWarn || h.Warn
 		return ledger.Matched(nil).With(&h.Selection, metadataOf(subject))
@@ -133,7 +143,7 @@ func (e evaluator) selectClauses(in *stageInput) {
 			if stage.verdict != nil {
 				var p progress
 				v, p = stage.verdict(in, rule, v)
-				ev.progress.add(p)
+				ev.progress.add(&p)
 			}
 		}
 		if !v.RuledOut() {
@@ -155,7 +165,7 @@ func (e evaluator) selectClauses(in *stageInput) {
 
 // addProgress takes in a stage's answer. What it wants kept on becomes a claim.
 func (ev *evaluation) addProgress(p progress) {
-	ev.progress.add(p)
+	ev.progress.add(&p)
 	for m, w := range p.wants {
 		d := ev.demands[m]
 		if w.verb == keepOn && !d.keeps("") {

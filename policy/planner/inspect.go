@@ -74,7 +74,7 @@ func Inspect(p *policy.Policy, world World, node *corev1.Node) Inspection {
 
 	x := Inspection{
 		Initializing: o.may.initializing, Waits: after.progress.waits, Verdicts: maps.Collect(after.verdicts()),
-		Subject: touchOf(p, world, node, nil).subjectOf(node, before.state), // It has a CEL budget of its own.
+		Subject: touchOf(p, world, node, nil).subjectOf(node, before.seen), // It has a CEL budget of its own.
 	}
 	pool := poolClaimOn(node, world.Pools)
 	for _, m := range slices.DeleteFunc(slices.Compact(all), policy.IsLabel) {

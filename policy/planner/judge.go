@@ -39,13 +39,17 @@ func (j judgement) refused() bool { return len(j.violations) > 0 || j.timedRefus
 // judge returns the node with the edits that stand, and a ledger that records them.
 func judge(a *authorizer) (state, judgement) {
 	stored, brought := a.before.state, marksOf(a.write.New)
-	next := state{withoutRepeats(brought, stored, a.requested), stored.ledger.Clone()}
+	next := state{withoutRepeats(brought, stored, a.requested), stored.ledger}
 	var j judgement
 	if a.write.Old == nil {
 		return next, j
 	}
 	grant := ledger.Grant{By: a.write.Actor.Username, At: a.world.Now.UTC().Truncate(time.Millisecond)}
-	for _, e := range editsBetween(stored.marks.taints, next.marks.taints) {
+	edits, timed := editsBetween(stored.marks.taints, next.marks.taints), timedIn(a.write)
+	if len(edits) > 0 || timed != nil || stored.hasLabelEntry() {
+		next.ledger = stored.ledger.Clone()
+	}
+	for _, e := range edits {
 		restrictions := a.restrictions(e)
 		switch refusers := a.refusers(restrictions); {
 		case len(refusers) > 0 && stored.ledger.Initializing:
@@ -63,7 +67,6 @@ func judge(a *authorizer) (state, judgement) {
 			}
 		}
 	}
-	timed := timedIn(a.write)
 	j.timedRefused = refuseTimed(a, timed) != nil
 	if j.refused() {
 		return state{brought, stored.ledger}, judgement{violations: j.violations, timedRefused: j.timedRefused}
@@ -72,7 +75,7 @@ func judge(a *authorizer) (state, judgement) {
 		j = grantTimed(a, timed, grant, next.ledger, j)
 	}
 	j.free = acceptLabels(stored.marks, next, j.free)
-	j.lifted = carryMatched(a, next)
+	next.ledger, j.lifted = carryMatched(a, next)
 	return next, j
 }
 

@@ -100,6 +100,15 @@ func (s state) visible() marks {
 	return seen
 }
 
+func (s state) hasLabelEntry() bool {
+	for m := range s.ledger.Entries {
+		if policy.IsLabel(m) {
+			return true
+		}
+	}
+	return false
+}
+
 // edit is a change to one mark.
 type edit struct {
 	mark     mark
@@ -127,7 +136,12 @@ func editsBetween(before, after []corev1.Taint) []edit {
 }
 
 func sortedMarks[V any](byMark map[mark]V) []mark {
-	return slices.SortedFunc(maps.Keys(byMark), taint.Compare)
+	all := make([]mark, 0, len(byMark))
+	for m := range byMark {
+		all = append(all, m)
+	}
+	slices.SortFunc(all, taint.Compare)
+	return all
 }
 
 // put sets a key in a map that may be nil, and returns the map.

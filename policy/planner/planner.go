@@ -128,7 +128,7 @@ func plan(r request) *outcome {
 	o := &outcome{before: before, may: how.may, judged: judged}
 	if judged.refused() {
 		// Fixing a forbidden write would hide it from the validating webhook, which alone can deny and record it.
-		o.after, o.annotations = before.with(next), withStoredLedger(r.write)
+		o.after, o.annotations = &version{next, before.evaluation}, withStoredLedger(r.write)
 		if judged.timedRefused {
 			o.annotations[names.Touch] = r.write.New.Annotations[names.Touch]
 		}
@@ -145,7 +145,7 @@ func plan(r request) *outcome {
 			from = r.evaluate(r.write.New, next, how)
 		}
 		next, o.moved = m.move(from, o.moved, pass == 0)
-		o.after = from.with(next)
+		o.after = &version{next, from.evaluation}
 		if !from.isOutdatedBy(next) {
 			break
 		}
@@ -168,7 +168,7 @@ func begin(r request) (*version, circumstances) {
 	}
 	how := circumstances{stored: stored.marks, touch: r.touch, may: permissionsOf(r.policy, r.write, r.touch, stored.ledger)}
 	if r.write.Old == nil {
-		return &version{state: stored}, how
+		return &version{stored, &evaluation{}}, how
 	}
 	return r.evaluate(r.write.Old, stored, how), how
 }

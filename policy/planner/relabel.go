@@ -45,12 +45,12 @@ func rulesOut(s *policy.Selection, subject policy.Subject) bool {
 }
 
 // carryMatched decides what a relabel leaves behind. What matched on the stored node
-// keeps its protected taints in place, unless the actor may remove them. It returns those that go.
-func carryMatched(a *authorizer, next state) (lifted []mark) {
-	before, after := a.before.subject, a.subjectOf(a.write.New, next)
+// keeps its protected taints in place, unless the actor may remove them. It returns the ledger, and those that go.
+func carryMatched(a *authorizer, next state) (_ ledger.Ledger, lifted []mark) {
+	before, after := a.before.subject, a.subjectOf(a.write.New, next.visible())
 	annotated := a.policy.Reads.Has("metadata.annotations") && !maps.Equal(before.Node.Annotations, after.Node.Annotations)
 	if !annotated && maps.Equal(before.Labels, after.Labels) {
-		return nil
+		return next.ledger, nil
 	}
 	for _, m := range sortedMarks(a.before.demands) {
 		d, current := a.before.demands[m], next.marks.get(m)
@@ -73,9 +73,10 @@ func carryMatched(a *authorizer, next state) (lifted []mark) {
 				entry.Matched = append(entry.Matched, matched.Remembering(before.Labels, after.Labels))
 			}
 		}
+		next.ledger = next.ledger.Clone()
 		next.ledger.Entries[m] = entry
 	}
-	return lifted
+	return next.ledger, lifted
 }
 
 // endsOn reports whether a rule or guard stops selecting the node once it is relabelled.
@@ -101,7 +102,12 @@ func (d demand) isRelabelled() bool {
 // relabelledClauses finds the rules and guards that have no say in a taint, but
 // would with the labels and annotations that the node used to have.
 func (ev evaluator) relabelledClauses(now policy.Subject, m mark, e ledger.Entry, d demand) (found demand) {
-	outdated := slices.DeleteFunc(slices.Clone(e.Matched), func(was ledger.Matched) bool { return was.Current(metadataOf(now)) })
+	var outdated []ledger.Matched
+	for _, was := range e.Matched {
+		if !was.Current(metadataOf(now)) {
+			outdated = append(outdated, was)
+		}
+	}
 	slices.SortStableFunc(outdated, func(a, b ledger.Matched) int { return len(a) - len(b) })
 	// A record of all that a selection reads is exact. For a protected
 	// taint a partial one counts too: the selection may have been narrowed since.

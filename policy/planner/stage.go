@@ -114,7 +114,7 @@ func (p *progress) lookAgain(at, now time.Time) {
 }
 
 // add joins a later stage's answer to p.
-func (p *progress) add(later progress) {
+func (p *progress) add(later *progress) {
 	for m, w := range later.wants {
 		p.wants = put(p.wants, m, w)
 	}

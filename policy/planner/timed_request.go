@@ -89,7 +89,7 @@ func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 	switch {
 	case err != nil:
 		return invalid("%v", err)
-	case !a.may.record:
+	case !a.how.may.record:
 		return invalid("an end cannot be recorded on node %s: no policy is in force, or its ledger cannot be written", a.write.Old.Name)
 	case policy.IsLabel(e.mark) || e.from.present == e.to.present || !maps.Equal(a.write.Old.Labels, a.write.New.Labels):
 		return invalid("a write with an end must add or remove the taint that it names, and change no label")
