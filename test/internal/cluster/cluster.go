@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -77,6 +78,8 @@ rules:
 - {level: Metadata, verbs: [create, update, patch, delete], resources: [{group: "", resources: [configmaps], resourceNames: [taintkeeper-policy]}]}
 `
 
+var silenceEnvtest = sync.OnceFunc(func() { ctrllog.SetLogger(logr.Discard()) })
+
 // Start brings up a control plane on loopback, with nothing installed. Further
 // flags of the API server are given as NAME=VALUE.
 func Start(flags ...string) (*Cluster, error) {
@@ -85,7 +88,7 @@ func Start(flags ...string) (*Cluster, error) {
 
 // StartWith is Start with a last word on how the API server is set up.
 func StartWith(adjust func(*envtest.APIServer) error, flags ...string) (_ *Cluster, err error) {
-	ctrllog.SetLogger(logr.Discard())
+	silenceEnvtest()
 	c := &Cluster{WebhookPort: FreePort()}
 	if c.Programs, err = Tool("kubernetes"); err != nil {
 		return nil, err
