@@ -34,11 +34,13 @@ type Pod struct {
 
 // NewDaemonSet returns one that has no pods yet.
 func NewDaemonSet(set *appsv1.DaemonSet) *DaemonSet {
+	return &DaemonSet{uid: set.UID, template: templateOf(set), byNode: map[string][]Pod{}}
+}
+
+// templateOf returns what says where a DaemonSet puts its pods.
+func templateOf(set *appsv1.DaemonSet) *corev1.PodSpec {
 	spec := &set.Spec.Template.Spec
-	return &DaemonSet{
-		uid: set.UID, byNode: map[string][]Pod{},
-		template: &corev1.PodSpec{NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations},
-	}
+	return &corev1.PodSpec{NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations}
 }
 
 // TrimPod reduces a pod.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -135,12 +136,16 @@ func (w *watch[V]) update(change func(*V)) {
 	change(&w.value)
 }
 
-// replace stores what a whole list gave.
+// replace stores what a whole list gave, and tells of it unless that is what was held.
 func (w *watch[V]) replace(value V) {
+	same := false
+	_ = w.read(func(held V) { same = reflect.DeepEqual(held, value) }) // What cannot be used is not the same.
 	w.mu.Lock()
 	w.value, w.err, w.failingSince = value, nil, time.Time{}
 	w.mu.Unlock()
-	w.changed(nil)
+	if !same {
+		w.changed(nil)
+	}
 }
 
 // settle says why the value cannot be used or, with nil, that it can.

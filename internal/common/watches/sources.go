@@ -134,9 +134,7 @@ func (m sourceMirror) Replace(all []policy.SourceObject) {
 			index.byTarget[object.Target] = append(index.byTarget[object.Target], object)
 		}
 	}
-	if m.watch.failure() != nil || !reflect.DeepEqual(index.byName, m.watch.value.byName) {
-		m.watch.replace(index)
-	}
+	m.watch.replace(index)
 }
 
 func (m sourceMirror) Put(object policy.SourceObject) {
