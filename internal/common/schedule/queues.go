@@ -20,7 +20,7 @@ const gather = 100 * time.Millisecond
 // line is the nodes in one queue.
 type line struct {
 	nodes sets.Set[string]
-	// held is whether the queue was when Next last looked.
+	// held is whether the queue was when Next last looked, or has been since.
 	held bool
 }
 
@@ -33,8 +33,10 @@ func (s *Scheduler) requeue(now time.Time, name string, n *node, limited []plann
 	for _, c := range limited {
 		q := queueOf(c)
 		if s.lines[q] == nil {
-			s.lines[q] = &line{nodes: sets.New[string](), held: true}
+			s.lines[q] = &line{nodes: sets.New[string]()}
 		}
+		// A hold can come and go between two calls of Next, as it does while all nodes are planned anew.
+		s.lines[q].held = s.lines[q].held || s.tally.holds(q)
 		s.lines[q].nodes.Insert(name)
 		dueSince = put(dueSince, idOf(c), cmp.Or(n.dueSince[idOf(c)], now))
 	}

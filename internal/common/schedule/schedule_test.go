@@ -342,3 +342,19 @@ func TestADrainThatIsStuckKeepsNoOtherFromItsTurn(t *testing.T) {
 		require.True(t, w.has("a", evicted))
 	}
 }
+
+func TestAHoldThatLastsOnlyWhileAllNodesArePlannedAnewLosesNoNode(t *testing.T) {
+	const capped = "rules: [{name: r, nodeSelector: sick, taints: 'a:NoSchedule', maxNodes: 50%}]"
+	w := newWorld(t, two, capped)
+	for _, name := range []string{"y", "z"} {
+		w.write(name)
+	}
+	w.write("a", "sick")
+	w.write("b", "sick")
+	w.run(50 * time.Millisecond)
+	w.now = w.now.Add(time.Second)
+	w.Expired(w.now)
+	w.use(capped) // When b is planned, it is the second of two nodes.
+	w.run(time.Second)
+	require.True(t, w.has("a", "a:NoSchedule") && w.has("b", "a:NoSchedule"))
+}
