@@ -26,11 +26,11 @@ func (m *model) check(w write) {
 		m.checkBirth(w)
 	}
 	for _, id := range allTaints {
-		switch before, wanted, after := was.get(id), asked.get(id), is.get(id); {
-		case after == before:
-		case after == wanted:
+		switch is.get(id) {
+		case was.get(id):
+		case asked.get(id):
 			m.checkActorsEdit(w, id)
-		case after == absent:
+		case absent:
 			m.checkOurRemoval(w, id)
 		default:
 			m.checkOurSetting(w, id)

@@ -17,7 +17,7 @@ func TestAScalarStaysTheTextThatWasTyped(t *testing.T) {
 
 func TestEveryMistakeIsListedWithItsPlaceInReadingOrder(t *testing.T) {
 	var errs Errors
-	f := Read("f.yaml", []byte("mode: Loud\nnmae: x\nitems: {a: b}\n"), &errs)[0].Fields("name", "mode", "items")
+	f := Read("f.yaml", []byte("mode: Loud\nnamee: x\nitems: {a: b}\n"), &errs)[0].Fields("name", "mode", "items")
 	f["items"].Text()
 	f["mode"].OneOf("Enforce", "Warn")
 	lines := strings.Split(errs.Err().Error(), "\n")

@@ -52,7 +52,7 @@ func Run(p *policy.Policy, files []userfiles.File) (*Report, error) {
 		result, matched := c.run(p)
 		reached.Insert(matched...)
 		report.Cases = append(report.Cases, result)
-		report.Failed = report.Failed + min(len(result.Failures), 1)
+		report.Failed += min(len(result.Failures), 1)
 	}
 	report.Unreached = slices.DeleteFunc(p.Names(), reached.Has)
 	return report, errs.Err()

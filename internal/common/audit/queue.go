@@ -59,7 +59,7 @@ func (q *Queue) add(line []byte, room int) (int, error) {
 		q.written = make(chan struct{})
 	}
 	q.waiting = append(q.waiting, line...)
-	q.size = q.size + len(line)
+	q.size += len(line)
 	return len(line), nil
 }
 
