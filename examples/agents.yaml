@@ -7,6 +7,7 @@ rules:
   taints: ["example.com/starting:NoSchedule"]
   until:
     daemonSets: [kube-system/gpu-driver]
-    when: "'nvidia.com/gpu' in node.status.allocatable"
+    # A kubelet keeps the key, with 0, when the device plugin has gone.
+    when: "node.status.allocatable[?'nvidia.com/gpu'].orValue('0') != '0'"
     timeout: 15m
     again: OnReboot

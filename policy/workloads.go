@@ -2,22 +2,23 @@ package policy
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 )
 
 // Workloads is what until and drain need to know of a cluster. It is called
-// during admission, so it must answer from memory. An error freezes the rule.
+// during admission, so it must answer from memory. After an error the rule goes on waiting.
 type Workloads interface {
-	// DaemonSet returns how the DaemonSet NAMESPACE/NAME stands on a node.
-	DaemonSet(name, node string) (Daemon, error)
-	// CSIDrivers returns those that the node's CSINode lists.
-	CSIDrivers(node string) ([]string, error)
+	// DaemonSet returns the state of the DaemonSet NAMESPACE/NAME on a node. A pod that is older than the Node does not count.
+	DaemonSet(name string, node *corev1.Node) (Daemon, error)
+	// CSIDrivers returns those that the node's CSINode lists, unless that is older than the Node.
+	CSIDrivers(node *corev1.Node) ([]string, error)
 	// MayDrain returns why pods cannot be evicted, or nil.
 	MayDrain() error
 }
 
-// Daemon is how a DaemonSet stands on one node.
+// Daemon is the state of a DaemonSet on one node.
 type Daemon struct {
 	// Template says where it puts its pods.
 	Template *corev1.PodSpec
@@ -26,6 +27,8 @@ type Daemon struct {
 	// Ready has a short text for each such pod that is Ready and not terminating.
 	// The text changes whenever the pod becomes Ready anew.
 	Ready []string
+	// ReadySince is when the last of them did, by the node's clock.
+	ReadySince time.Time
 }
 
 // Needs is what a policy asks of Workloads.

@@ -82,16 +82,16 @@ func (c *cluster) Naming(_ policy.Source, node *corev1.Node) ([]policy.SourceObj
 	return nil, c.unreadable()
 }
 
-func (c *cluster) DaemonSet(_, node string) (policy.Daemon, error) {
+func (c *cluster) DaemonSet(_ string, node *corev1.Node) (policy.Daemon, error) {
 	d := policy.Daemon{Template: &corev1.PodSpec{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}}
-	if ready := c.machines[node].agent; ready > 0 {
-		d.Placed, d.Ready = true, []string{strconv.Itoa(ready)}
+	if ready := c.machines[node.Name].agent; ready > 0 {
+		d.Placed, d.Ready, d.ReadySince = true, []string{strconv.Itoa(ready)}, c.now
 	}
 	return d, c.unreadable()
 }
 
-func (c *cluster) CSIDrivers(node string) ([]string, error) {
-	if c.machines[node].agent > 0 {
+func (c *cluster) CSIDrivers(node *corev1.Node) ([]string, error) {
+	if c.machines[node.Name].agent > 0 {
 		return []string{"disk"}, c.unreadable()
 	}
 	return nil, c.unreadable()

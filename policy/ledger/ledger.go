@@ -137,10 +137,18 @@ type Progress struct {
 	Rule  string    `json:"rule"`
 	Phase string    `json:"phase"`
 	Since time.Time `json:"since,omitzero"`
-	// BootID is the node's at that time.
-	BootID string `json:"bootID,omitempty"`
+
+	// These are for until. BootID is the node's at that time, and AfterReboot is whether a new one began the wait.
+	BootID      string `json:"bootID,omitempty"`
+	AfterReboot bool   `json:"afterReboot,omitzero"`
 	// Pods stands for the awaited pods as they were Ready: in this boot if the wait is over, and otherwise in the one before.
-	Pods    []string       `json:"pods,omitempty"`
+	Pods []string `json:"pods,omitempty"`
+	// While the wait goes on, Seen is for those that are Ready in this boot, and Doubted for those that may have been so in the one before.
+	Seen    []string `json:"seen,omitempty"`
+	Doubted []string `json:"doubted,omitempty"`
+	// Trusted holds a digest of each taint and label that may rule an awaited DaemonSet out. Without it, any may.
+	Trusted string `json:"trusted,omitempty"`
+
 	Unknown jsontext.Value `json:",embed"`
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -23,6 +24,14 @@ func untilRule(until, extra string) string {
 
 func boot(id string) change { return func(n *corev1.Node) { n.Status.NodeInfo.BootID = id } }
 
+var booted = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func heartbeat(at time.Time) change {
+	return func(n *corev1.Node) {
+		n.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, LastHeartbeatTime: metav1.NewTime(at)}}
+	}
+}
+
 func (s *sim) after(d time.Duration) *sim { s.now = s.now.Add(d); return s }
 
 func (s *sim) pod(ready string) *sim { s.workloads.pod = ready; return s }
@@ -36,6 +45,11 @@ func (s *sim) quiet() *sim {
 
 func (s *sim) waits(text string) *sim {
 	require.Contains(s.t, fmt.Sprint(explain.OfNode(s.p, s.world(), s.node).Waits), text)
+	return s
+}
+
+func needsFastNIC(s *sim) *sim {
+	s.workloads.template.NodeSelector = map[string]string{"nic": "fast"}
 	return s
 }
 
@@ -74,11 +88,20 @@ func TestUntil(t *testing.T) {
 			s.register(inPool).pod("a").backfill().has(starting).workloads.drivers = []string{"ebs"}
 			s.backfill().has()
 		},
-		"a DaemonSet that would put no pod there is not awaited": func(t *testing.T) {
+		"a DaemonSet that rules the node out is not awaited": func(t *testing.T) {
 			newSim(t, agents).register(inPool, put("dedicated:NoSchedule")).backfill().has("dedicated:NoSchedule")
-			s := newSim(t, agents)
-			s.workloads.template.NodeSelector = map[string]string{"nic": "fast"}
-			s.register(inPool).backfill().has()
+			needsFastNIC(newSim(t, agents)).register(inPool, label("nic=slow")).backfill().has()
+		},
+		"one whose label has not come yet is": func(t *testing.T) {
+			needsFastNIC(newSim(t, agents)).register(inPool).backfill().has(starting).waits("it selects the label nic, which the node lacks")
+			needsFastNIC(newSim(t, untilRule(driver, ""))).register(inPool).do(dev, label("nic=slow")).backfill().has()
+		},
+		"only an allowed actor ends a protected wait by ruling it out later": func(t *testing.T) {
+			born := func() *sim { return needsFastNIC(newSim(t, agents+"allow: {groups: ops}")).register(inPool) }
+			born().do(dev, put("mine:NoSchedule")).backfill().has(starting, "mine:NoSchedule").waits("somebody who is not allowed").
+				do(ops, label("x=y")).backfill().has(starting, "mine:NoSchedule")
+			born().do(kubelet, label("nic=slow")).backfill().has(starting)
+			born().do(ops, label("nic=slow")).backfill().has()
 		},
 		"one that is only delayed is": func(t *testing.T) {
 			const notReady, cilium = "node.kubernetes.io/not-ready:NoSchedule", "node.cilium.io/agent-not-ready:NoSchedule"
@@ -98,10 +121,11 @@ func TestUntil(t *testing.T) {
 			frozen := `rules: [{name: frozen, allNodes: true, when: "node.metadata.labels.zone == ''", taints: '` + starting + "'}, "
 			newSim(t, strings.Replace(agents, "rules: [", frozen, 1)).pod("a").registerUnseen(inPool, put(cloud)).backfill().has(cloud).quiet()
 		},
-		"a DaemonSet that cannot be read freezes the rule": func(t *testing.T) {
-			s := newSim(t, agents).register(inPool).pod("a")
+		"it fails closed while a DaemonSet cannot be read": func(t *testing.T) {
+			s := newSim(t, untilRule(driver+", timeout: 1m, onTimeout: Remove", locked)).pod("a")
 			s.workloads.err = errors.New("it does not exist")
-			s.quiet().denied(planner.Forbidden, dev, drop(starting))
+			defer func() { s.after(time.Minute).backfill().has() }()
+			s.register(inPool).has(starting).quiet().denied(planner.Forbidden, dev, drop(starting))
 			require.Equal(t, []planner.Problem{{Rule: "agents", By: policy.Clause{Kind: policy.KindRule, Name: "agents"}, Message: "until: DaemonSet sys/driver: it does not exist"}}, planner.PlanNode(s.p, s.world(), s.node).Problems)
 		},
 		"a when that fails still lets a new node have the taint": func(t *testing.T) {
@@ -130,7 +154,18 @@ func TestAgainOnReboot(t *testing.T) {
 			running(t).pod("b").backfill().has().pod("").quiet().pod("b").do(kubelet, boot("2")).backfill().has(starting)
 		},
 		"a reboot that is noticed late strands nothing": func(t *testing.T) {
-			running(t).do(kubelet, boot("2")).pod("b").backfill().has().quiet().do(kubelet, boot("3")).backfill().has(starting)
+			s := running(t).do(kubelet, boot("2"), heartbeat(booted)).pod("b")
+			s.workloads.readySince = booted.Add(time.Second)
+			s.backfill().has().quiet().do(kubelet, boot("3")).backfill().has(starting)
+		},
+		"a pod that changed unseen, perhaps before the reboot, counts once the kubelet has had time to say otherwise": func(t *testing.T) {
+			s := running(t).pod("b").do(kubelet, boot("2"), heartbeat(booted))
+			s.workloads.readySince = booted.Add(-time.Second)
+			s.backfill().has(starting).after(9 * time.Second).quiet().after(time.Second).backfill().has()
+		},
+		"the wait outlasts another rule with that taint": func(t *testing.T) {
+			both := strings.Replace(again, "}]\n", "}, {name: other, allNodes: true, taints: '"+starting+"'}]", 1)
+			running(t).use(both).backfill().do(kubelet, boot("2")).backfill().use(again).backfill().has(starting).pod("b").backfill().has()
 		},
 		"a node that ran before the rule is followed too": func(t *testing.T) {
 			newSim(t, again).pod("a").registerUnseen(inPool, boot("1")).backfill().has().do(kubelet, boot("2")).backfill().has(starting)
@@ -139,7 +174,9 @@ func TestAgainOnReboot(t *testing.T) {
 			newSim(t, again).register(inPool).pod("a").backfill().do(kubelet, boot("1")).backfill().has()
 		},
 		"a reboot in the middle of a wait counts": func(t *testing.T) {
-			newSim(t, again).register(inPool, boot("1")).pod("a").do(kubelet, boot("2")).backfill().has(starting)
+			s := newSim(t, untilRule("daemonSets: sys/driver, csiDrivers: ebs, again: OnReboot", "")).register(inPool, boot("1"))
+			s.pod("a").backfill().do(kubelet, boot("2")).workloads.drivers = []string{"ebs"}
+			s.backfill().after(time.Hour).backfill().has(starting).pod("b").backfill().has()
 		},
 		"a pause puts it off": func(t *testing.T) {
 			running(t).use(again+"paused: true").do(kubelet, boot("2")).do(dev, label("x=y")).has().use(again).backfill().has(starting)

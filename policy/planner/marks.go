@@ -44,6 +44,20 @@ func (s marks) get(m mark) (v value) {
 	return v
 }
 
+// each yields every mark with its value.
+func (s marks) each(yield func(mark, string) bool) {
+	for _, t := range s.taints {
+		if !yield(taint.IDOf(t), t.Value) {
+			return
+		}
+	}
+	for key, text := range s.labels {
+		if !yield(mark{Key: key}, text) {
+			return
+		}
+	}
+}
+
 func (s marks) same(other marks) bool {
 	return len(editsBetween(s.taints, other.taints)) == 0 && maps.Equal(s.labels, other.labels)
 }

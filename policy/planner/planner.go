@@ -13,6 +13,7 @@ package planner
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -32,7 +33,7 @@ type World struct {
 	Now time.Time
 	// Sources may be nil, which freezes every rule that has a source.
 	Sources policy.Sources
-	// Workloads may be nil, which freezes every rule that waits for a DaemonSet or a CSI driver.
+	// Workloads may be nil. A wait for a DaemonSet or a CSI driver then goes on.
 	Workloads policy.Workloads
 	// Pools may be nil, which means that there are none.
 	Pools NodePools
@@ -109,6 +110,8 @@ type outcome struct {
 // last one changed what selection or a stage sees, so chains are short.
 const maxPasses = 16
 
+var errUnsettled = fmt.Errorf("after %d passes the rules still change each other's marks, so the result may not be final", maxPasses)
+
 var errNoRoom = errors.New("the ledger does not fit in the node's annotations, so new taints go unrecorded")
 
 // run plans a request. An oversized annotation would make the node invalid, and
@@ -149,6 +152,9 @@ func plan(r request) *outcome {
 		if !from.isOutdatedBy(next) {
 			break
 		}
+		if pass == maxPasses-1 {
+			o.after.progress.problems = append(o.after.progress.problems, Problem{Message: errUnsettled.Error()})
+		}
 	}
 	o.after.ledger = ledgerToStore(r.policy, before.ledger, o.after, how.may)
 	o.annotations, o.ledgerChanged = writeLedger(r, o)
@@ -166,7 +172,7 @@ func begin(r request) (*version, circumstances) {
 	if r.noRoom {
 		stored.ledger.Problem = errNoRoom
 	}
-	how := circumstances{stored: stored.marks, touch: r.touch, may: permissionsOf(r.policy, r.write, r.touch, stored.ledger)}
+	how := circumstances{stored: stored.marks, actor: r.write.Actor, touch: r.touch, may: permissionsOf(r.policy, r.write, r.touch, stored.ledger)}
 	if r.write.Old == nil {
 		return &version{stored, &evaluation{}}, how
 	}

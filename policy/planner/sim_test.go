@@ -55,17 +55,18 @@ func (o *objects) Naming(source policy.Source, node *corev1.Node) (found []polic
 
 // workloads has every DaemonSet, with at most one pod. That pod is Ready unless its text is empty.
 type workloads struct {
-	template corev1.PodSpec
-	pod      string
-	drivers  []string
-	err      error
+	template   corev1.PodSpec
+	pod        string
+	readySince time.Time
+	drivers    []string
+	err        error
 }
 
-func (w workloads) DaemonSet(string, string) (policy.Daemon, error) {
-	return policy.Daemon{Template: &w.template, Placed: w.pod != "", Ready: strings.Fields(w.pod)}, w.err
+func (w workloads) DaemonSet(string, *corev1.Node) (policy.Daemon, error) {
+	return policy.Daemon{Template: &w.template, Placed: w.pod != "", Ready: strings.Fields(w.pod), ReadySince: w.readySince}, w.err
 }
-func (w workloads) CSIDrivers(string) ([]string, error) { return w.drivers, w.err }
-func (w workloads) MayDrain() error                     { return w.err }
+func (w workloads) CSIDrivers(*corev1.Node) ([]string, error) { return w.drivers, w.err }
+func (w workloads) MayDrain() error                           { return w.err }
 
 // sim takes one node through the planner in the order that the API server does.
 // The integration tests show that the API server really does.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
@@ -29,6 +30,7 @@ var stages = []stage{delayStage, drainStage, authoritativeStage, untilStage, tim
 type circumstances struct {
 	// stored is the node's marks before the write.
 	stored marks
+	actor  authenticationv1.UserInfo
 	// edited holds the actor's edits that needed nobody's permission.
 	edited map[mark]edit
 	// touch is nil unless the write is one.

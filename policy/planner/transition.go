@@ -218,7 +218,7 @@ func obey(p position, s situation, may permissions) position {
 		p = p.set(value{}, w.by).disowned()
 		p.entry.Once = s.givenOnceSomewhere
 	case w.verb == giveOnce && !p.value.present && may.record && !may.paused:
-		if !may.set(s.mark, &w.claim) {
+		if !s.stored.present && !may.set(s.mark, &w.claim) {
 			return p.wait(valued(w.claim.Value), w.by)
 		}
 		p = p.set(valued(w.claim.Value), w.by)

@@ -8,17 +8,13 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/pods"
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // untilStage is until: a new node's taints come off when what they wait for is there, and may come back after a reboot.
-var untilStage = stage{verdict: frozenUnlessReadable, wants: untilWants}
+var untilStage = stage{wants: untilWants}
 
 // The phases of until.
 const (
@@ -36,10 +32,7 @@ type until struct {
 	frozen bool
 	// relabelled is whether it has those claims only because a relabel may not lift protection.
 	relabelled bool
-	// rebooted is whether the node has booted since the record was made, and is to get the taints again.
-	rebooted bool
-	// ready holds the awaited pods that are Ready, and stale those that were so before the last reboot.
-	ready, stale []string
+	boot       boot
 	// missing describes the parts that do not hold, and err why its when could not be tested.
 	missing []string
 	err     error
@@ -49,32 +42,6 @@ type until struct {
 }
 
 var errNoWorkloads = errors.New("pods and CSINodes are not available")
-
-func frozenUnlessReadable(in *stageInput, rule *policy.Rule, v policy.Verdict) (policy.Verdict, progress) {
-	if v.Applies() {
-		v.Unknown = unreadable(in.world.Workloads, rule.Until, in.node.Name)
-	}
-	return v, progress{}
-}
-
-// unreadable returns why an until, which may be nil, cannot be tested.
-func unreadable(workloads policy.Workloads, u *policy.Until, node string) error {
-	if !u.Watches() {
-		return nil
-	}
-	if workloads == nil {
-		return fmt.Errorf("until: %w", errNoWorkloads)
-	}
-	for _, name := range u.DaemonSets {
-		if _, err := workloads.DaemonSet(name, node); err != nil {
-			return fmt.Errorf("until: DaemonSet %s: %w", name, err)
-		}
-	}
-	if _, err := workloads.CSIDrivers(node); len(u.CSIDrivers) > 0 && err != nil {
-		return fmt.Errorf("until: CSINodes: %w", err)
-	}
-	return nil
-}
 
 func untilWants(in *stageInput) (p progress) {
 	if !in.policy.HasUntil {
@@ -89,14 +56,44 @@ func untilWants(in *stageInput) (p progress) {
 			u.test(in)
 		}
 		for _, c := range u.claims {
-			p.want(c.Mark, u.wantOf(c))
+			p.want(c.Mark, u.wantOf(c, in))
 		}
 		if u.err != nil && u.isOn(in.marks) {
 			p.problems = append(p.problems, problemOf(u.rule.Clause, "until.when: "+u.err.Error()))
 		}
+		if err := unreadable(in.world.Workloads, u.rule.Until, in.node); err != nil {
+			p.problems = append(p.problems, problemOf(u.rule.Clause, "until: "+err.Error()))
+		}
 		u.remember(in, &p)
 	}
 	return p
+}
+
+// unreadable returns why some part of an until cannot be tested, or nil.
+func unreadable(workloads policy.Workloads, u *policy.Until, node *corev1.Node) error {
+	for _, name := range u.DaemonSets {
+		if _, err := daemonOn(workloads, name, node); err != nil {
+			return fmt.Errorf("DaemonSet %s: %w", name, err)
+		}
+	}
+	if _, err := driversOn(workloads, node); len(u.CSIDrivers) > 0 && err != nil {
+		return fmt.Errorf("CSINodes: %w", err)
+	}
+	return nil
+}
+
+func daemonOn(workloads policy.Workloads, name string, node *corev1.Node) (policy.Daemon, error) {
+	if workloads == nil {
+		return policy.Daemon{}, errNoWorkloads
+	}
+	return workloads.DaemonSet(name, node)
+}
+
+func driversOn(workloads policy.Workloads, node *corev1.Node) ([]string, error) {
+	if workloads == nil {
+		return nil, errNoWorkloads
+	}
+	return workloads.CSIDrivers(node)
 }
 
 // untilsOf returns every until that has a say in the node, untested.
@@ -105,9 +102,7 @@ func untilsOf(in *stageInput) (all []*until) {
 		i := slices.IndexFunc(all, func(u *until) bool { return u.rule == rule })
 		if i < 0 {
 			i = len(all)
-			all = append(all, &until{
-				rule: rule, record: in.recordOf(rule, ".until"), relabelled: true, frozen: unreadable(in.world.Workloads, rule.Until, in.node.Name) != nil,
-			})
+			all = append(all, &until{rule: rule, record: in.recordOf(rule, ".until"), relabelled: true})
 		}
 		return all[i]
 	}
@@ -132,18 +127,36 @@ func (u *until) isOn(s marks) bool {
 	return slices.ContainsFunc(u.claims, func(c claim) bool { return s.get(c.Mark).present })
 }
 
-// test finds out whether the wait is over.
+// test finds out whether the wait is over. What cannot be read does not hold.
 func (u *until) test(in *stageInput) {
-	spec, bootID := u.rule.Until, in.node.Status.NodeInfo.BootID
-	newBoot := bootID != "" && u.record.BootID != "" && bootID != u.record.BootID
-	u.rebooted = spec.AgainOnReboot && !u.relabelled && newBoot
+	spec := u.rule.Until
 	if !u.isOn(in.marks) && !in.ledger.New() && !spec.AgainOnReboot {
 		return // There is no taint to take off.
 	}
-	u.testDaemonSets(in)
+	daemons, errs := make([]policy.Daemon, len(spec.DaemonSets)), make([]error, len(spec.DaemonSets))
+	for i, name := range spec.DaemonSets {
+		daemons[i], errs[i] = daemonOn(in.world.Workloads, name, in.node)
+		if errs[i] != nil {
+			daemons[i] = policy.Daemon{}
+		}
+	}
+	u.boot = bootOf(u.record, spec.AgainOnReboot && !u.relabelled, in.node, daemons, in.world.Now)
+	if len(daemons) > 0 {
+		u.record.Trusted = u.trusted(in)
+	}
+	for i, d := range daemons {
+		if slices.ContainsFunc(d.Ready, u.boot.counts) {
+			continue
+		}
+		if errs[i] != nil {
+			u.missing = append(u.missing, "DaemonSet "+spec.DaemonSets[i])
+		} else if isAwaited, because := awaited(d, u.record.Trusted, in.node.Name, in.version); isAwaited {
+			u.missing = append(u.missing, "DaemonSet "+spec.DaemonSets[i]+because)
+		}
+	}
 	for _, driver := range spec.CSIDrivers {
-		drivers, _ := in.world.Workloads.CSIDrivers(in.node.Name) // After an error the rule would be frozen.
-		if !slices.Contains(drivers, driver) {
+		drivers, err := driversOn(in.world.Workloads, in.node)
+		if err != nil || !slices.Contains(drivers, driver) {
 			u.missing = append(u.missing, "CSI driver "+driver)
 		}
 	}
@@ -155,65 +168,24 @@ func (u *until) test(in *stageInput) {
 		}
 	}
 	timeIsUp := spec.Timeout > 0 && !in.world.Now.Before(u.record.Since.Add(spec.Timeout))
-	u.expired = timeIsUp && u.record.is(Waiting) && !u.rebooted
+	u.expired = timeIsUp && u.record.is(Waiting) && !u.boot.isNew
 	gaveUp := u.expired && spec.RemoveOnTimeout
 	u.over = u.err == nil && (len(u.missing) == 0 || gaveUp)
 }
 
-func (u *until) testDaemonSets(in *stageInput) {
-	names := u.rule.Until.DaemonSets
-	daemons := make([]policy.Daemon, len(names))
-	for i, name := range names {
-		daemons[i], _ = in.world.Workloads.DaemonSet(name, in.node.Name) // After an error the rule would be frozen.
-		u.ready = append(u.ready, daemons[i].Ready...)
-	}
-	slices.Sort(u.ready)
-	// No clock is compared. A pod is Ready anew when it is no longer as it was before the reboot.
-	switch {
-	case u.rebooted && u.record.is(Waiting):
-		u.stale = u.ready
-	case u.rebooted || u.record.is(Waiting):
-		u.stale = u.record.Pods
-	}
-	for i, d := range daemons {
-		isReady := slices.ContainsFunc(d.Ready, func(pod string) bool { return !slices.Contains(u.stale, pod) })
-		if !isReady && awaited(d, in.node.Name, in.version) {
-			u.missing = append(u.missing, "DaemonSet "+names[i])
-		}
-	}
-}
-
-// awaited reports whether the DaemonSet has a pod on the node, or will put one there.
-func awaited(d policy.Daemon, name string, s *version) bool {
-	// The labels that select a joining node may be yet to come.
-	joining := s.ledger.Initializing && taint.Starting(s.visible().taints)
-	if joining || d.Placed {
-		return true
-	}
-	lasting := corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels.Merge(s.marks.labels, nil)}}
-	for m, demand := range s.demands {
-		if v := demand.wanted(s.marks.get(m).text); policy.IsLabel(m) && v.present {
-			lasting.Labels[m.Key] = v.text
-		}
-	}
-	// A taint that passes, or is about to go, only delays the pod.
-	lasting.Spec.Taints = slices.DeleteFunc(slices.Clone(s.marks.taints), func(t corev1.Taint) bool {
-		d, e := s.demands[taint.IDOf(t)], s.ledger.Entries[taint.IDOf(t)]
-		going := e.Ours() && !d.keeps(t.Value)
-		return going || taint.Passing(t.Key) || d.once() != nil || e.Timer.IsSet()
-	})
-	return pods.Fits(d.Template, &lasting)
-}
-
-func (u *until) wantOf(c claim) want {
+func (u *until) wantOf(c claim, in *stageInput) want {
 	by := u.rule.Clause
+	// Another rule's taint may have been on the node when it rebooted. It stays if that rule ends.
+	stillWaiting := u.record.is(Waiting) && u.record.AfterReboot && in.stored.get(c.Mark).present && !in.edited[c.Mark].from.present
 	switch {
 	case u.over && len(u.missing) > 0:
 		return want{verb: takeOff, by: by, notes: []Note{{"WaitTimedOut", fmt.Sprintf("%s gave up waiting for %s", by, strings.Join(u.missing, ", "))}}}
 	case u.over:
 		return want{verb: takeOff, by: by, notes: []Note{{Message: fmt.Sprintf("all that %s waited for is there", by)}}}
-	case u.rebooted && c.Mark.Effect != corev1.TaintEffectNoExecute:
+	case u.boot.isNew && c.Mark.Effect != corev1.TaintEffectNoExecute:
 		return want{verb: giveOnce, by: by, claim: c, notes: []Note{{"TaintedAfterReboot", fmt.Sprintf("the node has rebooted, so %s waits again", by)}}}
+	case stillWaiting:
+		return want{verb: giveOnce, by: by, claim: c}
 	default:
 		return want{verb: leave}
 	}
@@ -226,36 +198,39 @@ func (u *until) remember(in *stageInput, p *progress) {
 		return
 	}
 	// The old boot ID stays in the record until the node has got its taints back, so that a later write still sees the reboot.
-	notGivenYet := u.rebooted && !isOn && !u.over && len(u.claims) > 0
+	notGivenYet := u.boot.isNew && !isOn && !u.over && len(u.claims) > 0
 	if u.frozen || notGivenYet {
 		p.keep(r)
 		return
 	}
-	if u.rebooted {
-		r.Phase = ""
+	if u.boot.isNew {
+		r.Phase, r.AfterReboot = "", true
 	}
 	if spec.AgainOnReboot {
 		r.BootID = cmp.Or(in.node.Status.NodeInfo.BootID, r.BootID)
 	}
-	switch {
-	case isOn:
-		r = r.in(Waiting, now)
-		r.Pods = u.stale
+	if isOn {
+		r = u.boot.whileWaiting(r.in(Waiting, now), in.touch != nil && spec.AgainOnReboot)
 		w := Wait{For: u.missing, Overdue: u.expired && !u.over, text: "waits for " + cmp.Or(strings.Join(u.missing, ", "), "backfill")}
 		if spec.Timeout > 0 {
 			w.Ends = r.Since.Add(spec.Timeout)
 		}
 		p.await(r, w, now)
+		p.lookAgain(doubtEnds(r), now)
 		return
+	}
 	// A ledger is also what carries the seal, without which the taint could not come off.
-	case !spec.AgainOnReboot && r.Phase == "" && !u.isOn(in.stored):
+	if !spec.AgainOnReboot && r.Phase == "" && !u.isOn(in.stored) {
 		return
+	}
+	r.AfterReboot, r.Seen, r.Doubted, r.Trusted = false, nil, nil, ""
+	switch {
 	case !spec.AgainOnReboot:
 		r.Pods, r.BootID = nil, ""
 	// A reboot may be noticed only when the pods are Ready again, so the ledger has
 	// to know them as they were before. Other writes leave keeping that up to backfill.
-	case !r.is(done), in.touch != nil && !sets.New(r.Pods...).HasAll(u.ready...):
-		r.Pods = u.ready
+	case !r.is(done), in.touch != nil && !sets.New(r.Pods...).HasAll(u.boot.ready...):
+		r.Pods = u.boot.ready
 	}
 	p.keep(r.in(done, now))
 }

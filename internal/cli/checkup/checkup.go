@@ -192,9 +192,9 @@ func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.
 			}
 		}
 	}
-	// New nodes would get no taint, even if no rule is frozen on a node that is there now.
+	// It matters to the next node, even if no rule needs it on one that is there now.
 	for key, failure := range view.Workloads {
-		problems = append(problems, "rules that need "+key+" are frozen: "+failure)
+		problems = append(problems, "rules that need "+key+" keep waiting: "+failure)
 	}
 	c.Warnings = append(c.Warnings, impact.Intolerant(p, s.World())...)
 	for _, failure := range view.Failures {
@@ -209,7 +209,7 @@ func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.
 			c.problem(fmt.Sprintf("%s passed a timeout: %s", plaintext.Have(r.Overdue, "node"), r.Late), "see what the node lacks with taintkeeper explain NODE")
 		}
 		if r.Frozen > 0 {
-			c.problem(replicas.FreezeText(r), "fix what it reads; until then it adds and removes nothing there")
+			c.problem(replicas.FreezeText(r), "fix what it reads; until then it removes nothing there")
 		}
 	}
 	for _, problem := range slices.Compact(slices.Sorted(slices.Values(problems))) {

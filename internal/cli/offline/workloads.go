@@ -17,14 +17,14 @@ import (
 // savedWorkloads is [policy.Workloads] from the output of kubectl get.
 type savedWorkloads struct {
 	daemonSets map[string]*watches.DaemonSet
-	drivers    map[string][]string
+	csiNodes   map[string]watches.CSINode
 }
 
 var errNotSaved = errors.New("the file does not have it")
 
 // Workloads takes from a file what a policy needs.
 func Workloads(dump *userfiles.Dump, needs policy.Needs) (policy.Workloads, error) {
-	s := &savedWorkloads{daemonSets: map[string]*watches.DaemonSet{}, drivers: map[string][]string{}}
+	s := &savedWorkloads{daemonSets: map[string]*watches.DaemonSet{}, csiNodes: map[string]watches.CSINode{}}
 	if len(needs.DaemonSets) == 0 && !needs.CSINodes {
 		return s, nil
 	}
@@ -39,14 +39,14 @@ func Workloads(dump *userfiles.Dump, needs policy.Needs) (policy.Workloads, erro
 		return nil
 	})
 	_, csiErr := userfiles.Each(dump, "CSINode", func(node *storagev1.CSINode) error {
-		s.drivers[node.Name] = watches.Drivers(node)
+		s.csiNodes[node.Name] = watches.TrimCSINode(node)
 		return nil
 	})
 	return s, errors.Join(setErr, podErr, csiErr)
 }
 
 // DaemonSet implements [policy.Workloads].
-func (s *savedWorkloads) DaemonSet(name, node string) (policy.Daemon, error) {
+func (s *savedWorkloads) DaemonSet(name string, node *corev1.Node) (policy.Daemon, error) {
 	if set := s.daemonSets[name]; set != nil {
 		return set.On(node), nil
 	}
@@ -54,11 +54,11 @@ func (s *savedWorkloads) DaemonSet(name, node string) (policy.Daemon, error) {
 }
 
 // CSIDrivers implements [policy.Workloads].
-func (s *savedWorkloads) CSIDrivers(node string) ([]string, error) {
-	if len(s.drivers) == 0 {
+func (s *savedWorkloads) CSIDrivers(node *corev1.Node) ([]string, error) {
+	if len(s.csiNodes) == 0 {
 		return nil, errNotSaved
 	}
-	return s.drivers[node], nil
+	return s.csiNodes[node.Name].DriversOn(node), nil
 }
 
 // MayDrain implements [policy.Workloads].

@@ -151,7 +151,7 @@ func (all objects) Naming(source policy.Source, node *corev1.Node) (found []poli
 // ready names the DaemonSets and CSI drivers that are. Every DaemonSet has a pod on the node.
 type ready []string
 
-func (r ready) DaemonSet(name, _ string) (policy.Daemon, error) {
+func (r ready) DaemonSet(name string, _ *corev1.Node) (policy.Daemon, error) {
 	d := policy.Daemon{Template: &corev1.PodSpec{}, Placed: true}
 	if slices.Contains(r, name) {
 		d.Ready = []string{name}
@@ -159,5 +159,5 @@ func (r ready) DaemonSet(name, _ string) (policy.Daemon, error) {
 	return d, nil
 }
 
-func (r ready) CSIDrivers(string) ([]string, error) { return r, nil }
-func (ready) MayDrain() error                       { return nil }
+func (r ready) CSIDrivers(*corev1.Node) ([]string, error) { return r, nil }
+func (ready) MayDrain() error                             { return nil }

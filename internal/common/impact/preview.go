@@ -207,7 +207,7 @@ func (n *noting) Naming(source policy.Source, node *corev1.Node) ([]policy.Sourc
 	return objects, err
 }
 
-func (n *noting) DaemonSet(name, node string) (policy.Daemon, error) {
+func (n *noting) DaemonSet(name string, node *corev1.Node) (policy.Daemon, error) {
 	d, err := n.Workloads.DaemonSet(name, node)
 	n.unread = n.unread || errors.Is(err, watches.ErrUnread)
 	return d, err

@@ -37,11 +37,11 @@ func parse(t *testing.T, text string) *policy.Policy {
 
 type noAgents struct{}
 
-func (noAgents) DaemonSet(string, string) (policy.Daemon, error) {
+func (noAgents) DaemonSet(string, *corev1.Node) (policy.Daemon, error) {
 	return policy.Daemon{Template: &corev1.PodSpec{}}, nil
 }
-func (noAgents) CSIDrivers(string) ([]string, error) { return nil, nil }
-func (noAgents) MayDrain() error                     { return nil }
+func (noAgents) CSIDrivers(*corev1.Node) ([]string, error) { return nil, nil }
+func (noAgents) MayDrain() error                           { return nil }
 
 // cluster has 20 nodes that registered under the policy. Only the three of pool=system can run taintkeeper's pods.
 func cluster(t *testing.T, p *policy.Policy) Cluster {

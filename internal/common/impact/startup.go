@@ -16,7 +16,7 @@ import (
 func Intolerant(p *policy.Policy, world planner.World) (warnings []string) {
 	for _, s := range p.Startups() {
 		for _, name := range s.DaemonSets {
-			d, err := world.Workloads.DaemonSet(name, "")
+			d, err := world.Workloads.DaemonSet(name, &corev1.Node{})
 			if err == nil && len(pods.Untolerated(d.Template.Tolerations, []corev1.Taint{s.Taint})) > 0 {
 				warnings = append(warnings, fmt.Sprintf("DaemonSet %s does not tolerate %s, so rule %q would wait for it for ever", name, taint.Text(s.Taint), s.Rule))
 			}

@@ -160,12 +160,12 @@ func (l limitedWorkloads) failure(key string) error {
 	return nil
 }
 
-func (l limitedWorkloads) DaemonSet(name, node string) (policy.Daemon, error) {
+func (l limitedWorkloads) DaemonSet(name string, node *corev1.Node) (policy.Daemon, error) {
 	d, err := l.own.DaemonSet(name, node)
 	return d, cmp.Or(l.failure(name), err)
 }
 
-func (l limitedWorkloads) CSIDrivers(node string) ([]string, error) {
+func (l limitedWorkloads) CSIDrivers(node *corev1.Node) ([]string, error) {
 	drivers, err := l.own.CSIDrivers(node)
 	return drivers, cmp.Or(l.failure(watches.KeyCSINodes), err)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
+	"time"
 	"unique"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -30,6 +31,8 @@ type Pod struct {
 	owner      types.UID
 	// ready is empty unless the pod is Ready, and changes whenever it becomes so anew.
 	ready string
+	// created and readySince are Unix times.
+	created, readySince int64
 }
 
 // NewDaemonSet returns one that has no pods yet.
@@ -45,14 +48,18 @@ func templateOf(set *appsv1.DaemonSet) *corev1.PodSpec {
 
 // TrimPod reduces a pod.
 func TrimPod(pod *corev1.Pod) Pod {
-	p := Pod{name: pod.Name, node: pod.Spec.NodeName}
+	p := Pod{name: pod.Name, node: pod.Spec.NodeName, created: pod.CreationTimestamp.Unix()}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
 		p.owner = unique.Make(owner.UID).Value()
 	}
 	if ready := pods.Ready(pod); ready != nil {
 		// Containers that restart quickly can leave the condition as it was.
 		text := fmt.Append(nil, pod.UID, ready.LastTransitionTime.Unix())
+		p.readySince = ready.LastTransitionTime.Unix()
 		for _, c := range pod.Status.ContainerStatuses {
+			if c.State.Running != nil {
+				p.readySince = max(p.readySince, c.State.Running.StartedAt.Unix())
+			}
 			text = fmt.Append(text, c.ContainerID, c.RestartCount)
 		}
 		digest := sha256.Sum256(text)
@@ -81,12 +88,17 @@ func (d *DaemonSet) remove(p Pod) bool {
 	return len(rest) < len(before)
 }
 
-// On returns how the DaemonSet stands on a node.
-func (d *DaemonSet) On(node string) policy.Daemon {
-	found := policy.Daemon{Template: d.template, Placed: len(d.byNode[node]) > 0}
-	for _, p := range d.byNode[node] {
+// On returns the state of the DaemonSet on a node.
+func (d *DaemonSet) On(node *corev1.Node) policy.Daemon {
+	found := policy.Daemon{Template: d.template}
+	for _, p := range d.byNode[node.Name] {
+		if p.created < node.CreationTimestamp.Unix() { // It ran on an earlier Node of that name.
+			continue
+		}
+		found.Placed = true
 		if p.ready != "" {
 			found.Ready = append(found.Ready, p.ready)
+			found.ReadySince = time.Unix(max(p.readySince, found.ReadySince.Unix()), 0)
 		}
 	}
 	return found

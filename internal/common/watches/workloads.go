@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -31,10 +32,10 @@ type Workloads struct {
 	nodeChanged func(node string)
 }
 
-// workload is what one key stands for: a DaemonSet, the CSI drivers of every node, or nothing.
+// workload is what one key stands for: a DaemonSet, every CSINode, or nothing.
 type workload struct {
 	daemonSet *DaemonSet
-	drivers   map[string][]string
+	csiNodes  map[string]CSINode
 }
 
 // NewWorkloads returns Workloads whose watches end with ctx.
@@ -80,14 +81,14 @@ func (s *Workloads) explained(err error) error {
 }
 
 // DaemonSet implements [policy.Workloads].
-func (s *Workloads) DaemonSet(name, node string) (d policy.Daemon, err error) {
+func (s *Workloads) DaemonSet(name string, node *corev1.Node) (d policy.Daemon, err error) {
 	err = s.read(name, func(w workload) { d = w.daemonSet.On(node) })
 	return d, err
 }
 
 // CSIDrivers implements [policy.Workloads].
-func (s *Workloads) CSIDrivers(node string) (drivers []string, err error) {
-	err = s.read(KeyCSINodes, func(w workload) { drivers = w.drivers[node] })
+func (s *Workloads) CSIDrivers(node *corev1.Node) (drivers []string, err error) {
+	err = s.read(KeyCSINodes, func(w workload) { drivers = w.csiNodes[node.Name].DriversOn(node) })
 	return drivers, err
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/fake"
@@ -38,7 +40,7 @@ func TestADaemonSetIsUsableAgainAsSoonAsItsCauseHasGone(t *testing.T) {
 		after := func(d time.Duration) error {
 			time.Sleep(d)
 			synctest.Wait()
-			_, err := s.DaemonSet("sys/agent", "n")
+			_, err := s.DaemonSet("sys/agent", &corev1.Node{})
 			return err
 		}
 
@@ -52,4 +54,19 @@ func TestADaemonSetIsUsableAgainAsSoonAsItsCauseHasGone(t *testing.T) {
 		refused.Store(false)
 		require.NoError(t, after(7*time.Second))
 	})
+}
+
+func TestAPodOrACSINodeOfAnEarlierNodeDoesNotCount(t *testing.T) {
+	at := func(second int64) metav1.ObjectMeta {
+		return metav1.ObjectMeta{Name: "n", CreationTimestamp: metav1.Unix(second, 0)}
+	}
+	pod := &corev1.Pod{ObjectMeta: at(100), Spec: corev1.PodSpec{NodeName: "n"}}
+	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+	set := NewDaemonSet(&appsv1.DaemonSet{})
+	set.Put(TrimPod(pod))
+	csiNode := TrimCSINode(&storagev1.CSINode{ObjectMeta: at(100), Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: "disk"}}}})
+	for created, want := range map[int64]int{100: 1, 101: 0} {
+		require.Len(t, set.On(&corev1.Node{ObjectMeta: at(created)}).Ready, want)
+		require.Len(t, csiNode.DriversOn(&corev1.Node{ObjectMeta: at(created)}), want)
+	}
 }

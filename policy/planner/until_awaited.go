@@ -1,0 +1,100 @@
+package planner
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// awaited reports whether a DaemonSet has a pod on the node or may yet put one there, and says why if that is not plain.
+// Only the marks in trusted can rule it out, unless that is empty.
+func awaited(d policy.Daemon, trusted, name string, v *version) (_ bool, because string) {
+	// The labels that select a joining node may be yet to come, and may replace others.
+	joining := v.ledger.Initializing && taint.Starting(v.seen.taints)
+	if joining || d.Placed {
+		return true, ""
+	}
+	all := lastingMarks(v)
+	counted := all
+	for m, text := range all.each {
+		if trusted != "" && !isTrusted(trusted, m, text) {
+			counted = counted.with(m, value{})
+		}
+	}
+	rulesOut := func(s marks) (bool, []string) {
+		return pods.RulesOut(d.Template, nodeWith(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, s, nil))
+	}
+	ruledOut, lacking := rulesOut(all)
+	ruledOutByTrusted, _ := rulesOut(counted)
+	switch {
+	case ruledOut && ruledOutByTrusted:
+		return false, ""
+	case ruledOut:
+		return true, " (only a taint or label from somebody who is not allowed keeps it off)"
+	case len(lacking) > 0:
+		return true, " (it selects the label " + lacking[0] + ", which the node lacks)"
+	default:
+		return true, ""
+	}
+}
+
+// lastingMarks returns the marks that a DaemonSet's pod will have to fit.
+func lastingMarks(v *version) marks {
+	lasting := v.marks
+	for m, d := range v.demands {
+		if wanted := d.wanted(v.marks.get(m).text); policy.IsLabel(m) && wanted.present {
+			lasting = lasting.with(m, wanted)
+		}
+	}
+	// A taint that passes, or is about to go, only delays the pod.
+	lasting.taints = slices.DeleteFunc(slices.Clone(v.marks.taints), func(t corev1.Taint) bool {
+		d, e := v.demands[taint.IDOf(t)], v.ledger.Entries[taint.IDOf(t)]
+		going := e.Ours() && !d.keeps(t.Value)
+		return going || taint.Passing(t.Key) || d.once() != nil || e.Timer.IsSet()
+	})
+	return lasting
+}
+
+// trusted returns the digests of the marks that may end a protected wait, by ruling a DaemonSet out: those
+// that the node had when the wait began, and those that an allowed actor has set since.
+func (u *until) trusted(in *stageInput) string {
+	var protectors []protector
+	for _, c := range u.claims {
+		protectors = append(protectors, in.demands[c.Mark].protectors()...)
+	}
+	if len(protectors) == 0 {
+		return ""
+	}
+	begins := in.ledger.New() || u.boot.isNew || !u.record.is(Waiting)
+	allowed := in.touch == nil && len(refusers(in.policy, in.actor, protectors)) == 0
+	earlier := u.record.Trusted
+	extends := allowed && earlier != ""
+	if !begins && !extends {
+		return earlier
+	}
+	digests := []string{"v1"} // It is never empty.
+	for m, text := range lastingMarks(in.version).each {
+		if begins || isTrusted(earlier, m, text) || in.stored.get(m) != valued(text) {
+			digests = append(digests, digestOf(m, text))
+		}
+	}
+	slices.Sort(digests[1:])
+	return strings.Join(digests, " ")
+}
+
+func isTrusted(digests string, m mark, text string) bool {
+	return strings.Contains(digests, " "+digestOf(m, text))
+}
+
+func digestOf(m mark, text string) string {
+	digest := sha256.Sum256([]byte(markText(m, text)))
+	return base64.RawURLEncoding.EncodeToString(digest[:8])
+}
