@@ -71,14 +71,17 @@ func (t Text) Files() map[string][]byte {
 	return files
 }
 
-// Paused reports whether the policy ConfigMap, which may be nil, has the annotation that pauses it.
-func Paused(configMap *corev1.ConfigMap) bool {
+// Paused reports whether there is a pause once the policy ConfigMap, which may be nil, is stored. With no
+// annotation it stays as it was, so that a tool that replaces the ConfigMap does not end it.
+func Paused(configMap *corev1.ConfigMap, was bool) bool {
 	if configMap == nil {
-		return false
+		return was
 	}
-	// Whoever mistypes the value in a hurry still gets a pause.
 	value, set := configMap.Annotations[names.Paused]
-	return set && !strings.EqualFold(value, "false")
+	if !set {
+		return was
+	}
+	return !strings.EqualFold(value, "false") // Whoever mistypes the value in a hurry still gets a pause.
 }
 
 // Confirmed reports whether the policy ConfigMap, which may be nil, has the annotation that confirms the policy with this hash.

@@ -16,6 +16,8 @@ type Life struct {
 	Until    *Until
 	Drain    *Drain
 	MaxNodes *intstr.IntOrString
+	// MinNodes is the least that MaxNodes comes to.
+	MinNodes int
 
 	// Fingerprint stands for the rule's selection and taints. A ledger knows the
 	// rule by it, so a rename changes nothing and an edit is noticed.
@@ -51,6 +53,18 @@ func readLife(f fields) Life {
 	}
 }
 
+// limitByDefault keeps one condition that many nodes report at once, such as a fault of the reporter, from tainting them all.
+func limitByDefault(r *Rule) {
+	readsConditions := r.When != nil && r.When.Reads.Has("status.conditions")
+	if r.MaxNodes == nil && readsConditions && r.keepsTaints() {
+		r.MaxNodes, r.MinNodes = new(intstr.FromString("50%")), 2
+	}
+}
+
+func (r *Rule) keepsTaints() bool {
+	return r.Until == nil && r.mayWant(func(w Want) bool { return !w.Once })
+}
+
 // checkLife reports the fields that can have no effect on the rule.
 func checkLife(r *Rule, f fields) {
 	useless := func(field string, is bool, because string) {
@@ -60,7 +74,7 @@ func checkLife(r *Rule, f fields) {
 	}
 	const onlyNewNodes = "it gives running nodes no taint"
 	hasUntil, again := r.Until != nil, r.Until != nil && r.Until.AgainOnReboot
-	keepsTaints := !hasUntil && r.mayWant(func(w Want) bool { return !w.Once })
+	keepsTaints := r.keepsTaints()
 	keepsLabels := r.Supplies(Mark{}) || slices.ContainsFunc(r.Wants, func(w Want) bool { return IsLabel(w.Mark) })
 	for _, field := range []string{"for", "clearAfter"} {
 		useless(field, !f["when"].Exists() && r.Source == nil, "it has no when and no source")

@@ -87,6 +87,7 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	c := base.overlaid(f)
 	r.Life, r.limitsEviction = readLife(f), f["maxEvictingNodes"].Exists()
 	r.Wants = r.Adapt(slices.Concat(c.taints, c.labels))
+	limitByDefault(r)
 	if r.Timed() {
 		r.Fingerprint = ps.fingerprint(r, f["when"].Text())
 	}

@@ -57,6 +57,16 @@ func (p Policy) Pause() *Policy {
 	return &p
 }
 
+// Resume returns the same policy, not paused.
+func (p *Policy) Resume() *Policy {
+	if !p.Paused {
+		return p
+	}
+	resumed := *p
+	resumed.Paused = false
+	return &resumed
+}
+
 // AtRevision returns the same policy with its Revision set.
 func (p Policy) AtRevision(revision uint64) *Policy {
 	p.Revision = revision

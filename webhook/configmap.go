@@ -145,7 +145,7 @@ func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (Rev
 	if err != nil {
 		return Review{}, err
 	}
-	if policy.Paused(edited) {
+	if policy.Paused(edited, policy.Paused(old, false)) {
 		proposed = proposed.Pause()
 	}
 	// A confirmed policy is in force, even if this replica has not heard of it yet. Any other may never be.
@@ -162,7 +162,8 @@ func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (Rev
 func (o Options) recordEdit(req *request[corev1.ConfigMap], response admissionv1.AdmissionResponse) admissionv1.AdmissionResponse {
 	record := req.record().With(audit.PolicyChanged, nil)
 	record.Policy, record.Previous = hashOf(req.Object), cmp.Or(hashOf(req.OldObject), o.Policy().Hash)
-	paused, wasPaused := policy.Paused(req.Object), policy.Paused(req.OldObject)
+	wasPaused := policy.Paused(req.OldObject, o.Policy().Paused)
+	paused := policy.Paused(req.Object, wasPaused)
 	switch {
 	case !response.Allowed:
 		record.Decision, record.Message = audit.PolicyDenied, response.Result.Message

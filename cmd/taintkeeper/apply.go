@@ -188,7 +188,7 @@ func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) erro
 	printStandstills(out, &outcome.Outcome)
 	out.linef("Policy %s is in force. %s: %d held, %d still due", s.Policy().Hash, plaintext.Count(outcome.Nodes, "node"), outcome.Held, outcome.Waiting)
 	switch {
-	case outcome.OnlyFailures() && !outcome.Paused:
+	case outcome.OnlyFailures() && outcome.Paused == 0:
 		return errors.New("backfill keeps failing:\n" + strings.Join(outcome.Leader.Problems, "\n"))
 	case outcome.Waiting > 0 && outcome.Leader.BackfillOff:
 		out.stylef(color.FgYellow, "Continuous backfill is off; \"taintkeeper backfill\" does the rest.")

@@ -148,7 +148,7 @@ func printStandstills(out printer, s *backfill.Outcome) {
 			out.stylef(color.FgYellow, "%s", replicas.FreezeText(r))
 		}
 	}
-	if s.Waiting > 0 && s.Paused {
-		out.stylef(color.FgYellow, "paused: the policy stops backfill, with %s due", plaintext.Count(s.Waiting, "node"))
+	if s.Paused > 0 {
+		out.stylef(color.FgYellow, "paused: the policy stops backfill, with %s due", plaintext.Count(s.Paused, "node"))
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -85,10 +84,6 @@ func (f *clusterFlags) writeTimed(cmd *cobra.Command, node, verb string, write f
 		return err
 	}
 	newPrinter(cmd.OutOrStdout()).linef("Node %s %s %s until %s.", node, verb, taint.Text(result.Taint), result.Until.UTC().Format(time.RFC3339))
-	// The caller need not be allowed to read the policy.
-	if s, err := state.Open(cmd.Context(), cluster); err == nil && s.Policy().Paused {
-		newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy is paused, so this does not end until it is resumed"})
-	}
 	return nil
 }
 

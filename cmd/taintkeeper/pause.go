@@ -14,9 +14,9 @@ func newPauseCommand(flags *clusterFlags) *cobra.Command {
 	return &cobra.Command{
 		Use:   "pause",
 		Short: "Stop the policy from changing running nodes",
-		Long: `Stops a policy from spreading to running nodes. Backfill stops, and a node gets a new
-taint only if a write makes a rule select it. New nodes still get their taints, and
-protection goes on.
+		Long: `Stops changes from spreading. No running node gains or loses a taint because of an edit,
+a when or a source, and no pod is evicted. New nodes, protection, until, and the ends of
+timed taints and releases go on. Only "taintkeeper resume" ends the pause.
 
 This only sets an annotation on the ConfigMap, so Helm and Argo CD have nothing to undo.`,
 		Args: cobra.NoArgs,
@@ -49,7 +49,7 @@ func setPaused(cmd *cobra.Command, flags *clusterFlags, paused bool) error {
 	case paused:
 		out.linef("Paused. \"taintkeeper status\" shows what is due, and \"taintkeeper resume\" goes on.")
 	case s.Policy().Paused:
-		return errors.New("the annotation is gone, but the policy itself has \"paused: true\"; take that out and apply it")
+		return errors.New("that pause is over, but the policy itself has \"paused: true\"; take that out and apply it")
 	default:
 		out.linef("Resumed.")
 	}

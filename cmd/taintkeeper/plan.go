@@ -114,7 +114,7 @@ func planCluster(cmd *cobra.Command, flags *clusterFlags, p, against *policy.Pol
 		return nil, err
 	case p == nil && s.RequirePolicy() != nil:
 		return nil, s.RequirePolicy()
-	case p != nil && policy.Paused(s.Policies.ConfigMap()):
+	case p != nil && s.Policies.Paused():
 		p = p.Pause()
 	}
 	report, err := impact.OfCluster(cmd.Context(), s, cmp.Or(p, s.Policy()), cmp.Or(against, s.Policy()))

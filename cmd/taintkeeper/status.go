@@ -51,7 +51,7 @@ If something is wrong, it says what to do, and exits with 1.`,
 func printStatus(out printer, s checkup.Status) {
 	inForce := orNone(s.Policy)
 	if s.Paused {
-		inForce += ", paused: backfill stands still, with " + plaintext.Count(s.Due, "node") + " due"
+		inForce += ", paused: no change spreads, with " + plaintext.Count(s.Due, "node") + " due"
 	}
 	certificate := "managed by " + s.Certificate.Manager + ", expiry unknown"
 	if end := s.Certificate.NotAfter; !end.IsZero() {

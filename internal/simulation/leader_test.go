@@ -45,8 +45,7 @@ func (l *leader) changed(name string) {
 	case node == nil:
 		l.scheduler.Gone(l.c.now, name)
 	default:
-		touch := planner.Touch{Interrupted: l.scheduler.Interrupted(name)}
-		l.scheduler.Planned(l.c.now, name, planner.PlanTouch(l.c.policy, l.c.world(), node, touch), true)
+		l.scheduler.Plan(l.c.world(), node, true)
 	}
 }
 

@@ -121,7 +121,7 @@ type Grant struct {
 	// Until and Reason need version 2.
 	Until  time.Time `json:"until,omitzero"`
 	Reason string    `json:"reason,omitempty"`
-	// Groups holds those of the maker's that let them set a timer. It is judged again when it runs out.
+	// Groups holds those of whoever set a timer, since it is judged again when it runs out.
 	Groups []string `json:"groups,omitempty"`
 	// Removed is how State is stored. Nothing but the codec uses it.
 	Removed bool           `json:"removed,omitzero"`
@@ -160,6 +160,9 @@ func (e Entry) WorthKeeping(present bool) bool {
 	onNodeForUs := present && (e.Ours() || e.Timer.IsSet())
 	return onNodeForUs || e.Protected || e.State != On || e.Once
 }
+
+// Gone reports whether the entry is of a mark that has been taken off the node.
+func (e Entry) Gone() bool { return e.State == Released || e.State == Spent }
 
 // HasRelease reports whether an allowed removal or change stands.
 func (e Entry) HasRelease() bool { return e.State == Released || e.State == Revalued }

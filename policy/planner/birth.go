@@ -15,7 +15,7 @@ import (
 // either, it is unfinished: any write that the mutating webhook sees gives it what it would
 // have got at registration. The ledger then shows that this was done, and the gate lets the node open.
 
-// awaitsFinishing reports whether a stored node is closed until the mutating webhook has seen it. No pause delays that.
+// awaitsFinishing reports whether a stored node is closed until the mutating webhook has seen it.
 func awaitsFinishing(node *corev1.Node) bool {
 	return Unfinished(node) || slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == names.PendingTaint })
 }

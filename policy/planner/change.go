@@ -39,6 +39,8 @@ type Change struct {
 	By policy.Clause
 	// Attempted marks an actor's own update of a protected taint, which is known by the taint that it is done to.
 	Attempted bool
+	// Returns marks a limited taint that is due because its release has run out. No limit holds it.
+	Returns bool
 	// Drains marks a NoExecute that is due only after a drain, and the NoSchedule that comes before it.
 	Drains bool
 }

@@ -16,6 +16,8 @@ const (
 	live claimState = iota
 	// relabelled means that it would apply but for a relabel, which may not lift protection.
 	relabelled
+	// lingering means that it no longer applies, but keeps what the node has until its clearAfter has passed.
+	lingering
 	// frozen means that whether it applies is not known.
 	frozen
 	// warnOnly means that the rule set the mark, and has since been switched to Warn.
@@ -29,6 +31,8 @@ type claimReason struct {
 	// unproven marks a frozen rule that keeps a mark from being removed, but does
 	// not begin to protect it: the rule may never have applied.
 	unproven bool
+	// gone is whether the ledger says that the mark is off the node. A rule that only keeps it then has nothing to keep.
+	gone bool
 }
 
 // claim is one rule's say in one mark.
@@ -40,6 +44,12 @@ type claim struct {
 
 // sets reports whether there is a claim, by a rule that applies, for exactly this value.
 func (c *claim) sets(v value) bool { return c != nil && c.state == live && valued(c.Value) == v }
+
+// applies reports whether there is a claim, and its rule applies or has only just stopped.
+func (c *claim) applies() bool { return c != nil && (c.state == live || c.state == lingering) }
+
+// gives reports whether its rule would add the mark to a running node.
+func (c claim) gives() bool { return c.state == live && !c.Once }
 
 // leavesAlone reports whether the rule leaves a mark with this entry as it finds it.
 func (c *claim) leavesAlone(e ledger.Entry) bool {
@@ -111,15 +121,15 @@ func (d demand) once() *claim { return d.last(func(c claim) bool { return c.Once
 // winner returns the claim that keeps the mark on the node, given the value that it has, or nil.
 func (d demand) winner(current string) *claim {
 	always := func(s claimState) func(claim) bool { return func(c claim) bool { return !c.Once && c.state == s } }
-	// Among rules that apply the later wins. A frozen rule beats an earlier one only where the mark has its value.
+	// Among rules that apply the later wins. One that only keeps the mark beats an earlier one only where the mark has its value.
 	latest := d.last(func(c claim) bool {
-		if always(frozen)(c) {
-			return c.Value == current
+		if always(frozen)(c) || always(lingering)(c) {
+			return c.Value == current && !c.gone
 		}
 		return always(live)(c) || always(relabelled)(c)
 	})
 	if latest == nil {
-		return cmp.Or(d.last(always(frozen)), d.last(always(warnOnly)))
+		return cmp.Or(d.last(always(lingering)), d.last(always(frozen)), d.last(always(warnOnly)))
 	}
 	// A relabel may not change a protected value by bringing in another rule.
 	kept := d.last(func(c claim) bool { return always(relabelled)(c) && c.Value == current })

@@ -100,7 +100,7 @@ func entryBelongsTo(p *policy.Policy, rule *policy.Rule, m mark, e ledger.Entry)
 
 func ownsAnyMark(p *policy.Policy, rule *policy.Rule, l ledger.Ledger) bool {
 	for m, e := range l.Entries {
-		if entryBelongsTo(p, rule, m, e) {
+		if entryBelongsTo(p, rule, m, e) && !e.Timer.IsSet() {
 			return true
 		}
 	}

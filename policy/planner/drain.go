@@ -72,12 +72,8 @@ func drainWait(drain *policy.Drain, since, now time.Time) Wait {
 	return w
 }
 
-// isPartOfDrain reports whether a taint that is due is the NoExecute or the NoSchedule of a drain.
-func isPartOfDrain(d demand, current string) bool {
-	c := d.winner(current)
-	if c == nil {
-		return false
-	}
-	evicts := c.Mark.Effect == corev1.TaintEffectNoExecute && c.rule.Drain != nil
-	return evicts || c.Interim
+// isPartOfDrain reports whether what a rule is due to give is the NoExecute or the NoSchedule of a drain.
+func isPartOfDrain(d demand, by policy.Clause) bool {
+	c := d.last(func(c claim) bool { return c.gives() && c.rule.Clause == by })
+	return c != nil && (c.Interim || c.rule.Drain != nil && c.Mark.Effect == corev1.TaintEffectNoExecute)
 }

@@ -96,7 +96,7 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 		}
 	}
 	for _, m := range sortedMarks(s.ledger.Entries) {
-		d := e.withHistory(v.demands[m], v.subject, s, m)
+		d := e.withHistory(in, m)
 		v.demands[m] = d
 		v.sawWarn = v.sawWarn || d.last(func(c claim) bool { return c.state == warnOnly }) != nil
 	}
@@ -139,13 +139,8 @@ func (e evaluator) selectClauses(in *stageInput) {
 			ev.inScope = append(ev.inScope, rule.Clause)
 		}
 		holds := v.Applies()
-		for _, stage := range stages {
-			if stage.verdict != nil {
-				var p progress
-				v, p = stage.verdict(in, rule, v)
-				ev.progress.add(&p)
-			}
-		}
+		v, p := stagedVerdict(in, rule, v)
+		ev.progress.add(&p)
 		if !v.RuledOut() {
 			v.Sourced = rule.Adapt(v.Sourced)
 			ev.rules = append(ev.rules, selected[*policy.Rule]{rule, v, matched(&rule.Header), e.enforces(&rule.Header), !holds && v.Applies()})
@@ -207,11 +202,12 @@ func (ev *evaluation) addRule(found selected[*policy.Rule], l ledger.Ledger) {
 	}
 	if found.Applies() {
 		for _, w := range wantsOf(found.clause, found.Verdict) {
-			b := claimReason{state: live, matched: found.matched}
-			if found.lingers && found.clause.WhenReadsMetadata() {
-				b.matched = lastMatched(&found.clause.Selection, ev.subject, l.Entries[w.Mark])
+			e, recorded := l.Entries[w.Mark]
+			if !found.lingers {
+				add(w, claimReason{state: live, matched: found.matched})
+			} else if recorded {
+				add(w, ev.lingeringReason(found, e))
 			}
-			add(w, b)
 		}
 		return
 	}
@@ -220,6 +216,14 @@ func (ev *evaluation) addRule(found selected[*policy.Rule], l ledger.Ledger) {
 			add(w, ev.frozenReason(&found.clause.Header, m, e))
 		}
 	}
+}
+
+func (ev *evaluation) lingeringReason(found selected[*policy.Rule], e ledger.Entry) claimReason {
+	b := claimReason{state: lingering, matched: found.matched, gone: e.Gone()}
+	if found.clause.WhenReadsMetadata() {
+		b.matched = lastMatched(&found.clause.Selection, ev.subject, e)
+	}
+	return b
 }
 
 func (ev *evaluation) addGuard(found selected[*policy.Guard], s state) {
@@ -274,7 +278,7 @@ func (ev *evaluation) frozenReason(h *policy.Header, m mark, e ledger.Entry) cla
 	if was != nil && h.WhenReadsMetadata() {
 		matched = was
 	}
-	b := claimReason{state: frozen, unproven: !e.Protected}
+	b := claimReason{state: frozen, unproven: !e.Protected, gone: e.Gone()}
 	if e.Rule == h.Clause.Name || !ev.demands[m].recordedRuleFits || slices.ContainsFunc(e.Matched, matched.Equal) {
 		b.matched = matched
 	}

@@ -10,13 +10,23 @@ import (
 
 // withHistory returns the demand on a mark that has a ledger entry, with the rules
 // and guards added that have a say only because of what that entry records.
-func (ev evaluator) withHistory(d demand, subject policy.Subject, s state, m mark) demand {
-	e := s.ledger.Entries[m]
+func (ev evaluator) withHistory(in *stageInput, m mark) demand {
+	s, subject := &in.state, in.subject
+	d, e := in.demands[m], s.ledger.Entries[m]
 	if e.Protected && ledgerIsFromNewerPolicy(ev.policy, s.ledger) {
 		return demand{protectedByNewerPolicy: true, recordedRule: e.Rule}
 	}
 	if !policy.IsLabel(m) && s.marks.get(m).present {
-		d = withRelabelled(d, ev.relabelledClauses(subject, m, e, d), s.ledger.Initializing)
+		found, staged := ev.relabelledClauses(in, m, e, d)
+		d = withRelabelled(d, found, s.ledger.Initializing)
+		// Such a rule goes on with its waits, once however many taints it has.
+		for _, c := range d.claims {
+			p, ok := staged[c.rule]
+			known := slices.ContainsFunc(in.progress.records, func(r record) bool { return r.Rule == c.rule.Clause.Name })
+			if ok && !known {
+				in.progress.add(&p)
+			}
+		}
 	}
 	if rule := warnOnlyRule(ev.policy, subject, m, e, d); rule != nil && !ev.enforceWarn {
 		d.claims = append(d.claims, claim{claimReason{state: warnOnly}, policy.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule})

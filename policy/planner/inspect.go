@@ -55,7 +55,7 @@ type Protector struct {
 
 // Inspect plans a touch of the node, and returns what lies behind the result.
 func Inspect(p *policy.Policy, world World, node *corev1.Node) Inspection {
-	o := run(touchOf(p, world, node, &touch{}))
+	o := run(touchOf(p.Resume(), world, node, &touch{}))
 	before, after := o.before, o.after
 	// Where the ledger cannot be written, it stays as it is.
 	entries := after.ledger.Entries

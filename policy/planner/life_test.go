@@ -178,8 +178,8 @@ func TestAgainOnReboot(t *testing.T) {
 			s.pod("a").backfill().do(kubelet, boot("2")).workloads.drivers = []string{"ebs"}
 			s.backfill().after(time.Hour).backfill().has(starting).pod("b").backfill().has()
 		},
-		"a pause puts it off": func(t *testing.T) {
-			running(t).use(again+"paused: true").do(kubelet, boot("2")).do(dev, label("x=y")).has().use(again).backfill().has(starting)
+		"a pause does not put it off": func(t *testing.T) {
+			running(t).use(again+"paused: true").pod("b").backfill().do(kubelet, boot("2")).backfill().has(starting).pod("c").backfill().has()
 		},
 	})
 }
@@ -258,7 +258,7 @@ func TestDrain(t *testing.T) {
 	retire := "rules: [{name: retire, nodeSelector: pool=gpu, taints: '" + evict + "', protected: true, drain: {timeout: 1m}}]"
 	taints := func(text string) []corev1.Taint { return []corev1.Taint{parsed(text)} }
 	draining := func(t *testing.T) *sim {
-		return newSim(t, retire).register().do(dev, inPool).has().touch(planner.Touch{Grant: taints(fence)}).has(fence).touch(planner.Touch{Drain: taints(evict)})
+		return newSim(t, retire).register().do(dev, inPool).has().touch(planner.Touch{Grant: []planner.Change{{Taint: parsed(fence)}}}).has(fence).touch(planner.Touch{Drain: taints(evict)})
 	}
 	run(t, map[string]func(*testing.T){
 		"NoSchedule comes first, and goes with the NoExecute": func(t *testing.T) {

@@ -19,7 +19,7 @@ type moves struct {
 	// putBack lists the write's edits that a rule undid.
 	putBack []Change
 	// waiting holds the limited taints that wait for backfill.
-	waiting map[mark]Change
+	waiting []Change
 	// notes holds those of the stages' wants that were carried out.
 	notes []Note
 }
@@ -78,9 +78,7 @@ func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 			next.marks = next.marks.with(m, to.value)
 			did.changedBy = put(did.changedBy, m, to.changedBy)
 		}
-		if to.waiting.present {
-			did.waiting = put(did.waiting, m, edit{m, to.value, to.waiting}.planned(to.waitingFor))
-		}
+		did.waiting = append(did.waiting, to.waiting...)
 		if to.obeyed {
 			did.notes = appendNew(did.notes, s.want.notes...)
 		}

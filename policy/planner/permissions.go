@@ -26,12 +26,13 @@ type permissions struct {
 	// retire is whether marks may be given back whose rule ended before this write.
 	// That is otherwise left to backfill, which can be paused and runs under one policy.
 	retire bool
-	// paused is whether only what this write itself calls for may be added or changed.
+	// paused is whether rules may add, change and remove only what this write itself calls for.
 	paused bool
 	// finish is whether the taints come off that a stage wants off, which only backfill does.
 	finish bool
-	// granted holds the limited taints that backfill lets through now, and grantAll lets any through.
-	granted  []mark
+	// granted holds the limited taints that backfill lets through now, each for one rule or, with no name, for any.
+	// grantAll lets all through.
+	granted  map[mark]string
 	grantAll bool
 	// spare holds taints that are to be left on the node as they are.
 	spare []mark
@@ -50,14 +51,16 @@ func permissionsOf(p *policy.Policy, w Write, t *touch, l ledger.Ledger) permiss
 	may.isNew = l.Initializing || canFinish
 	// NodeRestriction refuses a registration that carries certain labels.
 	may.labels = may.record && !w.byNode()
+	may.paused = p.Paused && !isNew
 	if t == nil {
-		may.paused = p.Paused && !isNew
 		return may
 	}
-	may.retire, may.finish = true, may.record
+	may.retire, may.finish = !may.paused, may.record
 	if !isNew {
-		may.granted, may.grantAll = marksIn(slices.Concat(t.NoExecute, t.Capped)), t.unpaced
-		may.spare = marksIn(t.Spare)
+		for _, m := range marksIn(slices.Concat(t.NoExecute, t.Capped)) {
+			may.granted = put(may.granted, m, t.Rules[m.String()])
+		}
+		may.grantAll, may.spare = t.unpaced, marksIn(t.Spare)
 	}
 	return may
 }
@@ -66,7 +69,10 @@ func permissionsOf(p *policy.Policy, w Write, t *touch, l ledger.Ledger) permiss
 // and so is any taint of a claim, which may be nil, that is capped.
 func (may permissions) set(m mark, c *claim) bool {
 	limited := m.Effect == corev1.TaintEffectNoExecute || c.capped()
-	return !limited || may.grantAll || slices.Contains(may.granted, m)
+	rule, granted := may.granted[m]
+	forAnother := rule != "" && c != nil && c.rule.Clause.Name != rule
+	granted = granted && !forAnother
+	return !limited || may.grantAll || granted
 }
 
 func (c *claim) capped() bool {

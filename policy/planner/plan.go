@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,11 +20,12 @@ type Plan struct {
 	// Changes is what the touch would do to taints and labels.
 	Changes []Change
 	// Limited holds the taints that are due, but that come only with a touch that grants them.
+	// One that several rules give is listed for each.
 	Limited []Change
 
 	// Initializing is whether the node is, as opposed to running.
 	Initializing bool
-	// Finishing is whether the node is unfinished, or has the pending taint. A pause does not stop its touch.
+	// Finishing is whether the node is unfinished, or has the pending taint.
 	Finishing bool
 	// Waits is what rules are waiting for, once the touch is made.
 	Waits []Wait
@@ -46,9 +48,9 @@ type Plan struct {
 	Problems []Problem
 }
 
-// PlanNode predicts a touch that grants no limited taint.
+// PlanNode says what is due on a node, whether or not the policy is paused. It grants no limited taint.
 func PlanNode(p *policy.Policy, world World, node *corev1.Node) Plan {
-	return PlanTouch(p, world, node, Touch{})
+	return PlanTouch(p.Resume(), world, node, Touch{})
 }
 
 // PlanTouch predicts what the mutating webhook does with a touch.
@@ -76,21 +78,37 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 		plan.Overlaps = append(plan.Overlaps, overlaps(d)...)
 		if e.Evicted {
 			plan.Evicted = appendNew(plan.Evicted, ruleNamed(e.Rule))
+			plan.Evicted = appendNew(plan.Evicted, givers(d, func(*policy.Rule) bool { return true })...)
 		}
 		if d.released(e, world.Now) {
 			plan.Released = appendNew(plan.Released, ruleNamed(e.Rule))
 			plan.Recheck = times.Earliest(plan.Recheck, d.releaseEnd(e.Release))
+			if !d.releaseEnd(e.Release).IsZero() { // The node keeps its place, since it gets the taint back.
+				plan.Tainting = appendNew(plan.Tainting, givers(d, (*policy.Rule).Capped)...)
+			}
 		}
 	}
 	return plan
 }
 
-// limited lists the taints that wait for backfill.
-func limited(waiting map[mark]Change, v *version) (all []Change) {
-	for _, m := range sortedMarks(waiting) {
-		c := waiting[m]
-		c.Drains = isPartOfDrain(v.demands[m], v.ledger.Entries[m].Value)
-		all = append(all, c)
+// givers returns those of the rules that give a mark which pass a test.
+func givers(d demand, test func(*policy.Rule) bool) (all []policy.Clause) {
+	for _, c := range d.claims {
+		if c.gives() && test(c.rule) {
+			all = append(all, c.rule.Clause)
+		}
+	}
+	return all
+}
+
+// limited lists the taints that wait for backfill, but for those that a stage withholds.
+func limited(waiting []Change, v *version) (all []Change) {
+	for _, c := range waiting {
+		m := taint.IDOf(c.Taint)
+		if !slices.Contains(v.progress.withheld, withheld{m, c.By}) {
+			c.Drains = isPartOfDrain(v.demands[m], c.By)
+			all = append(all, c)
+		}
 	}
 	return all
 }
@@ -118,11 +136,10 @@ func tainting(p *policy.Policy, stored state, demands map[mark]demand, due []Cha
 }
 
 func overlaps(d demand) (all []string) {
-	applies := func(c claim) bool { return c.state == live && !c.Once }
-	winner := d.last(applies)
+	winner := d.last(claim.gives)
 	for _, c := range d.claims {
 		switch {
-		case !applies(c) || c.rule.Order == winner.rule.Order:
+		case !c.gives() || c.rule.Order == winner.rule.Order:
 		case c.Value == winner.Value:
 			all = append(all, fmt.Sprintf("%s and %s overlap: both set %s", c.rule.Clause, winner.rule.Clause, markText(c.Mark, c.Value)))
 		default:

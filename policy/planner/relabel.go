@@ -82,7 +82,7 @@ func carryMatched(a *authorizer, next state) (_ ledger.Ledger, lifted []mark) {
 // endsOn reports whether a rule or guard stops selecting the node once it is relabelled.
 func (d demand) endsOn(subject policy.Subject) bool {
 	for h, b := range d.each {
-		selects := b.state == live || b.state == frozen
+		selects := b.state == live || b.state == lingering || b.state == frozen
 		if selects && rulesOut(&h.Selection, subject) {
 			return true
 		}
@@ -100,8 +100,9 @@ func (d demand) isRelabelled() bool {
 }
 
 // relabelledClauses finds the rules and guards that have no say in a taint, but
-// would with the labels and annotations that the node used to have.
-func (ev evaluator) relabelledClauses(now policy.Subject, m mark, e ledger.Entry, d demand) (found demand) {
+// would with the labels and annotations that the node used to have. staged is what the stages said of those rules.
+func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d demand) (found demand, staged map[*policy.Rule]progress) {
+	now := in.subject
 	var outdated []ledger.Matched
 	for _, was := range e.Matched {
 		if !was.Current(metadataOf(now)) {
@@ -129,29 +130,33 @@ func (ev evaluator) relabelledClauses(now policy.Subject, m mark, e ledger.Entry
 				}
 				v := selection.Test(earlier)
 				b := claimReason{state: relabelled, matched: was.With(&h.Selection, metadataOf(earlier)), unproven: v.Unknown != nil && !e.Protected}
-				return v, b, !v.RuledOut()
+				return v, b, v.Selects()
 			}
 			for _, rule := range ev.policy.Rules.Candidates(now.Node.Name, earlier.Labels) {
 				if _, declares := rule.Declares(m); !declares && !rule.Supplies(m) && !rule.MayGiveInterim(m) {
 					continue
 				}
-				if v, b, ok := test(&rule.Header); ok {
-					if w, wanted := wantIn(rule, v, m, e, d); wanted {
-						found.claims = append(found.claims, claim{b, w, rule})
-					}
+				v, b, ok := test(&rule.Header)
+				var p progress
+				if ok && !rule.SelectsLabels(now.Labels) { // Otherwise the stages have been asked already.
+					v, p = stagedVerdict(in, rule, v)
+				}
+				if w, wanted := wantIn(rule, v, m, e, d); ok && !v.RuledOut() && wanted {
+					found.claims = append(found.claims, claim{b, w, rule})
+					staged = put(staged, rule, p)
 				}
 			}
 			for _, guard := range ev.policy.Guards.Candidates(now.Node.Name, earlier.Labels) {
 				if !guard.Covers(m) {
 					continue
 				}
-				if _, b, ok := test(&guard.Header); ok && !b.unproven {
+				if v, b, ok := test(&guard.Header); ok && !v.RuledOut() && !b.unproven {
 					found.covers = append(found.covers, cover{b, guard})
 				}
 			}
 		}
 	}
-	return found
+	return found, staged
 }
 
 func wantIn(rule *policy.Rule, v policy.Verdict, m mark, e ledger.Entry, d demand) (policy.Want, bool) {

@@ -252,16 +252,14 @@ func (s *sim) denied(reason planner.Reason, actor authenticationv1.UserInfo, cha
 // backfill touches the node as backfill would, with every eviction let through.
 func (s *sim) backfill() *sim {
 	plan := planner.PlanNode(s.p, s.world(), s.node)
-	return s.touch(planner.Touch{Grant: planner.Taints(plan.Limited)})
+	return s.touch(planner.Touch{Grant: plan.Limited})
 }
 
 // touch sends the touch whatever the plan says, and checks that the plan foretold whether it changes the node.
 func (s *sim) touch(t planner.Touch) *sim {
 	before, foretold := s.node, planner.PlanTouch(s.p, s.world(), s.node, t).Write
 	s.do(authenticationv1.UserInfo{Username: "backfill"}, annotate(planner.TouchAnnotation(s.p, t)))
-	if !s.p.Paused {
-		require.Equal(s.t, foretold, !sameContent(before, s.node), "%v became %v", before.Annotations, s.node.Annotations)
-	}
+	require.Equal(s.t, foretold, !sameContent(before, s.node), "%v became %v", before.Annotations, s.node.Annotations)
 	return s
 }
 

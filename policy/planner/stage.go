@@ -47,12 +47,26 @@ type stageInput struct {
 	circumstances
 }
 
+// stagedVerdict returns a verdict as it counts once every stage has had its say.
+func stagedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ policy.Verdict, all progress) {
+	for _, stage := range stages {
+		if stage.verdict != nil {
+			var p progress
+			v, p = stage.verdict(in, rule, v)
+			all.add(&p)
+		}
+	}
+	return v, all
+}
+
 // verb is what a stage wants done with a taint. Of two wants of one stage, the later in this list wins.
 type verb int
 
 const (
 	// takeOff has backfill remove the taint, whoever put it there, unless a rule keeps it on.
 	takeOff verb = iota + 1
+	// expire removes it in this write even if a rule wants it. That rule then gives it as it would to any node.
+	expire
 	leave
 	// giveOnce adds the taint if it is missing. It is not put back if somebody takes it off.
 	giveOnce
@@ -76,12 +90,19 @@ type progress struct {
 	// records is what the ledger is to hold for rules, and entries what it is to hold for taints.
 	records []record
 	entries map[mark]ledger.Entry
+	// withheld holds limited taints that are due, but that backfill is not to give yet.
+	withheld []withheld
 	// waits is what the node is waiting for, and recheck when time alone next changes the answer.
 	waits   []Wait
 	recheck time.Time
 	// interrupted holds the ids of stored waits that have been broken off.
 	interrupted []string
 	problems    []Problem
+}
+
+type withheld struct {
+	mark mark
+	by   policy.Clause
 }
 
 func (p *progress) want(m mark, w want) {
@@ -124,6 +145,7 @@ func (p *progress) add(later *progress) {
 		p.entries = put(p.entries, m, e)
 	}
 	p.records = append(p.records, later.records...)
+	p.withheld = append(p.withheld, later.withheld...)
 	p.waits = append(p.waits, later.waits...)
 	p.recheck = times.Earliest(p.recheck, later.recheck)
 	p.interrupted = append(p.interrupted, later.interrupted...)

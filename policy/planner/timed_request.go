@@ -8,7 +8,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
@@ -95,7 +94,7 @@ func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 		return invalid("a write with an end must add or remove the taint that it names, and change no label")
 	case taint.Reserved(e.mark.Key):
 		return invalid("taint %s belongs to %s", e, taint.Owner(e.mark.Key))
-	case e.from.present && !a.before.demands[e.mark].wanted(e.from.text).present:
+	case e.from.present && !a.before.demands[e.mark].winner(e.from.text).applies():
 		return invalid("no rule would put %s back on node %s, so its removal cannot have an end; use kubectl taint", e, a.write.Old.Name)
 	case e.from.present:
 		return nil
@@ -122,7 +121,7 @@ func grantTimed(a *authorizer, timed *TimedRequest, grant ledger.Grant, l ledger
 	grant.Until, grant.Reason = grant.At.Add(duration), timed.Reason
 	switch {
 	case e.to.present:
-		grant.Groups = groupsThatCount(a.policy, a.write.Actor, a.requested().demands[e.mark].protectors())
+		grant.Groups = a.write.Actor.Groups
 		entry.Value, entry.Timer = e.to.text, grant
 		j.permitted = slices.DeleteFunc(j.permitted, func(other Change) bool { return other.Text() == e.String() })
 		j.permitted = append(j.permitted, e.attempted(timer))
@@ -138,15 +137,4 @@ func grantTimed(a *authorizer, timed *TimedRequest, grant ledger.Grant, l ledger
 	}
 	l.Entries[e.mark] = entry
 	return j
-}
-
-// groupsThatCount returns those of the actor's groups that the policy allows here.
-func groupsThatCount(p *policy.Policy, actor authenticationv1.UserInfo, protectors []protector) []string {
-	allowed := p.Allow
-	for _, one := range protectors {
-		allowed = allowed.And(one.allow)
-	}
-	return slices.DeleteFunc(slices.Clone(actor.Groups), func(group string) bool {
-		return !allowed.Include(authenticationv1.UserInfo{Groups: []string{group}})
-	})
 }

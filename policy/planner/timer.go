@@ -19,19 +19,31 @@ func timerWants(in *stageInput) (p progress) {
 			continue
 		}
 		d, setter := in.demands[m], authenticationv1.UserInfo{Username: e.Timer.By, Groups: e.Timer.Groups}
-		switch {
+		switch winner := d.winner(e.Value); {
 		case in.edited[m].from.present || !in.marks.get(m).present: // Somebody has taken it over, or off.
 		case in.world.Now.Before(e.Timer.Until) || !in.may.finish || !in.may.alter(m) || d.protectedByNewerPolicy:
+			p.want(m, want{verb: leave})
 			p.lookAgain(e.Timer.Until, in.world.Now)
 			continue
-		case d.winner(e.Value) != nil: // A rule wants it by now, and it goes with that.
+		case len(refusers(in.policy, setter, d.protectors())) == 0 && !takesOver(winner, e, in.may):
+			p.want(m, want{verb: expire, by: timer})
+		case winner != nil: // A rule keeps it on by now, and it goes with that.
 			e.Origin, e.Previous = ledger.Added, ""
-		case len(refusers(in.policy, setter, d.protectors())) > 0: // It has since got a protector that does not allow its setter.
-		default:
-			p.want(m, want{verb: takeOff, by: timer})
+		default: // It has since got a guard that does not allow its setter.
 		}
 		e.Timer = ledger.Grant{}
 		p.entries = put(p.entries, m, e)
 	}
 	return p
+}
+
+// takesOver reports whether a rule keeps a taint on whose time is up. One that could not give the node that taint now does not.
+func takesOver(winner *claim, e ledger.Entry, may permissions) bool {
+	if winner == nil {
+		return false
+	}
+	if winner.state == live {
+		return may.set(winner.Mark, winner) && !may.paused
+	}
+	return e.Ours()
 }

@@ -16,8 +16,9 @@ import (
 
 // Touch is backfill's request that the mutating webhook do everything that is due on a node.
 type Touch struct {
-	// Grant lists the limited taints that may come now. Only keys and effects count.
-	Grant []corev1.Taint
+	// Grant lists the limited taints that may come now. Only keys, effects and rules count.
+	// Of two for one taint the later does.
+	Grant []Change
 	// Drain lists the NoExecute taints for which a drain starts now.
 	Drain []corev1.Taint
 	// Interrupted is from an earlier Plan of the node. Those waits begin anew, even if the break is over by now.
@@ -32,13 +33,15 @@ type Touch struct {
 // touch is a Touch as its annotation has it, with each taint as KEY:EFFECT.
 type touch struct {
 	// Policy is the hash of the policy that backfill planned from.
-	Policy      string   `json:"policy"`
-	NoExecute   []string `json:"noExecute,omitempty"`
-	Capped      []string `json:"capped,omitempty"`
-	Drain       []string `json:"drain,omitempty"`
-	Interrupted []string `json:"interrupted,omitempty"`
-	Spare       []string `json:"spare,omitempty"`
-	Open        bool     `json:"open,omitzero"`
+	Policy    string   `json:"policy"`
+	NoExecute []string `json:"noExecute,omitempty"`
+	Capped    []string `json:"capped,omitempty"`
+	// Rules names the rule that each of those two lists is granted to.
+	Rules       map[string]string `json:"rules,omitempty"`
+	Drain       []string          `json:"drain,omitempty"`
+	Interrupted []string          `json:"interrupted,omitempty"`
+	Spare       []string          `json:"spare,omitempty"`
+	Open        bool              `json:"open,omitzero"`
 
 	// unpaced lets every limited taint through. No annotation can set it.
 	unpaced bool
@@ -46,12 +49,13 @@ type touch struct {
 
 func (t Touch) under(p *policy.Policy) *touch {
 	encoded := &touch{Policy: p.Hash, Drain: idsOf(t.Drain), Interrupted: t.Interrupted, Spare: idsOf(t.Spare), Open: t.Open}
-	for _, one := range t.Grant {
-		list := &encoded.Capped
-		if one.Effect == corev1.TaintEffectNoExecute {
+	for _, c := range t.Grant {
+		id, list := taint.IDOf(c.Taint).String(), &encoded.Capped
+		if c.Taint.Effect == corev1.TaintEffectNoExecute {
 			list = &encoded.NoExecute
 		}
-		*list = append(*list, taint.IDOf(one).String())
+		*list = appendNew(*list, id)
+		encoded.Rules = put(encoded.Rules, id, c.By.Name)
 	}
 	return encoded
 }
@@ -89,9 +93,6 @@ func (w Write) touches() bool {
 // touchIn returns the write's touch, if it is one that this policy answers.
 func touchIn(p *policy.Policy, w Write) *touch {
 	if !w.touches() || timedIn(w) != nil {
-		return nil
-	}
-	if p.Paused && !awaitsFinishing(w.Old) {
 		return nil
 	}
 	var t touch

@@ -47,9 +47,8 @@ type position struct {
 	changedBy policy.Clause
 	// putBackBy names the rule that undid the write's own edit, if any did.
 	putBackBy policy.Clause
-	// waiting is the value of a limited taint that is due, but must wait for backfill, and waitingFor its rule.
-	waiting    value
-	waitingFor policy.Clause
+	// waiting holds what is due but limited, once for each rule that would give it.
+	waiting []Change
 	// obeyed is whether the situation's want was carried out.
 	obeyed bool
 }
@@ -64,12 +63,16 @@ func transition(p position, s situation, may permissions) position {
 	if s.mayPutBack {
 		p = putBack(p, s, winner)
 	}
+	if s.want.verb == expire && p.value.present {
+		p = p.set(value{}, s.want.by).disowned()
+		p.entry.Once = s.givenOnceSomewhere
+	}
 	switch {
 	case winner == nil:
 		p = retire(p, s, may)
 	case winner.state == live:
 		p = apply(p, s, may, winner)
-	default: // A rule that is frozen, relabelled or in Warn mode leaves the mark as it is.
+	default: // Any other rule leaves the mark as it is.
 	}
 	if may.isNew {
 		p = giveAtInitialization(p, s, may, winner)
@@ -90,8 +93,10 @@ func (p position) set(v value, by policy.Clause) position {
 	return p
 }
 
-func (p position) wait(v value, by policy.Clause) position {
-	p.waiting, p.waitingFor = v, by
+func (p position) wait(m mark, v value, by policy.Clause) position {
+	c := edit{m, p.value, v}.planned(by)
+	c.Returns = p.entry.HasRelease()
+	p.waiting = append(p.waiting, c)
 	return p
 }
 
@@ -128,21 +133,45 @@ func apply(p position, s situation, may permissions, winner *claim) position {
 	}
 	found, wanted := p.value, valued(winner.Value)
 	leftAlone := !may.record || winner.leavesAlone(p.entry)
+	// A taint whose release has run out comes back, whatever is paused or held. NoExecute still takes its turn.
+	returns := p.entry.HasRelease() && may.finish && s.mark.Effect != corev1.TaintEffectNoExecute
+	paused := may.paused && s.wantedBefore == wanted && !returns
 	switch {
 	case found.present && leftAlone:
 		p.entry = p.entry.WithoutRelease()
 		return p
 	case found == wanted:
-	case found.present && !may.alter(s.mark), may.paused && s.wantedBefore == wanted:
+	case found.present && !may.alter(s.mark), paused:
 		return p
-	case !may.set(s.mark, winner):
-		return p.wait(wanted, winner.rule.Clause)
+	case returns || may.set(s.mark, winner):
+		p = p.give(s.mark, winner, may)
+	case found.present:
+		return p.wait(s.mark, wanted, winner.rule.Clause)
 	default:
-		p = p.set(wanted, winner.rule.Clause)
-		p.entry.Evicted = s.mark.Effect == corev1.TaintEffectNoExecute && !may.isNew
+		// What limits one rule does not hold back another that gives the same taint.
+		winner = s.demand.last(func(c claim) bool { return c.gives() && may.set(s.mark, &c) })
+		if winner == nil {
+			return p.waitForAny(s.mark, s.demand.claims)
+		}
+		p = p.give(s.mark, winner, may)
 	}
 	p.entry = owned(p.entry.WithoutRelease(), found, winner.rule.Existing)
 	p.entry.Adopts = s.pool.member && winner.rule.Existing == policy.Adopt
+	return p
+}
+
+func (p position) give(m mark, c *claim, may permissions) position {
+	p = p.set(valued(c.Value), c.rule.Clause)
+	p.entry.Evicted = m.Effect == corev1.TaintEffectNoExecute && !may.isNew
+	return p
+}
+
+func (p position) waitForAny(m mark, claims []claim) position {
+	for _, c := range claims {
+		if c.gives() {
+			p = p.wait(m, valued(c.Value), c.rule.Clause)
+		}
+	}
 	return p
 }
 
@@ -185,7 +214,7 @@ func retire(p position, s situation, may permissions) position {
 		}
 	case p.value == previous:
 	case !may.set(s.mark, nil):
-		return p.wait(previous, by)
+		return p.wait(s.mark, previous, by)
 	default:
 		p = p.set(previous, by)
 	}
@@ -217,9 +246,9 @@ func obey(p position, s situation, may permissions) position {
 	case w.verb == takeOff && p.value.present && may.finish && may.alter(s.mark):
 		p = p.set(value{}, w.by).disowned()
 		p.entry.Once = s.givenOnceSomewhere
-	case w.verb == giveOnce && !p.value.present && may.record && !may.paused:
+	case w.verb == giveOnce && !p.value.present && may.record:
 		if !s.stored.present && !may.set(s.mark, &w.claim) {
-			return p.wait(valued(w.claim.Value), w.by)
+			return p.wait(s.mark, valued(w.claim.Value), w.by)
 		}
 		p = p.set(valued(w.claim.Value), w.by)
 		p.entry = owned(p.entry, value{}, policy.Override)

@@ -20,7 +20,7 @@ func TestTransition(t *testing.T) {
 		write    = permissions{record: true}
 		touch    = permissions{record: true, retire: true}
 		joining  = permissions{record: true, retire: true, initializing: true, isNew: true, grantAll: true}
-		turn     = permissions{record: true, retire: true, granted: []mark{noExecute}}
+		turn     = permissions{record: true, retire: true, granted: map[mark]string{noExecute: ""}}
 		sparing  = permissions{record: true, retire: true, spare: []mark{{Key: "k", Effect: "NoSchedule"}}}
 		noLedger = permissions{}
 
@@ -103,7 +103,11 @@ func TestTransition(t *testing.T) {
 				got.entry = ledger.Entry{}
 			}
 			require.Equal(t, c.to, at{got.value, got.entry})
-			require.Equal(t, c.waits, got.waiting)
+			var waits value
+			for _, due := range got.waiting {
+				waits = valued(due.Taint.Value)
+			}
+			require.Equal(t, c.waits, waits)
 		})
 	}
 }

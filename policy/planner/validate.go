@@ -115,8 +115,7 @@ func sortEdits(a *authorizer, edits []edit) (forbidden []violation, unrecorded [
 
 // stillWanted reports whether a rule would undo the edit if no release were recorded.
 func stillWanted(d demand, e edit) bool {
-	winner := d.winner(e.from.text)
-	return winner != nil && winner.state == live
+	return d.winner(e.from.text).applies()
 }
 
 // shedByRelabel returns the taints that would lose a protector through the new

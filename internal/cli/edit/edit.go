@@ -60,7 +60,7 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 	if err != nil {
 		return nil, err
 	}
-	if policy.Paused(configMap) {
+	if s.Policies.Paused() {
 		p = p.Pause()
 	}
 	delete(configMap.Annotations, names.Confirm)
@@ -139,9 +139,9 @@ func disown(ctx context.Context, configMaps corev1client.ConfigMapInterface) err
 	})
 }
 
-// SetPaused sets or clears the annotation that pauses the policy, and touches nothing else.
+// SetPaused sets the annotation that pauses the policy or ends a pause, and touches nothing else.
 func SetPaused(ctx context.Context, cluster kube.Cluster, paused bool) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, names.Paused, map[bool]string{true: `"true"`, false: "null"}[paused])
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"%t"}}}`, names.Paused, paused)
 	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Patch(ctx, names.PolicyConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("%w; if a policy is still in force, \"taintkeeper rollback\" brings its ConfigMap back", err)

@@ -108,7 +108,7 @@ func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
 // backfilled returns the node once it has had its turn, in a cluster where nothing is held and it has no pods.
 func backfilled(p *policy.Policy, world planner.World, node *corev1.Node) *corev1.Node {
 	plan, touched := planner.PlanNode(p, world, node), node.DeepCopy()
-	key, value := planner.TouchAnnotation(p, planner.Touch{Grant: planner.Taints(plan.Limited)})
+	key, value := planner.TouchAnnotation(p, planner.Touch{Grant: plan.Limited})
 	metav1.SetMetaDataAnnotation(&touched.ObjectMeta, key, value)
 	return planner.Mutate(p, world, planner.Write{Old: node, New: touched}).Node
 }

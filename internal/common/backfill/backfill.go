@@ -165,9 +165,8 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 		return
 	}
 	was := r.memories[name]
-	plan := planner.PlanTouch(p, r.World(), node, planner.Touch{Interrupted: r.scheduler.Interrupted(name)})
+	plan := r.scheduler.Plan(r.World(), node, r.Selector == nil || r.Selector.Matches(labels.Set(node.Labels)))
 	metrics.Plans.Inc()
-	r.scheduler.Planned(now, name, plan, r.Selector == nil || r.Selector.Matches(labels.Set(node.Labels)))
 
 	is := memory{findings: plan.Findings}
 	if r.Warned != nil && len(is.findings) > 0 && !slices.Equal(was.findings, is.findings) {

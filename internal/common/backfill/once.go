@@ -26,10 +26,9 @@ type Outcome struct {
 	schedule.Progress
 	// Selected counts the nodes that may be touched, and Changed those that have been written.
 	Selected, Changed int
-	Paused            bool
 }
 
-// Once backfills until every selected node is right, held or given up on, or the policy is paused.
+// Once backfills until every selected node is right, held, put off by a pause or given up on.
 // It tells progress of its state a few times a second, and returns no outcome if it got none.
 // The state must have read the nodes.
 func Once(ctx context.Context, s *state.State, o Options, progress func(Outcome)) (*Outcome, error) {
@@ -41,13 +40,12 @@ func Once(ctx context.Context, s *state.State, o Options, progress func(Outcome)
 	var unreachable error
 	r := newRun(s, o, attemptsOnce)
 	r.toucher.written = sets.New[string]()
-	r.Report = func(p *policy.Policy, now schedule.Progress) bool {
+	r.Report = func(_ *policy.Policy, now schedule.Progress) bool {
 		written, since, err := r.toucher.status()
-		last, unreachable = &Outcome{Progress: now, Selected: now.Nodes, Changed: written, Paused: p.Paused}, err
+		last, unreachable = &Outcome{Progress: now, Selected: now.Nodes, Changed: written}, err
 		progress(*last)
 		givenUp := err != nil && time.Since(since) > unreachableAfter
-		stopped := p.Paused && now.Finishing == 0
-		return now.Waiting > 0 && !stopped && !givenUp
+		return now.Waiting > now.Paused && !givenUp
 	}
 	r.loop(ctx)
 

@@ -49,9 +49,22 @@ func decide(previous decision, now stored) decision {
 	d := choose(previous, now)
 	// The annotation pauses the last good policy too.
 	if d.good != nil && now.policy != nil {
-		d.good = d.good.with(d.good.Revision, policy.Paused(now.policy))
+		d.good = d.good.with(d.good.Revision, policy.Paused(now.policy, wasPaused(previous, now)))
 	}
 	return d
+}
+
+// wasPaused goes by what this process last saw or, if that is later, by what a replica has saved.
+func wasPaused(previous decision, now stored) bool {
+	saved, _ := unpack(now.status)
+	switch {
+	case saved == nil:
+		return previous.good != nil && previous.good.paused
+	case previous.good == nil, saved.origin == savedHere && saved.revision > previous.good.Revision:
+		return saved.paused
+	default:
+		return previous.good.paused
+	}
 }
 
 func choose(previous decision, now stored) decision {

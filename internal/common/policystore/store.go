@@ -186,3 +186,9 @@ func (s *Store) confirm(at time.Time, ledgerRevisions []uint64) {
 		s.Changed()
 	}
 }
+
+// Paused reports whether "taintkeeper pause" is in force, as opposed to a pause in the policy's own text.
+func (s *Store) Paused() bool {
+	good := s.current.Load().good
+	return good != nil && good.paused
+}

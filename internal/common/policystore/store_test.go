@@ -100,7 +100,10 @@ func TestTheAnnotationPausesWhicheverPolicyIsInForce(t *testing.T) {
 	d := decide(running, stored{policy: paused(policyAt(2, ""))})
 	require.True(t, d.inForce().Paused)
 	require.Equal(t, running.inForce().Hash, d.inForce().Hash)
-	require.False(t, decide(d, stored{policy: policyAt(3, "")}).inForce().Paused)
+	require.True(t, decide(d, stored{policy: policyAt(3, "")}).inForce().Paused, "replacing the ConfigMap resumes nothing")
+	resumed := policyAt(3, "")
+	resumed.Annotations[names.Paused] = "false"
+	require.False(t, decide(decide(d, stored{policy: resumed}), stored{policy: policyAt(4, "")}).inForce().Paused)
 
 	status := statusAt(3, 1, "here", "a")
 	status.BinaryData[keySaved], _ = d.good.pack("here")

@@ -11,7 +11,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// ClusterPlan is what a whole run of backfill would do.
+// ClusterPlan is what a whole run of backfill would do, once any pause is over.
 type ClusterPlan struct {
 	Summary
 	// Plans has one for every node, in the order of their names.
@@ -35,6 +35,7 @@ type NodePlan struct {
 // the nodes that it is given, so it must be given them all.
 func PlanCluster(p *policy.Policy, world planner.World, nodes iter.Seq[*corev1.Node]) ClusterPlan {
 	var all []NodePlan
+	p = p.Resume()
 	tally, limited := NewTally(p), map[string]*corev1.Node{}
 	for node := range nodes {
 		plan := planner.PlanNode(p, world, node)
@@ -47,12 +48,12 @@ func PlanCluster(p *policy.Policy, world planner.World, nodes iter.Seq[*corev1.N
 	for i := range all {
 		n := &all[i]
 		free, held := tally.Split(n.Plan.Limited)
-		n.Held = slices.DeleteFunc(held, isInterim)
+		n.Held = slices.CompactFunc(slices.DeleteFunc(held, isInterim), func(a, b planner.Change) bool { return a.Taint == b.Taint })
 		n.Paced = slices.ContainsFunc(free, NeedsTurn)
 		if len(free) == 0 {
 			continue
 		}
-		n.Changes = planner.PlanTouch(p, world, limited[n.Name], planner.Touch{Grant: planner.Taints(free)}).Changes
+		n.Changes = planner.PlanTouch(p, world, limited[n.Name], planner.Touch{Grant: free}).Changes
 		for j, c := range n.Changes {
 			n.Changes[j].Drains = slices.ContainsFunc(free, func(due planner.Change) bool { return due.Drains && due.Taint == c.Taint })
 		}

@@ -106,6 +106,6 @@ func Doomed(pod *corev1.Pod, taints []corev1.Taint, now time.Time) bool {
 func (a Action) StartingDrains() planner.Touch {
 	touch := a.Touch
 	touch.Drain = a.OnceEmpty
-	touch.Grant = slices.DeleteFunc(slices.Clone(touch.Grant), func(t corev1.Taint) bool { return slices.Contains(a.OnceEmpty, t) })
+	touch.Grant = slices.DeleteFunc(slices.Clone(touch.Grant), func(c planner.Change) bool { return slices.Contains(a.OnceEmpty, c.Taint) })
 	return touch
 }

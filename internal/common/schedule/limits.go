@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"math"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -29,7 +30,7 @@ var (
 		counted: tainting,
 		most: func(rule *policy.Rule, nodes, inScope int) int {
 			if rule.When != nil || rule.Source != nil {
-				return scaled(rule.MaxNodes, inScope)
+				return max(scaled(rule.MaxNodes, inScope), rule.MinNodes)
 			}
 			return scaled(rule.MaxNodes, nodes)
 		},
@@ -63,7 +64,7 @@ type queue struct {
 func queueOf(c planner.Change) queue {
 	q := queue{rule: c.By, turns: NeedsTurn(c)}
 	for i, l := range limits {
-		if l.covers(c) {
+		if l.covers(c) && !c.Returns {
 			q.limits |= 1 << i
 		}
 	}
@@ -98,5 +99,9 @@ func (t *Tally) Split(limited []planner.Change) (free, held []planner.Change) {
 			free = append(free, c)
 		}
 	}
+	// A taint that one rule may give is not held, although another rule is.
+	held = slices.DeleteFunc(held, func(c planner.Change) bool {
+		return slices.ContainsFunc(free, func(other planner.Change) bool { return other.Taint == c.Taint })
+	})
 	return free, held
 }

@@ -48,9 +48,12 @@ func (b backoff) failed(now time.Time, cause error) backoff {
 // node is what is known of a node that has work due, or had some lately.
 type node struct {
 	// These are from its last plan.
-	write, finishing bool
+	write            bool
 	changes, limited []planner.Change
 	recheck          time.Time
+	// dueWrite and dueLimited are the same but for any pause.
+	dueWrite   bool
+	dueLimited []planner.Change
 	// interrupted is passed on to its touches until one has recorded it.
 	interrupted []string
 

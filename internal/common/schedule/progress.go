@@ -8,8 +8,8 @@ type Progress struct {
 	Summary
 	// Waiting counts the nodes that are still to be touched, and Held those with a taint that is held.
 	Waiting, Held int
-	// Finishing counts those of the waiting nodes that a pause does not stop.
-	Finishing int
+	// Paused counts those of the waiting nodes that wait only for a pause to end.
+	Paused int
 	// Failing holds the lasting trouble of each node that has any, and Failed that of the nodes that were given up.
 	Failing, Failed map[string]error
 }
@@ -18,15 +18,17 @@ type Progress struct {
 func (s *Scheduler) Progress(now time.Time) Progress {
 	p := Progress{Summary: s.tally.Summary(), Failing: map[string]error{}, Failed: map[string]error{}}
 	for name, n := range s.nodes {
-		free, held := s.tally.Split(n.limited)
+		free, held := s.tally.Split(n.dueLimited)
 		_, _, touchDue := s.nextAction(now, name, n)
 		_, _, turnDue := s.turnOf(name, n)
 		trouble := n.trouble()
 		switch {
 		case touchDue || turnDue || n.busy:
 			p.Waiting++
-			if n.finishing {
-				p.Finishing++
+		case s.policy.Paused && !n.write:
+			if n.dueWrite || len(free) > 0 {
+				p.Waiting++
+				p.Paused++
 			}
 		case n.write || len(free) > 0:
 			p.Failed[name] = trouble

@@ -95,7 +95,7 @@ func (s *Scheduler) nextAction(now time.Time, name string, n *node) (a Action, a
 			a.Touch.Spare, at, ok = n.spared(taint.ID{}), from, true
 		}
 		if !from.After(latest(now, at)) {
-			a.Touch.Grant = planner.Taints(free)
+			a.Touch.Grant = free
 		}
 	}
 
@@ -116,7 +116,7 @@ func (s *Scheduler) turnOf(name string, n *node) (a Action, at time.Time, ok boo
 	for _, c := range free {
 		possible, onceEmpty := n.drains.inTurn(c, n.limited)
 		if possible {
-			a.Touch.Grant = append(a.Touch.Grant, c.Taint)
+			a.Touch.Grant = append(a.Touch.Grant, c)
 		}
 		if possible && onceEmpty {
 			a.OnceEmpty = append(a.OnceEmpty, c.Taint)
@@ -128,7 +128,7 @@ func (s *Scheduler) turnOf(name string, n *node) (a Action, at time.Time, ok boo
 
 // nextInLine returns the turn to take now, or else when there may be one. It goes to the node that has waited longest.
 func (s *Scheduler) nextInLine(now time.Time) (turn *Action, wake time.Time) {
-	if s.takingTurn || s.policy.Paused {
+	if s.takingTurn {
 		return nil, wake
 	}
 	isAhead := func(name string) bool {

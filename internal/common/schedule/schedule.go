@@ -38,7 +38,7 @@ type Action struct {
 
 // IsTurn reports whether the touch brings NoExecute, and so must keep to the eviction interval.
 func (a Action) IsTurn() bool {
-	return slices.ContainsFunc(a.Touch.Grant, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute })
+	return slices.ContainsFunc(a.Touch.Grant, NeedsTurn)
 }
 
 // Result is what came of an Action.
@@ -94,17 +94,25 @@ func (s *Scheduler) Restart(now time.Time, p *policy.Policy, nodes []string) {
 	}
 }
 
-// Planned takes a node's latest plan. A node that is not to be touched still counts against limits.
-func (s *Scheduler) Planned(now time.Time, name string, plan planner.Plan, touchable bool) {
-	s.tally.Set(name, plan)
-	if !touchable {
-		plan = planner.Plan{Recheck: plan.Recheck}
+// Plan plans a node under the policy of the last Restart. One that is not to be touched still counts against limits.
+func (s *Scheduler) Plan(world planner.World, node *corev1.Node, touchable bool) planner.Plan {
+	touch := planner.Touch{Interrupted: s.interrupted(node.Name)}
+	plan := planner.PlanTouch(s.policy, world, node, touch)
+	// Limits and reports go by all that is due, although a pause puts some of it off.
+	due := plan
+	if s.policy.Paused {
+		due = planner.PlanTouch(s.policy.Resume(), world, node, touch)
 	}
-	s.setPlan(now, name, plan)
+	s.tally.Set(node.Name, due)
+	if touchable {
+		s.setPlan(world.Now, node.Name, plan, due)
+	} else {
+		s.setPlan(world.Now, node.Name, planner.Plan{Recheck: plan.Recheck}, planner.Plan{})
+	}
+	return due
 }
 
-// Interrupted returns what the next plan of a node must be told of waits that were broken off.
-func (s *Scheduler) Interrupted(name string) []string {
+func (s *Scheduler) interrupted(name string) []string {
 	if n := s.nodes[name]; n != nil {
 		return n.interrupted
 	}
@@ -116,17 +124,17 @@ func (s *Scheduler) Gone(now time.Time, name string) {
 	s.tally.Delete(name)
 	if n := s.nodes[name]; n != nil {
 		n.made = nil
-		s.setPlan(now, name, planner.Plan{})
+		s.setPlan(now, name, planner.Plan{}, planner.Plan{})
 	}
 }
 
-func (s *Scheduler) setPlan(now time.Time, name string, plan planner.Plan) {
+func (s *Scheduler) setPlan(now time.Time, name string, plan, due planner.Plan) {
 	n := s.nodes[name]
 	if n == nil {
 		n = &node{}
 		s.nodes[name] = n
 	}
-	n.write, n.finishing = plan.Write, plan.Finishing
+	n.write, n.dueWrite, n.dueLimited = plan.Write, due.Write, due.Limited
 	n.changes, n.recheck, n.interrupted = plan.Changes, plan.Recheck, plan.Interrupted
 	n.drains = n.drains.planned(plan.Waits)
 	s.requeue(now, name, n, plan.Limited)
@@ -143,7 +151,7 @@ func (s *Scheduler) review(now time.Time, name string, n *node) {
 	switch {
 	case due && at.After(now):
 		wake = times.Earliest(wake, at)
-	case due && !n.queued && s.mayTouch(n):
+	case due && !n.queued && s.Concurrency > 0:
 		n.queued = true
 		s.ready = append(s.ready, name)
 	}
@@ -152,15 +160,9 @@ func (s *Scheduler) review(now time.Time, name string, n *node) {
 		n.wake = wake
 		heap.Push(&s.timers, timer{wake, name})
 	}
-	if !n.write && len(n.limited) == 0 && wake.IsZero() && !n.queued {
+	if !n.write && !n.dueWrite && len(n.dueLimited) == 0 && len(n.limited) == 0 && wake.IsZero() && !n.queued {
 		delete(s.nodes, name)
 	}
-}
-
-// mayTouch lets a pause stop all but the finishing of a new node, which is closed until then.
-func (s *Scheduler) mayTouch(n *node) bool {
-	stopped := s.policy.Paused && !n.finishing
-	return s.Concurrency > 0 && !stopped
 }
 
 // Expired returns the nodes whose time has come. They are to be planned again.
@@ -192,7 +194,7 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 		name, n := s.ready[0], s.nodes[s.ready[0]]
 		s.ready, n.queued = s.ready[1:], false
 		action, at, due := s.nextAction(now, name, n)
-		if due && !at.After(now) && !n.busy && s.mayTouch(n) {
+		if due && !at.After(now) && !n.busy {
 			s.touching++
 			n.busy = true
 			actions = append(actions, action)
@@ -201,7 +203,7 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 		}
 	}
 	for i, a := range actions {
-		actions[i].Touch.Interrupted = s.Interrupted(a.Node)
+		actions[i].Touch.Interrupted = s.interrupted(a.Node)
 	}
 	return actions, times.Earliest(s.timers.first(), turnAt)
 }

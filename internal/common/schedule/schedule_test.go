@@ -62,7 +62,7 @@ func (w *world) use(text string) {
 
 func (w *world) plan(name string) {
 	if node := w.nodes[name]; node != nil {
-		w.Planned(w.now, name, planner.PlanNode(w.p, planner.World{Now: w.now}, node), true)
+		w.Plan(planner.World{Now: w.now}, node, true)
 	} else {
 		w.Gone(w.now, name)
 	}
@@ -287,8 +287,8 @@ func TestARefusedRemovalHoldsUpNoOtherWork(t *testing.T) {
 
 func TestANodeIsPlannedAgainWhenItsTimeComes(t *testing.T) {
 	s := New(two)
-	s.Planned(start, "a", planner.Plan{Recheck: start.Add(time.Hour)}, true)
-	s.Planned(start, "a", planner.Plan{Recheck: start.Add(time.Minute)}, true)
+	s.setPlan(start, "a", planner.Plan{Recheck: start.Add(time.Hour)}, planner.Plan{})
+	s.setPlan(start, "a", planner.Plan{Recheck: start.Add(time.Minute)}, planner.Plan{})
 	_, wake := s.Next(start)
 	require.Equal(t, start.Add(time.Minute), wake)
 	require.Empty(t, s.Expired(wake.Add(-1)))
