@@ -94,6 +94,9 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
 # To say which pods, disruption budgets and DaemonSets a policy would affect.
 - apiGroups: [""]
   resources: [pods]

@@ -15,6 +15,8 @@ var drainFields = []string{"timeout", "onTimeout"}
 type Drain struct {
 	Timeout        time.Duration
 	EvictOnTimeout bool
+	// Explicit is whether the rule asks for it. Every node is then drained, and not only one that has a pod with a budget.
+	Explicit bool
 }
 
 const defaultDrainTimeout = 30 * time.Minute
@@ -22,13 +24,34 @@ const defaultDrainTimeout = 30 * time.Minute
 // DrainTaintOf returns the taint that keeps new pods off a node while it is drained for a NoExecute taint.
 func DrainTaintOf(m Mark) Mark { return Mark{Key: m.Key, Effect: corev1.TaintEffectNoSchedule} }
 
-// MayGiveInterim reports whether the rule may set the mark as an interim taint, while it drains a node.
-func (r *Rule) MayGiveInterim(m Mark) bool {
-	if r.Drain == nil || m.Effect != corev1.TaintEffectNoSchedule {
+// Drains reports whether the rule keeps to disruption budgets in giving the mark.
+// By default out-of-service does not: it says that the node is gone.
+func (r *Rule) Drains(m Mark) bool {
+	if r.Drain == nil || m.Effect != corev1.TaintEffectNoExecute {
 		return false
 	}
-	_, declares := r.Declares(Mark{Key: m.Key, Effect: corev1.TaintEffectNoExecute})
+	return r.Drain.Explicit || m.Key != corev1.TaintNodeOutOfService
+}
+
+// MayGiveInterim reports whether the rule may set the mark as an interim taint, while it drains a node.
+func (r *Rule) MayGiveInterim(m Mark) bool {
+	evicting := Mark{Key: m.Key, Effect: corev1.TaintEffectNoExecute}
+	if m.Effect != corev1.TaintEffectNoSchedule || !r.Drains(evicting) {
+		return false
+	}
+	_, declares := r.Declares(evicting)
 	return declares || r.Supplies(m)
+}
+
+// drainByDefault makes a rule's NoExecute keep to disruption budgets, unless the rule has the field.
+func drainByDefault(r *Rule, field yamldoc.Value) {
+	if field.Exists() {
+		return
+	}
+	r.Drain = &Drain{Timeout: defaultDrainTimeout}
+	if !r.keepsTaints() || !r.mayWant(func(w Want) bool { return evicts(w) && r.Drains(w.Mark) }) {
+		r.Drain = nil
+	}
 }
 
 func readDrain(v yamldoc.Value) *Drain {
@@ -36,12 +59,15 @@ func readDrain(v yamldoc.Value) *Drain {
 		return nil
 	}
 	if !v.IsMap() {
-		v.Errorf("drain is a mapping; write \"drain: {}\" for the defaults, or leave it out")
+		if !v.IsScalar() || v.IsNull() || v.Bool() {
+			v.Errorf("drain is a mapping or false; write \"drain: {}\" to drain every node, or leave it out")
+		}
 		return nil
 	}
 	f := v.Fields(drainFields...)
 	return &Drain{
 		Timeout:        cmp.Or(readPositiveDuration(f["timeout"], "timeout must be longer than 0"), defaultDrainTimeout),
 		EvictOnTimeout: f["onTimeout"].OneOf("Hold", "Evict") == "Evict",
+		Explicit:       true,
 	}
 }

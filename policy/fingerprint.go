@@ -29,6 +29,9 @@ func (ps *parser) fingerprint(r *Rule, when string) string {
 	// A when counts by its words, so that folding a long one anew is no edit.
 	text := fmt.Sprintf("%s [%s] {%s} [%s] [%s]",
 		labels.NewSelector().Add(r.Selector...), spaced(r.Names), spaced(source), spaced(strings.Fields(when)), spaced(marks))
+	if !r.Timed() { // It is counted apart, so that it shifts the key of no rule that is.
+		text += " by default"
+	}
 	ps.alike[text]++
 	digest := sha256.Sum256([]byte(text + strconv.Itoa(ps.alike[text])))
 	return hex.EncodeToString(digest[:6])

@@ -29,8 +29,11 @@ var lifeFields = []string{"for", "clearAfter", "until", "drain", "maxNodes"}
 // Delayed reports whether the rule starts or ends only after a while.
 func (l Life) Delayed() bool { return l.For > 0 || l.ClearAfter > 0 }
 
-// Timed reports whether the rule keeps a record of time in a node's ledger.
-func (l Life) Timed() bool { return l.Delayed() || l.Until != nil || l.Drain != nil }
+// Timed reports whether the rule has a field that keeps a record of time in a node's ledger.
+func (l Life) Timed() bool {
+	asksForDrain := l.Drain != nil && l.Drain.Explicit
+	return l.Delayed() || l.Until != nil || asksForDrain
+}
 
 // Capped reports whether running nodes get its taints only from backfill, which counts them.
 func (l Life) Capped() bool { return l.MaxNodes != nil }

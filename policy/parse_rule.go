@@ -88,7 +88,8 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	r.Life, r.limitsEviction = readLife(f), f["maxEvictingNodes"].Exists()
 	r.Wants = r.Adapt(slices.Concat(c.taints, c.labels))
 	limitByDefault(r)
-	if r.Timed() {
+	drainByDefault(r, f["drain"])
+	if r.Timed() || r.Drain != nil {
 		r.Fingerprint = ps.fingerprint(r, f["when"].Text())
 	}
 	r.Protected, r.Allow, r.ToleratedBy = c.protected, c.allow, c.toleratedBy

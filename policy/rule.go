@@ -75,7 +75,7 @@ type Want struct {
 	// Sourced is whether it was read from a source object.
 	Sourced bool
 	// Interim marks a taint that the rule does not declare, but gives on the way to one that it does.
-	// It is not protected, it leaves an existing taint alone, and only backfill gives it.
+	// It leaves an existing taint alone, and only backfill gives it.
 	Interim bool
 }
 

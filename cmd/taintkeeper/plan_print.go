@@ -139,6 +139,9 @@ func printWorkloads(out printer, heading string, workloads []impact.Workload) {
 			if pod.AfterSeconds > 0 {
 				pods[i] += fmt.Sprintf(" (after %ds)", pod.AfterSeconds)
 			}
+			if pod.DoNotDisrupt != "" {
+				pods[i] += " (asks not to be disrupted, and " + pod.DoNotDisrupt + ")"
+			}
 		}
 		out.stylef(color.FgRed, "  %s %s: %s", w.Namespace, w.Owner, plaintext.Some(pods, namesShown))
 		if refusal := w.Pods[0].Refusal; refusal != "" {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
@@ -28,7 +29,7 @@ func (e event) GoString() string { return fmt.Sprintf("%s (+%s)", e.text, e.then
 // An event that is listed twice is twice as likely.
 var events = []func(*rapid.T) event{
 	register, register, register, relabel, relabel, untaint, untaint, addTaint, timed, condition, condition, condition,
-	source, agent, agent, reboot, reboot, startPod, budget, cordon, join, edit, edit, edit, pause, outage, blind, staleReplica, changeLeader, settle, settle,
+	source, agent, agent, reboot, reboot, startPod, death, budget, budget, cordon, join, edit, edit, edit, pause, outage, blind, staleReplica, changeLeader, settle, settle,
 }
 
 var anyEvent = rapid.Custom(func(t *rapid.T) event {
@@ -80,7 +81,7 @@ func register(t *rapid.T) event {
 			n.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		})
 		if busy {
-			c.machines[name].agent, c.machines[name].pods = c.version, []*corev1.Pod{{}}
+			c.machines[name].agent, c.machines[name].pods = c.version, []*corev1.Pod{c.newPod("budgeted")}
 			c.evictByTaint(c.nodes[name])
 			c.leader.changed(name)
 		}
@@ -168,9 +169,28 @@ func reboot(t *rapid.T) event {
 }
 
 func startPod(t *rapid.T) event {
-	return onNode(t, "a pod starts", func(c *cluster, name string) {
-		c.machines[name].pods = append(c.machines[name].pods, &corev1.Pod{})
+	namespace := pick(t, "namespace", "budgeted", "free")
+	return onNode(t, "a pod starts in namespace "+namespace, func(c *cluster, name string) {
+		c.machines[name].pods = append(c.machines[name].pods, c.newPod(namespace))
 		c.evictByTaint(c.nodes[name])
+	})
+}
+
+func (c *cluster) newPod(namespace string) *corev1.Pod {
+	c.version++
+	id := strconv.Itoa(c.version)
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: id, UID: types.UID(id), CreationTimestamp: metav1.NewTime(c.now.Truncate(time.Second))}}
+}
+
+func death(t *rapid.T) event {
+	return onNode(t, "it dies, or comes back", func(c *cluster, name string) {
+		c.clusterWrite("controller", name, "status", func(n *corev1.Node) {
+			status := corev1.ConditionUnknown
+			if dead(n) {
+				status = corev1.ConditionTrue
+			}
+			n.Status.Conditions[0].Status = status
+		})
 	})
 }
 

@@ -81,18 +81,15 @@ func (l *leader) work() time.Time {
 
 func (l *leader) do(action schedule.Action) schedule.Result {
 	c, result := l.c, schedule.Result{Action: action}
-	if len(action.Evict) > 0 {
-		result.Err = l.evict(action)
+	if action.Evict != nil {
+		result.Survey, result.Err = l.evict(action)
 		return result
 	}
 	if next := c.lastTurn.Add(c.policy.EvictionInterval); action.IsTurn() && c.now.Before(next) {
 		result.NextTurn = next
 		return result
 	}
-	touch := action.Touch
-	if len(l.doomed(action.Node, action.OnceEmpty)) > 0 {
-		touch = action.StartingDrains()
-	}
+	touch, _ := action.Surveyed(func(d schedule.Drain) (schedule.Survey, error) { return l.survey(action.Node, d), nil })
 	old := c.nodes[action.Node]
 	plan := planner.PlanTouch(c.policy, c.world(), old, touch)
 	if !plan.Write {
@@ -111,20 +108,20 @@ func (l *leader) do(action schedule.Action) schedule.Result {
 	return result
 }
 
-func (l *leader) doomed(node string, by []corev1.Taint) []*corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(l.c.machines[node].pods), func(pod *corev1.Pod) bool { return !schedule.Doomed(pod, by, l.c.now) })
+func (l *leader) survey(node string, d schedule.Drain) schedule.Survey {
+	return d.Survey(schedule.Site{Node: l.c.nodes[node], Pods: l.c.machines[node].pods, Budgeted: budgeted}, l.c.now)
 }
 
-func (l *leader) evict(action schedule.Action) error {
-	doomed, m := l.doomed(action.Node, action.Evict), l.c.machines[action.Node]
-	for _, pod := range doomed {
+// evict is the Eviction API.
+func (l *leader) evict(action schedule.Action) (schedule.Survey, error) {
+	found, m := l.survey(action.Node, *action.Evict), l.c.machines[action.Node]
+	for _, pod := range found.Evict {
 		l.c.model.evicting(l.c.nodes[action.Node])
-		if !l.c.budgetSpent {
-			m.pods = slices.DeleteFunc(m.pods, func(other *corev1.Pod) bool { return other == pod })
+		if !l.c.budgetSpent || !budgeted(pod) {
+			m.pods = slices.DeleteFunc(slices.Clone(m.pods), func(other *corev1.Pod) bool { return other == pod })
 		}
 	}
-	if len(doomed) > 0 {
-		return errors.New("pods are left")
-	}
-	return nil
+	return found, found.Obstacle
 }
+
+func budgeted(pod *corev1.Pod) bool { return pod.Namespace == "budgeted" }

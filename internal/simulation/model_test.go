@@ -68,6 +68,8 @@ type mark struct {
 	// timer is when it is to go, unless it has since had a protector, which may not allow whoever set that.
 	timer        time.Time
 	timerMayFail bool
+	// ruled is whether a rule may have taken it over while that timer ran.
+	ruled bool
 	// given is whether backfill gave it to a running node.
 	given bool
 	// pins holds the ids of the rules and guards whose protection of it is in the ledger, and so outlasts a relabel and an outage.
@@ -97,6 +99,8 @@ const (
 func newModel(t *rapid.T, f *facts) *model { return &model{facts: f, t: t, lives: map[string]*life{}} }
 
 func sick(node *corev1.Node) bool { return len(node.Status.Conditions) > 1 }
+
+func dead(node *corev1.Node) bool { return node.Status.Conditions[0].Status != corev1.ConditionTrue }
 
 func selects(r rule, node *corev1.Node) bool {
 	return r.pool == "all" || r.pool == node.Labels["pool"] || r.pool == "names" && node.Name <= "n1"
@@ -201,7 +205,7 @@ func (m *model) observeNode(node *corev1.Node, seen bool) {
 	for _, r := range m.inPlay() {
 		s, v, mark := m.spell(node, r), m.holds(r, node), m.mark(node, r.taint)
 		s.follow(r, v, m.now, seen)
-		applies := v == yes && s.surelyApplies && !m.frozenByWorkloads(r)
+		applies := v == yes && s.surelyApplies
 		s.recorded = s.surelyApplies && selects(r, node) && (s.recorded || seen && applies)
 		if v != yes {
 			mark.releasedUntil, s.staleAgent = time.Time{}, nil
@@ -215,6 +219,13 @@ func (m *model) observeNode(node *corev1.Node, seen bool) {
 			delete(mark.pins, r.id)
 		}
 		mark.timerMayFail = !mark.timer.IsZero() && (mark.timerMayFail || r.protects())
+		mayTakeOver := r.keepsOn() || !m.running(node)
+		mark.ruled = !mark.timer.IsZero() && (mark.ruled || mayTakeOver)
+		for _, id := range allTaints {
+			if r.drainsWith(id) && r.protects() {
+				m.mark(node, id).timerMayFail = true
+			}
+		}
 		// A taint that has once been such a rule's may stay, or go, when the rule ends.
 		if on.has(r.taint) && (r.once || r.until != "" || r.existing == "Adopt") {
 			mark.owner = unsure
@@ -247,10 +258,6 @@ func (s *spell) follow(r rule, v verdict, now time.Time, seen bool) {
 // lingers reports whether the rule's clearAfter has surely not passed.
 func (s *spell) lingers(r rule, now time.Time) bool {
 	return r.clearAfter && (s.falseSince.IsZero() || now.Sub(s.falseSince) < wait)
-}
-
-func (m *model) frozenByWorkloads(r rule) bool {
-	return m.blind && (r.until == "agent" || r.until == "csi")
 }
 
 // stored checks a write, and then remembers it.
@@ -324,7 +331,7 @@ func (m *model) edited(w write, mark *mark, id string) {
 	if w.actor == "ops" || timed {
 		mark.mayBeReleased, mark.releaseEnds = true, time.Time{}
 		if rules := about(m.inPlay(), id); len(rules) == 1 && mark.pins[rules[0].id] && !asked.has(id) && rules[0].keepsOn() {
-			mark.releasedUntil = m.now.Add(time.Hour)
+			mark.releasedUntil = m.now.AddDate(1, 0, 0)
 			if timed || rules[0].releaseFor {
 				mark.releasedUntil = m.now.Add(wait)
 			}

@@ -57,7 +57,7 @@ func (m *model) ready(r rule, node *corev1.Node) bool {
 func (m *model) checkBirth(w write) {
 	is := taintsOf(w.stored)
 	for _, r := range m.agreed() {
-		gives := !r.guard && !r.warn && !r.waitsFor && m.holds(r, w.asked) == yes && !m.frozenByWorkloads(r)
+		gives := !r.guard && !r.warn && !r.waitsFor && m.holds(r, w.asked) == yes
 		waitIsOver := w.actor == "backfill" && slices.ContainsFunc(about(m.inPlay(), r.taint), func(u rule) bool { return u.until != "" && m.ready(u, w.asked) })
 		removed := m.mark(w.stored, r.taint).lingers || taintsOf(w.old).has(r.taint) && !taintsOf(w.asked).has(r.taint)
 		m.demand(!gives || waitIsOver || removed || is.has(r.taint), 1, "a new node lacks %s of rule %s", r.taint, r.name)
@@ -70,8 +70,14 @@ func (m *model) checkActorsEdit(w write, id string) {
 	}
 	mark, value := m.mark(w.old, id), taintsOf(w.stored).get(id)
 	doesWhatARuleWould := slices.ContainsFunc(about(m.inPlay(), id), func(r rule) bool { return !r.guard && r.value == value })
+	for _, r := range m.agreed() {
+		closing := r.drainsWith(id) && mark.owner == ours && !taintsOf(w.old).has(r.taint) && len(about(m.inPlay(), r.taint)) == 1
+		if closing && r.protects() && m.seen && m.holds(r, w.old) == yes && m.spell(w.old, r).recorded {
+			m.demand(!taintsOf(w.old).has(id), 2, "%s opened a node that %s is draining", w.actor, r.name)
+		}
+	}
 	for _, r := range about(m.agreed(), id) {
-		applies := !m.down && m.stale == "" && m.holds(r, w.old) == yes && m.spell(w.old, r).surelyApplies && !m.frozenByWorkloads(r)
+		applies := !m.down && m.stale == "" && m.holds(r, w.old) == yes && m.spell(w.old, r).surelyApplies
 		if taintsOf(w.old).has(id) {
 			protected := r.protects() && applies || mark.pins[r.id]
 			m.demand(!protected || doesWhatARuleWould, 2, "%s took off or changed %s, which %s protects", w.actor, id, r.name)
@@ -85,14 +91,18 @@ func (m *model) checkOurRemoval(w write, id string) {
 	node, mark := w.asked, m.mark(w.stored, id)
 	relabelledByOps := w.actor == "ops" && !maps.Equal(w.old.Labels, node.Labels)
 	alone := len(about(m.inPlay(), id)) == 1
-	m.demand(w.actor != "backfill" || !m.running(w.old) || !m.paused(), 5, "backfill took %s off in a pause", id)
+	timeIsUp := !mark.timer.IsZero() && !m.now.Before(mark.timer)
+	awaited := slices.ContainsFunc(about(m.inPlay(), id), func(r rule) bool { return r.until != "" })
+	m.demand(w.actor != "backfill" || !m.running(w.old) || !m.paused() || timeIsUp || awaited, 5, "backfill took %s off in a pause", id)
+	m.demand(mark.timer.IsZero() || timeIsUp || mark.ruled || id == draining, 4, "%s went before its time was up", id)
 	for _, r := range about(m.agreed(), id) {
 		s, v := m.spell(node, r), m.holds(r, node)
 		switch {
 		case r.guard || r.warn:
 		case r.keepsOn():
-			m.demand(!mark.pins[r.id] || relabelledByOps || r.clearAfter, 2, "%s went, which %s protects", id, r.name)
-			m.demand(v != yes || !s.surelyApplies, 1, "%s went, which %s keeps on", id, r.name)
+			clearAfterHasPassed := r.clearAfter && m.condition(r, node) == no && !s.lingers(r, m.now) && r.when != "zone" && r.when != "failing"
+			m.demand(!mark.pins[r.id] || relabelledByOps || clearAfterHasPassed || timeIsUp, 2, "%s went, which %s protects", id, r.name)
+			m.demand(v != yes || !s.surelyApplies || timeIsUp, 1, "%s went, which %s keeps on", id, r.name)
 			lingers := v == no && selects(r, node) && s.lingers(r, m.now)
 			m.demand(!s.recorded || v != frozen && !lingers || !mark.timer.IsZero(), 4, "%s went, although %s is frozen or within its clearAfter", id, r.name)
 		case r.until != "" && v == yes && mark.timer.IsZero() && alone && s.recorded:
@@ -101,7 +111,6 @@ func (m *model) checkOurRemoval(w write, id string) {
 		}
 	}
 	authoritative := m.policy.authoritative || m.stale != "" && m.previous.authoritative
-	timeIsUp := !mark.timer.IsZero() && !m.now.Before(mark.timer)
 	m.demand(mark.owner != theirs || authoritative && mark.timer.IsZero() || timeIsUp, 4, "%s went, which somebody else had set", id)
 }
 
@@ -110,7 +119,7 @@ func (m *model) givers(w write, id string) (all []rule) {
 	for _, r := range m.inPlay() {
 		s, v := *m.spell(w.stored, r), m.holds(r, w.asked)
 		s.follow(r, v, m.now, false)
-		applies := s.mayApply && (v == yes || r.clearAfter)
+		applies := s.mayApply && v == yes
 		timely := r.keepsOn() || !m.running(w.old) || r.again && m.lives[w.stored.Name].rebooted
 		if !r.guard && !r.warn && applies && timely && (r.taint == id || r.drainsWith(id)) {
 			all = append(all, r)
@@ -137,18 +146,38 @@ func (m *model) checkOurSetting(w write, id string) {
 	if givesBack || taintsOf(w.asked).get(id) != taintsOf(w.old).get(id) {
 		return
 	}
-	m.demand(slices.ContainsFunc(givers, func(r rule) bool { return r.maxNodes == 0 || w.actor == "backfill" }), 5, "%s is limited, but came with no touch", id)
-	m.demand(slices.ContainsFunc(givers, func(r rule) bool { return !m.surelyHeld(r) }), 5, "%s came although its rule is held", id)
-	if noExecute(id) && len(m.machines[node.Name].pods) > 0 {
-		m.demand(slices.ContainsFunc(givers, func(r rule) bool { return r.drain != "Hold" }), 5, "%s came before the drain was over", id)
+	some := func(test func(rule) bool) bool { return slices.ContainsFunc(givers, test) }
+	m.demand(some(func(r rule) bool { return maxNodes(r) == 0 || w.actor == "backfill" }), 5, "%s is limited, but came with no touch", id)
+	m.demand(some(func(r rule) bool { return !m.surelyHeld(r) || m.mark(node, r.taint).mayBeReleased }) || mark.mayBeReleased, 5, "%s came although its rule is held", id)
+	m.demand(w.actor != "backfill" || !m.paused() || mark.mayBeReleased || some(func(r rule) bool { return r.again }), 5, "backfill gave %s in a pause", id)
+	if noExecute(id) && slices.ContainsFunc(m.machines[node.Name].pods, budgeted) {
+		m.demand(some(func(r rule) bool { return !keepsBudgets(r, node) }), 5, "%s came past a disruption budget", id)
 	}
+}
+
+func keepsBudgets(r rule, node *corev1.Node) bool {
+	byDefault := r.drain == "" && !dead(node)
+	return noExecute(r.taint) && (byDefault || r.drain == "Hold")
+}
+
+// maxNodes is 0 if the rule has no such limit. Half of the few nodes here is never more than the least default.
+func maxNodes(r rule) int {
+	if r.when == "sick" && r.keepsOn() {
+		return cmp.Or(r.maxNodes, 2)
+	}
+	return r.maxNodes
+}
+
+// mayBeReleased reports whether the rule's taint may be, or the NoSchedule of its drain.
+func (m *model) mayBeReleased(node *corev1.Node, r rule) bool {
+	return slices.ContainsFunc(allTaints, func(id string) bool { return (id == r.taint || r.drainsWith(id)) && m.mark(node, id).mayBeReleased })
 }
 
 func (m *model) paused() bool { return m.policy.paused && (m.stale == "" || m.previous.paused) }
 
 // limits returns a rule's maxNodes and maxEvictingNodes, which by default is a tenth of the nodes.
 func limits(r rule) (tainted, evicting int) {
-	tainted, evicting = cmp.Or(r.maxNodes, len(nodeNames)), cmp.Or(r.maxEvicting, 1)
+	tainted, evicting = cmp.Or(maxNodes(r), len(nodeNames)), cmp.Or(r.maxEvicting, 1)
 	if !noExecute(r.taint) {
 		evicting = len(nodeNames)
 	}
@@ -159,8 +188,7 @@ func (m *model) surelyHeld(r rule) bool {
 	var tainted, evicting int
 	for _, node := range m.nodes {
 		mark, has := m.mark(node, r.taint), taintsOf(node).has(r.taint)
-		alone := len(about(m.inPlay(), r.taint)) == 1
-		if !alone || !r.keepsOn() || m.holds(r, node) != yes || !m.spell(node, r).surelyApplies || mark.mayBeReleased || !m.running(node) {
+		if !r.keepsOn() || m.holds(r, node) != yes || !m.spell(node, r).surelyApplies || m.mayBeReleased(node, r) || !m.running(node) {
 			continue
 		}
 		tainted++
@@ -186,7 +214,7 @@ func (m *model) mayBeHeld(r rule) bool {
 func (m *model) evicting(node *corev1.Node) {
 	m.demand(!m.policy.paused, 5, "a pod was evicted in a pause")
 	m.demand(slices.ContainsFunc(m.inPlay(), func(r rule) bool {
-		return r.drain != "" && !r.warn && m.spell(node, r).mayApply
+		return r.keepsOn() && noExecute(r.taint) && r.drain != "false" && !r.warn && m.spell(node, r).mayApply && m.holds(r, node) == yes
 	}), 5, "a pod was evicted from a node that no rule drains")
 }
 
@@ -215,13 +243,19 @@ func (m *model) settled() {
 func (m *model) checkSettled(node *corev1.Node, id string) {
 	mark, value, rules := m.mark(node, id), taintsOf(node).get(id), about(m.policy.rules, id)
 	var keepers []rule
+	someMayGive := false
 	runsOut := slices.ContainsFunc(rules, func(r rule) bool { return r.releaseFor && !r.warn && m.holds(r, node) == yes })
 	mayStay, hindered := false, mark.mayBeReleased && mark.releaseEnds.IsZero() && !runsOut
 	for _, r := range rules {
 		v := m.holds(r, node)
 		if r.keepsOn() && !r.warn && v == yes {
 			keepers = append(keepers, r)
-			hindered = hindered || m.mayBeHeld(r) || r.drain == "Hold" && m.budgetSpent
+			blocked := keepsBudgets(r, node) && m.budgetSpent
+			stopped := m.mayBeReleased(node, r) && !mark.mayBeReleased
+			returns := !mark.releasedUntil.IsZero() && mark.releasedUntil.Before(m.now)
+			held := m.mayBeHeld(r) && !returns
+			// One rule's hold or drain keeps no other from giving the taint.
+			someMayGive = someMayGive || !held && !blocked && !stopped
 		}
 		mayStay = mayStay || v != no || mark.relabelled
 	}
@@ -232,6 +266,7 @@ func (m *model) checkSettled(node *corev1.Node, id string) {
 
 	switch {
 	case len(keepers) > 0:
+		hindered = hindered || !someMayGive
 		m.demand(value != absent || hindered, 1, "%s lacks %s of %s", node.Name, id, keepers[0].name)
 		if r := keepers[0]; len(rules) == 1 && r.existing != "Keep" && !hindered {
 			m.demand(value == r.value, 1, "%s has another value for %s than %s gives", node.Name, id, r.name)

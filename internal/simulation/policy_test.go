@@ -53,7 +53,7 @@ type rule struct {
 	existing                            string
 	waitsFor, clearAfter                bool
 	maxNodes, maxEvicting               int
-	// drain is its onTimeout.
+	// drain is false, its onTimeout, or empty for the default.
 	drain string
 	// until is agent, csi or when, and onTimeout is empty if it has no timeout.
 	until, onTimeout string
@@ -65,7 +65,7 @@ func (r rule) keepsOn() bool { return !r.guard && !r.once && r.until == "" }
 
 // drainsWith reports whether it gives the taint while it drains a node.
 func (r rule) drainsWith(id string) bool {
-	return r.drain != "" && id == strings.Replace(r.taint, "NoExecute", "NoSchedule", 1)
+	return r.keepsOn() && noExecute(r.taint) && r.drain != "false" && id == strings.Replace(r.taint, "NoExecute", "NoSchedule", 1)
 }
 
 func (r rule) protects() bool { return !r.warn && (r.protected || r.guard) }
@@ -106,7 +106,7 @@ func drawRule(t *rapid.T) rule {
 		r.waitsFor, r.clearAfter = r.when != "" && sometimes(t, "for", 3), r.when != "" && sometimes(t, "clearAfter", 3)
 		r.maxNodes = pick(t, "maxNodes", 0, 0, 0, 1, 2)
 		if noExecute(r.taint) {
-			r.maxEvicting, r.drain = pick(t, "maxEvictingNodes", 4, 4, 2, 0), pick(t, "drain", "", "", "Hold", "Evict")
+			r.maxEvicting, r.drain = pick(t, "maxEvictingNodes", 4, 4, 2, 0), pick(t, "drain", "", "", "false", "Hold", "Evict")
 		}
 	}
 	return r
@@ -140,7 +140,8 @@ func (r rule) String() string {
 	add(r.clearAfter, "clearAfter: %s", wait)
 	add(r.maxNodes > 0, "maxNodes: %d", r.maxNodes)
 	add(r.maxEvicting > 0, "maxEvictingNodes: %d", r.maxEvicting)
-	add(r.drain != "", "drain: {timeout: %s, onTimeout: %s}", wait, r.drain)
+	add(r.drain == "false", "drain: false")
+	add(r.drain == "Hold" || r.drain == "Evict", "drain: {timeout: %s, onTimeout: %s}", wait, r.drain)
 
 	until := map[string]string{"agent": "daemonSets: sys/agent", "csi": "csiDrivers: disk", "when": `when: "node.status.phase == 'Running'"`}[r.until]
 	if r.onTimeout != "" {

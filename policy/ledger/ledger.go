@@ -149,6 +149,12 @@ type Progress struct {
 	// Trusted holds a digest of each taint and label that may rule an awaited DaemonSet out. Without it, any may.
 	Trusted string `json:"trusted,omitempty"`
 
+	// These are for a drain. PausedAt is when a pause that still lasts began, and PausedSeconds how long earlier ones were.
+	PausedAt      time.Time `json:"pausedAt,omitzero"`
+	PausedSeconds int64     `json:"pausedSeconds,omitzero"`
+	// StaysClosed is whether the NoSchedule is to stay beside the NoExecute.
+	StaysClosed bool `json:"staysClosed,omitzero"`
+
 	Unknown jsontext.Value `json:",embed"`
 }
 

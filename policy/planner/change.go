@@ -41,7 +41,7 @@ type Change struct {
 	Attempted bool
 	// Returns marks a limited taint that is due because its release has run out. No limit holds it.
 	Returns bool
-	// Drains marks a NoExecute that is due only after a drain, and the NoSchedule that comes before it.
+	// Drains marks a NoExecute that keeps to disruption budgets, and the NoSchedule that comes before it in a drain.
 	Drains bool
 }
 

@@ -185,12 +185,10 @@ func TestAgainOnReboot(t *testing.T) {
 }
 
 func TestForAndClearAfter(t *testing.T) {
-	const slow = "slow:NoSchedule"
 	rule := func(extra string) string {
 		return `rules: [{name: sick, allNodes: true, when: "node.status.phase == 'Sick'", taints: '` + slow + "', " + extra + "}]\n"
 	}
-	phase := func(p corev1.NodePhase) change { return func(n *corev1.Node) { n.Status.Phase = p } }
-	both, sick, well := rule("for: 5m, clearAfter: 10m, protected: true"), phase("Sick"), phase("")
+	both := rule("for: 5m, clearAfter: 10m, protected: true")
 	tainted := func(t *testing.T) *sim {
 		return newSim(t, both).register(sick).has().after(5 * time.Minute).backfill().has(slow)
 	}
@@ -251,36 +249,4 @@ func TestARunningNodeGetsACappedTaintOnlyFromATouchThatGrantsIt(t *testing.T) {
 	s := newSim(t, gpuRule("maxNodes: 1, labels: {a: b}"))
 	s.register(inPool).has(gpu).do(dev, drop(gpu)).has(gpu)
 	s.register().do(dev, inPool).has().labelled("pool=gpu", "a=b").touch(planner.Touch{}).has().backfill().has(gpu)
-}
-
-func TestDrain(t *testing.T) {
-	const fence = "evict:NoSchedule"
-	retire := "rules: [{name: retire, nodeSelector: pool=gpu, taints: '" + evict + "', protected: true, drain: {timeout: 1m}}]"
-	taints := func(text string) []corev1.Taint { return []corev1.Taint{parsed(text)} }
-	draining := func(t *testing.T) *sim {
-		return newSim(t, retire).register().do(dev, inPool).has().touch(planner.Touch{Grant: []planner.Change{{Taint: parsed(fence)}}}).has(fence).touch(planner.Touch{Drain: taints(evict)})
-	}
-	run(t, map[string]func(*testing.T){
-		"NoSchedule comes first, and goes with the NoExecute": func(t *testing.T) {
-			s := draining(t).waits("is draining").quiet().do(dev, drop(fence)).has(fence).backfill().has(evict).quiet()
-			require.Contains(t, s.node.Annotations["taintkeeper.io/ledger"], `"version":1`)
-		},
-		"a new node needs no drain": func(t *testing.T) { newSim(t, retire).register(inPool).has(evict) },
-		"it stops with its rule":    func(t *testing.T) { draining(t).do(kubelet, label("pool=web")).backfill().has().noLedger() },
-		"somebody else's NoSchedule stays": func(t *testing.T) {
-			newSim(t, retire).registerUnseen(inPool, put("evict=mine:NoSchedule")).touch(planner.Touch{}).backfill().has(evict, "evict=mine:NoSchedule")
-		},
-		"the timeout runs from the ledger": func(t *testing.T) {
-			s := draining(t).after(time.Minute)
-			require.True(t, planner.PlanNode(s.p, s.world(), s.node).Waits[0].Overdue)
-			s.use(strings.Replace(retire, "1m", "1m, onTimeout: Evict", 1))
-			require.True(t, planner.PlanNode(s.p, s.world(), s.node).Waits[0].Forced)
-		},
-		"without the right to evict it is frozen": func(t *testing.T) {
-			s := draining(t)
-			s.workloads.err = errors.New("set rbac.drain")
-			s.backfill().has(fence)
-			require.Empty(t, planner.PlanNode(s.p, s.world(), s.node).Limited)
-		},
-	})
 }

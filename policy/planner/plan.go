@@ -107,6 +107,9 @@ func limited(waiting []Change, v *version) (all []Change) {
 		m := taint.IDOf(c.Taint)
 		if !slices.Contains(v.progress.withheld, withheld{m, c.By}) {
 			c.Drains = isPartOfDrain(v.demands[m], c.By)
+			c.Returns = c.Returns || c.Drains && slices.ContainsFunc(waiting, func(other Change) bool {
+				return other.Returns && other.By == c.By && other.Taint.Key == m.Key
+			})
 			all = append(all, c)
 		}
 	}

@@ -41,7 +41,7 @@ func (d demand) protectors() []protector {
 	var all []protector
 	for _, c := range d.claims {
 		r, inForce := c.rule, c.state != warnOnly && !c.unproven
-		if r.Protected && inForce && !c.Interim && !policy.IsLabel(c.Mark) {
+		if r.Protected && inForce && !policy.IsLabel(c.Mark) {
 			all = append(all, protector{clause: r.Clause, description: r.Description, order: r.Order, allow: r.Allow, releaseFor: r.ReleaseFor})
 		}
 	}

@@ -141,7 +141,11 @@ func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d 
 				if ok && !rule.SelectsLabels(now.Labels) { // Otherwise the stages have been asked already.
 					v, p = stagedVerdict(in, rule, v)
 				}
-				if w, wanted := wantIn(rule, v, m, e, d); ok && !v.RuledOut() && wanted {
+				w, wanted := wantIn(rule, v, m, e, d)
+				if !wanted && isInterimLeftBehind(in, rule, m, e) {
+					w, wanted = policy.Want{Mark: m, Value: e.Value, Interim: true}, true
+				}
+				if ok && !v.RuledOut() && wanted {
 					found.claims = append(found.claims, claim{b, w, rule})
 					staged = put(staged, rule, p)
 				}
@@ -157,6 +161,12 @@ func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d 
 		}
 	}
 	return found, staged
+}
+
+// isInterimLeftBehind reports whether the entry is of a taint that a rule gave on the way to another, before it stopped applying.
+func isInterimLeftBehind(in *stageInput, rule *policy.Rule, m mark, e ledger.Entry) bool {
+	applies := slices.ContainsFunc(in.rules, func(found selected[*policy.Rule]) bool { return found.clause == rule && !found.lingers })
+	return !applies && e.Ours() && rule.MayGiveInterim(m) && entryBelongsTo(in.policy, rule, m, e)
 }
 
 func wantIn(rule *policy.Rule, v policy.Verdict, m mark, e ledger.Entry, d demand) (policy.Want, bool) {

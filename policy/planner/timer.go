@@ -43,7 +43,9 @@ func takesOver(winner *claim, e ledger.Entry, may permissions) bool {
 		return false
 	}
 	if winner.state == live {
-		return may.set(winner.Mark, winner) && !may.paused
+		hasGivenIt := e.Ours() && e.Previous != e.Value
+		mayGiveIt := may.set(winner.Mark, winner) && !may.paused
+		return hasGivenIt || mayGiveIt
 	}
 	return e.Ours()
 }

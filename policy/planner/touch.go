@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -21,6 +20,8 @@ type Touch struct {
 	Grant []Change
 	// Drain lists the NoExecute taints for which a drain starts now.
 	Drain []corev1.Taint
+	// KeepClosed lists those whose NoSchedule is to stay once the drain is over.
+	KeepClosed []corev1.Taint
 	// Interrupted is from an earlier Plan of the node. Those waits begin anew, even if the break is over by now.
 	Interrupted []string
 	// Spare lists taints that are neither to be removed nor given a new value, as
@@ -39,6 +40,7 @@ type touch struct {
 	// Rules names the rule that each of those two lists is granted to.
 	Rules       map[string]string `json:"rules,omitempty"`
 	Drain       []string          `json:"drain,omitempty"`
+	KeepClosed  []string          `json:"keepClosed,omitempty"`
 	Interrupted []string          `json:"interrupted,omitempty"`
 	Spare       []string          `json:"spare,omitempty"`
 	Open        bool              `json:"open,omitzero"`
@@ -48,7 +50,7 @@ type touch struct {
 }
 
 func (t Touch) under(p *policy.Policy) *touch {
-	encoded := &touch{Policy: p.Hash, Drain: idsOf(t.Drain), Interrupted: t.Interrupted, Spare: idsOf(t.Spare), Open: t.Open}
+	encoded := &touch{Policy: p.Hash, Drain: idsOf(t.Drain), KeepClosed: idsOf(t.KeepClosed), Interrupted: t.Interrupted, Spare: idsOf(t.Spare), Open: t.Open}
 	for _, c := range t.Grant {
 		id, list := taint.IDOf(c.Taint).String(), &encoded.Capped
 		if c.Taint.Effect == corev1.TaintEffectNoExecute {
@@ -59,8 +61,6 @@ func (t Touch) under(p *policy.Policy) *touch {
 	}
 	return encoded
 }
-
-func (t *touch) drains(m mark) bool { return t != nil && slices.Contains(t.Drain, m.String()) }
 
 func idsOf(taints []corev1.Taint) (ids []string) {
 	for _, t := range taints {

@@ -150,11 +150,13 @@ func wouldEmptyLedger(r request, stored state, forbidden []violation) bool {
 		requested = requested.reverted(v.mark, stored.marks)
 		concerned = append(concerned, v.mark)
 	}
-	r.write.New = nodeWith(r.write.New, requested, r.write.New.Annotations)
-
-	// A touch has been taken out by now, so the write may have been of any of these kinds.
-	return slices.ContainsFunc([]*touch{nil, {}, {unpaced: true}, {unpaced: true, Spare: idsOf(result.taints)}}, func(kind *touch) bool {
-		r.touch = kind
+	untouched := requested
+	for _, m := range concerned {
+		untouched = untouched.reverted(m, stored.marks)
+	}
+	node := r.write.New
+	empties := func(brought marks, kind *touch) bool {
+		r.write.New, r.touch = nodeWith(node, brought, node.Annotations), kind
 		o := run(r)
 		again := o.after
 		keepsEmptyLedger := again.ledger.Empty() && needsLedger(r, stored.ledger, again)
@@ -166,5 +168,8 @@ func wouldEmptyLedger(r request, stored state, forbidden []violation) bool {
 			_, survives := again.ledger.Entries[m]
 			return survives || again.marks.get(m) != result.get(m)
 		})
-	})
+	}
+	// A touch has been taken out by now, so the write may have been of any of these kinds.
+	kinds := []*touch{nil, {}, {unpaced: true}, {unpaced: true, Spare: idsOf(result.taints)}}
+	return slices.ContainsFunc(kinds, func(kind *touch) bool { return empties(requested, kind) }) || empties(untouched, &touch{})
 }

@@ -52,6 +52,9 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
 {{- end }}
 {{- if .Values.rbac.preview }}
 {{ include "taintkeeper.listWorkloads" . }}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
 )
 
 // Selects reports whether the pod's node selector and required affinity match the node.
@@ -95,3 +97,13 @@ func Owner(pod *corev1.Pod) string {
 
 // OfDaemonSet reports whether a DaemonSet controls the pod.
 func OfDaemonSet(pod *corev1.Pod) bool { return strings.HasPrefix(Owner(pod), "DaemonSet/") }
+
+// AsksNotToBeDisrupted reports whether the pod has the mark for that of Karpenter, the cluster autoscaler or Cluster API.
+func AsksNotToBeDisrupted(pod *corev1.Pod, now time.Time) bool {
+	karpenter := pod.Annotations["karpenter.sh/do-not-disrupt"]
+	if duration, err := time.ParseDuration(karpenter); err == nil && now.Before(ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Add(duration)) {
+		return true
+	}
+	return karpenter == "true" || pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false" ||
+		pod.Labels["cluster.x-k8s.io/drain"] == "wait-completed"
+}

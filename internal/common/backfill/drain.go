@@ -1,7 +1,6 @@
 package backfill
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
@@ -22,47 +22,64 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// doomedPods lists a node's. Unless the answer must be exact, the API server's cache gives it.
-func (t *toucher) doomedPods(ctx context.Context, node string, taints []corev1.Taint, exact bool) (all []*corev1.Pod, err error) {
-	o := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()}
+// survey reads what a drain has to know. Unless the answer must be exact, the API server's cache gives the pods.
+func (t *toucher) survey(ctx context.Context, name string, d schedule.Drain, exact bool) (schedule.Survey, error) {
+	site := schedule.Site{Node: t.state.Nodes.Get(name, policy.None())}
+	if site.Node == nil {
+		return schedule.Survey{}, nil
+	}
+	o := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()}
 	if !exact {
 		o.ResourceVersion = "0"
 	}
-	err = kube.Each(ctx, t.state.Cluster.CoreV1().Pods(""), o, func(pod *corev1.Pod) error {
-		if schedule.Doomed(pod, taints, time.Now()) {
-			all = append(all, pod)
-		}
+	err := kube.Each(ctx, t.state.Cluster.CoreV1().Pods(""), o, func(pod *corev1.Pod) error {
+		site.Pods = append(site.Pods, pod)
 		return nil
 	})
 	if err != nil {
-		return nil, fmt.Errorf("listing the node's pods: %w", err)
+		return schedule.Survey{}, fmt.Errorf("listing the node's pods: %w", err)
 	}
-	return all, nil
+
+	selectors := map[string][]labels.Selector{}
+	site.Budgeted = func(pod *corev1.Pod) bool {
+		if _, read := selectors[pod.Namespace]; !read && err == nil {
+			selectors[pod.Namespace], err = t.budgetsIn(ctx, pod.Namespace)
+		}
+		return slices.ContainsFunc(selectors[pod.Namespace], func(s labels.Selector) bool { return s.Matches(labels.Set(pod.Labels)) })
+	}
+	found := d.Survey(site, time.Now())
+	if err != nil {
+		return schedule.Survey{}, fmt.Errorf("listing disruption budgets: %w", err)
+	}
+	return found, nil
 }
 
-// withDrains returns the touch for a turn. Where pods must go first, it starts a drain in place of giving NoExecute.
+func (t *toucher) budgetsIn(ctx context.Context, namespace string) (all []labels.Selector, err error) {
+	err = kube.Each(ctx, t.state.Cluster.PolicyV1().PodDisruptionBudgets(namespace), metav1.ListOptions{}, func(b *policyv1.PodDisruptionBudget) error {
+		if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil { // An invalid one covers no pod.
+			all = append(all, selector)
+		}
+		return nil
+	})
+	return all, err
+}
+
+// withDrains returns the touch for a turn.
 func (t *toucher) withDrains(ctx context.Context, action schedule.Action) (planner.Touch, error) {
-	if len(action.OnceEmpty) == 0 {
-		return action.Touch, nil
-	}
-	left, err := t.doomedPods(ctx, action.Node, action.OnceEmpty, true)
-	if len(left) > 0 {
-		return action.StartingDrains(), err
-	}
-	return action.Touch, err
+	return action.Surveyed(func(d schedule.Drain) (schedule.Survey, error) {
+		// An exact list can read every pod from etcd. It is worth that only once the node is closed to new ones.
+		return t.survey(ctx, action.Node, d, d.Explicit || !d.Since.IsZero())
+	})
 }
 
 // evict asks once for the eviction of each pod that is in the way. It returns why the node is not empty yet, or nil.
-func (t *toucher) evict(ctx context.Context, p *policy.Policy, action schedule.Action) error {
-	left, err := t.doomedPods(ctx, action.Node, action.Evict, false)
-	if len(left) == 0 {
-		return err
+func (t *toucher) evict(ctx context.Context, p *policy.Policy, action schedule.Action) (schedule.Survey, error) {
+	found, err := t.survey(ctx, action.Node, *action.Evict, false)
+	if found.Obstacle == nil {
+		return found, err
 	}
 	var refusals []string
-	for _, pod := range left {
-		if pod.DeletionTimestamp != nil {
-			continue
-		}
+	for _, pod := range found.Evict {
 		if !t.stillDraining(p, action) {
 			break
 		}
@@ -70,17 +87,19 @@ func (t *toucher) evict(ctx context.Context, p *policy.Policy, action schedule.A
 			refusals = append(refusals, fmt.Sprintf("pod %s/%s: %v", pod.Namespace, pod.Name, err))
 		}
 	}
-	return fmt.Errorf("%s left: %s", plaintext.Count(len(left), "pod"), cmp.Or(plaintext.Some(refusals, 2), "still terminating"))
+	if len(refusals) > 0 {
+		return found, fmt.Errorf("%w: %s", found.Obstacle, plaintext.Some(refusals, 2))
+	}
+	return found, found.Obstacle
 }
 
-// stillDraining is asked before each eviction, so that a pause or the rule's end stops a drain at once.
+// stillDraining is asked before each eviction, so that a pause, a release or the rule's end stops a drain at once.
 func (t *toucher) stillDraining(p *policy.Policy, action schedule.Action) bool {
 	node := t.state.Nodes.Get(action.Node, p)
 	if node == nil || !samePolicy(t.state.Policy(), p) {
 		return false
 	}
-	due := planner.Taints(planner.PlanNode(p, t.world(), node).Limited)
-	return !slices.ContainsFunc(action.Evict, func(one corev1.Taint) bool { return !slices.Contains(due, one) })
+	return slices.Contains(planner.PlanNode(p, t.world(), node).Limited, action.Evict.Change)
 }
 
 func evictPod(ctx context.Context, cluster kube.Cluster, pod *corev1.Pod) error {

@@ -65,10 +65,10 @@ func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Acti
 	if t.limiter.Wait(ctx) != nil {
 		return result
 	}
-	if len(action.Evict) > 0 {
+	if action.Evict != nil {
 		ctx, cancel := context.WithTimeout(ctx, touchTimeout)
 		defer cancel()
-		result.Err = t.evict(ctx, p, action)
+		result.Survey, result.Err = t.evict(ctx, p, action)
 		return result
 	}
 	touch := func(ctx context.Context) (did effect) {

@@ -17,7 +17,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 )
 
-// Budget is a PodDisruptionBudget, which NoExecute takes no notice of.
+// Budget is a PodDisruptionBudget. A NoExecute can break it if its rule has drain: false, or onTimeout: Evict.
 type Budget struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -49,9 +49,10 @@ func (a *Assessor) AddBudget(b *policyv1.PodDisruptionBudget) {
 // charge counts an evicted pod against its budgets, unless it is known to be unready already.
 func (a *Assessor) charge(pod *corev1.Pod, held bool) {
 	unready := pods.Ready(pod) == nil && len(pod.Status.Conditions) > 0
+	_, roughly := pods.EvictedAfter(pod, a.fleet.byName[pod.Spec.NodeName].rough)
 	for _, b := range a.budgets[pod.Namespace] {
 		switch {
-		case unready || a.fleet.byName[pod.Spec.NodeName].drains || !b.selector.Matches(labels.Set(pod.Labels)):
+		case unready || !roughly || !b.selector.Matches(labels.Set(pod.Labels)):
 		case held:
 			b.Held++
 		default:

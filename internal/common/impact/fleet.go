@@ -10,6 +10,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -27,8 +28,8 @@ type fleet struct {
 type member struct {
 	before, after *corev1.Node
 	changes       bool
-	// drains is whether every NoExecute comes after a drain, which keeps to the budgets.
-	drains bool
+	// rough holds those of evicting and held that can break a budget, and drained those that come after an explicit drain.
+	rough, drained []corev1.Taint
 	// evicting holds the NoExecute taints that are new or have a new value, and held those that would be if their rule were not held.
 	evicting, held []corev1.Taint
 }
@@ -46,7 +47,7 @@ func newFleet(report *Report, nodes Nodes) *fleet {
 	}
 	for _, changes := range report.Nodes {
 		if m := fl.byName[changes.Name]; m != nil {
-			m.apply(changes)
+			m.apply(report.Policy, changes)
 		}
 	}
 	for _, m := range fl.all {
@@ -62,10 +63,26 @@ func newFleet(report *Report, nodes Nodes) *fleet {
 	return fl
 }
 
-func (m *member) apply(changes Node) {
+func (m *member) apply(p *policy.Policy, changes Node) {
 	m.changes = true
-	m.drains = !slices.ContainsFunc(slices.Concat(changes.Changes, changes.HeldChanges), func(e planner.Change) bool { return evicting([]planner.Change{e}) != nil && !e.Drains })
+	for _, c := range slices.Concat(changes.Changes, changes.HeldChanges) {
+		drain := drainOf(p, c)
+		if drain == nil || drain.EvictOnTimeout {
+			m.rough = append(m.rough, evicting([]planner.Change{c})...)
+		}
+		if drain != nil && drain.Explicit {
+			m.drained = append(m.drained, c.Taint)
+		}
+	}
 	m.after, m.evicting, m.held = Apply(m.before, changes.Changes), evicting(changes.Changes), evicting(changes.HeldChanges)
+}
+
+// drainOf returns how a NoExecute keeps to disruption budgets, or nil if the change is none that does.
+func drainOf(p *policy.Policy, c planner.Change) *policy.Drain {
+	if !c.Drains || !schedule.NeedsTurn(c) {
+		return nil
+	}
+	return p.Rules.Named(c.By.Name).Drain
 }
 
 func evicting(edits []planner.Change) (all []corev1.Taint) {

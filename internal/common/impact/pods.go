@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -38,6 +39,8 @@ type Pod struct {
 	Node string `json:"node,omitempty"`
 	// AfterSeconds is how long an evicted pod tolerates the taint.
 	AfterSeconds int64 `json:"afterSeconds,omitempty"`
+	// DoNotDisrupt is set if it asks not to be disrupted. It says whether it then holds a drain, or is evicted all the same.
+	DoNotDisrupt string `json:"doNotDisrupt,omitempty"`
 	// Refusal is why toleratedBy would refuse it.
 	Refusal string `json:"refusal,omitempty"`
 }
@@ -72,10 +75,10 @@ func (a *Assessor) Add(pod *corev1.Pod) {
 	key := workloadKey{pod.Namespace, pods.Owner(pod)}
 	if node := a.fleet.byName[pod.Spec.NodeName]; node != nil {
 		if after, evicted := pods.EvictedAfter(pod, node.evicting); evicted {
-			a.evicted[key] = append(a.evicted[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName, AfterSeconds: after})
+			a.evicted[key] = append(a.evicted[key], node.evictionOf(pod, after))
 			a.charge(pod, false)
 		} else if after, evicted := pods.EvictedAfter(pod, node.held); evicted {
-			a.held[key] = append(a.held[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName, AfterSeconds: after})
+			a.held[key] = append(a.held[key], node.evictionOf(pod, after))
 			a.charge(pod, true)
 		}
 	}
@@ -87,6 +90,17 @@ func (a *Assessor) Add(pod *corev1.Pod) {
 	if !pods.OfDaemonSet(pod) && a.fleet.strands(pod) {
 		a.unschedulable[key] = append(a.unschedulable[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName})
 	}
+}
+
+func (m *member) evictionOf(pod *corev1.Pod, after int64) Pod {
+	p := Pod{Name: pod.Name, Node: pod.Spec.NodeName, AfterSeconds: after}
+	if pods.AsksNotToBeDisrupted(pod, time.Now()) {
+		p.DoNotDisrupt = "is evicted all the same"
+		if _, drained := pods.EvictedAfter(pod, m.drained); drained && !pods.OfDaemonSet(pod) {
+			p.DoNotDisrupt = "holds the drain"
+		}
+	}
+	return p
 }
 
 // PodImpact returns the result, in order.

@@ -134,7 +134,7 @@ func lacking(ctx context.Context, s *state.State, p, current *policy.Policy) (re
 		off          func() bool
 	}{
 		{"until", "rbac.until", func(r *policy.Rule) bool { return r.Until.Watches() }, func() bool { return s.Workloads.MayNotAwait(ctx) }},
-		{"drain", "rbac.drain", func(r *policy.Rule) bool { return r.Drain != nil }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
+		{"NoExecute without \"drain: false\"", "rbac.drain", func(r *policy.Rule) bool { return r.Drain != nil }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
 		{"toleratedBy", "tolerationPolicy.enabled", func(r *policy.Rule) bool { return r.ToleratedBy != nil },
 			func() bool { return tolerations.NotEnforced(ctx, s.Cluster, p, true) != nil }},
 	} {

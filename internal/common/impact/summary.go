@@ -2,6 +2,7 @@ package impact
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -50,20 +51,31 @@ func (report *Report) Evictions() []string {
 			lines = append(lines, replicas.HoldSentence(r))
 		}
 	}
-	paced, drained := 0, 0
+	nodes := map[string]int{}
 	for _, n := range report.Nodes {
-		if slices.ContainsFunc(n.Changes, func(e planner.Change) bool { return e.Drains }) {
-			drained++
-		} else if n.Paced {
-			paced++
+		if n.Paced {
+			nodes[report.howEvicted(n)]++
 		}
 	}
-	say := func(nodes int, format string) {
-		if nodes > 0 {
-			lines = slices.Insert(lines, 0, fmt.Sprintf(format, plaintext.Count(nodes, "running node"), report.Policy.EvictionInterval))
-		}
+	for _, format := range slices.Sorted(maps.Keys(nodes)) {
+		lines = slices.Insert(lines, 0, fmt.Sprintf(format, plaintext.Count(nodes[format], "running node"), report.Policy.EvictionInterval))
 	}
-	say(drained, "%s will be drained within their disruption budgets, starting one every %s, and then get NoExecute")
-	say(paced, "%s will get NoExecute, one every %s; pods that do not tolerate it are evicted")
 	return lines
+}
+
+// howEvicted describes the roughest way in which a node gets NoExecute, as a format for the nodes and the interval.
+func (report *Report) howEvicted(n Node) string {
+	how := "%s will get NoExecute, one every %s; pods that do not tolerate it are evicted within their budgets"
+	for _, c := range n.Changes {
+		switch drain := drainOf(report.Policy, c); {
+		case evicting([]planner.Change{c}) == nil:
+		case drain == nil:
+			return "%s will get NoExecute, one every %s; pods that do not tolerate it are evicted"
+		case drain.EvictOnTimeout:
+			return "%s will be drained, starting one every %s; after the timeout NoExecute evicts the rest, past any budget"
+		case drain.Explicit:
+			how = "%s will be drained within their disruption budgets, starting one every %s, and then get NoExecute"
+		}
+	}
+	return how
 }

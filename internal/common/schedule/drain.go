@@ -8,11 +8,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // A drain takes one turn to start and one to end. In between, the node's pods are evicted.
+// Where survey.go finds that none has to go first, the first turn gives the NoExecute.
 
 const (
 	// A node's pods are evicted again and again, with a pause that grows from one of these to the other.
@@ -23,89 +24,115 @@ const (
 // ErrDrainOverdue is the cause of the trouble with a node whose drain has passed its timeout.
 var ErrDrainOverdue = errors.New("its drain has passed the timeout, and goes on")
 
-// drains is the state of the drains of one node.
-type drains struct {
-	underWay []planner.Wait
-	// eviction holds why they are not over, and empty is whether the node last had no pod to evict.
+// drain is the state of one that is under way.
+type drain struct {
+	Drain
+	wait planner.Wait
+	// eviction holds why it is not over, and empty is whether the last round found that it is.
 	eviction backoff
 	empty    bool
 }
 
-// planned returns the state after a new plan of the node.
-func (d drains) planned(waits []planner.Wait) drains {
-	d.underWay = slices.DeleteFunc(slices.Clone(waits), func(w planner.Wait) bool { return w.Phase != planner.Draining })
-	if len(d.underWay) == 0 {
-		return drains{}
+// drains holds those of one node. Each goes on by itself.
+type drains []*drain
+
+// planned returns the drains that a new plan of the node has, with what is known of each.
+func (all drains) planned(p *policy.Policy, plan planner.Plan) (now drains) {
+	for _, c := range plan.Limited {
+		i := slices.IndexFunc(plan.Waits, func(w planner.Wait) bool { return w.Phase == planner.Draining && w.Rule == c.By.Name })
+		if i < 0 || !c.Drains || !NeedsTurn(c) {
+			continue
+		}
+		d := all.of(c)
+		if d == nil || !d.Since.Equal(plan.Waits[i].Since) {
+			d = &drain{}
+		}
+		d.Change, d.Explicit = c, isExplicit(p, c)
+		d.wait, d.Since = plan.Waits[i], plan.Waits[i].Since
+		now = append(now, d)
 	}
-	return d
+	return now
 }
 
-// evicted notes a round of evictions. err is why the node is not empty yet.
-func (d *drains) evicted(now time.Time, err error) {
-	d.eviction, d.empty = d.eviction.next(now, firstEviction, lastEviction, err), err == nil
+func isExplicit(p *policy.Policy, c planner.Change) bool {
+	return p.Rules.Named(c.By.Name).Drain.Explicit
 }
-
-// isInterim reports whether a change is the NoSchedule of a drain, which is only a step on the way.
-func isInterim(c planner.Change) bool { return c.Drains && !NeedsTurn(c) }
 
 // of returns the drain that is under way for a change, or nil.
-func (d drains) of(c planner.Change) *planner.Wait {
-	for i, w := range d.underWay {
-		if c.Drains && NeedsTurn(c) && w.Rule == c.By.Name {
-			return &d.underWay[i]
+func (all drains) of(c planner.Change) *drain {
+	for _, d := range all {
+		if d.Change.By == c.By && idOf(d.Change) == idOf(c) {
+			return d
 		}
 	}
 	return nil
 }
 
-// toEvict returns the taints of those changes whose pods are to be evicted.
-func (d drains) toEvict(free []planner.Change) (taints []corev1.Taint) {
+// isInterim reports whether a change is the NoSchedule of a drain, which is only a step on the way.
+func isInterim(c planner.Change) bool { return c.Drains && !NeedsTurn(c) }
+
+// nextToEvict returns the drain whose round of evictions comes first among these changes, or nil. A run that must end leaves out the overdue ones.
+func (all drains) nextToEvict(free []planner.Change, mustEnd bool) (next *drain) {
 	for _, c := range free {
-		if w := d.of(c); w != nil && !w.Forced && !d.empty {
-			taints = append(taints, c.Taint)
+		d := all.of(c)
+		if d == nil || d.wait.Forced || d.empty {
+			continue
+		}
+		leftToLeader := mustEnd && d.trouble() != nil
+		isFirst := next == nil || d.eviction.until.Before(next.eviction.until)
+		if isFirst && !leftToLeader {
+			next = d
 		}
 	}
-	return taints
+	return next
 }
 
-// inTurn says whether a change can be made in a turn now, and whether only if the node is then empty.
-// limited holds all of the node's.
-func (d drains) inTurn(c planner.Change, limited []planner.Change) (possible, onceEmpty bool) {
-	w := d.of(c)
-	forced := w != nil && w.Forced
+// evicted notes a round of evictions. err is why the node is not empty yet.
+func (d *drain) evicted(now time.Time, s Survey, err error) {
+	d.eviction, d.empty = d.eviction.next(now, firstEviction, lastEviction, err), err == nil
+	d.Drain = d.after(s, now)
+}
+
+// inTurn says whether a change can be made in a turn now. If so, and only if the node then proves empty, it returns its drain too.
+func (all drains) inTurn(p *policy.Policy, c planner.Change, limited []planner.Change) (possible bool, onceEmpty *Drain) {
+	d := all.of(c)
+	forced := d != nil && d.wait.Forced
 	if !c.Drains || forced {
-		return true, false
+		return true, nil
 	}
-	evicting := w != nil && !d.empty
-	stillOpen := slices.ContainsFunc(limited, isInterim)
-	return !evicting && !stillOpen, true
+	stillOpen := slices.ContainsFunc(limited, func(other planner.Change) bool {
+		return isInterim(other) && other.By == c.By && other.Taint.Key == c.Taint.Key
+	})
+	if d == nil {
+		return !stillOpen, &Drain{Change: c, Explicit: isExplicit(p, c)}
+	}
+	return d.empty && !stillOpen, new(d.Drain)
 }
 
-func (d drains) trouble() error {
-	if d.eviction.cause == nil || !slices.ContainsFunc(d.underWay, func(w planner.Wait) bool { return w.Overdue }) {
+func (d *drain) trouble() error {
+	if d.eviction.cause == nil || !d.wait.Overdue {
 		return nil
 	}
 	return fmt.Errorf("%w: %w", ErrDrainOverdue, d.eviction.cause)
 }
 
-// stuckAfter is how long past its grace period a pod that is terminating is waited for.
-// Its node is then dead or its finalizer stuck, and NoExecute can do it no more harm.
-const stuckAfter = time.Minute
-
-// Doomed reports whether the NoExecute taints would evict the pod at once, and it is not left to them.
-func Doomed(pod *corev1.Pod, taints []corev1.Taint, now time.Time) bool {
-	stuck := pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) > stuckAfter
-	if stuck || pods.Mirror(pod) || pods.OfDaemonSet(pod) || pods.Finished(pod) {
-		return false
-	}
-	after, evicted := pods.EvictedAfter(pod, taints)
-	return evicted && after == 0
-}
-
-// StartingDrains returns the touch for a node that is not empty. It starts drains in place of giving the taints of OnceEmpty.
-func (a Action) StartingDrains() planner.Touch {
+// Surveyed returns the touch for a turn. Where pods must go first, it starts a drain in place of giving the NoExecute.
+func (a Action) Surveyed(survey func(Drain) (Survey, error)) (planner.Touch, error) {
 	touch := a.Touch
-	touch.Drain = a.OnceEmpty
-	touch.Grant = slices.DeleteFunc(slices.Clone(touch.Grant), func(c planner.Change) bool { return slices.Contains(a.OnceEmpty, c.Taint) })
-	return touch
+	touch.Grant = slices.Clone(touch.Grant)
+	for _, d := range a.OnceEmpty {
+		found, err := survey(d)
+		if err != nil {
+			return touch, err
+		}
+		if found.StaysClosed || d.StaysClosed {
+			touch.KeepClosed = append(touch.KeepClosed, d.Change.Taint)
+		}
+		if found.Obstacle != nil {
+			touch.Drain = append(touch.Drain, d.Change.Taint)
+			i := slices.Index(touch.Grant, d.Change)
+			touch.Grant[i].Taint.Effect = corev1.TaintEffectNoSchedule
+		}
+	}
+	return touch, nil
 }

@@ -104,3 +104,16 @@ func ones(b bool) int {
 	}
 	return 0
 }
+
+func TestARuleOnConditionsIsHeldAtHalfOfItsNodesAndAtLeastTwo(t *testing.T) {
+	p := newWorld(t, two, "rules: [{name: r, nodeSelector: pool, when: 'size(node.status.conditions) > 0', taints: 'a:NoSchedule'}]").p
+	for _, c := range []struct{ pool, sick, held int }{{2, 2, 0}, {3, 3, 3}, {7, 4, 0}, {7, 5, 5}} {
+		nodes := []*corev1.Node{nodeWith("x"), nodeWith("y"), nodeWith("z")}
+		for i := range c.pool {
+			node := nodeWith(strconv.Itoa(i), "pool")
+			node.Status.Conditions = make([]corev1.NodeCondition, ones(i < c.sick))
+			nodes = append(nodes, node)
+		}
+		require.Len(t, heldAmong(p, nodes), c.held, c)
+	}
+}

@@ -202,7 +202,10 @@ func (n *node) trouble() error {
 			return b.cause
 		}
 	}
-	causes := []error{n.drains.trouble()}
+	var causes []error
+	for _, d := range n.drains {
+		causes = append(causes, d.trouble())
+	}
 	for _, id := range slices.SortedFunc(maps.Keys(n.refused), taint.Compare) {
 		if b := n.refused[id]; b.attempts >= lasting {
 			causes = append(causes, b.cause)

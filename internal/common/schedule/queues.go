@@ -47,8 +47,8 @@ func (s *Scheduler) requeue(now time.Time, name string, n *node, limited []plann
 		n.turn, n.inLineSince = backoff{}, time.Time{}
 	case n.inLineSince.IsZero():
 		n.inLineSince = now
-		for _, w := range n.drains.underWay { // It keeps its place under a new leader.
-			n.inLineSince = times.Earliest(n.inLineSince, w.Since)
+		for _, d := range n.drains { // It keeps its place under a new leader.
+			n.inLineSince = times.Earliest(n.inLineSince, d.Since)
 		}
 	}
 }
@@ -100,11 +100,10 @@ func (s *Scheduler) nextAction(now time.Time, name string, n *node) (a Action, a
 	}
 
 	paced, _ := s.grantable(n, true)
-	evict := n.drains.toEvict(paced)
-	leftToLeader := s.MaxAttempts > 0 && n.drains.trouble() != nil
-	comesFirst := !ok || latest(now, n.drains.eviction.until).Before(at)
-	if len(evict) > 0 && !leftToLeader && comesFirst {
-		return Action{Node: name, Evict: evict}, n.drains.eviction.until, true
+	if d := n.drains.nextToEvict(paced, s.MaxAttempts > 0); d != nil {
+		if !ok || latest(now, d.eviction.until).Before(at) {
+			return Action{Node: name, Evict: new(d.Drain)}, d.eviction.until, true
+		}
 	}
 	return a, at, ok
 }
@@ -113,13 +112,18 @@ func (s *Scheduler) nextAction(now time.Time, name string, n *node) (a Action, a
 func (s *Scheduler) turnOf(name string, n *node) (a Action, at time.Time, ok bool) {
 	a.Node = name
 	free, from := s.grantable(n, true)
-	for _, c := range free {
-		possible, onceEmpty := n.drains.inTurn(c, n.limited)
-		if possible {
+	// Of several rules that give one taint, the last that need not wait for pods has the turn, or else the last.
+	for _, waitsForPods := range []bool{false, true} {
+		for _, c := range slices.Backward(free) {
+			possible, onceEmpty := n.drains.inTurn(s.policy, c, n.limited)
+			taken := slices.ContainsFunc(a.Touch.Grant, func(other planner.Change) bool { return idOf(other) == idOf(c) })
+			if !possible || taken || waitsForPods != (onceEmpty != nil) {
+				continue
+			}
 			a.Touch.Grant = append(a.Touch.Grant, c)
-		}
-		if possible && onceEmpty {
-			a.OnceEmpty = append(a.OnceEmpty, c.Taint)
+			if waitsForPods {
+				a.OnceEmpty = append(a.OnceEmpty, *onceEmpty)
+			}
 		}
 	}
 	a.Touch.Spare = n.spared(taint.ID{})
@@ -159,10 +163,10 @@ func (s *Scheduler) nextInLine(now time.Time) (turn *Action, wake time.Time) {
 func latest(all ...time.Time) time.Time { return slices.MaxFunc(all, time.Time.Compare) }
 
 // put sets a key in a map that may be nil, and returns the map.
-func put[V any](into map[taint.ID]V, id taint.ID, v V) map[taint.ID]V {
+func put[K comparable, V any](into map[K]V, key K, v V) map[K]V {
 	if into == nil {
-		into = map[taint.ID]V{}
+		into = map[K]V{}
 	}
-	into[id] = v
+	into[key] = v
 	return into
 }

@@ -30,10 +30,10 @@ type Options struct {
 type Action struct {
 	Node  string
 	Touch planner.Touch
-	// OnceEmpty holds those of the touch's NoExecute taints for which a drain must start instead, if they would evict a pod.
-	OnceEmpty []corev1.Taint
-	// Evict, if set, takes the place of a touch. It holds the NoExecute taints whose pods are to be evicted.
-	Evict []corev1.Taint
+	// OnceEmpty holds those of the touch's NoExecute taints that come only if a survey finds no obstacle.
+	OnceEmpty []Drain
+	// Evict, if set, takes the place of a touch. It is the drain whose pods are to be evicted.
+	Evict *Drain
 }
 
 // IsTurn reports whether the touch brings NoExecute, and so must keep to the eviction interval.
@@ -46,6 +46,8 @@ type Result struct {
 	Action
 	// Changes is what the touch did or, after an error, was to do.
 	Changes []planner.Change
+	// Survey is what a round of evictions went by.
+	Survey Survey
 	// Err is, after evictions, why the node is not empty yet.
 	Err error
 	// Refused is whether the error is somebody else's verdict on what the touch would have stored.
@@ -136,7 +138,7 @@ func (s *Scheduler) setPlan(now time.Time, name string, plan, due planner.Plan) 
 	}
 	n.write, n.dueWrite, n.dueLimited = plan.Write, due.Write, due.Limited
 	n.changes, n.recheck, n.interrupted = plan.Changes, plan.Recheck, plan.Interrupted
-	n.drains = n.drains.planned(plan.Waits)
+	n.drains = n.drains.planned(s.policy, due)
 	s.requeue(now, name, n, plan.Limited)
 	s.review(now, name, n)
 }
@@ -212,16 +214,20 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 func (s *Scheduler) Finished(now time.Time, r Result) {
 	n := s.nodes[r.Node]
 	n.busy = false
-	if len(r.Evict) > 0 {
+	if r.Evict != nil {
 		s.touching--
-		n.drains.evicted(now, r.Err)
+		if d := n.drains.of(r.Evict.Change); d != nil {
+			d.evicted(now, r.Survey, r.Err)
+		}
 		return
 	}
 	failures := &n.touch
 	if r.IsTurn() {
 		s.takingTurn, s.nextTurn = false, r.NextTurn
 		failures = &n.turn
-		n.drains.empty = false // If it is still draining, it has to be looked at again.
+		for _, d := range n.drains {
+			d.empty = false // If it is still under way, it has to be looked at again.
+		}
 	} else {
 		s.touching--
 		n.restDone = len(r.Touch.Spare) == len(n.refused)

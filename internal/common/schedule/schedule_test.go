@@ -108,13 +108,14 @@ func (w *world) run(d time.Duration) {
 
 func (w *world) do(action Action) (r Result) {
 	world, old := planner.World{Now: w.now}, w.nodes[action.Node]
-	touch := action.Touch
-	switch occupied := w.occupied.Has(action.Node); {
-	case len(action.Evict) > 0 && occupied:
-		return Result{Action: action, Err: errors.New("a budget")}
-	case len(action.OnceEmpty) > 0 && occupied:
-		touch = action.StartingDrains()
+	site := Site{Node: old, Budgeted: func(*corev1.Pod) bool { return true }}
+	if w.occupied.Has(action.Node) {
+		site.Pods = []*corev1.Pod{{}}
 	}
+	if action.Evict != nil && action.Evict.Survey(site, w.now).Obstacle != nil {
+		return Result{Action: action, Err: errors.New("a budget")}
+	}
+	touch, _ := action.Surveyed(func(d Drain) (Survey, error) { return d.Survey(site, w.now), nil })
 	plan := planner.PlanTouch(w.p, world, old, touch)
 	if !plan.Write {
 		return Result{Action: action}
@@ -357,4 +358,23 @@ func TestAHoldThatLastsOnlyWhileAllNodesArePlannedAnewLosesNoNode(t *testing.T) 
 	w.use(capped) // When b is planned, it is the second of two nodes.
 	w.run(time.Second)
 	require.True(t, w.has("a", "a:NoSchedule") && w.has("b", "a:NoSchedule"))
+}
+
+func TestOneRulesHoldOrDrainDelaysNoOtherRule(t *testing.T) {
+	const blocked = "{name: blocked, nodeSelector: sick, taints: 'e:NoExecute', drain: {}}"
+	for name, c := range map[string]struct{ rules, want string }{
+		"a held drain":                        {"{name: storm, allNodes: true, taints: 'x:NoExecute', drain: {}}, {name: r, nodeSelector: sick, taints: 'f:NoExecute', drain: false}", "f:NoExecute"},
+		"a held rule with the same taint":     {"{name: r, nodeSelector: sick, taints: 'a:NoSchedule', maxNodes: 1}, {name: storm, allNodes: true, taints: 'a:NoSchedule', maxNodes: 1}", "a:NoSchedule"},
+		"a blocked drain with the same taint": {"{name: r, nodeSelector: sick, taints: 'e:NoExecute', drain: false}, " + blocked, evicted},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, two, "evictionInterval: 1s\nrules: ["+c.rules+"]")
+			w.occupied = sets.New("a")
+			w.write("a", "sick")
+			w.write("b")
+			w.run(5 * time.Second)
+			require.True(t, w.has("a", c.want), w.nodes["a"].Spec.Taints)
+			require.Empty(t, w.nodes["b"].Spec.Taints)
+		})
+	}
 }

@@ -19,7 +19,9 @@ const rightsPeriod = 3 * time.Second
 var (
 	errMayNotDrain = errors.New("taintkeeper may not evict pods; set the chart value rbac.drain: true")
 
-	drainRights = []authorizationv1.ResourceAttributes{{Verb: "list", Resource: "pods"}, {Verb: "create", Resource: "pods", Subresource: "eviction"}}
+	drainRights = []authorizationv1.ResourceAttributes{
+		{Verb: "list", Resource: "pods"}, {Verb: "create", Resource: "pods", Subresource: "eviction"}, {Verb: "list", Resource: "poddisruptionbudgets", Group: "policy"},
+	}
 	untilRights = []authorizationv1.ResourceAttributes{{Verb: "watch", Resource: "csinodes", Group: storagev1.GroupName}}
 )
 

@@ -1,0 +1,92 @@
+package schedule
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// podOf takes YAML. A budget covers the namespace "budgeted".
+func podOf(t *testing.T, text string) *corev1.Pod {
+	pod := &corev1.Pod{}
+	require.NoError(t, yaml.UnmarshalStrict([]byte("{"+text+"}"), pod))
+	return pod
+}
+
+func siteOf(node corev1.NodeStatus, all ...*corev1.Pod) Site {
+	return Site{Node: &corev1.Node{Status: node}, Pods: all, Budgeted: func(pod *corev1.Pod) bool { return pod.Namespace == "budgeted" }}
+}
+
+var noExecute = planner.Change{Taint: taint.Split(evicted)}
+
+func TestWhatStandsBetweenANodeAndItsNoExecute(t *testing.T) {
+	const (
+		free, budgeted = "metadata: {name: p}", "metadata: {namespace: budgeted, name: p}"
+		late           = "creationTimestamp: '2030-01-01T00:00:01Z'"
+		agent          = "metadata: {ownerReferences: [{kind: DaemonSet, controller: true}]}"
+	)
+	byDefault, explicit, begun := Drain{Change: noExecute}, Drain{Change: noExecute, Explicit: true}, Drain{Change: noExecute, Since: start}
+	dead := corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}}
+	mounted := corev1.NodeStatus{VolumesInUse: []corev1.UniqueVolumeName{"disk"}}
+	for name, c := range map[string]struct {
+		drain       Drain
+		node        corev1.NodeStatus
+		pod         string
+		obstacle    string
+		evict       int
+		staysClosed bool
+	}{
+		"by default a pod with no budget does not":    {drain: byDefault, pod: free},
+		"one with a budget does":                      {drain: byDefault, pod: budgeted, obstacle: "1 pod left", evict: 1},
+		"but not on a dead node":                      {drain: begun, node: dead, pod: budgeted},
+		"nor if it tolerates the taint":               {drain: byDefault, pod: budgeted + ", spec: {tolerations: [{key: e, operator: Exists}]}"},
+		"unless that is only for a while":             {drain: byDefault, pod: budgeted + ", spec: {tolerations: [{key: e, operator: Exists, tolerationSeconds: 30}]}", obstacle: "1 pod left", evict: 1, staysClosed: true},
+		"under an explicit drain any pod does":        {drain: explicit, pod: free, obstacle: "1 pod left", evict: 1},
+		"but not a DaemonSet's":                       {drain: explicit, pod: agent},
+		"except while volumes are in use":             {drain: explicit, node: mounted, pod: agent, obstacle: "volumes are still in use"},
+		"a pod that lands later is left to the taint": {drain: begun, pod: "metadata: {" + late + "}"},
+		"unless it has a budget":                      {drain: begun, pod: "metadata: {namespace: budgeted, " + late + "}", obstacle: "1 pod left", evict: 1},
+		"Karpenter's mark holds an explicit drain":    {drain: explicit, pod: "metadata: {annotations: {karpenter.sh/do-not-disrupt: 'true'}}", obstacle: "asks not to be disrupted"},
+		"for as long as it says":                      {drain: explicit, pod: "metadata: {annotations: {karpenter.sh/do-not-disrupt: 30s}, " + late + "}", obstacle: "1 pod left", evict: 1},
+		"the cluster autoscaler's does too":           {drain: explicit, pod: "metadata: {annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'}}", obstacle: "asks not to be disrupted"},
+		"and Cluster API's":                           {drain: explicit, pod: "metadata: {labels: {cluster.x-k8s.io/drain: wait-completed}}", obstacle: "asks not to be disrupted"},
+		"no mark holds the default":                   {drain: byDefault, pod: "metadata: {annotations: {karpenter.sh/do-not-disrupt: 'true'}}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := c.drain.Survey(siteOf(c.node, podOf(t, c.pod)), start.Add(time.Minute))
+			if c.obstacle == "" {
+				require.NoError(t, s.Obstacle)
+			} else {
+				require.ErrorContains(t, s.Obstacle, c.obstacle)
+			}
+			require.Len(t, s.Evict, c.evict)
+			require.Equal(t, c.staysClosed, s.StaysClosed)
+		})
+	}
+
+	t.Run("volumes are waited for two minutes", func(t *testing.T) {
+		site := siteOf(mounted, podOf(t, agent))
+		d := begun.after(begun.Survey(site, start), start)
+		require.Error(t, d.Survey(site, start.Add(2*time.Minute-1)).Obstacle)
+		require.NoError(t, d.Survey(site, start.Add(2*time.Minute)).Obstacle)
+	})
+	t.Run("a workload that keeps coming back is not evicted over and over", func(t *testing.T) {
+		d, evictions := begun, 0
+		for i := range 10 {
+			pod := podOf(t, "metadata: {namespace: budgeted, ownerReferences: [{kind: ReplicaSet, name: web, controller: true}], "+late+"}")
+			pod.UID = types.UID(strconv.Itoa(i))
+			s := d.Survey(siteOf(corev1.NodeStatus{}, pod), start)
+			require.Error(t, s.Obstacle)
+			d, evictions = d.after(s, start), evictions+len(s.Evict)
+		}
+		require.Equal(t, 2, evictions)
+	})
+}
