@@ -24,20 +24,25 @@ import (
 
 // survey reads what a drain has to know. Unless the answer must be exact, the API server's cache gives the pods.
 func (t *toucher) survey(ctx context.Context, name string, d schedule.Drain, exact bool) (schedule.Survey, error) {
-	site := schedule.Site{Node: t.state.Nodes.Get(name, policy.None())}
-	if site.Node == nil {
-		return schedule.Survey{}, nil
-	}
 	o := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()}
 	if !exact {
 		o.ResourceVersion = "0"
 	}
+	var site schedule.Site
 	err := kube.Each(ctx, t.state.Cluster.CoreV1().Pods(""), o, func(pod *corev1.Pod) error {
 		site.Pods = append(site.Pods, pod)
 		return nil
 	})
 	if err != nil {
 		return schedule.Survey{}, fmt.Errorf("listing the node's pods: %w", err)
+	}
+	if len(site.Pods) == 0 {
+		return schedule.Survey{}, nil
+	}
+	// Our own copy has only as much of the status as the policy reads.
+	site.Node, err = t.state.Cluster.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return schedule.Survey{}, fmt.Errorf("reading the node's status: %w", err)
 	}
 
 	selectors := map[string][]labels.Selector{}
