@@ -55,9 +55,23 @@ func PlanCluster(p *policy.Policy, world planner.World, nodes iter.Seq[*corev1.N
 		}
 		n.Changes = planner.PlanTouch(p, world, limited[n.Name], planner.Touch{Grant: free}).Changes
 		for j, c := range n.Changes {
-			n.Changes[j].Drains = slices.ContainsFunc(free, func(due planner.Change) bool { return due.Drains && due.Taint == c.Taint })
+			n.Changes[j].Drains = allDrain(p, free, c)
 		}
 	}
 	slices.SortFunc(all, func(a, b NodePlan) int { return strings.Compare(a.Name, b.Name) })
 	return ClusterPlan{tally.Summary(), all}
+}
+
+// allDrain reports whether a change comes by a drain, with no other rule that could give its taint regardless of budgets.
+func allDrain(p *policy.Policy, free []planner.Change, c planner.Change) (drains bool) {
+	for _, due := range free {
+		if idOf(due) != idOf(c) {
+			continue
+		}
+		if !due.Drains || due.By != c.By && p.Rules.Named(due.By.Name).Drain.EvictOnTimeout {
+			return false
+		}
+		drains = true
+	}
+	return drains
 }

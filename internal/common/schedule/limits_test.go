@@ -117,3 +117,12 @@ func TestARuleOnConditionsIsHeldAtHalfOfItsNodesAndAtLeastTwo(t *testing.T) {
 		require.Len(t, heldAmong(p, nodes), c.held, c)
 	}
 }
+
+func TestAPlanPromisesNoBudgetThatAnotherRuleWouldBreak(t *testing.T) {
+	for first, want := range map[string]bool{"drain: {}": true, "drain: false": false, "drain: {onTimeout: Evict}": false} {
+		p := newWorld(t, two, "rules: [{name: first, allNodes: true, taints: 'e:NoExecute', "+first+"}, {name: last, allNodes: true, taints: 'e:NoExecute'}]").p
+		changes := PlanCluster(p, planner.World{}, slices.Values([]*corev1.Node{{}})).Plans[0].Changes
+		require.Len(t, changes, 1, first)
+		require.Equal(t, want, changes[0].Drains, first)
+	}
+}
