@@ -86,6 +86,10 @@ type spell struct {
 	recorded bool
 	// staleAgent is set from a reboot that must bring the taint back, until the agent is Ready anew.
 	staleAgent *int
+	// sharedBefore is whether the rule came to a running node whose taint may be another rule's, and go with that.
+	sharedBefore bool
+	// knownAgent is the agent as taintkeeper could last read it. Of any other it cannot tell that it was Ready before a reboot.
+	knownAgent int
 }
 
 type verdict int
@@ -206,7 +210,12 @@ func (m *model) observeNode(node *corev1.Node, seen bool) {
 		s, v, mark := m.spell(node, r), m.holds(r, node), m.mark(node, r.taint)
 		s.follow(r, v, m.now, seen)
 		applies := v == yes && s.surelyApplies
+		cameLate := !s.recorded && m.running(node) && len(about(m.inPlay(), r.taint)) > 1
+		s.sharedBefore = on.has(r.taint) && (s.sharedBefore || cameLate)
 		s.recorded = s.surelyApplies && selects(r, node) && (s.recorded || seen && applies)
+		if seen && applies && !m.blind {
+			s.knownAgent = m.machines[node.Name].agent
+		}
 		if v != yes {
 			mark.releasedUntil, s.staleAgent = time.Time{}, nil
 		}
@@ -295,8 +304,9 @@ func (m *model) stored(w write) {
 	}
 	for _, r := range m.policy.rules {
 		s, rebooted := m.spell(w.stored, r), w.old != nil && w.old.Status.NodeInfo.BootID != w.stored.Status.NodeInfo.BootID
-		if rebooted && m.seen && r.again && r.until == "agent" && s.recorded && m.holds(r, w.stored) == yes {
-			s.staleAgent = new(m.machines[w.stored.Name].agent)
+		agent := m.machines[w.stored.Name].agent
+		if rebooted && m.seen && r.again && r.until == "agent" && s.recorded && s.knownAgent == agent && m.holds(r, w.stored) == yes {
+			s.staleAgent = &agent
 		}
 		if was.get(r.taint) != asked.get(r.taint) {
 			s.staleAgent = nil

@@ -105,7 +105,7 @@ func (m *model) checkOurRemoval(w write, id string) {
 			m.demand(v != yes || !s.surelyApplies || timeIsUp, 1, "%s went, which %s keeps on", id, r.name)
 			lingers := v == no && selects(r, node) && s.lingers(r, m.now)
 			m.demand(!s.recorded || v != frozen && !lingers || !mark.timer.IsZero(), 4, "%s went, although %s is frozen or within its clearAfter", id, r.name)
-		case r.until != "" && v == yes && mark.timer.IsZero() && alone && s.recorded:
+		case r.until != "" && v == yes && mark.timer.IsZero() && alone && s.recorded && !s.sharedBefore:
 			timedOut := r.onTimeout == "Remove" && m.now.Sub(mark.since) >= wait
 			m.demand(m.ready(r, node) || timedOut, 1, "%s went before the until of %s held", id, r.name)
 		}

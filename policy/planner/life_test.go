@@ -102,6 +102,8 @@ func TestUntil(t *testing.T) {
 				do(ops, label("x=y")).backfill().has(starting, "mine:NoSchedule")
 			born().do(kubelet, label("nic=slow")).backfill().has(starting)
 			born().do(ops, label("nic=slow")).backfill().has()
+			protectedLater := needsFastNIC(newSim(t, untilRule(driver, ""))).register(inPool).use(agents)
+			protectedLater.do(dev, label("nic=slow")).backfill().has(starting)
 		},
 		"one that is only delayed is": func(t *testing.T) {
 			const notReady, cilium = "node.kubernetes.io/not-ready:NoSchedule", "node.cilium.io/agent-not-ready:NoSchedule"

@@ -64,7 +64,7 @@ func lastingMarks(v *version) marks {
 }
 
 // trusted returns the digests of the marks that may end a protected wait, by ruling a DaemonSet out: those
-// that the node had when the wait began, and those that an allowed actor has set since.
+// that the node had when the wait began or became protected, and those that an allowed actor has set since.
 func (u *until) trusted(in *stageInput) string {
 	var protectors []protector
 	for _, c := range u.claims {
@@ -77,12 +77,16 @@ func (u *until) trusted(in *stageInput) string {
 	allowed := in.touch == nil && len(refusers(in.policy, in.actor, protectors)) == 0
 	earlier := u.record.Trusted
 	extends := allowed && earlier != ""
-	if !begins && !extends {
+	// A wait that began with no digests gets them from the first write that could end it.
+	catchesUp := earlier == "" && in.touch == nil && !in.marks.same(in.stored)
+	if !begins && !extends && !catchesUp {
 		return earlier
 	}
 	digests := []string{"v1"} // It is never empty.
 	for m, text := range lastingMarks(in.version).each {
-		if begins || isTrusted(earlier, m, text) || in.stored.get(m) != valued(text) {
+		isNew := in.stored.get(m) != valued(text)
+		wasThere := isTrusted(earlier, m, text) || earlier == "" && !isNew
+		if begins || wasThere || allowed && isNew {
 			digests = append(digests, digestOf(m, text))
 		}
 	}

@@ -1,0 +1,30 @@
+package planner
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+func TestAStageThatNeverSettlesIsReported(t *testing.T) {
+	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, nodeNames: other, taints: 'k:NoSchedule'}]}")})
+	require.NoError(t, err)
+	node, rule := &corev1.Node{}, p.Rules.Named("r")
+	require.Empty(t, PlanNode(p, World{}, node).Problems)
+
+	defer func(all []stage) { stages = all }(stages)
+	stages = []stage{{wants: func(in *stageInput) (answer progress) {
+		w := want{verb: giveOnce, by: rule.Clause, claim: claim{Want: rule.Wants[0], rule: rule}}
+		if in.marks.get(w.claim.Mark).present {
+			w.verb = expire
+		}
+		answer.want(w.claim.Mark, w)
+		return answer
+	}}}
+	problems := PlanNode(p, World{}, node).Problems
+	require.Len(t, problems, 1)
+	require.Contains(t, problems[0].Message, "after 16 passes")
+}
