@@ -76,8 +76,8 @@ func TestPlanShowsBudgetsDaemonSetsAndThePodsOfAHeldRule(t *testing.T) {
 - {kind: DaemonSet, metadata: {name: driver, namespace: sys}, spec: {template: {spec: {nodeSelector: {pool: gpu}, tolerations: [{operator: Exists}]}}}}
 `
 	out, err := run(workloads, "plan", "--nodes=-", "-f", file(t, header+`rules:
-- {name: one, nodeNames: b, taints: 'e:NoExecute'}
-- {name: wide, allNodes: true, taints: 'w:NoExecute'}
+- {name: one, nodeNames: b, taints: 'e:NoExecute', drain: false}
+- {name: wide, allNodes: true, taints: 'w:NoExecute', drain: false}
 - {name: move, nodeNames: a, labels: {pool: web}}`))
 	require.NoError(t, err)
 	require.Contains(t, out, `Pods that would be evicted if their rule were not held:

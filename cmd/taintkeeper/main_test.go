@@ -89,7 +89,7 @@ Pods that would be evicted:
 Workloads that could no longer be scheduled on any node:
   shop Pod/db: db
 
-warning: 1 running node will get NoExecute, one every 10s; pods that do not tolerate it are evicted
+warning: 1 running node will get NoExecute, one every 10s; pods that do not tolerate it are evicted within their budgets
 warning: NoExecute is held: 2 running nodes, more than maxEvictingNodes (1) of rule "wide"
 warning: rule "idle": when reads the unknown field 'unschedulabel' (at 1:10 of the expression)
 warning: "idle" matches no node

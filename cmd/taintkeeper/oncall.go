@@ -14,6 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -61,12 +62,22 @@ sooner if the rule's releaseFor is shorter.`,
 		ValidArgsFunction: flags.completeNodeThenTaint(true),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return flags.writeTimed(cmd, args[0], "is free of", func(cluster kube.Cluster, node string) (edit.TimedResult, error) {
-				return edit.Release(cmd.Context(), cluster, node, args[1], *request)
+				result, err := edit.Release(cmd.Context(), cluster, node, args[1], *request)
+				if err == nil && result.Taint.Effect == corev1.TaintEffectNoExecute && isPaused(cmd.Context(), cluster) {
+					newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy is paused, so the NoExecute does not come back until it is resumed"})
+				}
+				return result, err
 			})
 		},
 	}
 	request = addTimedFlags(cmd)
 	return cmd
+}
+
+// isPaused is false for a caller who may not read the policy.
+func isPaused(ctx context.Context, cluster kube.Cluster) bool {
+	s, err := state.Open(ctx, cluster)
+	return err == nil && s.Policy().Paused
 }
 
 func (f *clusterFlags) writeTimed(cmd *cobra.Command, node, verb string, write func(kube.Cluster, string) (edit.TimedResult, error)) error {

@@ -16,7 +16,8 @@ func newPauseCommand(flags *clusterFlags) *cobra.Command {
 		Short: "Stop the policy from changing running nodes",
 		Long: `Stops changes from spreading. No running node gains or loses a taint because of an edit,
 a when or a source, and no pod is evicted. New nodes, protection, until, and the ends of
-timed taints and releases go on. Only "taintkeeper resume" ends the pause.
+timed taints and releases go on, but a released NoExecute stays off. Only
+"taintkeeper resume" ends the pause.
 
 This only sets an annotation on the ConfigMap, so Helm and Argo CD have nothing to undo.`,
 		Args: cobra.NoArgs,
@@ -42,7 +43,11 @@ func setPaused(cmd *cobra.Command, flags *clusterFlags, paused bool) error {
 	// A pause is also for making an outage's end safe, so replicas that are down are no error.
 	ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
 	defer cancel()
-	if err := edit.AwaitInForce(ctx, s, ""); err != nil {
+	err = edit.AwaitInForce(ctx, s, "")
+	if err == nil && !paused {
+		err = edit.ClearResumed(ctx, s)
+	}
+	if err != nil {
 		newPrinter(cmd.ErrOrStderr()).warnings([]string{err.Error()})
 	}
 	switch out := newPrinter(cmd.OutOrStdout()); {

@@ -209,7 +209,7 @@ func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.
 			c.problem(fmt.Sprintf("%s passed a timeout: %s", plaintext.Have(r.Overdue, "node"), r.Late), "see what the node lacks with taintkeeper explain NODE")
 		}
 		if r.Frozen > 0 {
-			c.problem(replicas.FreezeText(r), "fix what it reads; until then it removes nothing there")
+			c.problem(replicas.FreezeText(r), "fix what it reads; until then its taints stay there")
 		}
 	}
 	for _, problem := range slices.Compact(slices.Sorted(slices.Values(problems))) {

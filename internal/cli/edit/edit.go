@@ -10,12 +10,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 
@@ -137,6 +140,24 @@ func disown(ctx context.Context, configMaps corev1client.ConfigMapInterface) err
 		_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{FieldManager: names.App})
 		return err
 	})
+}
+
+// ClearResumed takes away the annotation that has ended a pause, once the replicas have saved that it is over.
+// A copy of the ConfigMap that still had it would end the next pause.
+func ClearResumed(ctx context.Context, s *state.State) error {
+	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		err := s.Policies.Load(ctx)
+		return err == nil && !s.Policies.SavedPaused(), err
+	})
+	if err == nil {
+		path := "/metadata/annotations/" + strings.ReplaceAll(names.Paused, "/", "~1")
+		patch := fmt.Appendf(nil, `[{"op":"test","path":%q,"value":"false"},{"op":"remove","path":%[1]q}]`, path)
+		_, err = s.Cluster.CoreV1().ConfigMaps(s.Cluster.Namespace).Patch(ctx, names.PolicyConfigMap, types.JSONPatchType, patch, metav1.PatchOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("the annotation %s is still on the ConfigMap: %w", names.Paused, err)
+	}
+	return nil
 }
 
 // SetPaused sets the annotation that pauses the policy or ends a pause, and touches nothing else.

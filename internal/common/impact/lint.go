@@ -34,7 +34,7 @@ func (l linter) plan(node string, plan planner.Plan) {
 func (l linter) warnings(report *Report, own []string, complete bool) []string {
 	var all []string
 	if report.Policy.Paused {
-		all = append(all, "the policy is paused: backfill does none of this until it is resumed")
+		all = append(all, "the policy is paused: until it is resumed, backfill only finishes new nodes and ends waits, timed taints and releases")
 	}
 	all = append(all, own...)
 	var unmatched []string

@@ -192,3 +192,6 @@ func (s *Store) Paused() bool {
 	good := s.current.Load().good
 	return good != nil && good.paused
 }
+
+// SavedPaused reports whether a process that starts now would find a pause, were the ConfigMap's annotation gone.
+func (s *Store) SavedPaused() bool { return wasPaused(decision{}, s.current.Load().stored) }
