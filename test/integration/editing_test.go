@@ -123,7 +123,15 @@ func TestWhatTheConfigMapsWebhookSays(t *testing.T) {
 	h.Serve()
 	h.Run(0, "pause")
 	require.Equal(t, 1.0, h.Metric("taintkeeper_policy_paused"))
+	_, err = h.WritePolicy(map[string]string{"policy.yaml": harness.Header + plain})
+	h.Must(err)
+	h.Kubectl("annotate", "configmap", names.PolicyConfigMap, names.Paused+"-")
+	says(h, "paused", "status")
 	h.Run(0, "resume")
+	require.NotContains(t, h.Kubectl("get", "configmap", names.PolicyConfigMap, "-ojsonpath={.metadata.annotations}"), names.Paused)
+	require.Zero(t, h.Metric("taintkeeper_policy_paused"))
+	status, _ := h.Run(0, "status")
+	require.NotContains(t, status, "paused")
 }
 
 func TestTheJournalLosesNothingOfTwoReplicasAndOutlivesThem(t *testing.T) {

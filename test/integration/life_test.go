@@ -66,10 +66,12 @@ func TestUntil(t *testing.T) {
 	h.Ready(h.AddPod(impostor), time.Now())
 	pod := h.AddPod(harness.PodOf(driver, "n"))
 	says(h, `rule "agents" waits for DaemonSet default/driver, CSI driver disk.example.com, since`, "explain", "n")
-	h.Ready(pod, time.Now().Add(time.Hour))
-	says(h, `1 node has passed a timeout: rule "agents" waits for CSI driver disk.example.com (on n)`, "status")
 	h.AwaitText("WaitOverdue", func() string { return h.Kubectl("describe", "node", "n") })
 	require.Equal(t, opened.ResourceVersion, h.Get("n").ResourceVersion, "a node that only waits is not written")
+	h.Ready(pod, time.Now().Add(time.Hour))
+	says(h, `1 node has passed a timeout: rule "agents" waits for CSI driver disk.example.com (on n)`, "status")
+	h.Settle()
+	require.Len(t, h.AwaitRecords("n", audit.Backfilled, 1), 1, "the pod's readiness is noted once, for the next reboot")
 
 	h.Apply(`{apiVersion: storage.k8s.io/v1, kind: CSINode, metadata: {name: "n"}, spec: {drivers: [{name: disk.example.com, nodeID: "n"}]}}`)
 	h.Gets("n")
@@ -113,17 +115,47 @@ func TestAFlapCostsOneWriteAFlipAndAStormIsHeld(t *testing.T) {
 	h.Gets("c", hand)
 }
 
+func appPod(name, node string, tolerations ...corev1.Toleration) *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}}, Spec: harness.PodSpec(node, tolerations...)}
+}
+
+func TestAPlainNoExecuteWaitsOnlyForABudget(t *testing.T) {
+	h := own(t)
+	h.Must(h.Helm())
+	h.Serve()
+	for _, name := range []string{"budgeted", "free", "dead", "hasty"} {
+		h.Register(name, "pool="+name)
+		h.Ready(h.AddPod(appPod(name, name, corev1.Toleration{Key: "example.com/evict", Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(60))})), time.Now())
+		if name != "free" {
+			h.Budget(name, name, 0)
+		}
+	}
+	h.OK(h.Kubelet("dead").Patch("dead/status", `{"status":{"conditions":[{"type":"Ready","status":"Unknown"}]}}`))
+	h.Policy("evictionInterval: 100ms\nrules:\n- {name: retire, nodeNames: [budgeted, free, dead], maxEvictingNodes: 3, taints: '" + evict + "'}\n" +
+		"- {name: hasty, nodeNames: hasty, drain: false, taints: '" + evict + "'}")
+	for _, name := range []string{"free", "dead", "hasty"} {
+		h.Gets(name, evict)
+	}
+	h.Gets("budgeted", fence)
+	require.False(t, slices.ContainsFunc([]string{"budgeted", "free", "dead", "hasty"}, h.Terminating))
+
+	h.Budget("budgeted", "budgeted", 1)
+	harness.Eventually(h, true, func() bool { return h.Terminating("budgeted") })
+	h.Kubectl("delete", "pod", "budgeted", "--namespace=default", "--force")
+	h.Gets("budgeted", evict, fence) // Its pod would come back.
+}
+
 func TestDrain(t *testing.T) {
 	h := own(t)
 	h.Must(h.Helm())
 	h.Serve()
 	h.Register("n", "pool=old")
 	app := func(name string, tolerations ...corev1.Toleration) *corev1.Pod {
-		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}}, Spec: harness.PodSpec("n", tolerations...)}
+		return appPod(name, "n", tolerations...)
 	}
-	static, patient := app("static"), corev1.Toleration{Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(60))}
+	static := app("static")
 	static.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "x"}
-	spared := []string{h.AddPod(static), h.AddPod(app("patient", patient)), h.AddPod(harness.PodOf(h.DaemonSet("logs"), "n"))}
+	spared := []string{h.AddPod(static), h.AddPod(app("tolerant", everything)), h.AddPod(harness.PodOf(h.DaemonSet("logs"), "n"))}
 	for _, name := range []string{"till", "twice"} {
 		h.Ready(h.AddPod(app(name)), time.Now())
 	}
@@ -147,7 +179,10 @@ func TestDrain(t *testing.T) {
 	h.OK(h.As("dev").Label("n", "pool", "old"))
 	harness.Eventually(h, true, func() bool { return h.Terminating("till") && h.Terminating("twice") })
 	h.Has(h.Get("n"), fence)
+	h.OK(h.Kubelet("n").Patch("n/status", `{"status":{"volumesInUse":["kubernetes.io/csi/disk"]}}`))
 	h.Kubectl("delete", "pods", "till", "twice", "--namespace=default", "--force")
+	says(h, "its volumes are still in use", "status")
+	h.OK(h.Kubelet("n").Patch("n/status", `{"status":{"volumesInUse":null}}`))
 	h.Gets("n", evict)
 	require.False(t, slices.ContainsFunc(spared, h.Terminating))
 }
@@ -205,7 +240,7 @@ func leaderChangesMidway(f *fleet) {
 	rule := "rules: [{name: life, nodeNames: " + name + ", " + isSick + ", taints: 'example.com/life:NoExecute', drain: {}, for: "
 
 	f.Register(name, "")
-	f.Ready(f.AddPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": name}}, Spec: harness.PodSpec(name)}), time.Now())
+	f.Ready(f.AddPod(appPod(name, name)), time.Now())
 	f.Budget(name, name, 0)
 	key(rule + "1h}]")
 	setSick(f.H, name, true)

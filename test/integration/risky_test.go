@@ -112,7 +112,7 @@ func TestHelmCanConfirmAndUpgradeThroughAPauseAndAfterARollback(t *testing.T) {
 	h.Must(h.Helm(rule+"b:NoSchedule", confirm))
 	harness.Eventually(h, []string{"b:NoSchedule"}, func() []string { return h.DryRun(harness.Node("new", "")) })
 	h.Has(h.OK(h.As("dev").Label("n", "other", "edit")), "a:NoSchedule")
-	statusSays(h, 0, "paused: backfill stands still, with 1 node due")
+	statusSays(h, 0, "paused: no change spreads, with 1 node due")
 	h.Run(0, "resume")
 	h.Gets("n", "b:NoSchedule")
 
@@ -129,7 +129,7 @@ func TestHelmCanConfirmAndUpgradeThroughAPauseAndAfterARollback(t *testing.T) {
 {apiVersion: apps/v1, kind: DaemonSet, metadata: {name: logs, namespace: default}, spec: {selector: {matchLabels: {a: b}},
   template: {metadata: {labels: {a: b}}, spec: {tolerations: [{key: b, operator: Exists}], containers: [{name: c, image: x}]}}}}]}`)
 	h.AwaitText("budget default/db allows 0, but NoExecute evicts 1 of its pods\nDaemonSet default/logs is shut out of 1 node by "+evict, func() string {
-		warnings, _ := h.WritePolicy(map[string]string{"policy.yaml": harness.Header + "rules: [{name: e, allNodes: true, taints: '" + evict + "'}]"})
+		warnings, _ := h.WritePolicy(map[string]string{"policy.yaml": harness.Header + "rules: [{name: e, allNodes: true, drain: false, taints: '" + evict + "'}]"})
 		return warnings
 	})
 }

@@ -112,7 +112,7 @@ func retirement(s site) {
 
 	fewest := 3
 	stop := s.watchPods(func(all map[string]*corev1.Pod) { fewest = min(fewest, countReady(all, "shop")) })
-	s.Policy(protected + "- {name: retire, nodeNames: [n1, n2], taints: '" + evict + "', maxEvictingNodes: 2, drain: {}}\nevictionInterval: 1s")
+	s.Policy(protected + "- {name: retire, nodeNames: [n1, n2], taints: '" + evict + "', maxEvictingNodes: 2}\nevictionInterval: 1s")
 	s.Must(cluster.AwaitUpTo(2*time.Minute, func() error {
 		if got := slices.Concat(harness.TaintsOf(s.Get("n1")), harness.TaintsOf(s.Get("n2"))); !slices.Equal(got, []string{evict, evict}) {
 			return fmt.Errorf("the nodes have %v", got)

@@ -23,7 +23,7 @@ const planner, schedule = "policy/planner/", "internal/common/schedule/"
 var mutants = map[string]mutant{
 	"a new node waits for its NoExecute": {"promise 1", planner + "permissions.go", "grantAll:     isNew,", ""},
 	"an until is over at once":           {"promise 1", planner + "until.go", "len(u.missing) == 0 || gaveUp", "true || gaveUp"},
-	"a reboot goes unnoticed":            {"promise 1", planner + "until.go", "&& !u.relabelled && newBoot", "&& !newBoot && newBoot"},
+	"a reboot goes unnoticed":            {"promise 1", planner + "until_boot.go", "b.isNew = follows &&", "b.isNew = false && follows &&"},
 	"nothing protects":                   {"promise 2", planner + "protection.go", "\treturn distinct(all)\n", "\treturn distinct(all)[:0]\n"},
 	"a relabel lifts protection":         {"promise 2", planner + "relabel.go", "if c.rule.Protected || guarded {", "if false && guarded {"},
 	"a seal counts for nothing":          {"promise 3", planner + "validate.go", "sealed = sealed && changed && w.mutable()", "sealed = sealed && w.Actor.Username != `system:kube-controller-manager`"},
@@ -35,7 +35,7 @@ var mutants = map[string]mutant{
 	"a turn does not keep to the interval": {"promise 5", schedule + "schedule.go", "s.takingTurn, s.nextTurn = false, r.NextTurn", "s.takingTurn = false"},
 	"maxNodes holds nothing":               {"promise 5", schedule + "limits.go", "[]limit{maxEvictingNodes, maxNodes}", "[]limit{maxEvictingNodes}"},
 	"maxEvictingNodes holds nothing":       {"promise 5", schedule + "limits.go", "[]limit{maxEvictingNodes, maxNodes}", "[]limit{maxNodes}"},
-	"a drain does not wait for pods":       {"promise 5", schedule + "drain.go", "return !evicting && !stillOpen, true", "return !evicting && !stillOpen, false"},
+	"a drain does not wait for pods":       {"promise 5", schedule + "drain.go", "if !c.Drains || forced {", "if true || forced {"},
 	"a hold never ends":                    {"promise 1", schedule + "queues.go", "l.held = s.tally.holds(q)", "l.held = wasHeld || s.tally.holds(q)"},
 	"no timer wakes the scheduler":         {"promise", schedule + "schedule.go", "n.forget(now), n.recheck)", "n.forget(now), time.Time{})"},
 }
