@@ -6,4 +6,4 @@ rules:
   nodeSelector: pool=old
   taints: ["example.com/retired:NoExecute"]
   maxEvictingNodes: 12    # the size of the pool
-  drain: {timeout: 1h}
+  drain: {timeout: 1h}    # closes the whole pool first, so that no pod moves twice

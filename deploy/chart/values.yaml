@@ -92,7 +92,8 @@ rbac:
   # With one of the next two off, an edit that needs it is denied.
   # For a rule's until: let the replicas watch pods, DaemonSets and CSINodes.
   until: true
-  # For a rule's drain: let them list and evict pods.
+  # For NoExecute, unless its rule says "drain: false": let them list pods and
+  # disruption budgets, and evict pods.
   drain: true
   # Let the replicas list pods, disruption budgets and DaemonSets, so that the
   # warnings at "kubectl apply" cover them as "taintkeeper plan" does.
