@@ -261,7 +261,8 @@ func (m *model) checkSettled(node *corev1.Node, id string) {
 	}
 	for _, r := range m.policy.rules {
 		// A taint stays if the rule of its name has been switched to Warn, whatever else that edit changed.
-		mayStay = mayStay || r.warn || r.drainsWith(id) && m.holds(r, node) != no
+		stillCloses := m.holds(r, node) != no || r.protects() && mark.relabelled
+		mayStay = mayStay || r.warn || r.drainsWith(id) && stillCloses
 	}
 
 	switch {

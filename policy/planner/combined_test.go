@@ -96,3 +96,8 @@ func TestATimedTaintEndsOnTime(t *testing.T) {
 			after(time.Minute).backfill().has()
 	})
 }
+
+func TestWhatADeletedRuleLeftMakesNoOtherSkipItsFor(t *testing.T) {
+	newSim(t, "rules: [{name: gone, allNodes: true, taints: 'slow=old:NoSchedule'}]").register(inPool, sick).
+		use(slowRule(whenSick + "for: 5m")).backfill().has().after(5 * time.Minute).backfill().has(slow)
+}

@@ -100,7 +100,10 @@ func entryBelongsTo(p *policy.Policy, rule *policy.Rule, m mark, e ledger.Entry)
 
 func ownsAnyMark(p *policy.Policy, rule *policy.Rule, l ledger.Ledger) bool {
 	for m, e := range l.Entries {
-		if entryBelongsTo(p, rule, m, e) && !e.Timer.IsSet() {
+		w, declared := rule.Declares(m)
+		// Another value, left by a rule that is gone, is no sign that this one has been renamed.
+		anothers := declared && w.Value != e.Value && e.Rule != rule.Clause.Name
+		if entryBelongsTo(p, rule, m, e) && !e.Timer.IsSet() && !anothers {
 			return true
 		}
 	}
