@@ -39,7 +39,7 @@ type Change struct {
 	By policy.Clause
 	// Attempted marks an actor's own update of a protected taint, which is known by the taint that it is done to.
 	Attempted bool
-	// Returns marks a limited taint that is due because its release has run out. No limit holds it.
+	// Returns marks a limited taint that is due because its release has run out, or an old value that is given back. No limit holds it.
 	Returns bool
 	// Drains marks a NoExecute that keeps to disruption budgets, and the NoSchedule that comes before it in a drain.
 	Drains bool

@@ -214,7 +214,9 @@ func retire(p position, s situation, may permissions) position {
 		}
 	case p.value == previous:
 	case !may.set(s.mark, nil):
-		return p.wait(s.mark, previous, by)
+		p = p.wait(s.mark, previous, by)
+		p.waiting[len(p.waiting)-1].Returns = true
+		return p
 	default:
 		p = p.set(previous, by)
 	}
