@@ -86,8 +86,8 @@ type spell struct {
 	recorded bool
 	// staleAgent is set from a reboot that must bring the taint back, until the agent is Ready anew.
 	staleAgent *int
-	// sharedBefore is whether the rule came to a running node whose taint may be another rule's, and go with that.
-	sharedBefore bool
+	// sharedBefore is whether the rule and its taint met on a running node, where the taint may be another rule's and go with that.
+	sharedBefore, met bool
 	// knownAgent is the agent as taintkeeper could last read it. Of any other it cannot tell that it was Ready before a reboot.
 	knownAgent int
 }
@@ -210,8 +210,9 @@ func (m *model) observeNode(node *corev1.Node, seen bool) {
 		s, v, mark := m.spell(node, r), m.holds(r, node), m.mark(node, r.taint)
 		s.follow(r, v, m.now, seen)
 		applies := v == yes && s.surelyApplies
-		cameLate := !s.recorded && m.running(node) && len(about(m.inPlay(), r.taint)) > 1
+		cameLate := !s.met && m.running(node) && len(about(m.inPlay(), r.taint)) > 1
 		s.sharedBefore = on.has(r.taint) && (s.sharedBefore || cameLate)
+		s.met = s.recorded && on.has(r.taint)
 		s.recorded = s.surelyApplies && selects(r, node) && (s.recorded || seen && applies)
 		if seen && applies && !m.blind {
 			s.knownAgent = m.machines[node.Name].agent
