@@ -48,12 +48,22 @@ func ledgerToStore(p *policy.Policy, stored ledger.Ledger, after *version, may p
 func writeLedger(r request, o *outcome) (annotations map[string]string, changed bool) {
 	annotations = withStoredLedger(r.write)
 	l := o.after.ledger
+	// The seal also tells the validating webhook that these changes are not the actor's.
+	var needsSeal, liftsProtection bool
+	for _, e := range editsBetween(o.before.marks.taints, o.after.marks.taints) {
+		if _, ours := o.moved.changedBy[e.mark]; ours {
+			byAnEdit := o.before.ledger.Entries[e.mark].Protected && !o.before.demands[e.mark].protected()
+			needsSeal, liftsProtection = true, liftsProtection || byAnEdit
+		}
+	}
+	// After an edit, any write gives back a new node's taints. It must not fail at a replica that still protects them.
+	keptForSeal := liftsProtection && o.may.isNew && r.touch == nil
 	switch {
 	case errors.Is(l.Problem, ledger.ErrNewer):
 		return besideNewerLedger(annotations, l)
 	case !o.may.record:
 		return annotations, false
-	case !needsLedger(r, o.before.ledger, o.after):
+	case !keptForSeal && !needsLedger(r, o.before.ledger, o.after):
 		// An emptied ledger has no seal, so the validating webhook must agree with it.
 		// A write that changed no mark is spared that risk, and backfill tidies up.
 		if !ledger.Present(annotations) {
@@ -65,11 +75,6 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 		return annotations, false
 	}
 
-	// The seal also tells the validating webhook that these changes are not the actor's.
-	needsSeal := slices.ContainsFunc(editsBetween(o.before.marks.taints, o.after.marks.taints), func(e edit) bool {
-		_, ours := o.moved.changedBy[e.mark]
-		return ours
-	})
 	if l.Own && !needsSeal {
 		// Encoding is costly. A touch pays for it, and so also mends text that only means the right thing.
 		if r.touch == nil && l.SameAs(o.before.ledger) {
