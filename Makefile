@@ -70,6 +70,8 @@ fuzz: ## Fuzz each parser for FUZZTIME
 bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP
 	go -C test test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=60m ./bench
 
+# The linter's cache holds file paths, so one that checkouts share gives findings for another's files.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint: ## Run golangci-lint and go vet, lint the workflow, and check that the manifests are current
 	lint=$$(hack/tool.sh golangci-lint) && $$lint run && cd test && $$lint run
 	go vet ./... && go -C test vet ./...
