@@ -212,7 +212,7 @@ rules:
   verbs: [create]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  resourceNames: [taintkeeper, taintkeeper-eviction]
+  resourceNames: [taintkeeper, taintkeeper-eviction, taintkeeper-heartbeat]
   verbs: [get, patch, update]
 ---
 # Source: taintkeeper/templates/rbac.yaml
@@ -249,6 +249,10 @@ rules:
 - apiGroups: [apps]
   resources: [deployments]
   resourceNames: [taintkeeper]
+  verbs: [get]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [taintkeeper, taintkeeper-heartbeat]
   verbs: [get]
 - apiGroups: [""]
   resources: [pods, pods/log]

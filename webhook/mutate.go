@@ -27,6 +27,9 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 	if w.Old != nil && w.New.ResourceVersion != "" && w.New.ResourceVersion != w.Old.ResourceVersion {
 		return response, nil // That stale PUT.
 	}
+	if req.dryRun() && w.Old != nil && w.New.Annotations[names.Touch] == names.LockProbe {
+		return response, nil
+	}
 
 	m := planner.Mutate(p, o.World(), w)
 	if m.NeedsSeal {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/csv"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -27,6 +28,7 @@ type auditCommand struct {
 	cluster *clusterFlags
 	query   query.Query
 	follow  bool
+	gaps    bool
 	output  *format
 }
 
@@ -38,8 +40,12 @@ func newAuditCommand(flags *clusterFlags) *cobra.Command {
 		Long: `Reads audit records from the journal and the logs of all replicas, or from files:
 taintkeeper's own log, or the API server's audit log, also as EKS, AKS and GKE export
 it. "-" is standard input. Other lines are passed over and counted, and a file in which
-nothing is recognised is an error. With -o json it prints one record a line.`,
+nothing is recognised is an error. With -o json it prints one record a line.
+
+It says on standard error if records of the period may be missing. --gaps lists only those
+gaps, and exits with 1 if there is one. Its JSON has "gaps", each with "from", "to" and "reason".`,
 		Example: `  taintkeeper audit --node gpu-1 --decision denied --since 7d
+  taintkeeper audit --gaps --since 30d
   taintkeeper audit --follow
   zcat kube-apiserver-audit.log.gz | taintkeeper audit -`,
 		RunE: a.run,
@@ -56,6 +62,8 @@ nothing is recognised is an error. With -o json it prints one record a line.`,
 	f.Func("since", "Only from this `time` on: an age such as 2h or 7d, a date, or RFC 3339", timeFlag(&filter.Since))
 	f.Func("until", "Only up to this `time`; a date means its first moment, in UTC", timeFlag(&filter.Until))
 	f.BoolVarP(&a.follow, "follow", "f", false, "Go on printing records as they come")
+	f.BoolVar(&a.gaps, "gaps", false, "List the periods of which the journal may lack records")
+	cmd.MarkFlagsMutuallyExclusive("gaps", "follow")
 	a.output = addFormatFlag(cmd, "csv")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", flags.completeNodes))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("taint", func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
@@ -63,6 +71,9 @@ nothing is recognised is an error. With -o json it prints one record a line.`,
 	}))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("decision", cobra.FixedCompletions(decisions, cobra.ShellCompDirectiveNoFileComp)))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !filter.Until.IsZero() && filter.Until.Before(filter.Since) {
+			return errors.New("--until is earlier than --since")
+		}
 		for _, text := range filter.Taints {
 			if _, effect, found := strings.Cut(text, ":"); found {
 				if _, err := taint.ParseEffect(effect); err != nil {
@@ -97,6 +108,9 @@ func timeFlag(to *time.Time) func(string) error {
 }
 
 func (a *auditCommand) run(cmd *cobra.Command, paths []string) (err error) {
+	if a.gaps {
+		return a.listGaps(cmd, paths)
+	}
 	notices, done := newPrinter(cmd.ErrOrStderr()), make(chan error, 1)
 	show, shown := a.printer(cmd), 0
 	go func() { done <- a.read(cmd, paths, notices) }()
@@ -109,7 +123,12 @@ func (a *auditCommand) run(cmd *cobra.Command, paths []string) (err error) {
 		select {
 		case err = <-done:
 			reading, patience = false, 0
+		case <-cmd.Context().Done(): // A file or a node may be slow to answer, and is not waited for.
+			reading, patience = false, 0
 		case <-ticks:
+		}
+		if cmd.Context().Err() != nil && !a.follow {
+			return exitInterrupted // What has been read would pass for all that there is.
 		}
 		records := a.query.Take(patience)
 		shown += len(records)
@@ -192,7 +211,11 @@ func (a *auditCommand) read(cmd *cobra.Command, paths []string, notices printer)
 			return nil
 		})
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil || a.follow {
+		return err
+	}
+	a.noteLateLogs(notices, "the files begin at %s, and say nothing of the time before")
+	return nil
 }
 
 func (a *auditCommand) readCluster(cmd *cobra.Command, notices printer) error {
@@ -203,6 +226,7 @@ func (a *auditCommand) readCluster(cmd *cobra.Command, notices printer) error {
 	// The two readings overlap, since the nodes' clocks may differ from ours.
 	since := time.Now().Add(-30 * time.Second)
 	err = a.query.ReadCluster(cmd.Context(), cluster)
+	a.noteGaps(cmd.Context(), cluster, notices)
 	if !a.follow {
 		return err
 	}

@@ -14,6 +14,9 @@ import (
 // exitCode ends a command that has already said all that there is to say.
 type exitCode int
 
+// exitInterrupted is what a shell reports for a command that Ctrl-C has ended.
+const exitInterrupted = exitCode(130)
+
 func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
 
 func main() {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
+	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 )
 
 func newStatusCommand(flags *clusterFlags) *cobra.Command {
@@ -20,7 +21,8 @@ func newStatusCommand(flags *clusterFlags) *cobra.Command {
 		Use:   "status",
 		Short: "Check the policy, the nodes, the certificate and the webhooks",
 		Long: `Shows which policy each replica has, and how many nodes each rule matches. It checks
-with dry runs that the API server reaches the webhooks.
+that a replica is leader, and with dry runs that the API server reaches the webhooks. If
+you may not make those, it goes by the ones that the replicas make every few seconds.
 
 If something is wrong, it says what to do, and exits with 1.`,
 		Args: cobra.NoArgs,
@@ -62,8 +64,8 @@ func printStatus(out printer, s checkup.Status) {
 	rows := [][]string{{"Policy:", inForce}, {"Last error:", orNone(lastError)}, {"Certificate:", certificate}}
 	for _, probe := range s.Probes {
 		result := probe.Result
-		if probe.Result == checkup.Skipped {
-			result += ": " + probe.Detail
+		if probe.Result != replicas.Failed { // A failure is told with the problems.
+			result += aside(probe.Detail)
 		}
 		rows = append(rows, []string{"Webhook " + probe.Webhook + ":", result})
 	}

@@ -108,6 +108,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 		}
 		// The port opens only now: an answer from an empty cache would be wrong, where no answer is safe.
 		group.Go(func() error { return s.hooks.serve(ctx, o.WebhookAddress, s.tlsConfig()) })
+		group.Go(func() error { s.beat(working); return nil })
 		s.campaign(working)
 		// The Service goes on sending requests here until it has heard that the pod is ending.
 		log.Info("draining", "delay", o.ShutdownDelay.String())

@@ -36,6 +36,8 @@ const (
 	Secret = "taintkeeper-certs"
 	// CertManagerSecret is written by cert-manager.
 	CertManagerSecret = "taintkeeper-tls"
+	// HeartbeatLease records when the API server last reached a replica, and the outages before that.
+	HeartbeatLease = "taintkeeper-heartbeat"
 	// EvictionLease records when a running node last got a NoExecute taint.
 	EvictionLease = "taintkeeper-eviction"
 )
@@ -65,6 +67,9 @@ const (
 	// Paused pauses the policy without changing its text.
 	Paused = Prefix + "paused"
 )
+
+// LockProbe, as the touch of a dry run, is passed on by the mutating webhook so that the lock answers it.
+const LockProbe = "probe-lock"
 
 // PendingTaint is the key of the taint that a kubelet may register with, to keep its node closed until the webhook has seen it.
 const PendingTaint = Prefix + "pending"

@@ -28,3 +28,6 @@ func ParseDuration(text string) (time.Duration, error) {
 	}
 	return time.ParseDuration(text)
 }
+
+// Text writes a time as every message does: in UTC, to the second.
+func Text(t time.Time) string { return t.UTC().Format(time.RFC3339) }

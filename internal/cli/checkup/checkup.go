@@ -38,7 +38,7 @@ type Status struct {
 	Rules       []schedule.RuleCounts `json:"rules"`
 	Replicas    []replicas.State      `json:"replicas"`
 	Certificate certs.State           `json:"certificate"`
-	Probes      []Probe               `json:"probes"`
+	Probes      []replicas.Probe      `json:"probes"`
 	// Gate says whether the gate works. It is empty if there is none.
 	Gate string `json:"gate,omitempty"`
 	// Gated names the nodes that it keeps closed.
@@ -92,7 +92,8 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	c.checkRules(ctx, s, view, report)
 	c.checkCertificate(ctx)
 	c.checkConfigurations(ctx, report)
-	c.checkProbes(ctx, view)
+	firstHand := c.checkProbes(ctx, view)
+	c.checkLeader(ctx, !firstHand)
 	c.checkGate(ctx, p)
 	c.checkTolerations(ctx, p)
 	c.checkAutoscalers(ctx, s)

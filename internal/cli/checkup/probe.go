@@ -2,58 +2,83 @@ package checkup
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 )
 
-// Results of a Probe.
-const (
-	Reached = "reached"
-	Failed  = "failed"
-	Skipped = "skipped"
-)
-
-// Probe is the outcome of a dry run that only a live webhook answers as expected.
-// A webhook that fails open fails silently, so nothing less proves that it works.
-type Probe struct {
-	Webhook string `json:"webhook"`
-	Result  string `json:"result"`
-	Detail  string `json:"detail,omitempty"`
-}
-
 var dryRun = []string{metav1.DryRunAll}
 
-func (c *checker) checkProbes(ctx context.Context, view replicas.View) {
-	validating := Probe{Webhook: "validating", Result: Skipped, Detail: "there is no node to try it on"}
+// checkProbes reports whether the caller could make the probes of the two webhooks for Nodes.
+func (c *checker) checkProbes(ctx context.Context, view replicas.View) (firstHand bool) {
+	validating := replicas.Probe{Webhook: "validating", Result: replicas.Skipped, Detail: replicas.NoNode}
 	if nodes := c.nodes.Names(); len(nodes) > 0 {
 		validating = outcome("validating", c.probeValidating(ctx, nodes[0]))
 	}
-	c.Probes = []Probe{outcome("mutating", c.probeMutating(ctx)), validating, outcome("policy", view.Err)}
+	c.Probes = []replicas.Probe{outcome("mutating", c.probeMutating(ctx)), validating, outcome("policy", view.Err)}
+	firstHand = true
+	for i, one := range c.Probes[:2] {
+		if one.Result == replicas.Skipped && one.Detail != replicas.NoNode {
+			c.Probes[i], firstHand = c.probeOfReplicas(ctx, one), false
+		}
+	}
 	for _, one := range c.Probes {
-		if one.Result != Failed {
+		if one.Result != replicas.Failed {
 			continue
 		}
 		c.problem(fmt.Sprintf("the API server does not reach the %s webhook: %s", one.Webhook, one.Detail),
 			"check that the pods are ready ("+c.kubectl("get pods")+"), that the webhook configurations are installed, "+
 				"and that the control plane can reach the pods' port")
 	}
+	return firstHand
 }
 
-func outcome(webhook string, err error) Probe {
+// probeOfReplicas returns what the replicas found, for a probe that the caller could not make.
+func (c *checker) probeOfReplicas(ctx context.Context, skipped replicas.Probe) replicas.Probe {
+	var h replicas.Heartbeat
+	var found replicas.Probe
+	// The first may be from before the replica started, or before there was a node.
+	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, replicas.BeatPeriod+time.Second, true, func(context.Context) (_ bool, err error) {
+		h, err = replicas.ReadHeartbeat(ctx, c.cluster)
+		if i := slices.IndexFunc(h.Probes, func(p replicas.Probe) bool { return p.Webhook == skipped.Webhook }); i >= 0 {
+			found = h.Probes[i]
+		}
+		noNode := found.Detail == replicas.NoNode && len(c.nodes.Names()) == 0
+		conclusive := noNode || found.Result == replicas.Reached || found.Result == replicas.Failed
+		return conclusive && time.Since(h.Probed) < 2*replicas.BeatPeriod, err
+	})
+	switch {
+	case err == nil && found.Result == replicas.Reached:
+		found.Detail = "by a replica's probe"
+		return found
+	case err == nil:
+		return found
+	case wait.Interrupted(err):
+		err = errors.New("no replica has probed it lately")
+	}
+	c.problem(fmt.Sprintf("it is not known whether the API server reaches the %s webhook: %v", skipped.Webhook, err),
+		"check that the pods are ready ("+c.kubectl("get pods")+"), and that you have both roles named taintkeeper-viewer")
+	return skipped
+}
+
+func outcome(webhook string, err error) replicas.Probe {
 	switch {
 	case err == nil:
-		return Probe{Webhook: webhook, Result: Reached}
+		return replicas.Probe{Webhook: webhook, Result: replicas.Reached}
 	case apierrors.IsForbidden(err) || apierrors.IsNotFound(err):
-		return Probe{Webhook: webhook, Result: Skipped, Detail: err.Error()}
+		return replicas.Probe{Webhook: webhook, Result: replicas.Skipped, Detail: err.Error()}
 	default:
-		return Probe{Webhook: webhook, Result: Failed, Detail: err.Error()}
+		return replicas.Probe{Webhook: webhook, Result: replicas.Failed, Detail: err.Error()}
 	}
 }
 

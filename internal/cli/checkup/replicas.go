@@ -2,6 +2,7 @@ package checkup
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -87,6 +88,17 @@ func (c *checker) checkReplicas(view replicas.View, report *replicas.Report) {
 		if report == nil && c.Policy != "" {
 			c.problem(fmt.Sprintf("no replica has reported on policy %q", c.Policy), "if it was edited just now, try again; otherwise "+remedy)
 		}
+	}
+}
+
+// checkLeader must be certain if the probes are the replicas' own, which may be the last thing that they did.
+func (c *checker) checkLeader(ctx context.Context, certain bool) {
+	switch err := replicas.AwaitLeader(ctx, c.cluster, certain); {
+	case errors.Is(err, replicas.ErrNoLeader):
+		c.problem("no replica is leader, so no node is backfilled, and no wait, timer or release ends",
+			"a running replica takes over within 20 seconds; if none does, delete the Lease: "+c.kubectl("delete lease "+names.App))
+	case err != nil:
+		c.problem("it is not known whether a replica is leader: "+err.Error(), "check that you have both roles named taintkeeper-viewer")
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -28,6 +29,16 @@ func (o object) into(name string, value any) {
 func (o object) text(name string) (text string) {
 	o.into(name, &text)
 	return text
+}
+
+// time returns when a line of any known format was logged, or the zero time.
+func (o object) time() (at time.Time) {
+	for _, name := range []string{"time", "requestReceivedTimestamp", "stageTimestamp", "RequestReceivedTime", "timestamp"} {
+		if o[name] != nil && at.IsZero() {
+			o.into(name, &at)
+		}
+	}
+	return at
 }
 
 type format int

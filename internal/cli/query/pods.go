@@ -19,18 +19,21 @@ import (
 // ReadCluster reads the journal and the logs of all replicas. What cannot be read does not stop the rest.
 func (q *Query) ReadCluster(ctx context.Context, cluster kube.Cluster) error {
 	// The journal comes first, so that the logs have all that it has from them.
-	journal, exists, journalErr := archive.ReadJournal(ctx, cluster)
+	journal, journalErr := archive.ReadJournal(ctx, cluster)
 	err := q.readPods(ctx, cluster)
-	q.addJournal(journal)
-	if exists && errors.Is(err, errNoPods) {
-		err = nil
+	if journal == nil {
+		return errors.Join(err, journalErr)
 	}
-	return errors.Join(err, journalErr)
+	q.addJournal(journal.Records)
+	if errors.Is(err, errNoPods) {
+		return nil
+	}
+	return err
 }
 
 // readPods also reads the log of each replica's last restart.
 func (q *Query) readPods(ctx context.Context, cluster kube.Cluster) error {
-	pods, err := replicas(ctx, cluster)
+	pods, err := startedPods(ctx, cluster)
 	if err != nil {
 		return err
 	}
@@ -54,7 +57,7 @@ func (q *Query) FollowPods(ctx context.Context, cluster kube.Cluster, since time
 	var mu sync.Mutex
 	streaming, ended := map[string]bool{}, map[string]*metav1.Time{}
 	for running := true; running; running = kube.Sleep(ctx, 2*time.Second) {
-		pods, _ := replicas(ctx, cluster) // There may be none in the middle of a restart.
+		pods, _ := startedPods(ctx, cluster) // There may be none in the middle of a restart.
 		mu.Lock()
 		for i := range pods {
 			pod, name := &pods[i], pods[i].Name
@@ -86,8 +89,8 @@ func (q *Query) FollowPods(ctx context.Context, cluster kube.Cluster, since time
 
 var errNoPods = errors.New("no taintkeeper pod has started")
 
-// replicas returns the pods that have a log.
-func replicas(ctx context.Context, cluster kube.Cluster) ([]corev1.Pod, error) {
+// startedPods returns the pods that have a log.
+func startedPods(ctx context.Context, cluster kube.Cluster) ([]corev1.Pod, error) {
 	list, err := cluster.CoreV1().Pods(cluster.Namespace).List(ctx, metav1.ListOptions{
 		LabelSelector: names.PodSelector, FieldSelector: "status.phase!=Pending",
 	})

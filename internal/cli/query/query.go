@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -39,6 +40,11 @@ func (f Filter) admitsTaint(c planner.Change) bool {
 	return slices.ContainsFunc(f.Taints, func(name string) bool { return taint.Named(c.Taint, name) })
 }
 
+// WantsLogs reports whether it selects any decision that the journal may leave out.
+func (f Filter) WantsLogs() bool {
+	return len(f.Decisions) == 0 || slices.ContainsFunc(f.Decisions, func(d string) bool { return !audit.Record{Decision: audit.Decision(d)}.Lasting() })
+}
+
 func (f Filter) shows(r audit.Record) bool {
 	wanted := len(f.Decisions) == 0 || slices.Contains(f.Decisions, string(r.Decision))
 	late := !f.Until.IsZero() && cmp.Or(r.First, r.Time).After(f.Until)
@@ -51,7 +57,9 @@ type Query struct {
 
 	mu      sync.Mutex
 	skipped int
-	entries []*Entry
+	// earliest is the time of the oldest line that has been read, whether or not it is a record.
+	earliest time.Time
+	entries  []*Entry
 	// seen holds the requests of the entries. A denial can be logged twice: to the
 	// process's log, and later to an audit log that was blocked.
 	seen sets.Set[string]
@@ -108,11 +116,24 @@ func (q *Query) Read(stream io.Reader) error {
 	if magic, _ := reader.Peek(2); string(magic) == "\x1f\x8b" {
 		return errors.New("the log is compressed; pipe it through zcat")
 	}
-	f := &finder{take: q.take, skip: q.skip}
+	f := &finder{take: q.take, skip: q.skip, dated: q.dated}
 	if err := f.scan(reader, 0); err != nil || f.known > 0 || !f.unknown {
 		return err
 	}
 	return ErrUnrecognised
+}
+
+// LogsBegin returns the time of the oldest line in the logs that have been read, or the zero time.
+func (q *Query) LogsBegin() time.Time {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.earliest
+}
+
+func (q *Query) dated(at time.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.earliest = times.Earliest(q.earliest, at)
 }
 
 func (q *Query) skip() {
@@ -138,7 +159,7 @@ func (q *Query) take(entries []Entry) {
 	for _, e := range entries {
 		repeated := e.RequestUID != "" && q.seen.Has(identity(e.Record))
 		// What matters to no other record need not be held just to be left out later.
-		needless := !e.Decision.Lasting() && !q.Filter.shows(e.Record)
+		needless := !e.Lasting() && !q.Filter.shows(e.Record)
 		if !repeated && !needless && q.Filter.admits(e.Record) {
 			e.arrived = time.Now()
 			q.entries = append(q.entries, &e)

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -28,8 +29,9 @@ type scanner struct {
 
 // finder is what the scanners of one log share.
 type finder struct {
-	take func([]Entry)
-	skip func()
+	take  func([]Entry)
+	skip  func()
+	dated func(time.Time)
 	// records counts what was of use, and known also what was only of a known format.
 	records, known int
 	// unknown is whether anything else was seen.
@@ -186,6 +188,7 @@ func (s *scanner) recognise(fields object) bool {
 	entries, format := fields.parse()
 	if format != unknownFormat {
 		s.known++
+		s.dated(fields.time())
 	}
 	if len(entries) > 0 || format == ownLog {
 		s.records++

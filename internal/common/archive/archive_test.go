@@ -28,7 +28,7 @@ import (
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func TestTheFirstFormatsOpenWhole(t *testing.T) {
-	for file, d := range map[string]document{"journal-v1.json": &journal{}, "history-v1.json": &History{}} {
+	for file, d := range map[string]document{"journal-v1.json": &Journal{}, "history-v1.json": &History{}} {
 		golden, err := os.ReadFile(filepath.Join("testdata", file))
 		require.NoError(t, err)
 		stored, err := kube.Pack(json.RawMessage(golden))
@@ -40,8 +40,8 @@ func TestTheFirstFormatsOpenWhole(t *testing.T) {
 	}
 	newer, err := kube.Pack(map[string]any{"version": 2, "records": "of another shape"})
 	require.NoError(t, err)
-	require.ErrorContains(t, decode(newer, &journal{}), "newer taintkeeper")
-	require.ErrorIs(t, decode([]byte("junk"), &journal{}), errDamaged)
+	require.ErrorContains(t, decode(newer, &Journal{}), "newer taintkeeper")
+	require.ErrorIs(t, decode([]byte("junk"), &Journal{}), errDamaged)
 }
 
 func denial(user, node string, after time.Duration) audit.Record {
@@ -50,22 +50,27 @@ func denial(user, node string, after time.Duration) audit.Record {
 
 func TestAStormPushesNothingOut(t *testing.T) {
 	for name, c := range map[string]struct{ nodes, records int }{"on one node": {1, 2}, "across the cluster": {5000, JournalSize}} {
-		var j journal
-		j.add("a", []audit.Record{denial("alice", "n", 0)})
+		var j Journal
+		j.add("a", Batch{Records: []audit.Record{denial("alice", "n", 0)}}, start)
 		var storm []audit.Record
 		for i := range 5000 {
 			storm = append(storm, denial("controller", fmt.Sprint("n", i%c.nodes), time.Duration(i+1)*time.Second))
 		}
-		j.add("b", storm)
-		require.False(t, j.add("b", storm), "a batch whose reply was lost is sent again")
+		j.add("b", Batch{Records: storm}, start)
+		require.False(t, j.add("b", Batch{Records: storm}, start), "a batch whose reply was lost is sent again")
 		require.Len(t, j.Records, c.records, name)
 		last := j.Records[len(j.Records)-1]
 		require.Equal(t, []any{"alice", start.Add(5000 * time.Second), 5000 / c.nodes}, []any{j.Records[0].User, last.Time, max(last.Count, 1)}, name)
+		var dropped []audit.Gap
+		if c.records == JournalSize { // Alice's record and the last 1,999 of the storm are left.
+			dropped = []audit.Gap{{From: start.Add(time.Second), To: start.Add(3001 * time.Second)}}
+		}
+		require.Equal(t, dropped, j.Dropped, name)
 	}
 }
 
 func TestAJournalOfLongRecordsFitsAndKeepsTheLatest(t *testing.T) {
-	var j journal
+	var j Journal
 	for i := range JournalSize {
 		r := denial(fmt.Sprint(i), "n", time.Duration(i))
 		r.Groups = strings.Fields(noise(20))
@@ -76,6 +81,7 @@ func TestAJournalOfLongRecordsFitsAndKeepsTheLatest(t *testing.T) {
 	require.NoError(t, err)
 	require.LessOrEqual(t, len(data), room)
 	require.Less(t, len(j.Records), JournalSize)
+	require.Equal(t, []audit.Gap{{From: start, To: j.Records[0].Time.Add(-1)}}, j.Dropped)
 	require.Equal(t, fmt.Sprint(JournalSize-1), j.Records[len(j.Records)-1].User)
 }
 
@@ -163,8 +169,9 @@ func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
 		for i := range writes[1:] {
 			require.GreaterOrEqual(t, writes[i+1].Sub(writes[i]), 2*time.Second)
 		}
-		records, _, err := ReadJournal(t.Context(), cluster)
+		journal, err := ReadJournal(t.Context(), cluster)
 		require.NoError(t, err)
+		records := journal.Records
 		require.Equal(t, []int{0, 100}, []int{records[0].Count, records[len(records)-1].Count})
 		history, err := ReadHistory(t.Context(), cluster)
 		require.NoError(t, err)

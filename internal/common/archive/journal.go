@@ -20,45 +20,59 @@ const (
 	maxBatches = 200
 )
 
-// journal is the stored format.
-type journal struct {
+// Journal is the latest audit records that must outlive the replicas. It is also the stored format.
+type Journal struct {
 	Version int `json:"version"`
 	// Batches names the latest writes, so that one whose reply was lost is not counted twice.
 	Batches []string `json:"batches"`
+	// Began is since when it has noted what it drops. It is the zero time if it does not.
+	Began time.Time `json:"began,omitzero"`
+	Batch
+}
+
+// Batch is some records, and what has been dropped from among them.
+type Batch struct {
 	// Records is in order of time.
 	Records []audit.Record `json:"records"`
+	// Dropped holds the periods of the records for which there was no room.
+	Dropped []audit.Gap `json:"dropped,omitempty"`
 }
 
-// ReadJournal returns the records, oldest first, and whether the cluster has a journal.
-func ReadJournal(ctx context.Context, cluster kube.Cluster) ([]audit.Record, bool, error) {
-	var j journal
+// ReadJournal returns nil if the cluster has no journal.
+func ReadJournal(ctx context.Context, cluster kube.Cluster) (*Journal, error) {
+	var j Journal
 	configMap, err := journalStore.read(ctx, cluster, &j)
-	return j.Records, err == nil && configMap.Name != "", err
+	if err != nil || configMap.Name == "" {
+		return nil, err
+	}
+	return &j, nil
 }
 
-// add takes in a batch, unless it has done so before.
-func (j *journal) add(batch string, records []audit.Record) bool {
-	if slices.Contains(j.Batches, batch) {
+// add takes in a batch, unless it has done so before. An empty one only begins the journal.
+func (j *Journal) add(name string, b Batch, now time.Time) bool {
+	nothingNew := len(b.Records) == 0 && !j.Began.IsZero()
+	if nothingNew || slices.Contains(j.Batches, name) {
 		return false
 	}
-	j.Version = formatVersion
-	j.Batches = append(j.Batches[max(len(j.Batches)-maxBatches+1, 0):], batch)
-	j.Records = condense(slices.Concat(j.Records, records), JournalSize)
+	j.Version, j.Began = formatVersion, cmp.Or(j.Began, now.UTC())
+	j.Batches = append(j.Batches[max(len(j.Batches)-maxBatches+1, 0):], name)
+	j.Records, j.Dropped = slices.Concat(j.Records, b.Records), slices.Concat(j.Dropped, b.Dropped)
+	j.condense(JournalSize)
 	return true
 }
 
-func (j *journal) shrink() bool {
-	j.Records = condense(j.Records, len(j.Records)*9/10)
+func (j *Journal) shrink() bool {
+	j.condense(len(j.Records) * 9 / 10)
 	return len(j.Records) > 0
 }
 
-// condense counts repeats, and then keeps the latest records. It takes over the slice.
-func condense(records []audit.Record, most int) []audit.Record {
+// condense counts repeats, and then keeps the latest records.
+func (b *Batch) condense(most int) {
 	byTime := func(a, b audit.Record) int { return a.Time.Compare(b.Time) }
-	slices.SortStableFunc(records, byTime)
+	slices.SortStableFunc(b.Records, byTime)
 	var distinct []audit.Record
 	latest := map[string]int{}
-	for _, r := range records {
+	for _, r := range b.Records {
 		key := r.Repeat()
 		if i, seen := latest[key]; seen && cmp.Or(r.First, r.Time).Sub(distinct[i].Time) <= repeatGap {
 			distinct[i] = repeated(distinct[i], r)
@@ -68,7 +82,11 @@ func condense(records []audit.Record, most int) []audit.Record {
 		}
 	}
 	slices.SortStableFunc(distinct, byTime)
-	return keepLatest(distinct, most)
+	kept, dropped := keepLatest(distinct, most)
+	for _, r := range dropped {
+		b.Dropped = append(b.Dropped, audit.Gap{From: cmp.Or(r.First, r.Time), To: r.Time})
+	}
+	b.Records, b.Dropped = kept, audit.Join(b.Dropped, repeatGap)
 }
 
 func repeated(earlier, later audit.Record) audit.Record {
@@ -79,18 +97,19 @@ func repeated(earlier, later audit.Record) audit.Record {
 
 // keepLatest drops the oldest records. A user who has more than half of the room loses
 // theirs first, so that a storm across many nodes does not hide what others did.
-func keepLatest(records []audit.Record, most int) []audit.Record {
-	excess, byUser := len(records)-most, map[string]int{}
+func keepLatest(records []audit.Record, most int) (kept, dropped []audit.Record) {
+	byUser := map[string]int{}
 	for _, r := range records {
 		byUser[r.User]++
 	}
-	records = slices.DeleteFunc(records, func(r audit.Record) bool {
-		if excess <= 0 || byUser[r.User] <= most/2 {
-			return false
+	for _, r := range records {
+		if len(records)-len(dropped) > most && byUser[r.User] > most/2 {
+			dropped = append(dropped, r)
+			byUser[r.User]--
+		} else {
+			kept = append(kept, r)
 		}
-		excess--
-		byUser[r.User]--
-		return true
-	})
-	return records[max(excess, 0):]
+	}
+	excess := max(len(kept)-most, 0)
+	return kept[excess:], append(dropped, kept[:excess]...)
 }

@@ -30,7 +30,7 @@ type Keeper struct {
 	news    kube.Signal
 
 	mu      sync.Mutex
-	records []audit.Record
+	pending Batch
 	// sightings is in order, and ends with the policy in force. The first written of them are stored.
 	sightings []sighting
 	written   int
@@ -38,26 +38,31 @@ type Keeper struct {
 	edits []audit.Record
 
 	// batch is being written, under the name batchID. Only the writing goroutine uses them.
-	batch   []audit.Record
+	batch   *Batch
 	batchID string
 }
 
 // NewKeeper returns a Keeper that writes nothing until it is started.
 func NewKeeper(cluster kube.Cluster, log *slog.Logger) *Keeper {
-	return &Keeper{cluster: cluster, log: log, news: kube.NewSignal()}
+	// The first batch is empty, and begins the journal if there is none.
+	return &Keeper{cluster: cluster, log: log, news: kube.NewSignal(), batch: &Batch{}, batchID: newBatchID()}
+}
+
+func newBatchID() string {
+	return rand.Text()[:10]
 }
 
 // Record offers an audit record to the journal.
 func (k *Keeper) Record(r audit.Record) {
-	if r.DryRun || !r.Decision.Lasting() {
+	if r.DryRun || !r.Lasting() {
 		return
 	}
 	r = r.Clipped()
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.records = append(k.records, r)
-	if len(k.records) >= 2*JournalSize {
-		k.records = condense(k.records, JournalSize)
+	k.pending.Records = append(k.pending.Records, r)
+	if len(k.pending.Records) >= 2*JournalSize {
+		k.pending.condense(JournalSize)
 	}
 	if r.Decision == audit.PolicyChanged && r.Policy != r.Previous {
 		k.edits = append(k.edits[max(len(k.edits)-2*HistorySize, 0):], r)
@@ -161,16 +166,17 @@ func (k *Keeper) writeHistory(ctx context.Context) (bool, error) {
 func (k *Keeper) journalDue() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return len(k.batch)+len(k.records) > 0
+	return k.batch != nil || len(k.pending.Records) > 0
 }
 
 func (k *Keeper) writeJournal(ctx context.Context) (bool, error) {
 	if k.batch == nil {
 		k.mu.Lock()
-		k.batch, k.batchID, k.records = k.records, rand.Text()[:10], nil
+		k.batch, k.batchID = new(k.pending), newBatchID()
+		k.pending = Batch{}
 		k.mu.Unlock()
 	}
-	written, err := update(ctx, k, journalStore, func(j *journal, _ metav1.Object) bool { return j.add(k.batchID, k.batch) })
+	written, err := update(ctx, k, journalStore, func(j *Journal, _ metav1.Object) bool { return j.add(k.batchID, *k.batch, time.Now()) })
 	if err == nil {
 		k.batch = nil
 	}

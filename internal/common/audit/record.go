@@ -43,11 +43,6 @@ func (d Decision) IsDenial() bool { return d == Denied || d == PolicyDenied }
 // OfPolicy reports whether the write was an edit of the policy.
 func (d Decision) OfPolicy() bool { return d == PolicyChanged || d == PolicyDenied }
 
-// Lasting reports whether the journal keeps such records.
-func (d Decision) Lasting() bool {
-	return slices.Contains([]Decision{Denied, Released, Allowed, Ended, PolicyChanged, PolicyDenied}, d)
-}
-
 // What a Warn rule would have done.
 const (
 	// WouldDeny means that the record's changes are the user's, and were let through.
@@ -116,6 +111,12 @@ func (r Record) With(decision Decision, changes []planner.Change) Record {
 		}
 	}
 	return r
+}
+
+// Lasting reports whether the journal keeps the record. Of the changes that the policy makes,
+// it keeps only those that have a reason: they take somebody else's taint away.
+func (r Record) Lasting() bool {
+	return r.Reason != "" || !slices.Contains([]Decision{Mutated, Backfilled, Warned}, r.Decision)
 }
 
 // Attempt identifies who tried to do what to which node.

@@ -159,6 +159,18 @@ func Reach(ctx context.Context, nodes corev1client.NodeInterface, name string) e
 	return err
 }
 
+// ReachLock is Reach for the lock, which refuses a touch that the mutating webhook passes on.
+func ReachLock(ctx context.Context, nodes corev1client.NodeInterface, name string) error {
+	_, err := patch(ctx, nodes, name, new(names.LockProbe), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil && strings.Contains(err.Error(), unhandled) {
+		return nil
+	}
+	return err
+}
+
+// unhandled is in the lock's refusal of a touch.
+const unhandled = "did not handle this touch"
+
 func (t *toucher) count(name string, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -202,7 +214,7 @@ func patch(ctx context.Context, nodes corev1client.NodeInterface, name string, v
 		return node, nil
 	// The API server gives these two no type of their own.
 	case strings.Contains(err.Error(), names.LockFailure),
-		strings.Contains(err.Error(), "did not handle this touch"):
+		strings.Contains(err.Error(), unhandled):
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	default:
 		return nil, err

@@ -174,6 +174,16 @@ func (c *Cache) Names() []string {
 	return slices.Sorted(maps.Keys(c.entries))
 }
 
+// Any returns the name of some node, or "".
+func (c *Cache) Any() string {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for name := range c.entries {
+		return name
+	}
+	return ""
+}
+
 // Get returns a fresh copy of as much of a node as the policy reads, or nil.
 func (c *Cache) Get(name string, p *policy.Policy) *corev1.Node {
 	c.mu.RLock()
