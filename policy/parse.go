@@ -142,6 +142,7 @@ func (ps *parser) settings(d fields) {
 		ps.policy.ConfirmAbove = readLimit(d, "confirmAbove")
 	}
 	ps.policy.Paused = d["paused"].Bool() || ps.policy.Paused
+	ps.policy.PausedByText = ps.policy.Paused
 	for _, pair := range d["classes"].Pairs() {
 		if ps.first("class "+plaintext.Quote(pair.Name), pair.Key) {
 			ps.classes[pair.Name] = class{}.overlaid(pair.Value.Fields(classFields...))

@@ -31,7 +31,8 @@ type Policy struct {
 	// Allow is allowed by every rule and guard.
 	Allow            Actors
 	EvictionInterval time.Duration
-	Paused           bool
+	// Paused is for any reason, and PausedByText by the field paused.
+	Paused, PausedByText bool
 	// ConfirmAbove is nil unless the policy has it.
 	ConfirmAbove *intstr.IntOrString
 

@@ -42,10 +42,10 @@ func (o Options) validatePolicy(ctx context.Context, req *request[corev1.ConfigM
 	case isProbe(req, req.subject()):
 		return o.answerProbe(req), nil
 	case req.Operation == admissionv1.Delete:
-		return o.recordEdit(req, admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\"")), nil
-	default:
-		return o.recordEdit(req, o.judgeEdit(ctx, req)), nil
+		return o.recordEdit(req, nil, admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\"")), nil
 	}
+	found := o.reviewInTime(ctx, req)
+	return o.recordEdit(req, found.proposed, judgeEdit(req, found.Review, found.err)), nil
 }
 
 func admit(warnings ...string) admissionv1.AdmissionResponse {
@@ -71,9 +71,8 @@ func hashOf(configMap *corev1.ConfigMap) string {
 	return policy.Hash(policy.Files(configMap))
 }
 
-func (o Options) judgeEdit(ctx context.Context, req *request[corev1.ConfigMap]) admissionv1.AdmissionResponse {
+func judgeEdit(req *request[corev1.ConfigMap], review Review, err error) admissionv1.AdmissionResponse {
 	hash := hashOf(req.Object)
-	review, err := o.reviewInTime(ctx, req)
 	// A policy that got in during an outage must not stop a pause, or a finalizer's removal.
 	sameText := hash == hashOf(req.OldObject)
 	unconfirmed := len(review.ToConfirm) > 0 && !policy.Confirmed(req.Object, hash)
@@ -112,38 +111,41 @@ func firstMistakes(err error) string {
 	return strings.Join(lines, "\n")
 }
 
+// reviewed is what was found of an edit. proposed is nil unless it was read in time, and is valid.
+type reviewed struct {
+	Review
+	proposed *policy.Policy
+	err      error
+}
+
 // reviewInTime gives up on a policy that takes too long even to read.
-func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap]) (Review, error) {
+func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap]) reviewed {
 	ctx, cancel := context.WithTimeout(ctx, previewBudget)
 	defer cancel()
-	type result struct {
-		Review
-		err error
-	}
-	unfinished := o.Unfinished(o.Policy(), hashOf(req.Object))
-	done := make(chan result, 1)
+	unfinished := reviewed{Review: o.Unfinished(o.Policy(), hashOf(req.Object))}
+	done := make(chan reviewed, 1)
 	go func() {
-		r := result{Review: unfinished}
+		r := unfinished
 		defer func() {
 			if cause := recover(); cause != nil {
 				o.Log.Error("the preview panicked", "cause", cause, "stack", string(debug.Stack()))
 			}
 			done <- r
 		}()
-		r.Review, r.err = o.review(ctx, req.Object, req.OldObject)
+		r = o.review(ctx, req.Object, req.OldObject)
 	}()
 	select {
 	case r := <-done:
-		return r.Review, r.err
+		return r
 	case <-time.After(reviewBudget):
-		return unfinished, nil
+		return unfinished
 	}
 }
 
-func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (Review, error) {
+func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) reviewed {
 	proposed, err := policy.Parse(policy.Files(edited))
 	if err != nil {
-		return Review{}, err
+		return reviewed{err: err}
 	}
 	if policy.Paused(edited, policy.Paused(old, false)) {
 		proposed = proposed.Pause()
@@ -155,15 +157,17 @@ func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) (Rev
 			current = stored.After(current.Hash)
 		}
 	}
-	return o.Review(ctx, proposed, current), nil
+	return reviewed{Review: o.Review(ctx, proposed, current), proposed: proposed}
 }
 
 // recordEdit audits a refusal, and an edit that changes the text or the pause.
-func (o Options) recordEdit(req *request[corev1.ConfigMap], response admissionv1.AdmissionResponse) admissionv1.AdmissionResponse {
+func (o Options) recordEdit(req *request[corev1.ConfigMap], proposed *policy.Policy, response admissionv1.AdmissionResponse) admissionv1.AdmissionResponse {
 	record := req.record().With(audit.PolicyChanged, nil)
 	record.Policy, record.Previous = hashOf(req.Object), cmp.Or(hashOf(req.OldObject), o.Policy().Hash)
-	wasPaused := policy.Paused(req.OldObject, o.Policy().Paused)
-	paused := policy.Paused(req.Object, wasPaused)
+	wasPaused, paused := pauses(o.Policy(), req, proposed)
+	if req.Object != nil && response.Allowed {
+		record.Object = audit.Fingerprint(req.Object)
+	}
 	switch {
 	case !response.Allowed:
 		record.Decision, record.Message = audit.PolicyDenied, response.Result.Message
@@ -181,4 +185,10 @@ func (o Options) recordEdit(req *request[corev1.ConfigMap], response admissionv1
 		audit.AnnotationDecision: string(record.Decision), audit.AnnotationPolicy: record.Policy, audit.AnnotationPrevious: record.Previous,
 	}
 	return response
+}
+
+// pauses says whether there is a pause, by the annotation or by the text, before an edit and after it.
+func pauses(current *policy.Policy, req *request[corev1.ConfigMap], proposed *policy.Policy) (before, after bool) {
+	annotated := policy.Paused(req.OldObject, current.Paused && !current.PausedByText)
+	return annotated || current.PausedByText, policy.Paused(req.Object, annotated) || cmp.Or(proposed, current).PausedByText
 }

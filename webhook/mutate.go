@@ -32,6 +32,9 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 	}
 
 	m := planner.Mutate(p, o.World(), w)
+	if m.Refused {
+		o.Replaced(w.Old) // The answer is then ready when the validating webhook needs it.
+	}
 	if m.NeedsSeal {
 		keys := o.SealKeys()
 		if len(keys) == 0 {
@@ -66,6 +69,14 @@ func (o Options) auditMutation(record audit.Record, w planner.Write, m planner.M
 	if len(m.Allowed) > 0 {
 		tell(audit.Allowed, m.Terms, m.Allowed)
 	}
+	if m.RelabelledUnseen {
+		found := record.With(audit.Relabelled, m.Relabelled)
+		found.User, found.Groups = "", []string{} // This write only brought it to light.
+		found.Message = "found afterwards, since the relabel was by a kubelet, through nodes/status, or in an outage"
+		o.Audit(found)
+	} else if len(m.Relabelled) > 0 {
+		tell(audit.Relabelled, "the node no longer matches, but a relabel does not lift protection", m.Relabelled)
+	}
 	for _, ending := range m.Ended {
 		tell(audit.Ended, ending.Message, ending.Changes)
 	}
@@ -92,7 +103,7 @@ func (o Options) auditMutation(record audit.Record, w planner.Write, m planner.M
 	for _, note := range m.Notes {
 		record.Message = strings.TrimPrefix(record.Message+"; "+note.Message, "; ")
 	}
-	record.Notes = m.Notes
+	record.Notes, record.Reason = m.Notes, m.Stripped
 	switch {
 	case m.Touched && didSomething:
 		o.Audit(record.With(audit.Backfilled, m.Changes))

@@ -25,12 +25,11 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 		return admissionv1.AdmissionResponse{Allowed: true}, nil
 	}
 
-	if denial.Reason == planner.Invalid {
-		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, denial.Message), nil
-	}
 	response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, denial.Message)
-	if denial.Reason == planner.Unrecorded || denial.Reason == planner.Unhandled {
-		// Controllers retry a conflict at once, which is what these two need.
+	switch denial.Reason {
+	case planner.Invalid:
+		response = deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, denial.Message)
+	case planner.Unrecorded, planner.Unhandled: // Controllers retry a conflict at once, which is what these two need.
 		response = deny(http.StatusConflict, metav1.StatusReasonConflict, denial.Message)
 	}
 	if denial.Reason == planner.Unhandled {
@@ -39,7 +38,7 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 
 	record := recordOf(req, w, p).With(audit.Denied, denial.Changes)
 	record.Reason, record.Message = denial.Reason, response.Result.Message
-	record.ResourceVersion, record.Stale = w.Old.ResourceVersion, o.Replaced(w.Old)
+	record.ResourceVersion, record.Stale = w.Old.ResourceVersion, o.Replaced(w.Old)()
 	o.Audit(record)
 	changes, _ := json.Marshal(record.Changes, lenient) // Strings cannot fail to encode.
 	response.AuditAnnotations = map[string]string{

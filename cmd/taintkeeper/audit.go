@@ -252,7 +252,7 @@ func interruptible(ctx context.Context, from io.Reader) io.Reader {
 func auditRow(r audit.Record) []string {
 	what := r.Summary()
 	if r.Count > 1 {
-		what += fmt.Sprintf(" [%d times since %s]", r.Count, r.First.UTC().Format(time.RFC3339))
+		what += fmt.Sprintf(" [%d times since %s]", r.Count, times.Text(r.First))
 	}
 	if r.Stale {
 		what += " [stale]"
@@ -260,5 +260,5 @@ func auditRow(r audit.Record) []string {
 	if r.DryRun {
 		what += " [dry run]"
 	}
-	return []string{r.Time.UTC().Format(time.RFC3339), string(r.Decision), cmp.Or(r.Node, "-"), r.User, what}
+	return []string{times.Text(r.Time), string(r.Decision), cmp.Or(r.Node, "-"), cmp.Or(r.User, "(unknown)"), what}
 }

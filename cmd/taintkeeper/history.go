@@ -6,11 +6,11 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
 	"github.com/taintkeeper/taintkeeper/internal/common/archive"
@@ -75,7 +75,11 @@ func newHistoryCommand(flags *clusterFlags) *cobra.Command {
 			rows := [][]string{{"POLICY", "TIME", "USER", "KEYS"}}
 			for _, e := range h.Policies {
 				keys := cmp.Or(plaintext.Some(slices.Sorted(maps.Keys(h.Texts[e.Hash].Files())), 4), "(no room for the text)")
-				rows = append(rows, []string{e.Hash, e.Time.UTC().Format(time.RFC3339), cmp.Or(e.User, "(unknown)"), keys})
+				user := cmp.Or(e.User, "(unknown)")
+				if e.Disputed {
+					user = "(one of several; see audit)"
+				}
+				rows = append(rows, []string{e.Hash, times.Text(e.Time), user, keys})
 			}
 			newPrinter(cmd.OutOrStdout()).table(rows)
 			return nil

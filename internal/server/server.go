@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/metadata"
 
 	"github.com/taintkeeper/taintkeeper/certs"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
@@ -78,7 +79,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	s.auditor = audit.NewAuditor(ctx, s.auditLog, cluster.CoreV1())
 	s.Workloads.AsReplica = true
 	s.archive = archive.NewKeeper(cluster, log)
-	s.PolicyChanged = s.archive.InForce
+	s.PolicyChanged, s.Policies.Stored = s.archive.InForce, s.archive.Stored
 	s.Policies.Judge = func(ctx context.Context, candidate, current *policy.Policy) []string {
 		return impact.Judge(ctx, s.State, candidate, current)
 	}
@@ -136,8 +137,10 @@ func (s *server) setUpWebhooks() error {
 	if err != nil || port < 1 || port > 65535 {
 		return fmt.Errorf("--webhook-address %q is not HOST:PORT", s.WebhookAddress)
 	}
+	nodes := metadata.NewForConfigOrDie(s.Cluster.Config).Resource(corev1.SchemeGroupVersion.WithResource("nodes")) // That config has made a client before.
+	stale := &staleness{nodes: nodes, cache: s.Nodes}
 	s.hooks = newDrainingServer(webhook.Options{
-		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, Replaced: s.Nodes.Replaced,
+		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, Replaced: stale.replaced,
 		State: func() *metav1.StatusDetails { return s.replicaState().Details() },
 		Audit: func(r audit.Record) {
 			s.archive.Record(r)

@@ -108,10 +108,25 @@ type Entry struct {
 	Release Grant `json:"-"`
 	// Timer is set on a taint that somebody added for a limited time. It needs version 2.
 	Timer Grant `json:"timer,omitzero"`
+	// Given is how a taint of ours came to the node. Relabel is what has since left it behind, if it is protected.
+	Given   Cause `json:"given,omitzero"`
+	Relabel Cause `json:"relabel,omitzero"`
 	// Protected is stored as the annotation that the lock reads.
 	Protected bool `json:"-"`
 
 	unknown jsontext.Value
+}
+
+// Cause is the write behind something. It is only for people to read, so losing it changes no taint.
+type Cause struct {
+	// At is a Unix time.
+	At int64 `json:"at"`
+	// By is the user whose write called for it. It is empty if that write only carried out what was due.
+	By string `json:"by,omitempty"`
+	// Policy is the hash of the policy in force.
+	Policy string `json:"policy,omitempty"`
+	// Birth is whether the node was registering.
+	Birth bool `json:"birth,omitzero"`
 }
 
 // Grant says who made a release or set a timer, when and why.

@@ -33,6 +33,9 @@ func Read(node *corev1.Node) Ledger {
 			e = e.WithoutRelease()
 			e.Timer = Grant{}
 		}
+		if !l.Own {
+			e.Given, e.Relabel = Cause{}, Cause{}
+		}
 		value, present := valueOn(node, id)
 		plain := present && value == e.Value && !hasGrant
 		l.corrected = l.corrected || !plain

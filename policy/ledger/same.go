@@ -20,5 +20,5 @@ func samePlainEntry(a, b Entry) bool {
 	}
 	plain := !a.Release.IsSet() && !b.Release.IsSet() && !a.Timer.IsSet() && !b.Timer.IsSet()
 	return plain && a.State == b.State && a.Value == b.Value && a.Rule == b.Rule && a.Origin == b.Origin && a.Previous == b.Previous &&
-		flags(&a) == flags(&b) && slices.EqualFunc(a.Matched, b.Matched, Matched.Equal) && bytes.Equal(a.unknown, b.unknown)
+		flags(&a) == flags(&b) && a.Given == b.Given && a.Relabel == b.Relabel && slices.EqualFunc(a.Matched, b.Matched, Matched.Equal) && bytes.Equal(a.unknown, b.unknown)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestADifferenceInAnyFieldOfAnEntryIsSeen(t *testing.T) {
-	samples := []any{true, "text", Added, Released, []Matched{{"pool": nil}}, Grant{At: time.Unix(1, 0)}}
+	samples := []any{true, "text", Added, Released, []Matched{{"pool": nil}}, Grant{At: time.Unix(1, 0)}, Cause{At: 1}}
 	require.True(t, samePlainEntry(Entry{}, Entry{}))
 	for field := range reflect.TypeFor[Entry]().Fields() {
 		if !field.IsExported() {

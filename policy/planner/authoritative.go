@@ -12,6 +12,9 @@ import (
 // authoritativeStage takes off the taints that nothing declares. That is for backfill alone to do, and only once the node is running.
 var authoritativeStage = stage{wants: authoritativeWants}
 
+// Undeclared is the reason for a removal by authoritative.
+const Undeclared Reason = "undeclared"
+
 func authoritativeWants(in *stageInput) (p progress) {
 	if in.authoritative == nil || !in.may.finish || in.may.paused || in.may.staysInitializing(in.marks) {
 		return p
@@ -21,7 +24,7 @@ func authoritativeWants(in *stageInput) (p progress) {
 		p.want(taint.IDOf(t), want{verb: leave})
 	}
 	for _, m := range undeclared(in.version, in.node, in.world.Pools) {
-		p.wants[m] = want{verb: takeOff, by: in.authoritative.clause.Clause}
+		p.wants[m] = want{verb: takeOff, by: in.authoritative.clause.Clause, reason: Undeclared}
 	}
 	return p
 }
@@ -44,7 +47,7 @@ func undeclared(v *version, node *corev1.Node, pools NodePools) (all []mark) {
 	return all
 }
 
-// mentions reports whether any rule or guard that selects the node names the taint.
+// mentions reports whether any rule that selects the node names the taint, or a guard restricts its removal.
 // Warn, frozen and OnInitialization rules count too. What a frozen source would
 // have named is not known, so every taint is spared.
 func (ev *evaluation) mentions(m mark) bool {
@@ -55,7 +58,9 @@ func (ev *evaluation) mentions(m mark) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(ev.guards, func(found selected[*policy.Guard]) bool { return found.clause.Covers(m) })
+	return slices.ContainsFunc(ev.guards, func(found selected[*policy.Guard]) bool {
+		return found.clause.RestrictsRemove && found.clause.Covers(m)
+	})
 }
 
 // newlyUndeclared returns the removals that authoritative will make of taints that a write adds.

@@ -24,6 +24,8 @@ const (
 	Update Action = "update"
 	// Restore puts back what the same write removed or changed.
 	Restore Action = "restore"
+	// Keep leaves a protected taint on a node that no longer matches.
+	Keep Action = "keep"
 )
 
 // Change is one action on one taint or label.

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -22,6 +23,8 @@ type moves struct {
 	waiting []Change
 	// notes holds those of the stages' wants that were carried out.
 	notes []Note
+	// reason is that of one of those wants, if any has one.
+	reason Reason
 }
 
 var gate = policy.Clause{Kind: policy.KindGate, Name: string(policy.KindGate)}
@@ -80,7 +83,7 @@ func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 		}
 		did.waiting = append(did.waiting, to.waiting...)
 		if to.obeyed {
-			did.notes = appendNew(did.notes, s.want.notes...)
+			did.notes, did.reason = appendNew(did.notes, s.want.notes...), cmp.Or(did.reason, s.want.reason)
 		}
 		if to.entry.WorthKeeping(to.value.present) {
 			next.ledger.Entries[m] = to.entry

@@ -19,6 +19,8 @@ type Mutation struct {
 	NeedsSeal bool
 	// Touched is whether the write was a touch that this policy answered.
 	Touched bool
+	// Refused is whether the write is left as it is, for the validating webhook to deny.
+	Refused bool
 
 	// Changes is what was done to the node that the write brought.
 	Changes []Change
@@ -28,6 +30,11 @@ type Mutation struct {
 	Allowed []Change
 	// Terms says how long a release or a timer that the write makes lasts, and why.
 	Terms string
+	// Relabelled holds the protected taints that a relabel has left behind. RelabelledUnseen is whether that was an earlier write.
+	Relabelled       []Change
+	RelabelledUnseen bool
+	// Stripped is why some of Changes take away a taint that is somebody else's, if any do.
+	Stripped Reason
 	// Ended holds the releases and timers that end.
 	Ended []Ending
 	// Findings is what Warn rules would have done or, if WouldDeny is set, denied.
@@ -69,8 +76,9 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 	m := Mutation{
 		Node: nodeWith(w.New, after.marks, o.annotations), NeedsSeal: o.ledgerChanged && ledger.Present(o.annotations), Touched: r.touch != nil,
 		Changes: o.moved.changes(before.marks, brought, after.marks), Released: o.judged.released, Allowed: o.judged.permitted,
-		Warnings: undoneWarnings(o.judged, o.moved.putBack), Problems: problemsOf(after),
+		Warnings: undoneWarnings(o.judged, o.moved.putBack), Problems: problemsOf(after), Refused: o.judged.refused(),
 	}
+	m.Stripped = o.moved.reason
 	// An allowed actor can also take a protected taint off by a relabel.
 	for _, lifted := range o.judged.lifted {
 		e := edit{lifted, before.marks.get(lifted), after.marks.get(lifted)}
@@ -84,6 +92,8 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 		m.Terms = termsOf(grants)
 	}
 	if o.ledgerChanged {
+		m.Relabelled = o.left
+		m.RelabelledUnseen = len(o.left) > 0 && after.ledger.Entries[taint.IDOf(o.left[0].Taint)].Relabel.By == ""
 		m.Ended = endings(before.state, after.state)
 		m.Notes = append(beginnings(after.progress.waits, before.ledger.Rules), o.moved.notes...)
 	}

@@ -101,6 +101,8 @@ type outcome struct {
 	may           permissions
 	judged        judgement
 	moved         moves
+	// left holds the protected taints that are newly known to be left behind by a relabel.
+	left []Change
 
 	annotations   map[string]string
 	ledgerChanged bool
@@ -157,6 +159,7 @@ func plan(r request) *outcome {
 		}
 	}
 	o.after.ledger = ledgerToStore(r.policy, before.ledger, o.after, how.may)
+	o.after.ledger, o.left = withCauses(r, before, o.after)
 	o.annotations, o.ledgerChanged = writeLedger(r, o)
 	return o
 }

@@ -435,6 +435,9 @@ func TestLedger(t *testing.T) {
 			require.NoError(t, yaml.UnmarshalStrict(text, &golden))
 			s := newSim(t, golden.Policy)
 			s.node, s.version = golden.Node, 100
+			// All that is due is to tell, once, of the relabel that left a taint behind.
+			require.Empty(t, s.touch(planner.Touch{}).last.Changes)
+			require.Equal(t, []corev1.Taint{parsed("left:NoSchedule")}, planner.Taints(s.last.Relabelled))
 			require.False(t, planner.PlanNode(s.p, s.world(), s.node).Write)
 			s.denied(planner.Forbidden, dev, drop("left:NoSchedule")).use(none).backfill().
 				has("overrode=old:NoSchedule", "once:NoSchedule").labelled("pool=web", "rack=r0").noLedger()

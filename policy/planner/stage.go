@@ -80,8 +80,9 @@ type want struct {
 	by   policy.Clause
 	// claim is what to give, for giveOnce and keepOn.
 	claim claim
-	// notes are told if the want is carried out.
-	notes []Note
+	// notes are told if the want is carried out. With a reason, the journal keeps that.
+	notes  []Note
+	reason Reason
 }
 
 // progress is a stage's answer.

@@ -9,7 +9,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// Reason classifies a [Denial].
+// Reason classifies a [Denial], or a removal of a taint that somebody else set.
 type Reason string
 
 // The reasons for a [Denial].

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
@@ -157,7 +158,8 @@ func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
 		k := NewKeeper(cluster, slog.New(slog.DiscardHandler))
 		stop := k.Start()
 		files := map[string][]byte{"p.yaml": []byte("text")}
-		k.Record(audit.Record{Time: time.Now(), User: "ops", Policy: policy.Hash(files)}.With(audit.PolicyChanged, nil))
+		k.Record(editOf("ops", stored("text", "kubectl")))
+		k.Stored(stored("text", "kubectl"))
 		k.InForce(policystore.Version{Files: files, Revision: 1})
 		for range 100 {
 			k.Record(audit.Record{Time: time.Now(), User: "dev", Node: "n"}.With(audit.Denied, nil))
@@ -177,4 +179,39 @@ func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, "ops", history.Policies[0].User)
 	})
+}
+
+func stored(text, manager string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{{Manager: manager}}}, Data: map[string]string{"p.yaml": text}}
+}
+
+func editOf(user string, c *corev1.ConfigMap) audit.Record {
+	return audit.Record{Time: time.Now(), User: user, Policy: policy.Hash(policy.Files(c)), Object: audit.Fingerprint(c)}.With(audit.PolicyChanged, nil)
+}
+
+func TestTheHistoryNamesNobodyWhoseEditWasNotStored(t *testing.T) {
+	won := stored("text", "kubectl")
+	ann, likeAnn, bob := editOf("ann", won), editOf("bob", won), editOf("bob", stored("text", "helm"))
+	for name, c := range map[string]struct {
+		byReplica [][]audit.Record
+		want      string
+	}{
+		"the loser came last":           {[][]audit.Record{{ann, bob}}, "ann"},
+		"each reached another replica":  {[][]audit.Record{{bob}, {ann}}, "ann"},
+		"the winner came in an outage":  {[][]audit.Record{{bob}}, ""},
+		"the API server tried it twice": {[][]audit.Record{{ann, ann}, {ann}}, "ann"},
+		"the two are alike":             {[][]audit.Record{{ann, likeAnn}, {likeAnn}}, ""},
+		"alike, at two replicas":        {[][]audit.Record{{ann}, {likeAnn}, {likeAnn}}, ""},
+	} {
+		var h History
+		for _, edits := range c.byReplica {
+			var a authors
+			for _, r := range edits {
+				a.admit(r)
+			}
+			a.see(won)
+			h.add(&metav1.ObjectMeta{ResourceVersion: "9"}, []sighting{{Entry: a.sign(Entry{Hash: ann.Policy, Revision: 1})}})
+		}
+		require.Equal(t, c.want, h.Policies[0].User, name)
+	}
 }

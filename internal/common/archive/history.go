@@ -33,8 +33,10 @@ type History struct {
 type Entry struct {
 	Hash string    `json:"hash"`
 	Time time.Time `json:"time"`
-	// User is empty for an edit that no webhook saw.
+	// User is empty for an edit that no webhook saw, and for one that is Disputed.
 	User string `json:"user"`
+	// Disputed is whether several users made the same edit at once, so that it is not known whose was stored.
+	Disputed bool `json:"disputed,omitempty"`
 	// Revision is the policy ConfigMap's resourceVersion, or 0 if that was in another cluster.
 	Revision uint64 `json:"revision"`
 }
@@ -106,13 +108,23 @@ func (h *History) insert(e Entry) {
 	// Replicas see the same edit, and a new annotation gives the same text a new revision.
 	for _, i := range []int{at, at - 1} {
 		if i >= 0 && i < len(h.Policies) && h.Policies[i].Hash == e.Hash {
-			if same := &h.Policies[i]; same.User == "" && e.User != "" {
-				same.User, same.Time = e.User, e.Time
-			}
+			h.Policies[i] = h.Policies[i].joined(e)
 			return
 		}
 	}
 	h.Policies = slices.Insert(h.Policies, at, e)
+}
+
+// joined returns the entry with what another replica knows of its author.
+func (e Entry) joined(other Entry) Entry {
+	rivals := e.User != "" && other.User != "" && e.User != other.User && e.Revision == other.Revision
+	switch {
+	case rivals || e.Disputed || other.Disputed:
+		e.User, e.Disputed = "", true
+	case e.User == "" && other.User != "":
+		e.User, e.Time = other.User, other.Time
+	}
+	return e
 }
 
 // shrink drops the oldest text. The previous policy's goes last: a rollback needs

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
@@ -34,8 +35,7 @@ type Keeper struct {
 	// sightings is in order, and ends with the policy in force. The first written of them are stored.
 	sightings []sighting
 	written   int
-	// edits holds the latest admitted edits, which tell who is behind a policy that then comes into force.
-	edits []audit.Record
+	authors   authors
 
 	// batch is being written, under the name batchID. Only the writing goroutine uses them.
 	batch   *Batch
@@ -64,10 +64,15 @@ func (k *Keeper) Record(r audit.Record) {
 	if len(k.pending.Records) >= 2*JournalSize {
 		k.pending.condense(JournalSize)
 	}
-	if r.Decision == audit.PolicyChanged && r.Policy != r.Previous {
-		k.edits = append(k.edits[max(len(k.edits)-2*HistorySize, 0):], r)
-	}
+	k.authors.admit(r)
 	k.news.Raise()
+}
+
+// Stored is to be told of each version of the policy ConfigMap, before that comes into force.
+func (k *Keeper) Stored(configMap *corev1.ConfigMap) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.authors.see(configMap)
 }
 
 // InForce offers the policy in force to the history.
@@ -79,13 +84,7 @@ func (k *Keeper) InForce(v policystore.Version) {
 	if unchanged || v.Files == nil {
 		return
 	}
-	k.edits = slices.DeleteFunc(k.edits, func(r audit.Record) bool {
-		// An edit that is not stored within a request's time limit never will be.
-		if r.Policy == s.Hash && s.Time.Sub(r.Time) < time.Minute {
-			s.User, s.Time = r.User, r.Time
-		}
-		return r.Policy == s.Hash
-	})
+	s.Entry = k.authors.sign(s.Entry)
 	s.Time = s.Time.Truncate(time.Second)
 	k.sightings = append(k.sightings, s)
 	if len(k.sightings) > HistorySize {

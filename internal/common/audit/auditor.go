@@ -2,13 +2,16 @@ package audit
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
+	"k8s.io/utils/lru"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
@@ -24,13 +27,35 @@ type Auditor struct {
 	events record.EventRecorder
 	// waiting holds the Events that are being delayed. A repeat of one is not sent.
 	waiting sync.Map
+	// denials holds a limiter for each user who has been denied lately.
+	denials *lru.Cache
+}
+
+// userKey is the annotation of an Event that names the user it is about.
+const userKey = names.Prefix + "user"
+
+// One user's denials make at most this many Events, on all nodes together. Otherwise
+// they could fill the queue of Events, which then drops anybody's.
+const (
+	denialBurst      = 200
+	denialsPerSecond = 5
+)
+
+// byUser makes client-go limit and combine each user's Events apart. It would otherwise count by node alone.
+var byUser = record.CorrelatorOptions{
+	SpamKeyFunc: eventKey,
+	KeyFunc:     func(e *corev1.Event) (group, within string) { return eventKey(e), e.Message },
+}
+
+func eventKey(e *corev1.Event) string {
+	return fmt.Sprintf("%q %q %q %q", e.InvolvedObject.Name, e.InvolvedObject.UID, e.Reason, e.Annotations[userKey])
 }
 
 // NewAuditor returns an Auditor that sends Events in the background until ctx ends.
 func NewAuditor(ctx context.Context, log *Log, client corev1client.EventsGetter) *Auditor {
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(byUser))
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.Events("")})
-	return &Auditor{log: log, events: broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: names.App})}
+	return &Auditor{log: log, denials: lru.New(1000), events: broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: names.App})}
 }
 
 // Record audits one decision.
@@ -45,6 +70,8 @@ func (a *Auditor) Record(r Record) {
 		a.sendEvent(r, corev1.EventTypeWarning, "TaintChangeDenied", "Denied an update by "+r.User+": "+r.Message)
 	case Released:
 		a.sendEvent(r, corev1.EventTypeNormal, "TaintReleased", "Released by "+r.User+": "+r.Summary())
+	case Relabelled:
+		a.sendEvent(r, corev1.EventTypeNormal, "ProtectedTaintStays", r.Summary())
 	case Allowed:
 		a.sendEvent(r, corev1.EventTypeNormal, "TaintAdded", "Added by "+r.User+": "+r.Summary())
 	case Ended:
@@ -69,7 +96,21 @@ func (a *Auditor) sendEvent(r Record, kind, reason, message string) {
 	}
 	time.AfterFunc(eventDelay, func() {
 		a.waiting.Delete(key)
+		if r.Decision == Denied && !a.limiterOf(r.User).Allow() {
+			return
+		}
 		node := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: r.Node, UID: r.NodeUID}
-		a.events.Event(node, kind, reason, plaintext.Clip(plaintext.Line(message), 1000))
+		user := map[string]string{userKey: plaintext.Clip(r.User, 500)}
+		a.events.AnnotatedEventf(node, user, kind, reason, "%s", plaintext.Clip(plaintext.Line(message), 1000))
 	})
+}
+
+func (a *Auditor) limiterOf(user string) *rate.Limiter {
+	found, _ := a.denials.Get(user)
+	limiter, known := found.(*rate.Limiter)
+	if !known {
+		limiter = rate.NewLimiter(denialsPerSecond, denialBurst)
+		a.denials.Add(user, limiter)
+	}
+	return limiter
 }

@@ -3,12 +3,15 @@ package audit
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -29,13 +32,15 @@ const (
 	Allowed Decision = "allowed"
 	// Ended is the end of a release or of a timed taint.
 	Ended Decision = "ended"
+	// Relabelled is a relabel that left a protected taint behind.
+	Relabelled Decision = "relabelled"
 
 	PolicyChanged Decision = "policy-changed"
 	PolicyDenied  Decision = "policy-denied"
 )
 
 // Decisions lists them all.
-var Decisions = []Decision{Denied, Released, Mutated, Backfilled, Warned, Allowed, Ended, PolicyChanged, PolicyDenied}
+var Decisions = []Decision{Denied, Released, Mutated, Backfilled, Warned, Allowed, Ended, Relabelled, PolicyChanged, PolicyDenied}
 
 // IsDenial reports whether the write was refused.
 func (d Decision) IsDenial() bool { return d == Denied || d == PolicyDenied }
@@ -92,9 +97,22 @@ type Record struct {
 	Count int       `json:"count,omitzero"`
 	First time.Time `json:"first,omitzero"`
 
+	// Object is, for an admitted edit of the policy, the [Fingerprint] of the ConfigMap that it would store.
+	Object string `json:"-"`
 	// These are for Events.
 	NodeUID types.UID      `json:"-"`
 	Notes   []planner.Note `json:"-"`
+}
+
+// Fingerprint is the same for an object as it was admitted and as it is stored. It tells like
+// edits apart as far as their metadata does.
+func Fingerprint(object metav1.Object) string {
+	digest := sha256.New()
+	_, _ = fmt.Fprintf(digest, "%q %q %q", object.GetUID(), object.GetLabels(), object.GetAnnotations())
+	for _, e := range object.GetManagedFields() {
+		_, _ = fmt.Fprintf(digest, " %q %q %d", e.Manager, e.Operation, ptr.Deref(e.Time, metav1.Time{}).Unix())
+	}
+	return string(digest.Sum(nil))
 }
 
 // With returns the record with a decision and its changes.

@@ -30,6 +30,8 @@ type Options struct {
 	Log     *slog.Logger
 	// Changed is called when the policy in force, the candidate or the lost revisions have changed.
 	Changed func()
+	// Stored, if set, is told of each version of the policy ConfigMap, and with nil that there is none.
+	Stored func(*corev1.ConfigMap)
 	// WentBack is called when the cluster turns out to have been restored.
 	WentBack func()
 	// LedgerRevisions returns the revisions of the policy that the nodes' ledgers name.
@@ -130,6 +132,9 @@ func (s *Store) AssumeCurrent() { s.confirm(time.Now(), s.LedgerRevisions()) }
 // adopt decides anew. verdict is nil unless one has just come.
 func (s *Store) adopt(now stored, verdict *Verdict) {
 	previous := s.current.Load()
+	if s.Stored != nil && now.policy != previous.policy {
+		s.Stored(now.policy)
+	}
 	next := *previous
 	next.verdict = cmp.Or(verdict, next.verdict)
 	next.decision, next.synced = decide(next.decision, now), true

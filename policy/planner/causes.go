@@ -1,0 +1,54 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
+)
+
+// withCauses returns the ledger with the write behind each taint that has just become ours, and
+// behind each relabel that leaves a protected taint. It also returns the taints that are newly left so.
+func withCauses(r request, before, after *version) (_ ledger.Ledger, left []Change) {
+	l := after.ledger // Its entries are the last pass's own copy.
+	for m, e := range l.Entries {
+		if policy.IsLabel(m) || after.demands[m].protectedByNewerPolicy {
+			continue
+		}
+		was, is := before.ledger.Entries[m], after.marks.get(m)
+		e.Given, e.Relabel = ledger.Cause{}, ledger.Cause{}
+		switch {
+		case !is.present || !e.Ours():
+		case was.Ours() && before.marks.get(m) == is:
+			e.Given = was.Given
+		default:
+			wasDue := before.demands[m].wanted(was.Value) == is && marksOf(r.write.New).get(m) != is
+			e.Given = causeOf(r, !wasDue)
+			e.Given.Policy, e.Given.Birth = r.policy.Hash, r.write.Old == nil
+		}
+		if clause, stays := leftBehind(after.demands[m]); stays && is.present {
+			e.Relabel = was.Relabel
+			if e.Relabel.At == 0 {
+				_, byThisWrite := newlyRelabelled(before.demands[m], after.demands[m])
+				e.Relabel = causeOf(r, byThisWrite)
+				left = append(left, Change{Action: Keep, Taint: m.With(is.text), By: clause})
+			}
+		}
+		l.Entries[m] = e
+	}
+	slices.SortFunc(left, func(a, b Change) int { return taint.Compare(taint.IDOf(a.Taint), taint.IDOf(b.Taint)) })
+	return l, left
+}
+
+func causeOf(r request, byActor bool) ledger.Cause {
+	c := ledger.Cause{At: r.world.Now.Unix()}
+	if byActor && r.touch == nil {
+		c.By = plaintext.Clip(r.write.Actor.Username, 300)
+	}
+	return c
+}
+
+// leftBehind returns a rule or guard that no longer matches, if the taint stays protected all the same.
+func leftBehind(d demand) (policy.Clause, bool) { return newlyRelabelled(demand{}, d) }
