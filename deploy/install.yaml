@@ -78,6 +78,10 @@ rules:
   resources: [validatingadmissionpolicies]
   resourceNames: [taintkeeper, taintkeeper-warnings]
   verbs: [get, patch]
+# A RuntimeClass adds tolerations to a pod.
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [list]
 # To see what a rule's until waits for.
 - apiGroups: [""]
   resources: [pods]
@@ -143,6 +147,19 @@ rules:
   verbs: [list]
 - apiGroups: [apps]
   resources: [daemonsets]
+  verbs: [list]
+# To explain a workload, and to find those that toleratedBy would refuse.
+- apiGroups: [""]
+  resources: [replicationcontrollers]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [deployments, replicasets, statefulsets]
+  verbs: [list]
+- apiGroups: [batch]
+  resources: [jobs, cronjobs]
+  verbs: [list]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
   verbs: [list]
 # To see what a rule's until waits for.
 - apiGroups: [""]

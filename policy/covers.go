@@ -126,13 +126,13 @@ func impliesOne(given, wanted labels.Requirement) bool {
 	}
 }
 
-// Within reports whether every namespace that may tolerate under t may under the other too.
+// Within reports whether every pod that may tolerate under t may under the other too.
 func (t Tolerators) Within(other Tolerators) bool {
 	narrower := other.Selector != nil && implies(t.Selector, other.Selector)
 	if t.Selector != nil && !narrower {
 		return false
 	}
-	return patternsCover(other.Namespaces, t.Namespaces)
+	return patternsCover(other.Accounts(), t.Accounts())
 }
 
 // EndsNoSooner reports whether u cannot be over before the other is.
@@ -153,4 +153,10 @@ func (p *Policy) Reselected(old *Policy) (all []Clause) {
 		}
 	}
 	return all
+}
+
+// Keeps reports whether this policy has a clause just as an old one had it.
+func (p *Policy) Keeps(old *Policy, c Clause) bool {
+	was, is := old.Header(c), p.Header(c)
+	return was != nil && is != nil && was.digest == is.digest
 }

@@ -69,7 +69,7 @@ func (c class) overlaid(f fields) class {
 func readHeader(c Clause, at yamldoc.Value, f, document fields) Header {
 	return Header{
 		Clause: c, Description: readDescription(f["description"]), Selection: readSelection(f), place: f["when"].Or(at).Position(),
-		Warn: f["mode"].Or(document["mode"]).OneOf("Enforce", "Warn") == "Warn",
+		Warn: f["mode"].Or(document["mode"]).OneOf("Enforce", "Warn") == "Warn", digest: at.Digest(),
 	}
 }
 

@@ -124,13 +124,16 @@ func (p *Policy) MayGiveOnce(m Mark) bool {
 	return p.givenOnce[m]
 }
 
-// Header returns the rule or guard that a clause names, or nil.
+// Header returns the rule, the guard or authoritative that a clause names, or nil.
 func (p *Policy) Header(c Clause) *Header {
 	if rule := p.Rules.Named(c.Name); rule != nil {
 		return &rule.Header
 	}
 	if guard := p.Guards.Named(c.Name); guard != nil {
 		return &guard.Header
+	}
+	if c.Kind == KindAuthoritative && p.Authoritative != nil {
+		return &p.Authoritative.Header
 	}
 	return nil
 }

@@ -55,6 +55,8 @@ type Header struct {
 
 	// place is where a warning about the clause points.
 	place yamldoc.Error
+	// digest stands for the clause's own fields, as they are written.
+	digest uint64
 }
 
 func (h *Header) header() *Header { return h }

@@ -16,32 +16,42 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 )
 
-// Restriction says which namespaces may tolerate one taint of a rule.
+// Restriction says which pods may tolerate one taint of a rule.
 type Restriction struct {
 	Rule  string
 	Taint corev1.Taint
 	Tolerators
 }
 
-// Tolerators is a rule's toleratedBy. A namespace that matches either part may tolerate.
+// Tolerators is a rule's toleratedBy. A pod that matches any part may tolerate.
 type Tolerators struct {
 	// Namespaces holds names, in which * matches any text.
 	Namespaces []string
+	// ServiceAccounts holds NAMESPACE/NAME, in the same way.
+	ServiceAccounts []string
 	// Selector is nil unless it is set.
 	Selector labels.Requirements
 	// Warn is whether other pods get only a warning.
 	Warn bool
 }
 
-// Include reports whether pods in a namespace may tolerate.
-func (t Tolerators) Include(namespace string, set labels.Set) bool {
+// Include reports whether the pods of a service account may tolerate. set is its namespace's labels.
+func (t Tolerators) Include(namespace, account string, set labels.Set) bool {
 	if t.Selector != nil && labels.NewSelector().Add(t.Selector...).Matches(set) {
 		return true
 	}
-	return slices.ContainsFunc(t.Namespaces, func(pattern string) bool {
-		matches, _ := path.Match(pattern, namespace) // Parse has checked the pattern.
+	return slices.ContainsFunc(t.Accounts(), func(pattern string) bool {
+		matches, _ := path.Match(pattern, namespace+"/"+cmp.Or(account, "default")) // Parse has checked the pattern.
 		return matches
 	})
+}
+
+// Accounts returns the namespaces and the service accounts, all as patterns of NAMESPACE/NAME.
+func (t Tolerators) Accounts() (all []string) {
+	for _, namespace := range t.Namespaces {
+		all = append(all, namespace+"/*")
+	}
+	return append(all, t.ServiceAccounts...)
 }
 
 // String says in words who may.
@@ -52,6 +62,9 @@ func (t Tolerators) String() string {
 	}
 	if t.Selector != nil {
 		parts = append(parts, "namespaces labelled "+labels.NewSelector().Add(t.Selector...).String())
+	}
+	if len(t.ServiceAccounts) > 0 {
+		parts = append(parts, "service accounts "+plaintext.Some(t.ServiceAccounts, 8))
 	}
 	return cmp.Or(strings.Join(parts, " or "), "kube-system")
 }
@@ -83,14 +96,16 @@ func (p *Policy) Restrictions() (all []Restriction) {
 }
 
 var (
-	toleratedByFields = []string{"namespaces", "namespaceSelector", "mode"}
+	toleratedByFields = []string{"namespaces", "namespaceSelector", "serviceAccounts", "mode"}
 	namespacePattern  = regexp.MustCompile(`^[a-z0-9*-]{1,63}$`)
+	accountPattern    = regexp.MustCompile(`^[a-z0-9*-]{1,63}/[a-z0-9.*-]{1,253}$`)
 )
 
 func readTolerators(v yamldoc.Value) *Tolerators {
 	var f fields
-	if v.Sound(func() { f = v.Fields(toleratedByFields...) }) && !f["namespaces"].Exists() && !f["namespaceSelector"].Exists() {
-		v.Errorf("toleratedBy needs namespaces or a namespaceSelector; if no namespace may tolerate, write \"namespaces: []\"")
+	sound := v.Sound(func() { f = v.Fields(toleratedByFields...) })
+	if sound && !f["namespaces"].Or(f["namespaceSelector"]).Or(f["serviceAccounts"]).Exists() {
+		v.Errorf("toleratedBy needs namespaces, a namespaceSelector or serviceAccounts; if no namespace may tolerate, write \"namespaces: []\"")
 	}
 	t := &Tolerators{Selector: readSelector(f["namespaceSelector"]), Warn: f["mode"].OneOf("Enforce", "Warn") == "Warn"}
 	if slices.ContainsFunc(t.Selector, func(q labels.Requirement) bool {
@@ -104,7 +119,14 @@ func readTolerators(v yamldoc.Value) *Tolerators {
 		}
 		t.Namespaces = append(t.Namespaces, text)
 	})
-	if size := len(fmt.Sprint(t.Namespaces, t.Selector)); size > 20_000 {
+	eachText(f["serviceAccounts"], func(item yamldoc.Value, text string) {
+		account := strings.Replace(strings.TrimPrefix(text, serviceAccountPrefix), ":", "/", 1)
+		if !accountPattern.MatchString(account) {
+			item.Errorf("invalid service account %s; write NAMESPACE/NAME, in which * matches any text", plaintext.Quote(text))
+		}
+		t.ServiceAccounts = append(t.ServiceAccounts, account)
+	})
+	if size := len(fmt.Sprint(t.Namespaces, t.ServiceAccounts, t.Selector)); size > 20_000 {
 		v.Errorf("toleratedBy is longer than the limit of 20,000 characters; use a pattern or a label")
 	}
 	return t

@@ -17,6 +17,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -56,8 +57,8 @@ For a risky edit it gives the reasons last, and asks about them even with --yes.
 confirms one with --confirm and the hash that the plan shows.
 
 Exit status:
-  0  every node is right, or is only waiting; a frozen rule is reported, but is no failure
-  1  there was an error, or some nodes failed
+  0  every node is right, or is only waiting
+  1  there was an error, some nodes failed, or a rule is frozen
   3  a rule is held, the policy is paused, or continuous backfill is off`,
 		Example: "  taintkeeper apply -f gpu.yaml\n  taintkeeper apply -f policy/ --prune --yes",
 		Args:    cobra.MatchAll(afterF(&paths), needs("its policy after -f", func(cmd *cobra.Command, _ []string) error { return cobra.MinimumNArgs(1)(cmd, paths) })),
@@ -133,6 +134,7 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 		report.Warnings = append(report.Warnings, proposal.Manager+" manages this ConfigMap, and will undo this edit; make it there too")
 	}
 	printImpact(out, report)
+	out.linef("Cluster: %s", s.Cluster.Name)
 	out.linef("In ConfigMap %s: %s", names.PolicyConfigMap, cmp.Or(strings.Join(proposal.Keys, ", "), "no key changes"))
 	printRisks(out, report)
 	if hash := proposal.Policy.Hash; o.confirm != "" && o.confirm != hash {
@@ -142,7 +144,7 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 		return nil
 	}
 	if proposal.Writes() {
-		if err := o.agree(cmd, proposal, len(report.ToConfirm) > 0); err != nil {
+		if err := o.agree(cmd, s.Cluster, proposal, len(report.ToConfirm) > 0); err != nil {
 			return err
 		}
 		if err := proposal.Store(cmd.Context(), s.Cluster); err != nil {
@@ -157,17 +159,17 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 }
 
 // agree gets the user's consent, and confirms the proposal if that was to its risks.
-func (o *applyFlags) agree(cmd *cobra.Command, proposal *edit.Proposal, risky bool) error {
+func (o *applyFlags) agree(cmd *cobra.Command, cluster kube.Cluster, proposal *edit.Proposal, risky bool) error {
 	if risky || o.confirm != "" {
 		proposal.Confirm()
 	}
 	switch {
 	case risky && o.confirm == "":
-		return ask(cmd, "Apply this risky edit all the same?", "--yes --confirm "+proposal.Policy.Hash)
+		return ask(cmd, cluster, "Apply this risky edit", "--yes --confirm "+proposal.Policy.Hash)
 	case o.yes:
 		return nil
 	default:
-		return ask(cmd, "Apply this?", "--yes")
+		return ask(cmd, cluster, "Apply this", "--yes")
 	}
 }
 
@@ -190,6 +192,8 @@ func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) erro
 	switch {
 	case outcome.OnlyFailures() && outcome.Paused == 0:
 		return errors.New("backfill keeps failing:\n" + strings.Join(outcome.Leader.Problems, "\n"))
+	case outcome.Total.Frozen > 0:
+		return fmt.Errorf("a rule is frozen on %s, so the policy is not wholly carried out", plaintext.Count(outcome.Total.Frozen, "node"))
 	case outcome.Waiting > 0 && outcome.Leader.BackfillOff:
 		out.stylef(color.FgYellow, "Continuous backfill is off; \"taintkeeper backfill\" does the rest.")
 		return exitHeld

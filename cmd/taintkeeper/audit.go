@@ -17,7 +17,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/cli/query"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
@@ -74,12 +73,8 @@ gaps, and exits with 1 if there is one. Its JSON has "gaps", each with "from", "
 		if !filter.Until.IsZero() && filter.Until.Before(filter.Since) {
 			return errors.New("--until is earlier than --since")
 		}
-		for _, text := range filter.Taints {
-			if _, effect, found := strings.Cut(text, ":"); found {
-				if _, err := taint.ParseEffect(effect); err != nil {
-					return fmt.Errorf("--taint: %w", err)
-				}
-			}
+		if err := checkTaintNames(filter.Taints); err != nil {
+			return err
 		}
 		for _, d := range filter.Decisions {
 			if !slices.Contains(decisions, d) {

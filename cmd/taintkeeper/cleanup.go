@@ -63,7 +63,7 @@ func previewCleanup(cmd *cobra.Command, cluster kube.Cluster, o edit.CleanupOpti
 	if err != nil || found.edits == 0 {
 		return err
 	}
-	return ask(cmd, fmt.Sprintf("Make these %s on %s?", plaintext.Count(found.edits, "change"), cluster.Config.Host), "--yes")
+	return ask(cmd, cluster, "Make "+plaintext.Count(found.edits, "change"), "--yes")
 }
 
 // cleanupTotals sums up a run.

@@ -1,19 +1,17 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
@@ -81,7 +79,27 @@ func (f *clusterFlags) connect() (kube.Cluster, error) {
 	if err != nil {
 		return kube.Cluster{}, err
 	}
-	return kube.Connect(config, f.namespace())
+	cluster, err := kube.Connect(config, f.namespace())
+	cluster.Name = f.clusterName(config.Host)
+	return cluster, err
+}
+
+// clusterName has the address too, since kubeadm gives every cluster the same name.
+func (f *clusterFlags) clusterName(host string) string {
+	config, err := f.files.Load()
+	if err != nil || f.overrides.ClusterInfo.Server != "" {
+		return host
+	}
+	contextName := cmp.Or(f.overrides.CurrentContext, config.CurrentContext)
+	name := cmp.Or(f.overrides.Context.Cluster, ptr.Deref(config.Contexts[contextName], clientcmdapi.Context{}).Cluster)
+	switch name {
+	case "":
+		return host
+	case contextName:
+		return fmt.Sprintf("%s (%s)", name, host)
+	default:
+		return fmt.Sprintf("%s (context %s, %s)", name, contextName, host)
+	}
 }
 
 func (f *clusterFlags) namespace() string { return f.overrides.Context.Namespace }
@@ -93,26 +111,4 @@ func (f *clusterFlags) open(cmd *cobra.Command) (*state.State, error) {
 		return nil, err
 	}
 	return state.Open(cmd.Context(), cluster)
-}
-
-func (f *clusterFlags) completeNodes(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
-	defer cancel()
-	cluster, err := f.connect()
-	if err != nil {
-		return nil, cobra.ShellCompDirectiveError
-	}
-	client, err := metadata.NewForConfig(cluster.Config)
-	if err != nil {
-		return nil, cobra.ShellCompDirectiveError
-	}
-	var found []string
-	// What has been listed before a failure is still worth offering.
-	_ = kube.Each(ctx, client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")), metav1.ListOptions{}, func(node *metav1.PartialObjectMetadata) error {
-		if strings.HasPrefix(node.Name, prefix) {
-			found = append(found, node.Name)
-		}
-		return nil
-	})
-	return found, cobra.ShellCompDirectiveNoFileComp
 }

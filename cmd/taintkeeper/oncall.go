@@ -2,75 +2,102 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-func addTimedFlags(cmd *cobra.Command) *planner.TimedRequest {
-	r := &planner.TimedRequest{}
-	cmd.Flags().StringVar(&r.For, "for", "", "How long it lasts, such as 30m, 2h or 7d")
-	cmd.Flags().StringVar(&r.Reason, "reason", "", "Why, for whoever looks next")
-	cobra.CheckErr(cmd.MarkFlagRequired("for"))
-	return r
-}
-
 func newTaintCommand(flags *clusterFlags) *cobra.Command {
-	var request *planner.TimedRequest
+	var o *callFlags
+	var force bool
 	cmd := &cobra.Command{
-		Use:   "taint NODE KEY[=VALUE]:EFFECT --for DURATION",
-		Short: "Taint a node for a while",
-		Long: `Adds a taint, which backfill takes off when the time is up. "kubectl taint" ends it early.
-If the policy would protect the taint, you must be allowed to remove it.`,
-		Example:           `  taintkeeper taint web-3 example.com/repair:NoSchedule --for 2h --reason "bad DIMM, INC-1234"`,
-		Args:              needs(`a node's name and a taint, with no word "node" before them`, cobra.ExactArgs(2)),
+		Use:   "taint (NODE | -l SELECTOR) KEY[=VALUE]:EFFECT",
+		Short: "Taint nodes, with a reason and an end",
+		Long: `Adds a taint, which backfill takes off when the time is up. Without --for it has no end.
+Run it again to set a new end. "kubectl taint" ends it early.
+
+If the policy would protect the taint, you must be allowed to remove it. A NoExecute evicts
+pods at once, so one that would break a disruption budget needs --force.`,
+		Example: `  taintkeeper taint web-3 example.com/repair:NoSchedule --for 2h --reason "bad DIMM, INC-1234"
+  taintkeeper taint -l rack=r12 example.com/repair:NoSchedule --for 1d --dry-run`,
 		ValidArgsFunction: flags.completeNodeThenTaint(false),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			t, err := taint.Parse(args[1])
+			t, err := taint.Parse(args[len(args)-1])
 			if err != nil {
 				return err
 			}
-			return flags.writeTimed(cmd, args[0], "has", func(cluster kube.Cluster, node string) (edit.TimedResult, error) {
-				return edit.Taint(cmd.Context(), cluster, node, t, *request)
+			nodes, err := o.open(cmd, args)
+			if err == nil && t.Effect == corev1.TaintEffectNoExecute && !force {
+				err = checkBudgets(cmd.Context(), o.Cluster, t, nodes)
+			}
+			if err != nil {
+				return err
+			}
+			return o.each(cmd, nodes, func(node string) (string, error) {
+				result, err := o.Taint(cmd.Context(), node, t)
+				return o.tense("has ", "would have ") + taint.Text(t) + lasting(result.Grant, ", with no end"), err
 			})
 		},
 	}
-	request = addTimedFlags(cmd)
+	o = addCallFlags(cmd, flags, "a taint")
+	cmd.Flags().BoolVar(&force, "force", false, "Give a NoExecute whatever the disruption budgets say")
 	return cmd
 }
 
+func checkBudgets(ctx context.Context, cluster kube.Cluster, t corev1.Taint, nodes impact.Snapshot) error {
+	const remedy = "drain with kubectl first, or pass --force"
+	broken, err := impact.BrokenBy(ctx, cluster, t, nodes)
+	if err != nil {
+		return fmt.Errorf("nothing was changed, because the disruption budgets cannot be checked: %w\n%s", err, remedy)
+	}
+	if len(broken) == 0 {
+		return nil
+	}
+	lines := []string{"nothing was changed, because NoExecute would break a disruption budget:"}
+	for _, b := range broken {
+		lines = append(lines, b.String())
+	}
+	return errors.New(strings.Join(append(lines, remedy), "\n"))
+}
+
 func newReleaseCommand(flags *clusterFlags) *cobra.Command {
-	var request *planner.TimedRequest
+	var o *callFlags
 	cmd := &cobra.Command{
-		Use:   "release NODE KEY[:EFFECT] --for DURATION",
-		Short: "Take a rule's taint off a node for a while",
+		Use:   "release (NODE | -l SELECTOR) KEY[:EFFECT]",
+		Short: "Take a rule's taint off nodes, with a reason and an end",
 		Long: `Removes the taint, if you are allowed to. Backfill puts it back when the time is up, or
-sooner if the rule's releaseFor is shorter.`,
+sooner if the rule's releaseFor is shorter. With neither, it stays off until somebody puts
+it back. Run it again to set a new end. With -l, nodes that lack the taint are passed over.`,
 		Example:           `  taintkeeper release gpu-1 nvidia.com/gpu --for 30m --reason "INC-1234"`,
-		Args:              needs("a node and a taint's key", cobra.ExactArgs(2)),
 		ValidArgsFunction: flags.completeNodeThenTaint(true),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return flags.writeTimed(cmd, args[0], "is free of", func(cluster kube.Cluster, node string) (edit.TimedResult, error) {
-				result, err := edit.Release(cmd.Context(), cluster, node, args[1], *request)
-				if err == nil && result.Taint.Effect == corev1.TaintEffectNoExecute && isPaused(cmd.Context(), cluster) {
-					newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy is paused, so the NoExecute does not come back until it is resumed"})
+			nodes, err := o.open(cmd, args)
+			if err != nil {
+				return err
+			}
+			var evicts bool
+			err = o.each(cmd, nodes, func(node string) (string, error) {
+				result, err := o.Release(cmd.Context(), node, args[len(args)-1])
+				if result.Grant.Ends() && result.Taint.Effect == corev1.TaintEffectNoExecute {
+					evicts = true
 				}
-				return result, err
+				return o.tense("is", "would be") + " released from " + taint.IDOf(result.Taint).String() + lasting(result.Grant, " until somebody puts it back"), err
 			})
+			if evicts && isPaused(cmd.Context(), o.Cluster) {
+				newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy is paused, so the NoExecute does not come back until it is resumed"})
+			}
+			return err
 		},
 	}
-	request = addTimedFlags(cmd)
+	o = addCallFlags(cmd, flags, "a taint's key")
 	return cmd
 }
 
@@ -78,51 +105,4 @@ sooner if the rule's releaseFor is shorter.`,
 func isPaused(ctx context.Context, cluster kube.Cluster) bool {
 	s, err := state.Open(ctx, cluster)
 	return err == nil && s.Policy().Paused
-}
-
-func (f *clusterFlags) writeTimed(cmd *cobra.Command, node, verb string, write func(kube.Cluster, string) (edit.TimedResult, error)) error {
-	cluster, err := f.connect()
-	if err != nil {
-		return err
-	}
-	cluster, err = cluster.WithWarnings(func(text string) { newPrinter(cmd.ErrOrStderr()).warnings([]string{text}) })
-	if err != nil {
-		return err
-	}
-	node = strings.TrimPrefix(node, "node/")
-	result, err := write(cluster, node)
-	if err != nil {
-		return err
-	}
-	newPrinter(cmd.OutOrStdout()).linef("Node %s %s %s until %s.", node, verb, taint.Text(result.Taint), result.Until.UTC().Format(time.RFC3339))
-	return nil
-}
-
-// completeNodeThenTaint offers the taints that the node has, or else those of other nodes.
-func (f *clusterFlags) completeNodeThenTaint(own bool) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		if len(args) == 0 {
-			return f.completeNodes(cmd, args, prefix)
-		}
-		cluster, err := f.connect()
-		if err != nil || len(args) > 1 {
-			return nil, cobra.ShellCompDirectiveNoFileComp
-		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
-		defer cancel()
-		found, selection := sets.New[string](), metav1.ListOptions{}
-		if own {
-			selection.FieldSelector = fields.OneTermEqualSelector("metadata.name", args[0]).String()
-		}
-		// What has been listed before a failure is still worth offering.
-		_ = kube.Each(ctx, cluster.CoreV1().Nodes(), selection, func(node *corev1.Node) error {
-			for _, t := range node.Spec.Taints {
-				if text := map[bool]string{true: taint.IDOf(t).String(), false: taint.Text(t)}[own]; strings.HasPrefix(text, prefix) && !taint.Reserved(t.Key) {
-					found.Insert(text)
-				}
-			}
-			return nil
-		})
-		return sets.List(found), cobra.ShellCompDirectiveNoFileComp
-	}
 }

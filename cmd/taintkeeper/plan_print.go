@@ -143,9 +143,9 @@ func printWorkloads(out printer, heading string, workloads []impact.Workload) {
 				pods[i] += " (asks not to be disrupted, and " + pod.DoNotDisrupt + ")"
 			}
 		}
-		out.stylef(color.FgRed, "  %s %s: %s", w.Namespace, w.Owner, plaintext.Some(pods, namesShown))
-		if refusal := w.Pods[0].Refusal; refusal != "" {
-			out.linef("    %s", refusal)
+		out.stylef(color.FgRed, "  %s %s: %s", w.Namespace, w.Owner, cmp.Or(plaintext.Some(pods, namesShown), "no pod now"))
+		if w.Refusal != "" {
+			out.linef("    %s", w.Refusal)
 		}
 	}
 	out.blank()

@@ -53,7 +53,7 @@ Commands find the cluster as kubectl does, and take its flags: see "taintkeeper 
 	group("Change the policy in force", newApplyCommand(cluster), newGetCommand(cluster), newHistoryCommand(cluster),
 		newRollbackCommand(cluster), newPauseCommand(cluster), newResumeCommand(cluster))
 	group("See what is going on", newStatusCommand(cluster), newNodesCommand(cluster), newExplainCommand(cluster), newAuditCommand(cluster))
-	group("Change one node for a while", newTaintCommand(cluster), newReleaseCommand(cluster))
+	group("Change nodes by hand", newTaintCommand(cluster), newReleaseCommand(cluster))
 	group("Run taintkeeper", newServeCommand(cluster), newBackfillCommand(cluster), newCleanupCommand(cluster))
 	root.AddCommand(
 		cluster.optionsCommand(),

@@ -106,7 +106,7 @@ type Entry struct {
 	Evicted bool `json:"evicted,omitzero"`
 	// Release counts in the states Revalued and Released.
 	Release Grant `json:"-"`
-	// Timer is set on a taint that somebody added for a limited time. It needs version 2.
+	// Timer is set on a taint that somebody added with a reason or an end. It needs version 2.
 	Timer Grant `json:"timer,omitzero"`
 	// Given is how a taint of ours came to the node. Relabel is what has since left it behind, if it is protected.
 	Given   Cause `json:"given,omitzero"`
@@ -145,6 +145,9 @@ type Grant struct {
 
 // IsSet reports whether there is a grant at all.
 func (g Grant) IsSet() bool { return !g.At.IsZero() }
+
+// Ends reports whether there is a grant, and it has an end of its own.
+func (g Grant) Ends() bool { return !g.Until.IsZero() }
 
 // Progress is how far a rule has come on a node. It needs version 2.
 type Progress struct {

@@ -3,8 +3,10 @@ package planner
 import (
 	"fmt"
 	"strings"
-	"time"
 
+	"k8s.io/utils/ptr"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
@@ -54,26 +56,32 @@ func newGrants(stored ledger.Ledger, after *version) (all []newGrant) {
 			earlier, grant = was.Release, is.Release
 			grant.Until = after.demands[m].releaseEnd(grant)
 		}
-		if grant.IsSet() && !grant.At.Equal(earlier.At) {
+		renewed := !grant.At.Equal(earlier.At) || !is.Timer.Until.Equal(was.Timer.Until) || !is.Release.Until.Equal(was.Release.Until)
+		if grant.IsSet() && renewed {
 			all = append(all, newGrant{grant, m, is})
 		}
 	}
 	return all
 }
 
-// termsOf says how long the first of the grants lasts, and why it was made.
-func termsOf(grants []newGrant) string {
+// termsOf says how long the first of the grants lasts, and why it was made. A removal of
+// a taint that no rule puts back leaves no grant, and has only the request's reason.
+func termsOf(grants []newGrant, timed *TimedRequest) string {
 	if len(grants) == 0 {
-		return ""
+		return ptr.Deref(timed, TimedRequest{}).Reason
 	}
 	return strings.TrimSuffix(grants[0].lasts()+": "+grants[0].Reason, ": ")
 }
 
 func (g newGrant) lasts() string {
-	if g.Until.IsZero() {
+	switch {
+	case g.Ends():
+		return "until " + times.Text(g.Until)
+	case g.entry.HasRelease():
 		return "until it is put back"
+	default:
+		return "with no end"
 	}
-	return "until " + g.Until.UTC().Format(time.RFC3339)
 }
 
 // releaseWarnings tells an actor who did not ask for a release that they have made one, and one who did that it is shorter.
@@ -83,12 +91,12 @@ func releaseWarnings(grants []newGrant, timed *TimedRequest) (all []string) {
 			continue
 		}
 		if timed == nil {
-			all = append(all, fmt.Sprintf("this is a release, %s: %s of %s", g.lasts(), g.mark, ruleNamed(g.entry.Rule)))
+			all = append(all, fmt.Sprintf("this is a release, which lasts %s: %s of %s", g.lasts(), g.mark, ruleNamed(g.entry.Rule)))
 			continue
 		}
 		asked, _ := timed.Duration() // The request would have been refused.
-		if g.Until.Sub(g.At) < asked {
-			all = append(all, fmt.Sprintf("the release lasts only %s, because of its rule's releaseFor", g.lasts()))
+		if g.Ends() && g.Until.Sub(g.At) < asked {
+			all = append(all, fmt.Sprintf("the release is shorter than you asked: its rule's releaseFor ends it at %s", times.Text(g.Until)))
 		}
 	}
 	return all

@@ -89,7 +89,7 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 	var grants []newGrant
 	if len(o.judged.released)+len(o.judged.permitted) > 0 {
 		grants = newGrants(before.ledger, after)
-		m.Terms = termsOf(grants)
+		m.Terms = termsOf(grants, timedIn(w))
 	}
 	if o.ledgerChanged {
 		m.Relabelled = o.left

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -21,14 +22,15 @@ import (
 // MaxReason is the most characters that a reason may have.
 const MaxReason = 200
 
-// TimedRequest asks that the one taint which the same write adds or removes have an end.
+// TimedRequest gives an end or a reason to the one taint which the same write adds or removes. If
+// the write leaves that taint alone, it gives them anew to the timer or the release that stands.
 //
 // It travels in the touch annotation. So during an outage the lock refuses the write,
 // and no taint is ever stored without the timer that was asked for.
 type TimedRequest struct {
 	Key    string             `json:"key"`
 	Effect corev1.TaintEffect `json:"effect"`
-	// For is a duration as a policy writes it. The end is set by the webhook's clock.
+	// For is a duration as a policy writes it, or empty for no end. The end is set by the webhook's clock.
 	For    string `json:"for"`
 	Reason string `json:"reason,omitempty"`
 }
@@ -43,11 +45,11 @@ func (r TimedRequest) Annotation() string {
 	return string(text)
 }
 
-// Duration checks the request, and returns how long it is for.
+// Duration checks the request, and returns how long it is for, or 0 if it has no end.
 func (r TimedRequest) Duration() (time.Duration, error) {
-	d, err := times.ParseDuration(r.For)
+	d, _ := times.ParseDuration(r.For) // It is 0 after an error.
 	switch {
-	case err != nil || d <= 0:
+	case r.For != "" && d <= 0:
 		return 0, fmt.Errorf("%s is no length of time; write a number and a unit, such as 30m, 2h or 7d", plaintext.Quote(r.For))
 	case utf8.RuneCountInString(r.Reason) > MaxReason:
 		return 0, fmt.Errorf("the reason has %d characters, and may have %d", utf8.RuneCountInString(r.Reason), MaxReason)
@@ -82,51 +84,85 @@ func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 	}
 	e := timed.editIn(a.write)
 	invalid := func(format string, args ...any) *Denial {
-		return &Denial{Reason: Invalid, Message: fmt.Sprintf(format, args...)}
+		return &Denial{Reason: Invalid, Changes: changesOf(e), Message: fmt.Sprintf(format, args...)}
 	}
 	_, err := timed.Duration()
+	node, entry := a.write.Old.Name, a.before.ledger.Entries[e.mark]
+	renews := e.from == e.to
+	revalues := e.from.present && e.to.present && !renews
 	switch {
 	case err != nil:
 		return invalid("%v", err)
 	case !a.how.may.record:
-		return invalid("an end cannot be recorded on node %s: no policy is in force, or its ledger cannot be written", a.write.Old.Name)
-	case policy.IsLabel(e.mark) || e.from.present == e.to.present || !maps.Equal(a.write.Old.Labels, a.write.New.Labels):
-		return invalid("a write with an end must add or remove the taint that it names, and change no label")
+		return invalid("an end or a reason cannot be recorded on node %s: no policy is in force, or its ledger cannot be written", node)
+	case policy.IsLabel(e.mark) || revalues || !maps.Equal(a.write.Old.Labels, a.write.New.Labels):
+		return invalid("a write with an end or a reason may change no label, and no value of the taint that it names")
 	case taint.Reserved(e.mark.Key):
 		return invalid("taint %s belongs to %s", e, taint.Owner(e.mark.Key))
-	case e.from.present && !a.before.demands[e.mark].winner(e.from.text).applies():
-		return invalid("no rule would put %s back on node %s, so its removal cannot have an end; use kubectl taint", e, a.write.Old.Name)
-	case e.from.present:
-		return nil
+	case renews && e.to.present && !entry.Timer.IsSet():
+		return invalid("node %s has %s already, and not from \"taintkeeper taint\"; to give it an end, take it off first", node, e)
+	case renews && !e.to.present && entry.State != ledger.Released:
+		return invalid("node %s has no taint %s, and no release of it", node, e.mark)
+	case e.to.present:
+		return refuseTimer(a, e)
 	}
-
-	d := a.requested().demands[e.mark]
-	if by := a.refusers(d.protectors()); len(by) > 0 {
-		protected, changes := protection(a.policy, violation{e, by})
-		return &Denial{Reason: Forbidden, Changes: changes, Message: fmt.Sprintf(
-			"%q may not put a timer on taint %s on node %s, because the timer would remove it: it is %s. Add it with kubectl taint, or ask someone who is allowed",
-			a.write.Actor.Username, e, a.write.Old.Name, protected)}
+	d := a.before.demands[e.mark]
+	if timed.For != "" && !d.winner(entry.Value).applies() {
+		return invalid("no rule would put %s back on node %s, so its removal cannot have an end; leave out --for", e, node)
 	}
-	if winner := d.winner(e.to.text); winner != nil {
-		return invalid("%s keeps %s on node %s, so a timer could not take it off; use kubectl taint", winner.rule.Clause, e, a.write.Old.Name)
+	if by := a.refusers(d.protectors()); renews && len(by) > 0 {
+		return denyForbidden(a.policy, a.write, []violation{{removalOf(d, e.mark), by}})
 	}
 	return nil
 }
 
-// grantTimed records the end that the write asks for, once its edits have been judged.
+// changesOf describes what a request was about, for the audit.
+func changesOf(e edit) []Change {
+	if e.from == e.to || policy.IsLabel(e.mark) {
+		return nil
+	}
+	return []Change{e.attempted(timer)}
+}
+
+// removalOf returns the edit that a release of a rule's taint stands for.
+func removalOf(d demand, m mark) edit { return edit{mark: m, from: valued(d.declaredValue(""))} }
+
+// refuseTimer is refuseTimed for a taint that is to be on the node.
+func refuseTimer(a *authorizer, e edit) *Denial {
+	d := a.requested().demands[e.mark]
+	if by := a.refusers(d.protectors()); len(by) > 0 {
+		protected, changes := protection(a.policy, violation{edit{mark: e.mark, to: e.to}, by})
+		return &Denial{Reason: Forbidden, Changes: changes, Message: fmt.Sprintf(
+			"%q may not remove taint %s from node %s, and so may not give it an end or a reason: it is %s. Add it with kubectl taint, or ask someone who is allowed",
+			a.write.Actor.Username, e, a.write.Old.Name, protected)}
+	}
+	if winner := d.winner(e.to.text); winner != nil {
+		return &Denial{Reason: Invalid, Changes: changesOf(e), Message: fmt.Sprintf(
+			"%s keeps %s on node %s, so it cannot have an end or a reason of its own; use kubectl taint", winner.rule.Clause, e, a.write.Old.Name)}
+	}
+	return nil
+}
+
+// grantTimed records what the write asks for, once its edits have been judged.
 func grantTimed(a *authorizer, timed *TimedRequest, grant ledger.Grant, l ledger.Ledger, j judgement) judgement {
 	e := timed.editIn(a.write)
-	entry := l.Entries[e.mark]
-	duration, _ := timed.Duration() // The request would have been refused.
-	grant.Until, grant.Reason = grant.At.Add(duration), timed.Reason
+	entry, d := l.Entries[e.mark], a.before.demands[e.mark]
+	grant.Reason = timed.Reason
+	if duration, _ := timed.Duration(); duration > 0 { // The request would have been refused.
+		grant.Until = grant.At.Add(duration)
+	}
 	switch {
 	case e.to.present:
-		grant.Groups = a.write.Actor.Groups
+		grant.Groups, grant.Reason = a.write.Actor.Groups, cmp.Or(grant.Reason, entry.Timer.Reason)
 		entry.Value, entry.Timer = e.to.text, grant
 		j.permitted = slices.DeleteFunc(j.permitted, func(other Change) bool { return other.Text() == e.String() })
-		j.permitted = append(j.permitted, e.attempted(timer))
+		j.permitted = append(j.permitted, edit{mark: e.mark, to: e.to}.attempted(timer))
 	case entry.HasRelease():
-		grant.Until = a.before.demands[e.mark].releaseEnd(grant)
+		if !e.from.present {
+			grant.Reason = cmp.Or(grant.Reason, entry.Release.Reason)
+			j.released = append(j.released, removalOf(d, e.mark).attempted(ruleNamed(entry.Rule)))
+		}
+		grant.Until = d.releaseEnd(grant)
 		entry.Release = grant
 	case j.free[e.mark] == e: // An unprotected taint would otherwise be put back.
 		entry = released(entry, e, grant)

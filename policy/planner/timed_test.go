@@ -30,6 +30,16 @@ func TestATimedTaint(t *testing.T) {
 			s.after(2*time.Hour-time.Second).quiet().after(time.Second).do(dev, label("x=y")).has(dimm).backfill().has().noLedger()
 			require.Equal(t, []planner.Ending{{Changes: []planner.Change{{Taint: parsed(dimm), Action: planner.Remove, By: policy.Clause{Kind: policy.KindTimer, Name: "timer"}}}, Message: "the timer set on dimm:NoSchedule by dev has ended"}}, s.last.Ended)
 		},
+		"asking again sets a new end, for whoever may remove it": func(t *testing.T) {
+			s := added(t, guard, ops).after(time.Hour).denied(planner.Forbidden, dev, asking(dimm, "1s")).do(ops, asking(dimm, "3h"))
+			require.Equal(t, []any{"until 2030-01-01T04:00:00Z: INC-1", 1}, []any{s.last.Terms, len(s.last.Allowed)})
+			s.after(3*time.Hour - time.Second).quiet().after(time.Second).backfill().has()
+		},
+		"with no end it stays, and keeps its reason": func(t *testing.T) {
+			s := added(t, "authoritative: {allNodes: true}", dev).do(dev, asking(dimm, ""))
+			require.Equal(t, "with no end: INC-1", s.last.Terms)
+			s.after(1000*time.Hour).quiet().has(dimm).do(dev, drop(dimm)).noLedger()
+		},
 		"a removal ends it early, and a new value makes it lasting": func(t *testing.T) {
 			require.Len(t, added(t, none, dev).do(dev, drop(dimm)).noLedger().last.Ended, 1)
 			added(t, none, dev).do(dev, put("dimm=worse:NoSchedule")).noLedger()
@@ -67,9 +77,20 @@ func TestATimedRelease(t *testing.T) {
 			s.after(29 * time.Minute).quiet().after(time.Minute).backfill().has(gpu)
 			require.Contains(t, s.last.Ended[0].Message, "the release of gpu:NoSchedule by ops")
 		},
+		"asking again sets a new end, for an allowed actor": func(t *testing.T) {
+			s := newSim(t, protected).register(inPool).do(ops, drop(gpu), asking(gpu, "30m")).after(20 * time.Minute)
+			s.denied(planner.Forbidden, dev, asking(gpu, "1h")).do(ops, asking(gpu, "1h"))
+			require.Len(t, s.last.Released, 1)
+			s.after(59*time.Minute).quiet().after(time.Minute).backfill().has(gpu).do(ops, drop(gpu), asking(gpu, "")).after(1000 * time.Hour).quiet()
+		},
+		"a guarded taint is removed with a reason": func(t *testing.T) {
+			s := newSim(t, "guards: [{name: g, taints: gpu, allow: {groups: ops}}]").register(put(gpu)).do(ops, drop(gpu), asking(gpu, "")).has()
+			require.Equal(t, []any{"INC-1", 1}, []any{s.last.Terms, len(s.last.Released)})
+			s.denied(planner.Invalid, ops, asking(gpu, "1h"))
+		},
 		"it lasts at most releaseFor": func(t *testing.T) {
 			newSim(t, gpuRule("protected: true, allow: {groups: ops}, releaseFor: 1h")).register(inPool).
-				do(ops, drop(gpu), asking(gpu, "7d")).warned("only until 2030-01-01T01:00:00Z").after(time.Hour).backfill().has(gpu)
+				do(ops, drop(gpu), asking(gpu, "7d")).warned("ends it at 2030-01-01T01:00:00Z").after(time.Hour).backfill().has(gpu)
 		},
 		"anyone may release an unprotected taint": func(t *testing.T) {
 			newSim(t, plain).register(inPool).do(dev, drop(gpu), asking(gpu, "1h")).has().quiet().after(time.Hour).backfill().has(gpu)
@@ -78,7 +99,7 @@ func TestATimedRelease(t *testing.T) {
 			newSim(t, none).register(put(gpu)).denied(planner.Invalid, ops, drop(gpu), asking(gpu, "1h"))
 		},
 		"a plain removal is told that it is a release": func(t *testing.T) {
-			newSim(t, protected).register(inPool).do(ops, drop(gpu)).warned(`this is a release, until it is put back: gpu:NoSchedule of rule "gpu"`)
+			newSim(t, protected).register(inPool).do(ops, drop(gpu)).warned(`this is a release, which lasts until it is put back: gpu:NoSchedule of rule "gpu"`)
 		},
 	})
 }

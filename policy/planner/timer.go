@@ -21,7 +21,7 @@ func timerWants(in *stageInput) (p progress) {
 		d, setter := in.demands[m], authenticationv1.UserInfo{Username: e.Timer.By, Groups: e.Timer.Groups}
 		switch winner := d.winner(e.Value); {
 		case in.edited[m].from.present || !in.marks.get(m).present: // Somebody has taken it over, or off.
-		case in.world.Now.Before(e.Timer.Until) || !in.may.finish || !in.may.alter(m) || d.protectedByNewerPolicy:
+		case !e.Timer.Ends() || in.world.Now.Before(e.Timer.Until) || !in.may.finish || !in.may.alter(m) || d.protectedByNewerPolicy:
 			p.want(m, want{verb: leave})
 			p.lookAgain(e.Timer.Until, in.world.Now)
 			continue

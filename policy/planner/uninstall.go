@@ -79,7 +79,7 @@ func passingTaints(last *policy.Policy, node *corev1.Node, l ledger.Ledger) (pas
 		explained.Insert(s.Rule)
 	}
 	for m, e := range l.Entries {
-		if e.Timer.IsSet() {
+		if e.Timer.Ends() {
 			passing = put(passing, m, timer)
 		} else if e.GoesWithRule {
 			passing = put(passing, m, ruleNamed(e.Rule))

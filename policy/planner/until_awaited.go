@@ -58,7 +58,7 @@ func lastingMarks(v *version) marks {
 	lasting.taints = slices.DeleteFunc(slices.Clone(v.marks.taints), func(t corev1.Taint) bool {
 		d, e := v.demands[taint.IDOf(t)], v.ledger.Entries[taint.IDOf(t)]
 		going := e.Ours() && !d.keeps(t.Value)
-		return going || taint.Passing(t.Key) || d.once() != nil || e.Timer.IsSet()
+		return going || taint.Passing(t.Key) || d.once() != nil || e.Timer.Ends()
 	})
 	return lasting
 }

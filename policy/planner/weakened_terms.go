@@ -160,7 +160,11 @@ func weakenedTolerations(old, edited *policy.Policy) (all []Weakening) {
 		}
 		asNarrow := func(now policy.Tolerators) bool { return now.Within(r.Tolerators) }
 		if !r.Warn && given.Has(t) && !slices.ContainsFunc(restricted[t], asNarrow) {
-			all = append(all, Weakening{By: ruleNamed(r.Rule), Change: "lets more namespaces tolerate " + taint.Text(r.Taint)})
+			who := "namespaces"
+			if slices.ContainsFunc(restricted[t], func(now policy.Tolerators) bool { return len(now.ServiceAccounts) > 0 }) {
+				who = "pods"
+			}
+			all = append(all, Weakening{By: ruleNamed(r.Rule), Change: "lets more " + who + " tolerate " + taint.Text(r.Taint)})
 		}
 	}
 	return all

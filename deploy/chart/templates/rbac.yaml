@@ -41,6 +41,10 @@ rules:
   resources: [validatingadmissionpolicies]
   resourceNames: [taintkeeper, taintkeeper-warnings]
   verbs: [get, patch]
+# A RuntimeClass adds tolerations to a pod.
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [list]
 {{- end }}
 {{- if .Values.rbac.until }}
 {{ include "taintkeeper.readAgents" . }}

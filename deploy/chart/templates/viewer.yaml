@@ -19,6 +19,19 @@ rules:
   resourceNames: [taintkeeper, taintkeeper-gate]
   verbs: [get]
 {{ include "taintkeeper.listWorkloads" . }}
+# To explain a workload, and to find those that toleratedBy would refuse.
+- apiGroups: [""]
+  resources: [replicationcontrollers]
+  verbs: [list]
+- apiGroups: [apps]
+  resources: [deployments, replicasets, statefulsets]
+  verbs: [list]
+- apiGroups: [batch]
+  resources: [jobs, cronjobs]
+  verbs: [list]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [list]
 {{- if .Values.rbac.until }}
 {{ include "taintkeeper.readAgents" . }}
 {{- end }}

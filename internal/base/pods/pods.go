@@ -107,3 +107,13 @@ func AsksNotToBeDisrupted(pod *corev1.Pod, now time.Time) bool {
 	return karpenter == "true" || pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false" ||
 		pod.Labels["cluster.x-k8s.io/drain"] == "wait-completed"
 }
+
+// DaemonTolerations are those that the DaemonSet controller gives each pod.
+var DaemonTolerations = []corev1.Toleration{
+	{Key: corev1.TaintNodeNotReady, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute},
+	{Key: corev1.TaintNodeUnreachable, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute},
+	{Key: corev1.TaintNodeDiskPressure, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule},
+	{Key: corev1.TaintNodeMemoryPressure, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule},
+	{Key: corev1.TaintNodePIDPressure, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule},
+	{Key: corev1.TaintNodeUnschedulable, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule},
+}

@@ -1,11 +1,13 @@
 package taint
 
 import (
+	"bytes"
 	"encoding/json"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // claims are the annotations in which other systems list the taints that they manage.
@@ -63,4 +65,14 @@ func inNodeTemplate(text string, id ID) bool {
 		} `json:"spec"`
 	}
 	return json.Unmarshal([]byte(text), &template) == nil && Index(template.Spec.Taints, id) >= 0
+}
+
+// Writers returns the names alone of the field managers that own a node's taints. That is one list, so they are whoever last changed any.
+func Writers(managed []metav1.ManagedFieldsEntry) (writers []metav1.ManagedFieldsEntry) {
+	for _, e := range managed {
+		if e.FieldsV1 != nil && bytes.Contains(e.FieldsV1.Raw, []byte(`"f:taints"`)) {
+			writers = append(writers, metav1.ManagedFieldsEntry{Manager: e.Manager})
+		}
+	}
+	return writers
 }

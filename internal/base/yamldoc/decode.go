@@ -2,6 +2,7 @@ package yamldoc
 
 import (
 	"encoding/json"
+	"hash/maphash"
 	"maps"
 	"reflect"
 	"slices"
@@ -88,4 +89,15 @@ func (v Value) Data() any {
 	default:
 		return v.Text()
 	}
+}
+
+var digestSeed = maphash.MakeSeed()
+
+// Digest is the same, within one process, for values that differ only in layout, quotes and comments.
+func (v Value) Digest() uint64 {
+	digest := maphash.String(digestSeed, v.node.Value)
+	for _, child := range v.node.Content {
+		digest = maphash.Comparable(digestSeed, [2]uint64{digest, v.at(child).Digest()})
+	}
+	return digest
 }

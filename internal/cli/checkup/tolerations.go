@@ -24,7 +24,7 @@ func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
 		}
 		return
 	}
-	refused, err := false, judge.ReadNamespaces(ctx, c.cluster)
+	refused, err := false, judge.Read(ctx, c.cluster)
 	// The API server takes a moment to compile an edit that was made just now.
 	for deadline := time.Now().Add(catchUp); err == nil && !refused && time.Now().Before(deadline); {
 		refused, err = judge.Probe(ctx, c.cluster)

@@ -1,12 +1,13 @@
 package edit
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,56 +18,87 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Taint and Release are the caller's own writes, and need no permission but to get and patch the node.
 
+// Call is what taint or release is asked to do.
+type Call struct {
+	Cluster kube.Cluster
+	Request planner.TimedRequest
+	DryRun  bool
+}
+
 // TimedResult is what was stored.
 type TimedResult struct {
 	Taint corev1.Taint
-	// Until is when it ends.
-	Until time.Time
+	// Grant is its timer or its release. It is not set for a taint that no rule puts back.
+	Grant ledger.Grant
 }
 
-// Taint adds a taint that the node lacks.
-func Taint(ctx context.Context, cluster kube.Cluster, name string, t corev1.Taint, request planner.TimedRequest) (TimedResult, error) {
-	return write(ctx, cluster, name, request, func(taints []corev1.Taint) (corev1.Taint, []corev1.Taint, error) {
-		if i := taint.Index(taints, taint.IDOf(t)); i >= 0 {
-			return t, nil, fmt.Errorf("node %s has %s already; to give it an end, take it off first", name, taint.Text(taints[i]))
+// ErrNotTainted is the error for a release of a taint that the node lacks.
+var ErrNotTainted = errors.New("has no taint")
+
+// Taint adds a taint that the node lacks, or gives a new end to one that it has added before.
+func (c Call) Taint(ctx context.Context, name string, t corev1.Taint) (TimedResult, error) {
+	return c.write(ctx, name, func(node *corev1.Node) (corev1.Taint, []corev1.Taint, error) {
+		taints := node.Spec.Taints
+		switch i := taint.Index(taints, taint.IDOf(t)); {
+		case i < 0:
+			return t, append(taints, t), nil
+		case taints[i].Value != t.Value:
+			return t, nil, fmt.Errorf("node %s has %s, with another value; take that off first", name, taint.Text(taints[i]))
+		default:
+			return t, taints, nil
 		}
-		return t, append(taints, t), nil
 	})
 }
 
-// Release removes the one taint that has a name such as KEY or KEY:EFFECT.
-func Release(ctx context.Context, cluster kube.Cluster, name, taintName string, request planner.TimedRequest) (TimedResult, error) {
-	return write(ctx, cluster, name, request, func(taints []corev1.Taint) (corev1.Taint, []corev1.Taint, error) {
-		named := func(t corev1.Taint) bool { return taint.Named(t, taintName) }
-		switch rest := slices.DeleteFunc(slices.Clone(taints), named); len(taints) - len(rest) {
+// Release removes the one taint that has a name such as KEY or KEY:EFFECT, or gives a new end to its release.
+func (c Call) Release(ctx context.Context, name, taintName string) (TimedResult, error) {
+	return c.write(ctx, name, func(node *corev1.Node) (corev1.Taint, []corev1.Taint, error) {
+		other := func(t corev1.Taint) bool { return !taint.Named(t, taintName) }
+		named := slices.DeleteFunc(slices.Clone(node.Spec.Taints), other)
+		if len(named) == 0 {
+			keyAndEffect := valuePart.ReplaceAllString(taintName, "") // A ledger has no value for a taint that is off.
+			named = slices.DeleteFunc(releasedOn(node), func(t corev1.Taint) bool { return !taint.Named(t, keyAndEffect) })
+		}
+		switch len(named) {
 		case 0:
-			return corev1.Taint{}, nil, fmt.Errorf("node %s has no taint %q; see \"taintkeeper explain %[1]s\"", name, taintName)
+			return corev1.Taint{}, nil, fmt.Errorf("node %s %w %q; see \"taintkeeper explain %[1]s\"", name, ErrNotTainted, taintName)
 		case 1:
-			return taints[slices.IndexFunc(taints, named)], rest, nil
+			return named[0], slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return !other(t) }), nil
 		default:
 			return corev1.Taint{}, nil, fmt.Errorf("node %s has several taints with the key %q; write KEY:EFFECT", name, taintName)
 		}
 	})
 }
 
-type change func([]corev1.Taint) (edited corev1.Taint, all []corev1.Taint, err error)
+var valuePart = regexp.MustCompile(`=[^:]*`)
 
-func write(ctx context.Context, cluster kube.Cluster, name string, request planner.TimedRequest, edit change) (result TimedResult, err error) {
-	if _, err := request.Duration(); err != nil {
-		return result, err
+func releasedOn(node *corev1.Node) (all []corev1.Taint) {
+	for id, e := range ledger.Read(node).Entries {
+		if e.State == ledger.Released {
+			all = append(all, id.With(""))
+		}
 	}
-	nodes := cluster.CoreV1().Nodes()
+	return all
+}
+
+type change func(*corev1.Node) (edited corev1.Taint, all []corev1.Taint, err error)
+
+func (c Call) write(ctx context.Context, name string, edit change) (result TimedResult, err error) {
+	nodes, request := c.Cluster.CoreV1().Nodes(), c.Request
 	if err := backfill.Reach(ctx, nodes, name); errors.Is(err, backfill.ErrUnreachable) {
-		return result, fmt.Errorf("nothing was changed, because %w; see \"taintkeeper status\"", err)
+		return result, fmt.Errorf("nothing was changed, because %w; see \"taintkeeper status\"", backfill.ErrUnreachable)
+	}
+	var options metav1.PatchOptions
+	if c.DryRun {
+		options.DryRun = []string{metav1.DryRunAll}
 	}
 	var stored *corev1.Node
 	err = retry.RetryOnConflict(wait.Backoff{Steps: 10, Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5}, func() error {
@@ -75,7 +107,7 @@ func write(ctx context.Context, cluster kube.Cluster, name string, request plann
 			return err
 		}
 		var taints []corev1.Taint
-		result.Taint, taints, err = edit(node.Spec.Taints)
+		result.Taint, taints, err = edit(node)
 		if err != nil {
 			return err
 		}
@@ -85,21 +117,30 @@ func write(ctx context.Context, cluster kube.Cluster, name string, request plann
 			"spec":     map[string]any{"taints": taints},
 		})
 		if err == nil {
-			stored, err = nodes.Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+			stored, err = nodes.Patch(ctx, name, types.MergePatchType, patch, options)
+		}
+		if err == nil && hasTaint(stored.Spec.Taints, result.Taint) != hasTaint(taints, result.Taint) {
+			return fmt.Errorf("the write was admitted, but %s was put back as it was; see \"taintkeeper explain %s\"", taint.Text(result.Taint), name)
 		}
 		return err
 	})
 	if err != nil {
-		return result, err
+		return result, inOurWords(err)
 	}
-	for _, x := range explain.Taints(policy.None(), planner.World{}, stored) {
-		t, _ := taint.Parse(x.Taint) // What is no taint is not this one.
-		if grant := cmp.Or(x.Timer, x.Release); grant != nil && t.MatchTaint(&result.Taint) {
-			result.Until = grant.Until
-		}
+	entry := ledger.Read(stored).Entries[taint.IDOf(result.Taint)]
+	result.Grant = entry.Timer
+	if entry.HasRelease() {
+		result.Grant = entry.Release
 	}
-	if result.Until.IsZero() {
-		err = fmt.Errorf("the write was stored, but with no end, as happens while replicas of an earlier release run; see \"taintkeeper explain %s\"", name)
+	return result, nil
+}
+
+func hasTaint(all []corev1.Taint, t corev1.Taint) bool { return taint.Index(all, taint.IDOf(t)) >= 0 }
+
+// inOurWords leaves out what the API server puts before a denial of ours.
+func inOurWords(err error) error {
+	if _, denial, found := strings.Cut(err.Error(), `.taintkeeper.io" denied the request: `); found {
+		return errors.New(denial)
 	}
-	return result, err
+	return err
 }

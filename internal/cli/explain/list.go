@@ -10,9 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -24,10 +26,18 @@ var States = []string{"due", "held", "frozen", "released", "relabelled", "waitin
 // ListOptions says which nodes to list.
 type ListOptions struct {
 	Selector labels.Selector
-	// States is empty for all nodes.
-	States []string
+	// States and Taints are empty for all nodes.
+	States, Taints []string
 	// Pods is whether to fill in Row.Intolerant.
 	Pods bool
+}
+
+func (o ListOptions) selects(node *corev1.Node) bool {
+	tainted := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+		return slices.ContainsFunc(o.Taints, func(name string) bool { return taint.Named(t, name) })
+	})
+	wanted := tainted || len(o.Taints) == 0
+	return wanted && o.Selector.Matches(labels.Set(node.Labels))
 }
 
 // List is what "taintkeeper nodes -o json" prints.
@@ -48,6 +58,9 @@ type Row struct {
 	protected []corev1.Taint
 }
 
+// byHand is the State of a Detail about a taint that has a reason and no end. It is no state of the node.
+const byHand = "added"
+
 // Detail is one reason for one of a node's states.
 type Detail struct {
 	State string `json:"state"`
@@ -64,10 +77,10 @@ func (d Detail) String() string {
 	if d.By != "" {
 		text += " by " + d.By
 	} else if !d.Since.IsZero() {
-		text += " since " + d.Since.UTC().Format(time.RFC3339)
+		text += " since " + times.Text(d.Since)
 	}
 	if !d.Until.IsZero() {
-		text += " until " + d.Until.UTC().Format(time.RFC3339)
+		text += " until " + times.Text(d.Until)
 	}
 	if d.Reason != "" {
 		text += " (" + d.Reason + ")"
@@ -88,7 +101,7 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 	}
 	for _, plan := range schedule.PlanCluster(v.policy, v.world, impact.Each(ctx, nodes, v.policy)).Plans {
 		node := nodes.Get(plan.Name, v.policy)
-		if node == nil || !o.Selector.Matches(labels.Set(node.Labels)) {
+		if node == nil || !o.selects(node) {
 			continue
 		}
 		row := v.rowOf(node, plan, gated != nil && gated(node))
@@ -108,7 +121,7 @@ func (v *View) rowOf(node *corev1.Node, plan schedule.NodePlan, gated bool) Row 
 	row := Row{Name: node.Name, Taints: []string{}, States: []string{}, Details: []Detail{}}
 	add := func(d Detail) {
 		row.Details = append(row.Details, d)
-		if !slices.Contains(row.States, d.State) {
+		if d.State != byHand && !slices.Contains(row.States, d.State) {
 			row.States = append(row.States, d.State)
 		}
 	}
@@ -140,9 +153,13 @@ func (v *View) rowOf(node *corev1.Node, plan schedule.NodePlan, gated bool) Row 
 			}
 		}
 		granted("released", x.Release)
-		granted("timed", x.Timer)
-		if x.Left {
-			add(Detail{State: "relabelled", What: x.Taint})
+		if x.Timer != nil && x.Timer.Until.IsZero() {
+			granted(byHand, x.Timer)
+		} else {
+			granted("timed", x.Timer)
+		}
+		if relabel := ptr.Deref(x.Relabel, Cause{}); x.Left {
+			add(Detail{State: "relabelled", What: x.Taint, By: relabel.By, Since: relabel.At})
 		}
 		if len(x.Protection) > 0 {
 			protected.Insert(x.Taint)

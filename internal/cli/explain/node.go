@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
@@ -39,6 +40,7 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	x := &Explanation{
 		Node: name, Policy: p.Hash, Account: OfNode(p, world, node), Held: []string{}, Problems: plan.Problems, Holds: map[string]string{},
 	}
+	v.addEdits(ctx, node, x.Taints)
 	limited := plan.Limited
 	if len(limited) == 0 {
 		return x, nil
@@ -61,7 +63,7 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 
 // WaitText says what a node is waiting for, and since when.
 func WaitText(w planner.Wait) string {
-	text := fmt.Sprintf("%s, since %s (%s ago)", w, w.Since.UTC().Format(time.RFC3339), duration.HumanDuration(time.Since(w.Since)))
+	text := fmt.Sprintf("%s, since %s (%s ago)", w, times.Text(w.Since), duration.HumanDuration(time.Since(w.Since)))
 	switch left := duration.HumanDuration(time.Until(w.Ends)); {
 	case w.Overdue || w.Forced:
 		return text + "; its timeout has passed"

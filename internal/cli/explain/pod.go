@@ -7,18 +7,19 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
+	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
 )
 
 // PodExplanation says which taints keep a pod off the nodes that it could otherwise use.
 type PodExplanation struct {
-	Pod string `json:"pod"`
+	// Pod is NAMESPACE/NAME of the pod, or of a workload of another Kind.
+	Pod  string `json:"pod"`
+	Kind string `json:"kind"`
 	// Node is the one that it is on, if any.
 	Node string `json:"node,omitempty"`
 	// Selected counts the nodes that its node selector and affinity match, and Open those of them that no taint keeps it off.
@@ -41,38 +42,41 @@ type Obstacle struct {
 	Refusal string `json:"refusal,omitempty"`
 }
 
-// ExplainPod groups the taints by rule.
-func (v *View) ExplainPod(ctx context.Context, namespace, name string) (*PodExplanation, error) {
-	var pod *corev1.Pod
-	err := v.pods(ctx, namespace, fields.Set{"metadata.name": name}, func(found *corev1.Pod) error {
-		if found.Name == name && cmp.Or(found.Namespace, metav1.NamespaceDefault) == namespace {
-			pod = found
-		}
-		return nil
-	})
-	if err != nil || pod == nil {
-		return nil, cmp.Or(err, fmt.Errorf("there is no pod %q in namespace %q", name, namespace))
+// ExplainPod groups the taints by rule, for a pod or for those of another kind of workload.
+func (v *View) ExplainPod(ctx context.Context, kind *workloads.Kind, namespace, name string) (*PodExplanation, error) {
+	workload, err := v.workload(ctx, kind, namespace, name)
+	if err != nil || workload == nil {
+		return nil, cmp.Or(err, fmt.Errorf("there is no %s %q in namespace %q", kind.Name, name, namespace))
 	}
 	nodes, err := v.nodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	x := &PodExplanation{Pod: namespace + "/" + name, Node: pod.Spec.NodeName, Obstacles: []Obstacle{}}
+	spec := workload.PodSpec()
+	x := &PodExplanation{Kind: kind.Name, Pod: namespace + "/" + name, Node: spec.NodeName, Obstacles: []Obstacle{}}
+	judge, unread := v.judge(ctx)
+	if unread != nil {
+		x.Warnings = append(x.Warnings, "toleratedBy and RuntimeClasses are not taken into account: "+unread.Error())
+	}
+	if kind != workloads.Pod {
+		spec = judge.AsAdmitted(spec)
+	}
+	if kind.Name == "DaemonSet" {
+		spec.Tolerations = slices.Concat(spec.Tolerations, pods.DaemonTolerations)
+	}
 	for node := range impact.Each(ctx, nodes, v.policy) {
-		if pods.Selects(&pod.Spec, node) {
-			x.add(v, node, pods.Untolerated(pod.Spec.Tolerations, node.Spec.Taints))
+		if pods.Selects(spec, node) {
+			x.add(v, node, pods.Untolerated(spec.Tolerations, node.Spec.Taints))
 		}
 	}
 	slices.SortFunc(x.Obstacles, func(a, b Obstacle) int {
 		return cmp.Or(cmp.Compare(a.Owner, b.Owner), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Taint, b.Taint))
 	})
-
-	judge, err := v.judge(ctx)
-	if err != nil {
-		x.Warnings = append(x.Warnings, "namespaces cannot be read, so toleratedBy is not checked: "+err.Error())
+	if own := judge.Refusal(namespace, workload.PodSpec(), true); own != "" && unread == nil && kind != workloads.Pod {
+		x.Warnings = append(x.Warnings, "its pods break toleratedBy: "+own)
 	}
 	for i, o := range x.Obstacles {
-		if broken := judge.Broken(namespace, o.Toleration); broken != nil && err == nil {
+		if broken := judge.Broken(namespace, spec.ServiceAccountName, o.Toleration); broken != nil && unread == nil {
 			x.Obstacles[i].Refusal = tolerations.Refusal(*broken)
 		}
 	}

@@ -35,13 +35,16 @@ type TaintExplanation struct {
 	Owner string `json:"owner,omitempty"`
 	// Description is the rule's.
 	Description string `json:"description,omitempty"`
+	// Given is how a taint of ours came, and Relabel what has left it behind, if that is known.
+	Given   *Cause `json:"given,omitempty"`
+	Relabel *Cause `json:"relabel,omitempty"`
 	// Notes say, in words, what else there is to know.
 	Notes      []string     `json:"notes,omitempty"`
 	Protection []Protection `json:"protection,omitempty"`
 	// Left is whether the taint stays only because a relabel may not lift it.
 	Left    bool     `json:"leftAfterRelabel,omitempty"`
 	Release *Release `json:"release,omitempty"`
-	// Timer is set on a taint that somebody added for a limited time.
+	// Timer is set on a taint that somebody added with a reason or an end.
 	Timer *Release `json:"timer,omitempty"`
 	// Due is what backfill is going to do to the taint.
 	Due *planner.Change `json:"due,omitempty"`
@@ -100,6 +103,10 @@ func explainTaint(p *policy.Policy, node *corev1.Node, f planner.TaintFacts) Tai
 		Taint: taint.Text(f.Taint), Present: f.Present, Left: f.Relabelled, Notes: notes(f), Due: f.Due,
 		Owner: cmp.Or(taint.Claimant(node.Annotations, taint.IDOf(f.Taint)), taint.Owner(f.Taint.Key)),
 	}
+	x.Given, x.Relabel = causeOf(f.Entry.Given), causeOf(f.Entry.Relabel)
+	if x.Given != nil {
+		x.Given.WasThere = f.Entry.Origin != ledger.Added && f.Entry.Previous == f.Taint.Value
+	}
 	if f.OfPool {
 		x.Owner = "Karpenter NodePool " + node.Labels[taint.KarpenterPoolLabel]
 	}
@@ -136,7 +143,7 @@ func notes(f planner.TaintFacts) (all []string) {
 	note(f.Want.Once && f.Rule.Until != nil, "it comes off when its rule's until holds")
 	note(f.Want.Once && f.Rule.Until == nil, "given once, at initialization; it is never put back or removed")
 	if who := f.Rule.ToleratedBy; who != nil && !f.Want.Sourced && !f.Want.Interim {
-		all = append(all, "only pods in "+who.String()+" may tolerate it")
+		all = append(all, "only pods of "+who.String()+" may tolerate it")
 	}
 	note(f.Want.Sourced, "it comes from a source object")
 	note(f.Present && !f.Want.Once && !f.Entry.Ours() && f.Rule.Existing == policy.Keep, "it was there first, and stays when the rule ends")

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -15,11 +16,13 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/cli/offline"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/archive"
 	"github.com/taintkeeper/taintkeeper/internal/common/gate"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
+	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -31,8 +34,11 @@ type View struct {
 	node   func(ctx context.Context, name string) (*corev1.Node, error)
 	nodes  func(context.Context) (impact.Nodes, error)
 	// pods shows those that match, and may show others too.
-	pods  func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error
-	judge func(context.Context) (*tolerations.Judge, error)
+	pods     func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error
+	judge    func(context.Context) (*tolerations.Judge, error)
+	workload func(ctx context.Context, kind *workloads.Kind, namespace, name string) (*workloads.Workload, error)
+	// history is nil for a cluster that is not live.
+	history func(context.Context) (*archive.History, error)
 	// gated is gate.Holds. Only a live cluster has it, and only such a one is listed.
 	gated func(context.Context) (func(*corev1.Node) bool, error)
 }
@@ -49,6 +55,12 @@ func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
 	v.node = func(ctx context.Context, name string) (*corev1.Node, error) {
 		return s.Cluster.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	}
+	v.history = func(ctx context.Context) (*archive.History, error) { return archive.ReadHistory(ctx, s.Cluster) }
+	v.workload = func(ctx context.Context, kind *workloads.Kind, namespace, name string) (found *workloads.Workload, err error) {
+		err = kind.Each(ctx, s.Cluster, namespace, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()},
+			func(w *workloads.Workload) error { found = w; return nil })
+		return found, err
+	}
 	v.gated = func(ctx context.Context) (func(*corev1.Node) bool, error) {
 		return gate.Holds(ctx, s.Cluster, v.policy)
 	}
@@ -58,7 +70,7 @@ func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
 	}
 	v.judge = func(ctx context.Context) (*tolerations.Judge, error) {
 		j := tolerations.NewJudge(v.policy, s.Cluster.Namespace)
-		return j, j.ReadNamespaces(ctx, s.Cluster)
+		return j, j.Read(ctx, s.Cluster)
 	}
 	return v
 }
@@ -84,10 +96,18 @@ func OfDump(p *policy.Policy, nodes, others *userfiles.Dump, own string) (*View,
 			_, err := userfiles.Each(others, "Pod", use)
 			return err
 		},
+		workload: func(_ context.Context, kind *workloads.Kind, namespace, name string) (found *workloads.Workload, err error) {
+			err = offline.EachWorkload(others, kind, func(w *workloads.Workload) error {
+				if w.Name == name && cmp.Or(w.Namespace, metav1.NamespaceDefault) == namespace {
+					found = w
+				}
+				return nil
+			})
+			return found, err
+		},
 		judge: func(context.Context) (*tolerations.Judge, error) {
 			j := tolerations.NewJudge(p, own)
-			_, err := userfiles.Each(others, "Namespace", j.AddNamespace)
-			return j, err
+			return j, offline.Inform(j, others)
 		},
 	}, err
 }

@@ -5,12 +5,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
+	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -35,19 +38,40 @@ func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfile
 	if current != nil {
 		r.Compare(ctx, current, c)
 	}
+	r.CheckEdit(ctx, cmp.Or(current, policy.None()), c.Nodes)
 	r.CheckPlacement(ctx, c, unread)
 
 	a := impact.NewAssessor(r, c.Nodes, own)
-	_, namespaceErr := userfiles.Each(from, "Namespace", a.Judge.AddNamespace)
-	_, budgetErr := userfiles.Each(from, "PodDisruptionBudget", impact.Infallible(a.AddBudget))
-	daemonSets, daemonErr := userfiles.Each(from, "DaemonSet", impact.Infallible(a.AddDaemonSet))
-	found, err := userfiles.Each(from, "Pod", impact.Infallible(a.Add))
-	if found+daemonSets > 0 || apart != nil {
-		r.PodImpact = a.PodImpact()
-	} else if len(r.Evictions()) > 0 {
-		r.Warnings = append(r.Warnings, "no pods were given, so evictions are not shown; add --pods")
+	errs, controllers := []error{Inform(a.Judge, from)}, 0
+	for _, kind := range workloads.Controllers {
+		errs = append(errs, EachWorkload(from, kind, impact.Infallible(func(w *workloads.Workload) {
+			controllers++
+			a.AddController(kind, w)
+		})))
 	}
-	return r, errors.Join(namespaceErr, budgetErr, daemonErr, err, ctx.Err())
+	_, budgetErr := userfiles.Each(from, "PodDisruptionBudget", impact.Infallible(a.AddBudget))
+	_, daemonErr := userfiles.Each(from, "DaemonSet", impact.Infallible(a.AddDaemonSet))
+	found, err := userfiles.Each(from, "Pod", impact.Infallible(a.Add))
+	if found+controllers > 0 || apart != nil {
+		r.PodImpact = a.PodImpact()
+	}
+	if found == 0 && len(r.Evictions()) > 0 {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("%s holds no Pod, so evictions are not shown; give --pods the output of kubectl get pods -A -o json", from.File))
+	}
+	return r, errors.Join(append(errs, budgetErr, daemonErr, err, ctx.Err())...)
+}
+
+// Inform tells a judge of the saved namespaces and RuntimeClasses.
+func Inform(j *tolerations.Judge, dump *userfiles.Dump) error {
+	_, namespaceErr := userfiles.Each(dump, "Namespace", j.AddNamespace)
+	_, classErr := userfiles.Each(dump, "RuntimeClass", j.AddClass)
+	return errors.Join(namespaceErr, classErr)
+}
+
+// EachWorkload shows the saved workloads of a kind to use.
+func EachWorkload(dump *userfiles.Dump, kind *workloads.Kind, use func(*workloads.Workload) error) error {
+	_, err := userfiles.Each(dump, kind.Name, use)
+	return err
 }
 
 // Pools returns the NodePools in the output of kubectl get. If there are none, unread says so.

@@ -16,12 +16,14 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 )
 
 // Dump is the output of kubectl get, as YAML or JSON.
 type Dump struct {
-	file  string
+	// File is its name, as messages give it.
+	File  string
 	items []item
 }
 
@@ -32,7 +34,7 @@ type item struct {
 
 // ReadDump splits a file into its objects, which are decoded when they are asked for.
 func ReadDump(file File) (*Dump, error) {
-	d := &Dump{file: file.Name}
+	d := &Dump{File: file.Name}
 	text := yamldoc.Text(file.Data)
 	if at := findNoBreakIndent(text); at != nil {
 		// It would parse, as a field that no Node has.
@@ -134,7 +136,7 @@ func Each[T any](d *Dump, kind string, use func(*T) error) (int, error) {
 			err = use(&object)
 		}
 		if err != nil {
-			return found, fmt.Errorf("%s: object %d, a %s: %w", d.file, i+1, kind, err)
+			return found, fmt.Errorf("%s: object %d, a %s: %w", d.File, i+1, kind, err)
 		}
 	}
 	return found, nil
@@ -147,12 +149,12 @@ func (d *Dump) Nodes() (map[string]*corev1.Node, error) {
 		if node.Name == "" || nodes[node.Name] != nil {
 			return fmt.Errorf("its name %q is empty or repeated", node.Name)
 		}
-		node.ManagedFields = nil
+		node.ManagedFields = taint.Writers(node.ManagedFields)
 		nodes[node.Name] = node
 		return nil
 	})
 	if err == nil && found == 0 {
-		err = fmt.Errorf("%s holds no Node; make it with: kubectl get nodes -o yaml", d.file)
+		err = fmt.Errorf("%s holds no Node; make it with: kubectl get nodes -o yaml", d.File)
 	}
 	return nodes, err
 }

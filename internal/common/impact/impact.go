@@ -118,7 +118,7 @@ func predict(ctx context.Context, p *policy.Policy, world planner.World, nodes N
 		}
 		r.Nodes = append(r.Nodes, newNode(n))
 	}
-	r.Warnings = lint.warnings(r, append(own, Intolerant(p, world)...), ctx.Err() == nil)
+	r.Warnings = lint.warnings(r, append(own, Intolerant(p, world)...))
 	return r
 }
 

@@ -30,27 +30,29 @@ func (l linter) plan(node string, plan planner.Plan) {
 	}
 }
 
-// warnings returns them all, the gravest first. complete is whether every node was planned.
-func (l linter) warnings(report *Report, own []string, complete bool) []string {
+// lines returns what has been gathered, in order.
+func (l linter) lines() (all []string) {
+	for _, text := range slices.Sorted(maps.Keys(l)) {
+		all = append(all, fmt.Sprintf("%s (on %s)", text, plaintext.Some(l[text], 2)))
+	}
+	return all
+}
+
+// warnings returns those lines among the report's other warnings, the gravest first.
+func (l linter) warnings(report *Report, own []string) []string {
 	var all []string
 	if report.Policy.Paused {
 		all = append(all, "the policy is paused: until it is resumed, backfill only finishes new nodes and ends waits, timed taints and releases")
 	}
 	all = append(all, own...)
-	var unmatched []string
 	for _, r := range report.Counts.Rules {
 		if r.Frozen > 0 {
 			all = append(all, replicas.FreezeText(r))
-		} else if r.Matched == 0 && complete && !r.Retired && r.Kind.InPolicy() {
-			unmatched = append(unmatched, fmt.Sprintf("%q matches no node", r.Name))
 		}
-	}
-	for _, text := range slices.Sorted(maps.Keys(l)) {
-		all = append(all, fmt.Sprintf("%s (on %s)", text, plaintext.Some(l[text], 2)))
 	}
 	var unlimited []string
 	for _, name := range report.Policy.Unlimited() {
 		unlimited = append(unlimited, fmt.Sprintf("%q has a when but no maxNodes, so one bad condition could taint all of its nodes", name))
 	}
-	return append([]string{}, slices.Concat(all, report.Counts.LedgerProblems, unmatched, few(unlimited, 5))...)
+	return append([]string{}, slices.Concat(all, l.lines(), report.Counts.LedgerProblems, few(unlimited, 5))...)
 }

@@ -3,6 +3,7 @@ package impact
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +13,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
+	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -29,14 +31,13 @@ func OfCluster(ctx context.Context, s *state.State, p, current *policy.Policy) (
 	pools, unread := s.Pools.Await(ctx)
 	c := Cluster{world, s.Nodes, pods.OwnIn(deployment), pools}
 	r.Compare(ctx, current, c)
+	r.CheckEdit(ctx, current, s.Nodes)
 	r.Warnings = append(r.Warnings, s.Sources.Problems()...)
 	r.CheckPlacement(ctx, c, unread)
 
 	a := NewAssessor(r, s.Nodes, s.Cluster.Namespace)
 	r.Warnings = append(r.Warnings, tolerations.NotEnforced(ctx, s.Cluster, p, false)...)
-	if err := a.Judge.ReadNamespaces(ctx, s.Cluster); err != nil {
-		r.Warnings = append(r.Warnings, "namespaces cannot be read, so toleratedBy is checked as if they had no labels: "+err.Error())
-	}
+	r.Warnings = append(r.Warnings, a.readTemplates(ctx, s.Cluster)...)
 	if len(r.Nodes) > 0 || !a.Judge.Idle() {
 		if err := a.readControllers(ctx, s.Cluster, metav1.ListOptions{}); err != nil {
 			r.Warnings = append(r.Warnings, "disruption budgets or DaemonSets cannot be read, so they are not shown: "+err.Error())
@@ -48,6 +49,23 @@ func OfCluster(ctx context.Context, s *state.State, p, current *policy.Policy) (
 	}
 	r.PodImpact = a.PodImpact()
 	return r, ctx.Err()
+}
+
+// readTemplates reads what toleratedBy is checked against, and warns of what cannot be read.
+func (a *Assessor) readTemplates(ctx context.Context, cluster kube.Cluster) (warnings []string) {
+	if a.Judge.Idle() {
+		return nil
+	}
+	if err := a.Judge.Read(ctx, cluster); err != nil {
+		warnings = append(warnings, "toleratedBy is checked without some namespaces' labels or RuntimeClasses: "+err.Error())
+	}
+	for _, kind := range workloads.Controllers {
+		err := kind.Each(ctx, cluster, "", metav1.ListOptions{}, Infallible(func(w *workloads.Workload) { a.AddController(kind, w) }))
+		if err != nil {
+			warnings = append(warnings, fmt.Sprintf("toleratedBy is not checked for a %s that has no pod: %v", kind.Name, err))
+		}
+	}
+	return warnings
 }
 
 func (a *Assessor) readControllers(ctx context.Context, cluster kube.Cluster, o metav1.ListOptions) error {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
+	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
 )
 
 // PodImpact is what the changes do to pods.
@@ -31,6 +32,8 @@ type Workload struct {
 	// Owner is KIND/NAME. A pod without a controller is its own owner.
 	Owner string `json:"owner"`
 	Pods  []Pod  `json:"pods"`
+	// Refusal is why toleratedBy would refuse its next pod.
+	Refusal string `json:"refusal,omitempty"`
 }
 
 // Pod is one that is evicted, or could not be placed again.
@@ -51,6 +54,7 @@ type Assessor struct {
 	fleet                                 *fleet
 	evicted, held, unschedulable, refused map[workloadKey][]Pod
 	Judge                                 *tolerations.Judge
+	refusals                              map[workloadKey]string
 	// budgets is keyed by namespace.
 	budgets    map[string][]*Budget
 	daemonSets []DaemonSet
@@ -63,7 +67,7 @@ func NewAssessor(report *Report, nodes Nodes, own string) *Assessor {
 	return &Assessor{
 		fleet: newFleet(report, nodes), budgets: map[string][]*Budget{}, daemonSets: []DaemonSet{},
 		evicted: map[workloadKey][]Pod{}, held: map[workloadKey][]Pod{}, unschedulable: map[workloadKey][]Pod{},
-		refused: map[workloadKey][]Pod{}, Judge: tolerations.NewJudge(report.Policy, own),
+		refused: map[workloadKey][]Pod{}, refusals: map[workloadKey]string{}, Judge: tolerations.NewJudge(report.Policy, own),
 	}
 }
 
@@ -82,13 +86,21 @@ func (a *Assessor) Add(pod *corev1.Pod) {
 			a.charge(pod, true)
 		}
 	}
-	if broken := a.Judge.Broken(pod.Namespace, pod.Spec.Tolerations...); broken != nil {
-		refusal := map[bool]string{true: "Warn mode: "}[broken.Warn] + tolerations.Refusal(*broken)
+	if refusal := a.Judge.Refusal(pod.Namespace, &pod.Spec, false); refusal != "" {
+		a.refusals[key] = cmp.Or(a.refusals[key], refusal)
 		a.refused[key] = append(a.refused[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName, Refusal: refusal})
 	}
 	// A DaemonSet's pod is tied to its node, and is not meant to move.
 	if !pods.OfDaemonSet(pod) && a.fleet.strands(pod) {
 		a.unschedulable[key] = append(a.unschedulable[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName})
+	}
+}
+
+// AddController takes the template of a workload into account, which may have no pod now.
+func (a *Assessor) AddController(kind *workloads.Kind, w *workloads.Workload) {
+	if refusal := a.Judge.Refusal(w.Namespace, w.PodSpec(), true); refusal != "" && w.MakesPods() {
+		key := workloadKey{w.Namespace, kind.Name + "/" + w.Name}
+		a.refusals[key], a.refused[key] = refusal, append([]Pod{}, a.refused[key]...)
 	}
 }
 
@@ -105,9 +117,13 @@ func (m *member) evictionOf(pod *corev1.Pod, after int64) Pod {
 
 // PodImpact returns the result, in order.
 func (a *Assessor) PodImpact() *PodImpact {
+	refused := inOrder(a.refused)
+	for i, w := range refused {
+		refused[i].Refusal = a.refusals[workloadKey{w.Namespace, w.Owner}]
+	}
 	return &PodImpact{
 		Evicted: inOrder(a.evicted), HeldEvictions: inOrder(a.held), Unschedulable: inOrder(a.unschedulable),
-		Refused: inOrder(a.refused), Budgets: a.brokenBudgets(), DaemonSets: a.daemonSets,
+		Refused: refused, Budgets: a.brokenBudgets(), DaemonSets: a.daemonSets,
 	}
 }
 

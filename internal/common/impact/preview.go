@@ -61,6 +61,7 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 	total := len(s.Nodes.Names())
 	report := New(ctx, p, world, s.Nodes)
 	report.Compare(ctx, current, Cluster{world, s.Nodes, own, pools})
+	report.CheckEdit(ctx, current, s.Nodes)
 
 	lines = slices.Insert(lines, 0, report.Summary())
 	switch {

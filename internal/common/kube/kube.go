@@ -22,6 +22,8 @@ type Cluster struct {
 	Config *rest.Config
 	// Namespace is taintkeeper's own.
 	Namespace string
+	// Name says which cluster this is, for people. Only a command has it.
+	Name string
 }
 
 // Connect leaves throttling to the API server's priority and fairness.

@@ -1,8 +1,8 @@
 // Package nodecache holds the cluster's Nodes in little memory.
 //
 // A node is kept as protobuf, which is a quarter of the size of its structs and
-// gives the garbage collector nothing to scan. managedFields is dropped, since
-// nothing may read it, and so are the large parts of the status that the policy does not read.
+// gives the garbage collector nothing to scan. Of managedFields it keeps only who wrote
+// the taints. It drops the large parts of the status that the policy does not read.
 package nodecache
 
 import (

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -24,7 +25,7 @@ func (m mirror) Trim(object runtime.Object) *entry {
 	wanted := m.cache.wanted
 	m.cache.mu.RUnlock()
 	status, dropped := trimStatus(node.Status, wanted)
-	node.ManagedFields, node.Status = nil, corev1.NodeStatus{}
+	node.ManagedFields, node.Status = taint.Writers(node.ManagedFields), corev1.NodeStatus{}
 	// Every version of the ledger has this field, and one that cannot be read has no revision.
 	var stamp struct {
 		Revision uint64 `json:"revision"`

@@ -13,7 +13,7 @@ import (
 // HoldText says why a rule is held.
 func HoldText(r schedule.RuleCounts) string {
 	if r.Tainting > r.MaxNodes {
-		return fmt.Sprintf("%s or are due its taints, more than maxNodes (%d) of rule %q", plaintext.Have(r.Tainting, "node"), r.MaxNodes, r.Name)
+		return fmt.Sprintf("rule %q would taint %s, more than its maxNodes (%d)", r.Name, plaintext.Count(r.Tainting, "node"), r.MaxNodes)
 	}
 	return fmt.Sprintf("%s, more than maxEvictingNodes (%d) of rule %q", plaintext.Count(r.Evicting, "running node"), r.Limit, r.Name)
 }

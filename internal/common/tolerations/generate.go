@@ -42,13 +42,13 @@ type Rules struct {
 }
 
 // Generate returns the rules of each policy, by its name.
-func Generate(all []policy.Restriction) map[string]Rules {
+func Generate(all []policy.Restriction, classes Classes) map[string]Rules {
 	enforced := slices.DeleteFunc(slices.Clone(all), func(r policy.Restriction) bool { return r.Warn })
 	warned := fmt.Sprintf("(request.resource.resource != 'pods' || %t)", len(enforced) < len(all))
 	return map[string]Rules{
-		names.TolerationPolicy: generate(enforced, "true", "true"),
+		names.TolerationPolicy: generate(enforced, "true", "true", ""),
 		// A pod that the first refuses needs no warning.
-		names.TolerationWarnings: generate(all, warned, "(request.resource.resource != 'pods' || r[0][5] == 'warn')"),
+		names.TolerationWarnings: generate(all, warned, "(request.resource.resource != 'pods' || r[0][5] == 'warn')", addedCEL(all, classes)),
 	}
 }
 
@@ -62,13 +62,14 @@ const (
 	concerned = `.map(t, t.?key.orValue('') in KEYS, [string(t.?key.orValue('')),
  t.?operator.orValue('') in ['', 'Equal'] && t.?key.orValue('') != '' ? string(t.?value.orValue('')) : '*', string(t.?effect.orValue(''))])`
 
-	// A restriction r is [[key, value, effect, namespace pattern, message, mode], then [operator, label, values] for each requirement].
+	// A restriction r is [[key, value, effect, pattern of NAMESPACE/ACCOUNT, message, mode], then [operator, label, values] for each requirement].
 	tolerates = `(t[0] == r[0][0] || t[0] == '') && (t[1] == '*' || t[1] == r[0][1]) && (t[2] == '' || t[2] == r[0][2])`
-	allowed   = `request.namespace.matches(r[0][3]) || size(r) > 1 && r.all(q, size(q) > 3 ||
+	allowed   = `variables.account.matches(r[0][3]) || size(r) > 1 && r.all(q, size(q) > 3 ||
  (q[1] in variables.labels && (q[2] == '' || q[2].contains(',' + variables.labels[q[1]] + ','))) == (q[0] == 'has'))`
 )
 
-func generate(all []policy.Restriction, applies, counts string) (rules Rules) {
+// generate takes CEL for the requests that it applies to, for the restrictions that count, and for what admission adds to a template.
+func generate(all []policy.Restriction, applies, counts, added string) (rules Rules) {
 	if len(all) == 0 {
 		return rules
 	}
@@ -76,7 +77,11 @@ func generate(all []policy.Restriction, applies, counts string) (rules Rules) {
 		rules.Variables = append(rules.Variables, admissionv1.Variable{Name: name, Expression: fmt.Sprintf(format, args...)})
 	}
 	tolerationsOf := func(object string) string {
-		return strings.ReplaceAll(specOf, "X", "dyn("+object+")") + ".?tolerations.orValue([])"
+		spec := strings.ReplaceAll(specOf, "X", "dyn("+object+")")
+		if added == "" {
+			return spec + ".?tolerations.orValue([])"
+		}
+		return fmt.Sprintf("[%s].map(spec, spec.?tolerations.orValue([]) + (request.resource.resource == 'pods' ? dyn([]) : %s))[0]", spec, added)
 	}
 	condition := applies
 	if keys := keysOf(all); len(keys) < partText {
@@ -85,6 +90,7 @@ func generate(all []policy.Restriction, applies, counts string) (rules Rules) {
 	rules.MatchConditions = []admissionv1.MatchCondition{{Name: "may-tolerate", Expression: condition}}
 	variable("before", "oldObject == null ? [] : %s", tolerationsOf("oldObject"))
 	variable("now", "%s", tolerationsOf("object"))
+	variable("account", "request.namespace + '/' + string(%s.?serviceAccountName.orValue('default'))", strings.ReplaceAll(specOf, "X", "dyn(object)"))
 	variable("labels", "dyn(namespaceObject).metadata.?labels.orValue({})")
 
 	var refusals []string
@@ -147,7 +153,7 @@ func literal(r policy.Restriction) string {
 		}
 		return "[" + strings.Join(texts, ",") + "]"
 	}
-	pattern := "^(" + strings.ReplaceAll(strings.Join(r.Namespaces, "|"), "*", ".*") + ")$"
+	pattern := "^(" + strings.NewReplacer("*", ".*", ".", "[.]").Replace(strings.Join(r.Accounts(), "|")) + ")$"
 	rows := []string{list(r.Taint.Key, r.Taint.Value, string(r.Taint.Effect), pattern, Refusal(r), map[bool]string{true: "warn"}[r.Warn])}
 	for _, q := range r.Selector {
 		operator, values := "has", ""

@@ -10,8 +10,10 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
@@ -25,13 +27,14 @@ type Judge struct {
 	byKey map[string][]policy.Restriction
 	all   []policy.Restriction
 	// own is taintkeeper's namespace.
-	own    string
-	labels map[string]labels.Set
+	own     string
+	labels  map[string]labels.Set
+	classes Classes
 }
 
 // NewJudge returns a Judge that knows of no namespace's labels yet.
 func NewJudge(p *policy.Policy, own string) *Judge {
-	j := &Judge{all: p.Restrictions(), byKey: map[string][]policy.Restriction{}, own: own, labels: map[string]labels.Set{}}
+	j := &Judge{all: p.Restrictions(), byKey: map[string][]policy.Restriction{}, own: own, labels: map[string]labels.Set{}, classes: Classes{}}
 	for _, r := range j.all {
 		j.byKey[r.Taint.Key] = append(j.byKey[r.Taint.Key], r)
 	}
@@ -48,22 +51,26 @@ func (j *Judge) AddNamespace(namespace *corev1.Namespace) error {
 	return nil
 }
 
-// ReadNamespaces is AddNamespace for all of a cluster's.
-func (j *Judge) ReadNamespaces(ctx context.Context, cluster kube.Cluster) error {
+// AddClass takes a RuntimeClass into account.
+func (j *Judge) AddClass(class *nodev1.RuntimeClass) error { return j.classes.add(class) }
+
+// Read takes in a cluster's namespaces and RuntimeClasses.
+func (j *Judge) Read(ctx context.Context, cluster kube.Cluster) error {
+	err := kube.Each(ctx, cluster.NodeV1().RuntimeClasses(), metav1.ListOptions{}, j.AddClass)
 	if j.Idle() {
-		return nil
+		return err
 	}
-	return kube.Each(ctx, cluster.CoreV1().Namespaces(), metav1.ListOptions{}, j.AddNamespace)
+	return errors.Join(err, kube.Each(ctx, cluster.CoreV1().Namespaces(), metav1.ListOptions{}, j.AddNamespace))
 }
 
-// Broken returns a restriction that the tolerations break in a namespace, an enforced one if there is one, or nil.
-func (j *Judge) Broken(namespace string, tolerations ...corev1.Toleration) (broken *policy.Restriction) {
+// Broken returns a restriction that the tolerations break for a service account, an enforced one if there is one, or nil.
+func (j *Judge) Broken(namespace, account string, tolerations ...corev1.Toleration) (broken *policy.Restriction) {
 	if namespace == j.own || namespace == metav1.NamespaceSystem {
 		return nil
 	}
 	for _, t := range tolerations {
 		for _, r := range j.byKey[t.Key] {
-			if !r.ToleratedBy(t) || r.Include(namespace, labels.Merge(j.labels[namespace], labels.Set{corev1.LabelMetadataName: namespace})) {
+			if !r.ToleratedBy(t) || r.Include(namespace, account, labels.Merge(j.labels[namespace], labels.Set{corev1.LabelMetadataName: namespace})) {
 				continue
 			}
 			broken = &r
@@ -73,6 +80,36 @@ func (j *Judge) Broken(namespace string, tolerations ...corev1.Toleration) (brok
 		}
 	}
 	return broken
+}
+
+// Refusal says why a pod would be refused or warned of, or returns "". For a template it counts what admission adds too.
+func (j *Judge) Refusal(namespace string, spec *corev1.PodSpec, isTemplate bool) (found string) {
+	type part struct {
+		from        string
+		tolerations []corev1.Toleration
+	}
+	parts := []part{{"", spec.Tolerations}}
+	if class := ptr.Deref(spec.RuntimeClassName, ""); isTemplate {
+		parts = append(parts, part{fmt.Sprintf(" (RuntimeClass %q adds the toleration)", class), j.classes[class].Tolerations},
+			part{" (the ExtendedResourceToleration plugin adds the toleration, where it is on)", forExtendedResources(spec)})
+	}
+	for _, p := range parts {
+		switch broken := j.Broken(namespace, spec.ServiceAccountName, p.tolerations...); {
+		case broken == nil:
+		case broken.Warn:
+			found = "Warn mode: " + Refusal(*broken) + p.from
+		default:
+			return Refusal(*broken) + p.from
+		}
+	}
+	return found
+}
+
+// AsAdmitted returns a template with what its RuntimeClass adds.
+func (j *Judge) AsAdmitted(template *corev1.PodSpec) *corev1.PodSpec {
+	spec, class := *template, j.classes[ptr.Deref(template.RuntimeClassName, "")]
+	spec.Tolerations, spec.NodeSelector = slices.Concat(spec.Tolerations, class.Tolerations), labels.Merge(spec.NodeSelector, class.NodeSelector)
+	return &spec
 }
 
 // For returns the narrowest toleration of a taint.
@@ -87,7 +124,7 @@ const ProbeName = "taintkeeper-probe"
 func (j *Judge) Probe(ctx context.Context, cluster kube.Cluster) (refused bool, err error) {
 	for _, namespace := range append([]string{metav1.NamespaceDefault}, slices.Sorted(maps.Keys(j.labels))...) {
 		for _, r := range j.all {
-			if broken := j.Broken(namespace, For(r.Taint)); broken == nil || broken.Warn {
+			if broken := j.Broken(namespace, "", For(r.Taint)); broken == nil || broken.Warn {
 				continue
 			}
 			_, err := cluster.CoreV1().Pods(namespace).Create(ctx, probePod(For(r.Taint)), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})

@@ -21,11 +21,11 @@ func TestWhoMayTolerate(t *testing.T) {
 
 	everything := corev1.Toleration{Operator: corev1.TolerationOpExists}
 	for namespace, refused := range map[string]bool{"shop": true, "pay": true, "pay-eu": false, "cards": false, "own": false, "kube-system": false} {
-		assert.Equal(t, refused, j.Broken(namespace, everything) != nil, namespace)
+		assert.Equal(t, refused, j.Broken(namespace, "", everything) != nil, namespace)
 	}
-	assert.Nil(t, j.Broken("shop", corev1.Toleration{Key: "pci", Value: "no"}))
+	assert.Nil(t, j.Broken("shop", "", corev1.Toleration{Key: "pci", Value: "no"}))
 
-	changes, ours := ParseRefusal("ValidatingAdmissionPolicy 'taintkeeper' with binding 'taintkeeper' denied request: in namespace shop, " + Refusal(*j.Broken("shop", everything)))
+	changes, ours := ParseRefusal("ValidatingAdmissionPolicy 'taintkeeper' with binding 'taintkeeper' denied request: in namespace shop, " + Refusal(*j.Broken("shop", "", everything)))
 	require.True(t, ours)
 	assert.Equal(t, "tolerate taint pci=yes:NoSchedule", changes[0].String())
 	assert.Equal(t, `the "pci" pool`, changes[0].By.Name)

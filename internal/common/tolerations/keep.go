@@ -46,7 +46,7 @@ func (k *Keeper) Run(ctx context.Context) {
 			continue
 		}
 		restrictions := p.Restrictions()
-		err := k.sync(ctx, Generate(restrictions))
+		err := k.sync(ctx, restrictions)
 		synced, next = p.Hash, time.Now().Add(checkPeriod)
 		isDone := err == nil || errors.Is(err, ErrNotEnforced)
 		if isDone && len(restrictions) == 0 {
@@ -56,10 +56,15 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) sync(ctx context.Context, wanted map[string]Rules) error {
+func (k *Keeper) sync(ctx context.Context, restrictions []policy.Restriction) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
-	for name, rules := range wanted {
+	classes := Classes{}
+	if len(restrictions) > 0 {
+		// They matter only to warnings, so the restrictions are enforced even if they cannot be read.
+		_ = kube.Each(ctx, k.Cluster.NodeV1().RuntimeClasses(), metav1.ListOptions{ResourceVersion: "0"}, classes.add)
+	}
+	for name, rules := range Generate(restrictions, classes) {
 		stored, err := read(ctx, k.Cluster, name)
 		if err == nil && !equality.Semantic.DeepEqual(stored, rules) {
 			patch, _ := json.Marshal(map[string]Rules{"spec": rules}) // Strings cannot fail to encode.

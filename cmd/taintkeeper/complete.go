@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/metadata"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+)
+
+func (f *clusterFlags) completeNodes(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+	defer cancel()
+	cluster, err := f.connect()
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	client, err := metadata.NewForConfig(cluster.Config)
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveError
+	}
+	var found []string
+	// What has been listed before a failure is still worth offering.
+	_ = kube.Each(ctx, client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")), metav1.ListOptions{}, func(node *metav1.PartialObjectMetadata) error {
+		if strings.HasPrefix(node.Name, prefix) {
+			found = append(found, node.Name)
+		}
+		return nil
+	})
+	return found, cobra.ShellCompDirectiveNoFileComp
+}
+
+// completeNodeThenTaint offers the taints that the node has, or else those of other nodes.
+func (f *clusterFlags) completeNodeThenTaint(own bool) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(args) == 0 {
+			return f.completeNodes(cmd, args, prefix)
+		}
+		cluster, err := f.connect()
+		if err != nil || len(args) > 1 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+		defer cancel()
+		found, selection := sets.New[string](), metav1.ListOptions{}
+		if own {
+			selection.FieldSelector = fields.OneTermEqualSelector("metadata.name", args[0]).String()
+		}
+		// What has been listed before a failure is still worth offering.
+		_ = kube.Each(ctx, cluster.CoreV1().Nodes(), selection, func(node *corev1.Node) error {
+			for _, t := range node.Spec.Taints {
+				if text := map[bool]string{true: taint.IDOf(t).String(), false: taint.Text(t)}[own]; strings.HasPrefix(text, prefix) && !taint.Reserved(t.Key) {
+					found.Insert(text)
+				}
+			}
+			return nil
+		})
+		return sets.List(found), cobra.ShellCompDirectiveNoFileComp
+	}
+}

@@ -1,0 +1,117 @@
+package explain
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
+	"github.com/taintkeeper/taintkeeper/internal/common/archive"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
+)
+
+// Cause is the write or the edit behind something.
+type Cause struct {
+	At time.Time `json:"at"`
+	// By is the user whose write called for it. It is empty if no write did.
+	By string `json:"by,omitempty"`
+	// Birth is whether the node was registering, and WasThere whether a rule only took the taint over.
+	Birth    bool `json:"atRegistration,omitempty"`
+	WasThere bool `json:"wasThere,omitempty"`
+	// Policy was in force. Edit is the one that brought the taint into its rule, if the history goes back so far.
+	Policy string         `json:"policy,omitempty"`
+	Edit   *archive.Entry `json:"edit,omitempty"`
+}
+
+func causeOf(c ledger.Cause) *Cause {
+	if c.At == 0 {
+		return nil
+	}
+	return &Cause{At: time.Unix(c.At, 0).UTC(), By: c.By, Birth: c.Birth, Policy: c.Policy}
+}
+
+// Lines says since when a taint has been there, and what brought it.
+func (c *Cause) Lines() []string {
+	since := "on the node since " + times.Text(c.At)
+	if c.WasThere {
+		since = "the rule's since " + times.Text(c.At)
+	}
+	switch {
+	case c.Birth:
+		since += ", when " + c.By + " registered the node"
+	case c.By != "":
+		since += ", after a write by " + c.By
+	default:
+		since += ", under policy " + c.Policy
+	}
+	if c.Edit == nil {
+		return []string{since}
+	}
+	return []string{since, fmt.Sprintf("the policy has called for it since edit %s, by %s at %s", c.Edit.Hash, cmp.Or(c.Edit.User, "an unknown user"), times.Text(c.Edit.Time))}
+}
+
+// editFinder finds the edits behind a node's taints. It reads each policy of the history at most once.
+type editFinder struct {
+	history *archive.History
+	node    *corev1.Node
+	given   map[string][]policy.Declaration
+}
+
+// find returns the earliest of the edits in a row, up to the one in force at that time, whose policy has the taint for the node.
+func (f *editFinder) find(text string, c *Cause) *archive.Entry {
+	all := f.history.Policies
+	i := slices.IndexFunc(all, func(e archive.Entry) bool { return e.Hash == c.Policy && e.Time.Before(c.At.Add(time.Minute)) })
+	if i < 0 {
+		return nil
+	}
+	for ; i+1 < len(all); i++ {
+		declares, known := f.declares(all[i+1].Hash, text)
+		if !known {
+			return nil
+		}
+		if !declares {
+			return &all[i]
+		}
+	}
+	if len(all) == archive.HistorySize { // The edit may be older than the history.
+		return nil
+	}
+	return &all[i]
+}
+
+func (f *editFinder) declares(hash, text string) (declares, known bool) {
+	if _, read := f.given[hash]; !read {
+		p, err := policy.ParseAccepted(f.history.Texts[hash].Files())
+		if err != nil {
+			return false, false
+		}
+		f.given[hash] = p.Declarations(f.node)
+	}
+	return slices.ContainsFunc(f.given[hash], func(d policy.Declaration) bool { return taint.Text(d.Taint) == text }), true
+}
+
+// addEdits fills in the Edit of each taint that a rule declares itself.
+func (v *View) addEdits(ctx context.Context, node *corev1.Node, taints []TaintExplanation) {
+	if v.history == nil || !slices.ContainsFunc(taints, func(t TaintExplanation) bool { return t.Given != nil }) {
+		return
+	}
+	history, err := v.history(ctx)
+	if err != nil {
+		return // The policy's hash is shown all the same.
+	}
+	f := editFinder{history, node, map[string][]policy.Declaration{}}
+	for _, t := range taints {
+		if t.Given == nil {
+			continue
+		}
+		if declares, _ := f.declares(t.Given.Policy, t.Taint); declares {
+			t.Given.Edit = f.find(t.Taint, t.Given)
+		}
+	}
+}
