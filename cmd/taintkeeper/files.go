@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -37,6 +36,10 @@ func readKeys(cmd *cobra.Command, paths []string) (*userfiles.Keys, error) {
 }
 
 func keysOf(cmd *cobra.Command, files []userfiles.File) (*userfiles.Keys, error) {
+	files, err := userfiles.Policies(files)
+	if err != nil {
+		return nil, err
+	}
 	return userfiles.ReadKeys(files, cmd.Flag("namespace").Value.String())
 }
 
@@ -64,12 +67,9 @@ func readDump(cmd *cobra.Command, path string) (*userfiles.Dump, error) {
 	if path == "" {
 		return nil, nil
 	}
-	files, err := userfiles.Read([]string{path}, cmd.InOrStdin())
+	file, err := userfiles.ReadOne(path, cmd.InOrStdin(), userfiles.MaxDump)
 	if err != nil {
 		return nil, err
 	}
-	if files[0].Found {
-		return nil, fmt.Errorf("%s is a folder; name one file with the output of kubectl get", path)
-	}
-	return userfiles.ReadDump(files[0])
+	return userfiles.ReadDump(file)
 }

@@ -19,7 +19,8 @@ func newImportCommand(flags *clusterFlags) *cobra.Command {
 		Short: "Print a policy for the taints that you have today",
 		Long: `Prints a policy whose rules adopt the taints that are already on the nodes.
 If anything cannot be translated, it is reported with its file and line, no
-policy is printed, and the exit status is 1.`,
+policy is printed, and the exit status is 1. Where the policy could change a running
+node, standard error says which.`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			return errors.New("say what to import: capi, karpenter, kubespray or nodes")
@@ -49,7 +50,7 @@ func printImport(translate func(*cobra.Command, []string) (*importers.Document, 
 		}
 		text, err := document.YAML()
 		if err == nil {
-			newPrinter(cmd.ErrOrStderr()).warnings(document.Cautions())
+			newPrinter(cmd.ErrOrStderr()).warnings(append(document.Cautions(), document.Reach()...))
 			_, err = cmd.OutOrStdout().Write(text)
 		}
 		return err
@@ -114,7 +115,7 @@ A taint that looks passing gets a warning, and a rule with mode: Warn.`,
 					return nil, err
 				}
 				nodes, err := dump.Nodes()
-				return importers.Nodes(nodes, poolLabels), err
+				return importers.Nodes(nodes, importers.SomeNodes, poolLabels), err
 			}
 			cluster, err := flags.connect()
 			if err != nil {
@@ -126,7 +127,7 @@ A taint that looks passing gets a warning, and a rule with mode: Warn.`,
 				nodes[node.Name] = node
 				return nil
 			})
-			return importers.Nodes(nodes, poolLabels), err
+			return importers.Nodes(nodes, importers.AllNodes, poolLabels), err
 		}),
 	}
 	cmd.Flags().StringVar(&nodesFile, "nodes", "", "Read the output of kubectl get nodes -o yaml or -o json instead of the cluster")

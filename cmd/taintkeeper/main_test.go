@@ -92,8 +92,8 @@ Workloads that could no longer be scheduled on any node:
 warning: 1 running node will get NoExecute, one every 10s; pods that do not tolerate it are evicted within their budgets
 warning: NoExecute is held: 2 running nodes, more than maxEvictingNodes (1) of rule "wide"
 warning: rule "idle": when reads the unknown field 'unschedulabel' (at 1:10 of the expression)
-warning: "idle" matches no node
 warning: "idle" has a when but no maxNodes, so one bad condition could taint all of its nodes
+warning: "idle" matches no node
 warning: taints change on nodes of Karpenter NodePool "gpu", which was not compared: save nodepools with the nodes to have them compared
 Policy HASH
 2 of 2 nodes will change: 2 taints added, 2 taints removed, 2 taints held, 1 label changed

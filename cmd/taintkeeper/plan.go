@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -42,6 +43,9 @@ of "weakened" has "rule", "change" and "nodes".`,
   taintkeeper plan -f policy/ --against main/policy/ --nodes cluster.json -o json`,
 		Args: afterF(&o.files),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if withExitCode {
+				debug.SetTraceback("crash") // Go would otherwise end a crash with 2, which here means "changes".
+			}
 			report, err := o.plan(cmd, flags)
 			if err != nil {
 				return err

@@ -70,6 +70,9 @@ func sortTestFiles(cmd *cobra.Command, flagged, args []string) (policies, cases 
 			kind := f.Kind()
 			isPolicy := i < len(flagged) || kind == "TaintPolicy" || kind == "ConfigMap"
 			switch {
+			case f.Nested && kind != policytest.Kind: // It counts only if it is named too.
+				policies = append(policies, f)
+				continue
 			case seen.Has(filepath.Clean(f.Name)):
 			case isPolicy && kind != policytest.Kind:
 				policies = append(policies, f)

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -80,10 +81,47 @@ func TestExplainingAPodAndFindingOnesThatDoNotBelong(t *testing.T) {
 	require.Contains(t, out, `rule "gpu" (For model training)
   `+gpu+`  on 1 node: g
     needs the toleration {key: "nvidia.com/gpu", operator: Equal, value: "true", effect: NoSchedule}
-    but in its namespace a pod may not tolerate`)
+    but toleratedBy would refuse that: a pod may not tolerate`)
 	file := h.Write("p.yaml", harness.Header+text)
 	offline, _ := h.Run(0, "explain", "pod/default/trainer", "-f", file, "--nodes", h.Write("all.json", h.Kubectl("get", "nodes,pods", "-A", "-ojson")))
 	require.Equal(t, out, offline)
 	require.Equal(t, []string{"default/pinned"}, nodesIn(h)["g"].Intolerant)
 	says(h, "Workloads whose next pods would be refused:\n  default Pod/greedy: greedy\n", "plan", "-f", file)
+}
+
+func TestTaintingARackByHand(t *testing.T) {
+	h := own(t)
+	h.Must(h.Install())
+	h.Serve()
+	h.Policy(protected)
+	for _, name := range []string{"a", "b"} {
+		h.Register(name, "rack=r1")
+		h.Ready(h.AddPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"app": "till"}}, Spec: harness.PodSpec(name)}), time.Now())
+	}
+	h.Register("g", "rack=r1,pool=gpu")
+	h.Register("other", "")
+	h.Budget("till", "till", 1)
+	tainted := func(key string) string { out, _ := h.Run(0, "nodes", "--taint", key, "-o=name"); return out }
+
+	out, _ := h.Run(0, "taint", "-l", "rack=r1", hand, "--for=1h", "--dry-run")
+	require.Regexp(t, `^(Node \w would have `+hand+` until \S+\n){3}$`, out)
+	require.Empty(t, tainted(hand))
+	h.Run(0, "taint", "-l", "rack=r1", hand, "--reason=power")
+	require.Equal(t, "node/a\nnode/b\nnode/g\n", tainted(hand))
+	h.Run(0, "taint", "node/a", hand, "--for=1s")
+	h.Gets("a")
+	require.Equal(t, []any{[]string{}, "power"}, []any{nodesIn(h)["b"].States, nodesIn(h)["b"].Details[0].Reason})
+
+	_, message := h.Run(1, "taint", "-l", "rack=r1", evict)
+	require.Contains(t, message, "budget default/till allows 1, but NoExecute evicts 2")
+	require.Empty(t, tainted("example.com/evict"))
+	h.Run(0, "taint", "a", evict, "--dry-run")
+	h.Run(0, "taint", "-l", "rack=r1", evict, "--force")
+
+	release := []string{"release", "-l", "rack=r1", "nvidia.com/gpu", "--as=ann", "--as-group=ops", "--as-group=system:masters"}
+	out, _ = h.Run(0, release...)
+	require.Equal(t, "Node g is released from nvidia.com/gpu:NoSchedule until somebody puts it back.\n", out)
+	h.Run(1, "release", "g", "nvidia.com/gpu", "--for=1h")
+	h.Run(0, append(release, "--for=1s")...)
+	h.Gets("g", gpu, hand, evict)
 }

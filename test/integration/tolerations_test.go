@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -107,6 +108,34 @@ func TestToleratedBy(t *testing.T) {
 		require.NotEmpty(t, h.refusal("shop", append(padding, last)...))
 		require.Contains(t, h.refusal("shop", slices.Concat(padding, padding)...), "more than 150")
 		require.Contains(t, h.refusal("shop", append(slices.Repeat([]corev1.Toleration{{Key: "x"}}, 9000), last)...), "team=t1198")
+	})
+
+	t.Run("a service account may, and a template is warned of what admission adds", func(t *testing.T) {
+		h.Apply(`{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: kata}, handler: kata, scheduling: {tolerations: [{key: example.com/gpu, operator: Exists}]}}`)
+		h.use("- {name: r, nodeNames: none, taints: 'example.com/gpu:NoSchedule', toleratedBy: {serviceAccounts: [shop/node.exporter]}}")
+		dryRun, tolerant := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}, corev1.Toleration{Key: "example.com/gpu"}
+		for account, refused := range map[string]bool{"node.exporter": false, "node-exporter": true, "": true} {
+			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "till-"}, Spec: harness.PodSpec("", tolerant)}
+			pod.Spec.ServiceAccountName = account
+			_, err := h.As("accounts").CoreV1().Pods("shop").Create(t.Context(), pod, dryRun)
+			require.Equal(t, refused, err != nil, "%s: %v", account, err)
+		}
+		says(h.H, "pod shop/till-", "audit", h.Path("apiserver-audit.log"), "--user=accounts")
+
+		warnings := func(change func(*corev1.PodSpec)) string {
+			dev, template := h.As("dev"), corev1.PodTemplateSpec{Spec: harness.PodSpec("")}
+			template.Spec.RestartPolicy = corev1.RestartPolicyNever
+			change(&template.Spec)
+			_, err := dev.BatchV1().Jobs("shop").Create(t.Context(), &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "j"}, Spec: batchv1.JobSpec{Template: template}}, dryRun)
+			h.Must(err)
+			return dev.Warnings()
+		}
+		h.AwaitText("may not tolerate example.com/gpu", func() string { return warnings(func(s *corev1.PodSpec) { s.RuntimeClassName = new("kata") }) })
+		require.Contains(t, warnings(func(s *corev1.PodSpec) {
+			s.Containers[0].Resources.Limits = corev1.ResourceList{"example.com/gpu": resource.MustParse("1")}
+		}), "may not tolerate example.com/gpu")
+		require.Empty(t, warnings(func(*corev1.PodSpec) {}))
+		require.Empty(t, warnings(func(s *corev1.PodSpec) { s.RuntimeClassName, s.ServiceAccountName = new("kata"), "node.exporter" }))
 	})
 
 	pci := corev1.Toleration{Key: "pci", Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(5))}

@@ -26,6 +26,43 @@ type Document struct {
 	Notes []string `yaml:"-"`
 	// Warnings do too, and are about input that may not do what its author meant.
 	Warnings []string `yaml:"-"`
+	// Seen says which nodes were read, so that the rules are known to change nothing there.
+	Seen Seen `yaml:"-"`
+}
+
+// Seen is how much an import knows of the running nodes.
+type Seen int
+
+// The values of Seen.
+const (
+	NoNodes Seen = iota
+	// SomeNodes includes those that the rules name.
+	SomeNodes
+	AllNodes
+)
+
+// Reach says on which running nodes the policy may change taints.
+func (d *Document) Reach() (lines []string) {
+	for _, r := range d.Rules {
+		var kept []string
+		for _, t := range slices.Concat(r.Taints, d.Classes[r.ClassName].Taints) {
+			if !t.Once {
+				kept = append(kept, taint.Text(t.Taint))
+			}
+		}
+		checked := d.Seen == AllNodes || d.Seen == SomeNodes && r.NodeNames != nil
+		if len(kept) > 0 && r.Mode != "Warn" && !checked {
+			lines = append(lines, fmt.Sprintf("rule %q gives %s to %s, also where it is missing now", r.Name, plaintext.Some(kept, 3), r.describe()))
+		}
+	}
+	if d.Authoritative != nil {
+		lines = append(lines, "authoritative removes other taints from "+d.Authoritative.describe())
+	}
+	if lines == nil {
+		return nil
+	}
+	unread := map[Seen]string{NoNodes: "the nodes were not read", SomeNodes: "the cluster may have nodes that the file lacks"}[d.Seen]
+	return append(lines, unread+", so see what would change with \"taintkeeper plan -f FILE\" first")
 }
 
 // Cautions returns all that a user must not miss.

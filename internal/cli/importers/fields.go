@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 )
 
 // These types hold the fields of a policy that importers write.
@@ -43,4 +45,18 @@ func (l List) MarshalYAML() (any, error) {
 		node.Style = yaml.FlowStyle
 	}
 	return &node, err
+}
+
+// describe says in words which nodes it selects.
+func (s Selection) describe() string {
+	switch {
+	case s.NodeNames != nil:
+		return plaintext.Some(s.NodeNames, 8)
+	case s.NodeSelector != "":
+		return "every node with " + s.NodeSelector
+	case s.When != "":
+		return "every node that its when selects"
+	default:
+		return "every node"
+	}
 }

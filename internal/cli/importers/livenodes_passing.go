@@ -16,7 +16,7 @@ const veryNew = time.Hour
 
 var (
 	passingWords = regexp.MustCompile(`(?i)(^|[-_./=])(not-?ready|unready|startup|starting|initializing|uninitialized|pending|bootstrap|booting|` +
-		`upgrade|upgrading|draining|drain|reboot|repair|terminating|maintenance|unhealthy)($|[-_./:=])`)
+		`upgrade|upgrading|draining|drain|reboot|repair|terminating|maintenance|unhealthy|fence|fenced|fencing|quorum|failover|io-error|offline|degraded)($|[-_./:=])`)
 	timestamp = regexp.MustCompile(`^(1\d{9}|20\d\d-\d\d-\d\d.*)$`)
 )
 

@@ -30,8 +30,8 @@ func (p pools) keys(preferred []string) []string {
 	return keys
 }
 
-// cover selects exactly the given nodes, which are in order.
-func (p pools) cover(carriers, keys []string, total int) []Rule {
+// cover selects exactly the given nodes, which are in order. areAll is whether the cluster is known to have no others.
+func (p pools) cover(carriers, keys []string, areAll bool) []Rule {
 	lacks := func(node string) bool { _, has := slices.BinarySearch(carriers, node); return !has }
 	covered := map[string]bool{}
 	var rules []Rule
@@ -54,7 +54,7 @@ func (p pools) cover(carriers, keys []string, total int) []Rule {
 	switch rest := slices.DeleteFunc(slices.Clone(carriers), func(node string) bool { return covered[node] }); {
 	case len(rest) == 0:
 		return rules
-	case len(carriers) == total && total > 1:
+	case areAll && len(carriers) > 1:
 		return []Rule{{Name: "all-nodes", Selection: Selection{AllNodes: true}}}
 	default:
 		name := strings.ReplaceAll(plaintext.Some(rest, 1), " ", "-")

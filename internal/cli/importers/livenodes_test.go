@@ -35,7 +35,7 @@ func imported(t *testing.T, text, onNodes string) string {
 	for _, digit := range onNodes {
 		nodes["n"+string(digit)].Spec.Taints = []corev1.Taint{one}
 	}
-	out, err := Nodes(nodes, nil).YAML()
+	out, err := Nodes(nodes, AllNodes, nil).YAML()
 	require.NoError(t, err)
 	return string(out)
 }
@@ -44,10 +44,11 @@ func TestOtherSystemsKeepTheirTaints(t *testing.T) {
 	for _, key := range []string{
 		"s3.csi.aws.com/agent-not-ready", "eks.amazonaws.com/nodegroup", "remediator.kubernetes.azure.com/unschedulable",
 		"sandbox.gke.io/runtime", "skyhook.nvidia.com", "node-role.kubernetes.io/control-plane",
+		"drbd.linbit.com/lost-quorum", "offline.vxflexos.storage.dell.com/node", "virtual-kubelet.io/provider", "CriticalAddonsOnly",
 	} {
 		assert.Regexp(t, `(?s)^# Left to .*rules: \[\]`, imported(t, key, "012345"), key)
 	}
-	for _, key := range []string{"node-role.kubernetes.io/infra", "notgke.io/x"} {
+	for _, key := range []string{"node-role.kubernetes.io/infra", "notgke.io/x", "kubernetes.io/arch"} {
 		assert.Regexp(t, `(?s)^apiVersion.*nodeSelector: pool=etl\n  taints:\n  - `+key, imported(t, key, "012345"))
 	}
 }
@@ -67,4 +68,21 @@ func TestATaintThatLooksPassingIsNotEnforcedUnreviewed(t *testing.T) {
 		assert.Contains(t, out, "it may be passing, since "+reason)
 		assert.Contains(t, out, "\n  mode: Warn\n")
 	}
+}
+
+func TestAnImportSaysWhichRunningNodesItMayChange(t *testing.T) {
+	nodes := pool()
+	for _, node := range nodes {
+		node.Spec.Taints = []corev1.Taint{{Key: "etl", Effect: "NoSchedule"}}
+	}
+	require.Empty(t, Nodes(nodes, AllNodes, nil).Reach())
+	require.Contains(t, Nodes(nodes, SomeNodes, nil).Reach()[0], "gives etl:NoSchedule to every node with pool=etl")
+
+	for _, node := range nodes {
+		node.Labels = nil
+	}
+	require.True(t, Nodes(nodes, AllNodes, nil).Rules[0].AllNodes)
+	some := Nodes(nodes, SomeNodes, nil)
+	require.Equal(t, Selection{NodeNames: List{"n0", "n1", "n2", "n3", "n4", "n5"}}, some.Rules[0].Selection)
+	require.Empty(t, some.Reach())
 }

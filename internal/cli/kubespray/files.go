@@ -112,7 +112,7 @@ func (inv *inventory) findSources(folder string, above []fs.FileInfo) (paths []s
 
 // readFound reads a file that nobody named, and that may be no inventory at all.
 func (inv *inventory) readFound(path string) error {
-	data, err := os.ReadFile(path)
+	data, err := readFile(path)
 	if err != nil {
 		return err
 	}
@@ -164,4 +164,9 @@ func (inv *inventory) readSource(file userfiles.File) {
 	default:
 		inv.readINI(file.Name, file.Data)
 	}
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := userfiles.ReadOne(path, nil, userfiles.MaxFiles)
+	return file.Data, err
 }

@@ -47,9 +47,9 @@ func Import(path string, stdin io.Reader, o Options) (*importers.Document, error
 	folder, err := inv.readSources(path, stdin)
 	var d *importers.Document
 	if err == nil {
-		nodes := inv.nodes()
+		nodes, guessed := inv.nodes()
 		err = inv.readVarsOf(nodes, folder)
-		d = inv.translate(path, nodes)
+		d = inv.translate(path, nodes, guessed)
 		d.Warnings = inv.warnings
 	}
 	err = errors.Join(err, inv.errs.Err())
@@ -59,8 +59,8 @@ func Import(path string, stdin io.Reader, o Options) (*importers.Document, error
 	return d, nil
 }
 
-// nodes returns the hosts that kubespray taints.
-func (inv *inventory) nodes() []*member {
+// nodes returns the hosts that kubespray taints. If there are none, it guesses which were meant.
+func (inv *inventory) nodes() (nodes []*member, guessed bool) {
 	for _, host := range inv.order {
 		for _, implied := range impliedGroups {
 			if host.in(implied.takes...) && !host.in(implied.name) {
@@ -68,25 +68,31 @@ func (inv *inventory) nodes() []*member {
 			}
 		}
 	}
-	nodes := slices.DeleteFunc(slices.Clone(inv.order), func(host *member) bool { return !host.in(clusterGroup) })
+	nodes = slices.DeleteFunc(slices.Clone(inv.order), func(host *member) bool { return !host.in(clusterGroup) })
 	if len(nodes) > 0 || len(inv.order) == 0 {
-		return nodes
+		return nodes, false
 	}
-	inv.warnf("no host is in %s, kube_node or kube_control_plane, so kubespray taints none; every host is taken for a node", clusterGroup)
-	return slices.DeleteFunc(slices.Clone(inv.order), func(host *member) bool { return host.in("etcd", "bastion") })
+	inv.warnf("no host is in %s, kube_node or kube_control_plane, so kubespray taints none; every host is taken for a node, in rules with mode: Warn", clusterGroup)
+	return slices.DeleteFunc(slices.Clone(inv.order), func(host *member) bool { return host.in("etcd", "bastion") }), true
 }
 
 func (m *member) in(groups ...string) bool {
 	return slices.ContainsFunc(m.ancestors(), func(group *member) bool { return slices.Contains(groups, group.name) })
 }
 
-func (inv *inventory) translate(path string, hosts []*member) *importers.Document {
+func (inv *inventory) translate(path string, hosts []*member, guessed bool) *importers.Document {
 	var rules []*importers.Rule
 	var nodes []string
 	byKey, read := map[string]*importers.Rule{}, map[yamldoc.Value]importers.Taints{}
-	give := func(node, name, key string, taints importers.Taints) {
+	// What kubespray never applied would change running nodes, so its rule only warns.
+	give := func(node, name, key string, taints importers.Taints, applied bool) {
+		mode := ""
+		if guessed || !applied {
+			mode = "Warn"
+		}
+		key += mode
 		if byKey[key] == nil {
-			byKey[key] = &importers.Rule{Name: name, Class: importers.Class{Taints: taints}}
+			byKey[key] = &importers.Rule{Name: name, Selection: importers.Selection{Mode: mode}, Class: importers.Class{Taints: taints}}
 			rules = append(rules, byKey[key])
 		}
 		byKey[key].NodeNames = append(byKey[key].NodeNames, node)
@@ -106,13 +112,13 @@ func (inv *inventory) translate(path string, hosts []*member) *importers.Documen
 		switch {
 		case len(taints) == 0:
 		case from == host:
-			give(node, node, taints.Key(), taints)
+			give(node, node, taints.Key(), taints, list.IsList())
 		default:
-			give(node, from.name, "group "+from.name+taints.Key(), taints)
+			give(node, from.name, "group "+from.name+taints.Key(), taints, list.IsList())
 		}
 		listsGPU := slices.ContainsFunc(taints, func(t policy.DeclaredTaint) bool { return t.MatchTaint(&gpuTaint) })
-		if hasGPU && !listsGPU {
-			give(node, varGPUNodes, varGPUNodes, importers.Taints{{Taint: gpuTaint}})
+		if appliesGPU := listsGPU && list.IsList(); hasGPU && !appliesGPU {
+			give(node, varGPUNodes, varGPUNodes, importers.Taints{{Taint: gpuTaint}}, true)
 		}
 	}
 

@@ -155,3 +155,15 @@ func FuzzInventory(f *testing.F) {
 		_, _ = read(t, tree{"hosts": hosts, "group_vars/all.yml": vars}, Options{Authoritative: true})
 	})
 }
+
+func TestWhatKubesprayNeverAppliedOnlyWarns(t *testing.T) {
+	for name, files := range map[string]tree{
+		"text for a list":        {"hosts.ini": "[kube_node]\nw1\n", "group_vars/kube_node.yml": "node_taints: a:NoExecute"},
+		"no host in the cluster": {"hosts.ini": "[web]\nw1\n", "group_vars/web.yml": "node_taints: ['a:NoExecute']"},
+	} {
+		document, err := Import(files.save(t), nil, Options{})
+		require.NoError(t, err)
+		require.Equal(t, "Warn", document.Rules[0].Mode, name)
+		require.Empty(t, document.Reach(), name)
+	}
+}

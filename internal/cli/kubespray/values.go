@@ -37,7 +37,7 @@ func literal(v yamldoc.Value) bool {
 	return known
 }
 
-const neverApplied = "%s: " + varTaints + " is %s, not a list, so kubespray never applied it; it is imported, so check that you want it"
+const neverApplied = "%s: " + varTaints + " is %s, not a list, so kubespray never applied it; its rule has mode: Warn, so delete that line if you want it"
 
 func (inv *inventory) readTaints(list yamldoc.Value) importers.Taints {
 	isEmpty := func() bool { return list.IsScalar() && list.Text() == "" }

@@ -83,7 +83,7 @@ func (inv *inventory) readVarsPath(path string, to vars) error {
 		}
 		return err
 	}
-	data, err := os.ReadFile(path)
+	data, err := readFile(path)
 	switch {
 	case err != nil:
 		return err

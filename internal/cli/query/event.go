@@ -18,6 +18,9 @@ import (
 // reasonOutage marks a write that the lock refused while no replica answered.
 const reasonOutage planner.Reason = "outage"
 
+// reasonGate marks a write that would have opened a node which the gate keeps closed.
+const reasonGate planner.Reason = "gate"
+
 // reasonToleration marks a pod that toleratedBy refused.
 const reasonToleration planner.Reason = "toleration"
 
@@ -53,8 +56,10 @@ func (e event) record() (audit.Record, bool) {
 			ours[name] = value
 		}
 	}
+	_, labelled := e.annotations["command.gke.io/dryRun"] // GKE does not log the URI.
+	dryRun := labelled || strings.Contains(e.uri, "dryRun=")
 	r := audit.Record{
-		Time: e.time.UTC(), User: e.user.Username, Groups: e.user.Groups, RequestUID: e.id, DryRun: strings.Contains(e.uri, "dryRun="),
+		Time: e.time.UTC(), User: e.user.Username, Groups: e.user.Groups, RequestUID: e.id, DryRun: dryRun,
 		Operation: strings.ToUpper(strings.Replace(e.verb, "patch", "update", 1)),
 		Policy:    ours[audit.AnnotationPolicy], Reason: planner.Reason(ours[audit.AnnotationReason]), Message: e.status.Message,
 	}
@@ -65,19 +70,32 @@ func (e event) record() (audit.Record, bool) {
 		return r.With(decision, nil), decision != "" && e.status.Code != 0 && refused == decision.IsDenial()
 	case "pods":
 		changes, ours := tolerations.ParseRefusal(r.Message)
-		r.Pod, r.Reason = e.object.Namespace+"/"+e.object.Name, reasonToleration
-		isProbe := e.object.Name == tolerations.ProbeName && (r.DryRun || e.uri == "") // GKE does not log the URI.
+		r.Pod, r.Reason = e.object.Namespace+"/"+e.podName(), reasonToleration
+		isProbe := e.podName() == tolerations.ProbeName && r.DryRun
 		return r.With(audit.Denied, changes), ours && !isProbe
 	case "nodes":
 		r.Node, r.Operation = e.object.Name, "UPDATE"
 		if decision == "" && strings.Contains(r.Message, names.LockFailure) {
 			r.Reason = reasonOutage
 		}
+		if strings.Contains(r.Message, "ValidatingAdmissionPolicy '"+names.Gate+"'") {
+			r.Reason = reasonGate
+		}
 		var changes []planner.Change
 		_ = json.Unmarshal([]byte(ours[audit.AnnotationChanges]), &changes) // An outage leaves none.
-		byUs := decision != "" || r.Reason == reasonOutage || ourDenial.MatchString(r.Message)
+		byUs := decision != "" || r.Reason != "" || ourDenial.MatchString(r.Message)
 		return r.With(audit.Denied, changes), refused && byUs
 	default:
 		return audit.Record{}, false
 	}
+}
+
+var refusedPod = regexp.MustCompile(`\bpods "([^"]+)" is (?:forbidden|invalid)`)
+
+// podName takes that of a pod with generateName from the refusal, since the request has none.
+func (e event) podName() string {
+	if match := refusedPod.FindStringSubmatch(e.status.Message); match != nil && e.object.Name == "" {
+		return match[1]
+	}
+	return e.object.Name
 }

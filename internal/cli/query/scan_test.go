@@ -9,6 +9,7 @@ import (
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -110,4 +111,18 @@ func FuzzRead(f *testing.F) {
 			require.Contains(t, described(q.Take(0)), "last 0s 1 false")
 		}
 	})
+}
+
+func TestRefusalsByTheAdmissionPoliciesAreFound(t *testing.T) {
+	const refused = `is forbidden: ValidatingAdmissionPolicy '%s' with binding '%[1]s' denied request: no`
+	var q Query
+	require.NoError(t, q.Read(strings.NewReader(fmt.Sprintf(`
+{"auditID": "1", "stageTimestamp": %[1]q, "objectRef": {"resource": "pods", "namespace": "shop"}, "responseStatus": {"code": 403, "message": %[2]q}}
+{"timestamp": "2030-01-01T00:00:01Z", "labels": {"command.gke.io/dryRun": "All"}, "protoPayload": {"resourceName": "core/v1/nodes/n", "status": {"code": 7, "message": %[3]q}}}`,
+		when, `pods "till-x7k2p" `+fmt.Sprintf(refused, "taintkeeper"), `nodes "n" `+fmt.Sprintf(refused, "taintkeeper-gate")))))
+	records := q.Take(0)
+	require.Len(t, records, 2)
+	require.Equal(t, []any{"shop/till-x7k2p", false}, []any{records[0].Pod, records[0].DryRun})
+	require.Equal(t, []any{reasonGate, true}, []any{records[1].Reason, records[1].DryRun})
+	require.Equal(t, start.Add(time.Millisecond), q.LogsBegin())
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -49,6 +50,8 @@ func (h *header) kind(listed string) (string, error) {
 	version, _ := schema.ParseGroupVersion(h.APIVersion) // One that is malformed counts as the core group.
 	isKarpenter := version.Group == "karpenter.sh" && strings.HasPrefix(kind, KindNodePool)
 	switch {
+	case slices.Contains([]string{"Table", "PartialObjectMetadata", "PartialObjectMetadataList", "Status"}, kind):
+		return "", kindError{fmt.Errorf("it is a %s, which does not hold the objects themselves; use: %s", kind, SaveCommand)}
 	case kind == "" && h.Items != nil:
 		return "List", nil
 	case kind == "" && h.Metadata.Name != "" && h.Metadata.Namespace == "": // The API leaves out the kind of a list's items.

@@ -41,6 +41,9 @@ func ReadDump(file File) (*Dump, error) {
 		return nil, yamldoc.Errors{{File: file.Name, Line: 1 + bytes.Count(text[:at[0]], []byte("\n")),
 			Message: "a no-break space (U+00A0) stands where YAML needs a plain space"}}
 	}
+	if bytes.Contains(text, []byte("\n==== START logs for ")) {
+		return nil, fmt.Errorf("%s is the output of kubectl cluster-info dump, which has logs in it and leaves most namespaces out; use: %s", file.Name, SaveCommand)
+	}
 	next := yamlDocuments(text)
 	if jsonStart.Match(text) {
 		decoder := jsontext.NewDecoder(bytes.NewBuffer(text))
@@ -70,6 +73,9 @@ func ReadDump(file File) (*Dump, error) {
 		}
 	}
 }
+
+// SaveCommand makes a Dump.
+const SaveCommand = "kubectl get nodes,pods,pdb,daemonsets -A -o json"
 
 // jsonStart tells JSON from YAML that is written with braces.
 var jsonStart = regexp.MustCompile(`^[\s\[]*\{\s*"`)

@@ -3,10 +3,13 @@
 package userfiles
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
@@ -20,58 +23,125 @@ const Stdin = "<stdin>"
 type File struct {
 	Name string
 	Data []byte
-	// Found is whether it was found in a folder, and not named by the user.
-	Found bool
+	// Found is whether it was found in a folder, and not named by the user. Nested is whether that was in a subfolder.
+	Found, Nested bool
 }
+
+// Limits on what one command reads, in bytes.
+const (
+	// MaxFiles is for policies, cases and what is imported, all together. It leaves room for a policy among a whole cluster's manifests.
+	MaxFiles = 64 << 20
+	// MaxDump is for one file with the output of kubectl get.
+	MaxDump = 2 << 30
+)
 
 // Read reads the named files, and stdin for "-". For a folder it reads the YAML and JSON
-// files that are directly in it, but for hidden ones and kustomize's own.
+// files in it and in its subfolders, but for hidden ones and kustomize's own.
 func Read(paths []string, stdin io.Reader) (files []File, err error) {
+	room := int64(MaxFiles)
 	for _, path := range paths {
-		var found []File
-		if info, statErr := os.Stat(path); path != "-" && statErr == nil && info.IsDir() {
-			found, err = readFolder(path)
-		} else {
-			found, err = readFile(path, stdin)
-		}
+		found, err := list(path)
 		if err != nil {
 			return nil, err
 		}
-		files = append(files, found...)
+		for _, f := range found {
+			one, err := ReadOne(f.Name, stdin, MaxFiles)
+			room -= int64(len(one.Data))
+			if err == nil && room < 0 {
+				err = fmt.Errorf("with %s the files are larger than the limit of %d MiB in all", one.Name, MaxFiles>>20)
+			}
+			if err != nil {
+				return nil, err
+			}
+			f.Name, f.Data = one.Name, one.Data
+			files = append(files, f)
+		}
 	}
 	return files, nil
 }
 
-func readFile(path string, stdin io.Reader) ([]File, error) {
-	if path == "-" {
-		data, err := io.ReadAll(stdin)
-		return []File{{Name: Stdin, Data: data}}, err
+// ReadOne reads one file, or stdin for "-". It refuses one that is larger than the limit before reading it, if its size is known.
+func ReadOne(path string, stdin io.Reader, limit int64) (File, error) {
+	f, from, size := File{Name: Stdin}, stdin, int64(0)
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return f, err
+		}
+		defer file.Close()
+		f.Name, from = path, file
 	}
-	data, err := os.ReadFile(path)
-	return []File{{Name: path, Data: data}}, err
+	if file, isFile := from.(*os.File); isFile {
+		if info, err := file.Stat(); err == nil && info.IsDir() {
+			return f, fmt.Errorf("%s is a folder; name one file", f.Name)
+		} else if err == nil {
+			size = info.Size()
+		}
+	}
+	var data bytes.Buffer
+	if size <= limit {
+		data.Grow(int(size) + bytes.MinRead)
+		if _, err := data.ReadFrom(io.LimitReader(from, limit+1)); err != nil {
+			return f, err
+		}
+	}
+	if max(size, int64(data.Len())) > limit {
+		return f, fmt.Errorf("%s is larger than the limit of %d MiB", f.Name, limit>>20)
+	}
+	f.Data = data.Bytes()
+	return f, nil
 }
 
-func readFolder(folder string) (files []File, err error) {
-	entries, err := os.ReadDir(folder)
-	if err != nil {
+// list returns the files that a path stands for, unread.
+func list(path string) (files []File, err error) {
+	if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
+		return []File{{Name: path}}, nil
+	}
+	files, err = listFolder(path, nil)
+	if err == nil && len(files) == 0 {
+		err = fmt.Errorf("folder %s has no file ending in .yaml, .yml or .json", path)
+	}
+	return files, err
+}
+
+// listFolder follows links, but not one that leads back to a folder above it.
+func listFolder(folder string, above []os.FileInfo) (files []File, err error) {
+	self, err := os.Stat(folder)
+	if err != nil || slices.ContainsFunc(above, func(other os.FileInfo) bool { return os.SameFile(self, other) }) {
 		return nil, err
 	}
+	entries, err := os.ReadDir(folder)
 	for _, entry := range entries {
 		name, path := entry.Name(), filepath.Join(folder, entry.Name())
-		if entry.IsDir() || !policy.IsKey(name) || strings.HasPrefix(name, ".") || strings.HasPrefix(name, "kustomization.") {
-			continue
+		switch info, statErr := os.Stat(path); {
+		case strings.HasPrefix(name, ".") || strings.HasPrefix(name, "kustomization."):
+		case statErr == nil && info.IsDir():
+			nested, err := listFolder(path, append(above, self))
+			if err != nil {
+				return nil, err
+			}
+			files = append(files, nested...)
+		case policy.IsKey(strings.ToLower(name)):
+			files = append(files, File{Name: path, Found: true, Nested: len(above) > 0})
 		}
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		files = append(files, File{Name: path, Data: data, Found: true})
 	}
-	if len(files) == 0 {
-		return nil, fmt.Errorf("folder %s has no file ending in .yaml, .yml or .json", folder)
-	}
-	return files, nil
+	return files, err
 }
+
+// Policies returns those of the files that are meant for the policy. One in a subfolder may be a part of
+// it, or a draft or another cluster's. Either guess could do harm, so it must have been named too.
+func Policies(files []File) (own []File, err error) {
+	own = slices.DeleteFunc(slices.Clone(files), func(f File) bool { return f.Nested })
+	for _, f := range files {
+		isNamed := func(other File) bool { return filepath.Clean(other.Name) == f.Name }
+		if f.Nested && holdsPolicy.Match(yamldoc.Text(f.Data)) && !slices.ContainsFunc(own, isNamed) {
+			return nil, fmt.Errorf("%s is a policy in a subfolder; to have it read, add -f %s, and to leave it out, name the files and not their folder", f.Name, filepath.Dir(f.Name))
+		}
+	}
+	return own, nil
+}
+
+var holdsPolicy = regexp.MustCompile(`\bTaintPolicy\b`)
 
 // Kind returns the kind of the file's first document, or "". A file that is too large for a policy is not parsed.
 func (f File) Kind() string {

@@ -53,7 +53,7 @@ func TestAPoolIsComparedWithTheNodesThatItWouldMake(t *testing.T) {
 		{strings.Replace(lasting, "No", "PreferNo", 1), "{}", ""},
 		{startup, "{}", `add to spec.template.spec.startupTaints: - {key: "k", effect: NoSchedule}`},
 		{startup, "{startupTaints: " + declared + "}", ""},
-		{strings.Replace(startup, "k:", "readiness.k8s.io/k:", 1), "{}", ""},
+		{strings.Replace(startup, "k:", "readiness.k8s.io/k:", 1), "{}", "unless Karpenter is v1.13 or later, add to"},
 		{condition, "{}", ""},
 		{spot, "{requirements: [{key: type, operator: In, values: [spot]}]}", "; add to spec"},
 		{spot, "{requirements: [{key: type, operator: In, values: [on-demand, spot]}]}", "only some of its nodes"},
@@ -86,5 +86,7 @@ func TestEachKindOfRuleHasItsFlagOrTag(t *testing.T) {
 		assert.NotContains(t, got, "\n")
 	}
 	assert.Empty(t, review(t, strings.Replace(startup, "k:", "startup-taint.cluster-autoscaler.kubernetes.io/k:", 1), "", node))
+	assert.Contains(t, review(t, startup, "", labels.Set{"team": "a", "kubernetes.azure.com/agentpool": "shop"}),
+		`AKS's autoscaler has no taint flags, so rule "r" needs a key under startup-taint.cluster-autoscaler.kubernetes.io/`)
 	assert.Empty(t, review(t, startup, "", labels.Set{"team": "a"}), "nothing says that it is scaled")
 }

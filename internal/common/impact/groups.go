@@ -36,6 +36,9 @@ func (r Autoscalers) ofGroup(node *corev1.Node, edits []planner.Change) (all []s
 		switch {
 		case !matters(d.Taint):
 		case taint.HasStartupPrefix(key) || taint.HasStatusPrefix(key): // The policy's own warnings cover a wrong prefix.
+		case d.Lifetime != policy.Lasting && managedBy(node) != "":
+			prefix := map[policy.Lifetime]string{policy.AtStartup: "startup", policy.Conditional: "status"}[d.Lifetime] + "-taint." + taint.AutoscalerDomain
+			all = append(all, fmt.Sprintf("%s's autoscaler has no taint flags, so rule %q needs a key under %s", managedBy(node), d.Rule, prefix))
 		case d.Lifetime == policy.AtStartup:
 			all = append(all, fmt.Sprintf("the cluster autoscaler needs --startup-taint=%s for rule %q", key, d.Rule))
 		case d.Lifetime == policy.Conditional:
@@ -50,6 +53,14 @@ func (r Autoscalers) ofGroup(node *corev1.Node, edits []planner.Change) (all []s
 		}
 	}
 	return all
+}
+
+// managedBy names the platform that runs the node's autoscaler, where its flags cannot be set.
+func managedBy(node *corev1.Node) string {
+	if node.Labels["kubernetes.azure.com/agentpool"] != "" {
+		return "AKS"
+	}
+	return ""
 }
 
 func template(node *corev1.Node, t corev1.Taint) string {

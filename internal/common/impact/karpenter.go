@@ -97,8 +97,10 @@ func mismatches(p *policy.Policy, pool watches.NodePool, members []*corev1.Node)
 		sameValue := i >= 0 && right[i].Value == d.Taint.Value
 		knownAtStartup := i >= 0 && d.Lifetime == policy.AtStartup
 		switch {
-		case knownByPrefix, sameValue, knownAtStartup:
+		case sameValue, knownAtStartup:
 			continue
+		case knownByPrefix: // Its version cannot be read from a pool.
+			m.remedy = "unless Karpenter is v1.13 or later, add to"
 		case i >= 0:
 			m.remedy = "change its value in"
 		case taint.Index(wrong, taint.IDOf(d.Taint)) >= 0:
