@@ -186,10 +186,12 @@ func TestTheJournalLosesNothingOfTwoReplicasAndOutlivesThem(t *testing.T) {
 	require.Equal(t, len(h.Records("n", audit.Denied)), counts[audit.Denied])
 	require.Equal(t, 1, counts[audit.PolicyChanged])
 	require.Positive(t, counts[audit.Released])
-	for _, args := range [][]string{{"status"}, {"explain", "n"}, {"get"}, {"history"}, {"plan", "-f", h.Write("p.yaml", harness.Header+web)}} {
+	for _, args := range [][]string{{"explain", "n"}, {"get"}, {"history"}, {"plan", "-f", h.Write("p.yaml", harness.Header+web)}} {
 		out, message := h.Run(0, append(args, "--as=viewer")...)
 		require.NotContains(t, out+message, "cannot be read")
 	}
+	out, _ = h.Run(1, "status", "--as=viewer")
+	require.Contains(t, out, "no replica is leader")
 	h.Run(1, "pause", "--as=viewer")
 }
 

@@ -108,7 +108,7 @@ func TestAFlapCostsOneWriteAFlipAndAStormIsHeld(t *testing.T) {
 	h.Gets("a", hand)
 	h.Gets("b", hand)
 	setSick(h, "c", true)
-	says(h, `3 nodes have or are due its taints, more than maxNodes (2) of rule "sick"`, "status")
+	says(h, `rule "sick" would taint 3 nodes, more than its maxNodes (2)`, "status")
 	h.Has(h.OK(h.As("dev").Label("c", "other", "edit")))
 	setSick(h, "a", false)
 	h.Gets("a")

@@ -87,6 +87,7 @@ func TestTheJournalKeepsWhoDidWhat(t *testing.T) {
 			return map[bool]string{true: want, false: out}[regexp.MustCompile(want).MatchString(out)]
 		})
 	}
+	h.Run(0, "history") // It waits for the history to catch up.
 	out, _ := h.Run(0, "explain", "by-dev")
 	require.Regexp(t, `(?s)on the node since \S+, when system:node:by-dev registered the node\n.* since edit \w+, by admin at.*left after a relabel by dev at`, out)
 }

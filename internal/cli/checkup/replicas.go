@@ -57,6 +57,9 @@ func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
 	// Running out of time is an answer too: the view then shows who is behind.
 	_ = wait.PollUntilContextTimeout(ctx, catchUp/8, catchUp, true, func(context.Context) (bool, error) {
 		view = replicas.Ask(ctx, cluster, ready)
+		if apierrors.IsForbidden(view.Err) && hash != "" && replicas.ParseReport(s.Policies.Report(), hash) == nil {
+			return false, s.Policies.Load(ctx) // The leader's report has to do, once there is one.
+		}
 		return !slices.ContainsFunc(view.States, behind), nil
 	})
 	if report := replicas.ParseReport(s.Policies.Report(), hash); report != nil && len(view.States) == 0 {
