@@ -56,11 +56,11 @@ func (c *Cause) Lines() []string {
 	return []string{since, fmt.Sprintf("the policy has called for it since edit %s, by %s at %s", c.Edit.Hash, cmp.Or(c.Edit.User, "an unknown user"), times.Text(c.Edit.Time))}
 }
 
-// editFinder finds the edits behind a node's taints. It reads each policy of the history at most once.
+// editFinder finds the edit behind a taint of a node. It reads each policy of the history at most once.
 type editFinder struct {
-	history *archive.History
-	node    *corev1.Node
-	given   map[string][]policy.Declaration
+	history  *archive.History
+	policies map[string]*policy.Policy
+	node     *corev1.Node
 }
 
 // find returns the earliest of the edits in a row, up to the one in force at that time, whose policy has the taint for the node.
@@ -86,14 +86,24 @@ func (f *editFinder) find(text string, c *Cause) *archive.Entry {
 }
 
 func (f *editFinder) declares(hash, text string) (declares, known bool) {
-	if _, read := f.given[hash]; !read {
+	if f.policies[hash] == nil {
 		p, err := policy.ParseAccepted(f.history.Texts[hash].Files())
 		if err != nil {
 			return false, false
 		}
-		f.given[hash] = p.Declarations(f.node)
+		f.policies[hash] = p
 	}
-	return slices.ContainsFunc(f.given[hash], func(d policy.Declaration) bool { return taint.Text(d.Taint) == text }), true
+	return slices.ContainsFunc(f.policies[hash].Declarations(f.node), func(d policy.Declaration) bool { return taint.Text(d.Taint) == text }), true
+}
+
+// asItMatched returns the node as it was before any relabel that left the taint behind.
+func asItMatched(node *corev1.Node, text string) *corev1.Node {
+	earlier := *node
+	for _, was := range ledger.Read(node).Entries[taint.IDOf(taint.Split(text))].Matched {
+		metadata := was.Over(ledger.Metadata{Labels: earlier.Labels, Annotations: earlier.Annotations})
+		earlier.Labels, earlier.Annotations = metadata.Labels, metadata.Annotations
+	}
+	return &earlier
 }
 
 // addEdits fills in the Edit of each taint that a rule declares itself.
@@ -105,11 +115,12 @@ func (v *View) addEdits(ctx context.Context, node *corev1.Node, taints []TaintEx
 	if err != nil {
 		return // The policy's hash is shown all the same.
 	}
-	f := editFinder{history, node, map[string][]policy.Declaration{}}
+	f := editFinder{history: history, policies: map[string]*policy.Policy{}}
 	for _, t := range taints {
 		if t.Given == nil {
 			continue
 		}
+		f.node = asItMatched(node, t.Taint)
 		if declares, _ := f.declares(t.Given.Policy, t.Taint); declares {
 			t.Given.Edit = f.find(t.Taint, t.Given)
 		}
