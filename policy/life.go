@@ -81,7 +81,7 @@ func checkLife(r *Rule, f fields) {
 	keepsLabels := r.Supplies(Mark{}) || slices.ContainsFunc(r.Wants, func(w Want) bool { return IsLabel(w.Mark) })
 	for _, field := range []string{"for", "clearAfter"} {
 		useless(field, !f["when"].Exists() && r.Source == nil, "it has no when and no source")
-		useless(field, !keepsTaints && !keepsLabels, onlyNewNodes)
+		useless(field, !keepsTaints && !keepsLabels && r.Absent == nil, onlyNewNodes)
 	}
 	useless("until", !r.mayWant(func(Want) bool { return true }), "it has no taints")
 	useless("releaseFor", hasUntil, "a taint with until is never put back")

@@ -18,7 +18,7 @@ import (
 var (
 	selectionFields     = []string{"nodeSelector", "nodeNames", "allNodes", "when", "source", "mode"}
 	classFields         = []string{"taints", "labels", "protected", "allow", "toleratedBy"}
-	ruleFields          = slices.Concat([]string{"name", "description", "class", "existing", "releaseFor", "maxEvictingNodes"}, lifeFields, classFields, selectionFields)
+	ruleFields          = slices.Concat([]string{"name", "description", "class", "absent", "existing", "releaseFor", "maxEvictingNodes"}, lifeFields, classFields, selectionFields)
 	guardFields         = slices.Concat([]string{"name", "description", "taints", "restrict", "allow"}, selectionFields)
 	authoritativeFields = slices.Concat([]string{"keep"}, selectionFields)
 	actorFields         = []string{"users", "groups", "serviceAccounts"}
@@ -94,14 +94,15 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	}
 	r.Protected, r.Allow, r.ToleratedBy = c.protected, c.allow, c.toleratedBy
 	r.Existing = Existing(f["existing"].OneOf(string(Override), string(Keep), string(Adopt)))
+	readAbsent(r, f)
 	r.MaxEvicting = ptr.Deref(readLimit(f, "maxEvictingNodes"), intstr.FromString("10%"))
 	r.ReleaseFor = readPositiveDuration(f["releaseFor"], "releaseFor must be longer than 0; leave it out for a release that does not run out")
 	if lost {
 		return r // What follows would only blame the rule for what its class was to give.
 	}
 
-	if !c.hasMarks && !r.Source.carriesMarks() {
-		at.Errorf("%s does nothing: give it taints or labels", r.Clause)
+	if !c.hasMarks && !r.Source.carriesMarks() && !f["absent"].Exists() {
+		at.Errorf("%s does nothing: give it taints, labels or absent", r.Clause)
 	}
 	if c.hasAllow && !c.protected {
 		f["allow"].Or(f["class"]).Errorf("allow has no effect, because %s is not protected; add \"protected: true\"", r.Clause)

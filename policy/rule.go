@@ -95,7 +95,9 @@ const (
 type Rule struct {
 	Header
 	Life
-	Wants    []Want
+	Wants []Want
+	// Absent holds the taints that it keeps off.
+	Absent   []taint.Pattern
 	Existing Existing
 	// MaxEvicting is maxEvictingNodes.
 	MaxEvicting    intstr.IntOrString
@@ -145,8 +147,10 @@ type Guard struct {
 func (g *Guard) Covers(m Mark) bool { return !IsLabel(m) && g.CoversAll(taint.Pattern(m)) }
 
 // CoversAll reports whether the guard is about every taint that a guard with the other pattern is.
-func (g *Guard) CoversAll(other taint.Pattern) bool {
-	return slices.ContainsFunc(g.Patterns, func(p taint.Pattern) bool {
+func (g *Guard) CoversAll(other taint.Pattern) bool { return covers(g.Patterns, other) }
+
+func covers(patterns []taint.Pattern, other taint.Pattern) bool {
+	return slices.ContainsFunc(patterns, func(p taint.Pattern) bool {
 		// A pattern that matches the other's text, stars included, matches all that the other does.
 		if !p.Matches(taint.ID(other)) {
 			return false

@@ -52,6 +52,8 @@ type Verdict struct {
 	// Unknown is why a part could not be tested, when no other rules the node out.
 	// The clause is then frozen on the node.
 	Unknown error
+	// Lingering is whether the rule only keeps what the node has, and gives it nothing. The planner sets it.
+	Lingering bool
 	// Sourced is what the source's objects want on the node.
 	Sourced []Want
 }

@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -103,7 +104,10 @@ func (o Options) auditMutation(record audit.Record, w planner.Write, m planner.M
 	for _, note := range m.Notes {
 		record.Message = strings.TrimPrefix(record.Message+"; "+note.Message, "; ")
 	}
-	record.Notes, record.Reason = m.Notes, m.Stripped
+	record.Notes = m.Notes
+	for _, c := range m.Changes {
+		record.Reason = cmp.Or(record.Reason, c.Reason)
+	}
 	switch {
 	case m.Touched && didSomething:
 		o.Audit(record.With(audit.Backfilled, m.Changes))

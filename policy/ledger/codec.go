@@ -49,11 +49,12 @@ type header struct {
 // document is the annotation's JSON.
 type document[E, P any] struct {
 	header
-	Initializing bool           `json:"initializing,omitzero"`
-	Taints       map[string]E   `json:"taints,omitempty"`
-	Labels       map[string]E   `json:"labels,omitempty"`
-	Rules        map[string]P   `json:"rules,omitempty"`
-	Unknown      jsontext.Value `json:",embed"`
+	Initializing bool              `json:"initializing,omitzero"`
+	Taints       map[string]E      `json:"taints,omitempty"`
+	Labels       map[string]E      `json:"labels,omitempty"`
+	Rules        map[string]P      `json:"rules,omitempty"`
+	Absent       map[string]Absent `json:"absent,omitempty"`
+	Unknown      jsontext.Value    `json:",embed"`
 }
 
 type storedEntry struct {
@@ -102,7 +103,7 @@ func parse(text []byte) (d document[storedEntry, Progress], bad []string, err er
 		_ = json.Unmarshal(text, &h)
 		return document[storedEntry, Progress]{header: h}, nil, err
 	}
-	d = document[storedEntry, Progress]{header: raw.header, Initializing: raw.Initializing, Unknown: raw.Unknown}
+	d = document[storedEntry, Progress]{header: raw.header, Initializing: raw.Initializing, Absent: raw.Absent, Unknown: raw.Unknown}
 	d.Taints = parseEach[storedEntry](raw.Taints, &bad)
 	d.Labels = parseEach[storedEntry](raw.Labels, &bad)
 	d.Rules = parseEach[Progress](raw.Rules, &bad)
@@ -135,7 +136,7 @@ func decodeDocument(text []byte) (Ledger, error) {
 		return l, errors.New("it has no version")
 	}
 	l.Initializing, l.version, l.unknown = d.Initializing, d.Version, d.Unknown
-	l.Rules = d.Rules
+	l.Rules, l.Absent = d.Rules, decodeAbsent(d.Absent)
 	for key, stored := range d.Taints {
 		if id, err := parseID(key); err != nil || !l.addEntry(id, stored) {
 			bad = append(bad, key)
@@ -184,7 +185,7 @@ func (l *Ledger) addEntry(id taint.ID, stored storedEntry) bool {
 func (l Ledger) Encode() (text, protected string) {
 	d := document[storedEntry, Progress]{
 		header: header{Version: l.neededVersion(), Stamp: l.Stamp}, Initializing: l.Initializing,
-		Taints: map[string]storedEntry{}, Labels: map[string]storedEntry{}, Rules: l.Rules, Unknown: l.unknown,
+		Taints: map[string]storedEntry{}, Labels: map[string]storedEntry{}, Rules: l.Rules, Absent: encodeAbsent(l.Absent), Unknown: l.unknown,
 	}
 	var listed []taint.ID
 	for id, e := range l.Entries {
@@ -222,7 +223,7 @@ func (l Ledger) neededVersion() int {
 		hasUnknown = hasUnknown || len(e.unknown)+len(e.Release.Unknown) > 0
 	}
 	switch {
-	case len(l.Rules) > 0:
+	case len(l.Rules)+len(l.Absent) > 0:
 		return version2
 	case hasUnknown: // Whoever wrote them knew which version they need.
 		return max(l.version, version1)

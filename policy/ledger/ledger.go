@@ -22,6 +22,8 @@ type Ledger struct {
 	// Rules holds how far a rule has come on the node, where that takes time. A rule
 	// can have a record here while none of its taints is on the node.
 	Rules map[string]Progress
+	// Absent holds the taints that rules have taken off. It is replaced, and never changed.
+	Absent map[taint.ID]Absent
 	// Guarded holds the patterns of the taints whose addition a guard restricts, as KEY:EFFECT or KEY:*, joined by commas.
 	Guarded string
 
@@ -54,7 +56,9 @@ func (l Ledger) Clone() Ledger {
 func (l Ledger) New() bool { return l.Initializing || l.Unfinished }
 
 // Empty reports whether the ledger says nothing of any taint, label, rule or guard.
-func (l Ledger) Empty() bool { return len(l.Entries) == 0 && len(l.Rules) == 0 && l.Guarded == "" }
+func (l Ledger) Empty() bool {
+	return len(l.Entries)+len(l.Rules)+len(l.Absent) == 0 && l.Guarded == ""
+}
 
 // State says where a taint or label stands. docs/how-it-works.md draws the moves between them.
 type State int

@@ -20,7 +20,7 @@ func Read(node *corev1.Node) Ledger {
 	l.Own = forNode && !newer
 	l.Unfinished = !forNode && taint.Unopened(node.Spec.Taints)
 	if !l.Own {
-		l.Stamp.Revision, l.Initializing, l.Rules = 0, true, nil
+		l.Stamp.Revision, l.Initializing, l.Rules, l.Absent = 0, true, nil, nil
 	}
 	if l.Initializing && !taint.Starting(node.Spec.Taints) {
 		l.Initializing, l.corrected = false, true
@@ -66,11 +66,12 @@ func (e Entry) foundWith(value string, id taint.ID) Entry {
 }
 
 // Brought returns what counts of a ledger in a request to create a node: which of
-// its marks came from taintkeeper, and what they replaced. Such a ledger is from
+// its marks came from taintkeeper, what they replaced, and what was taken off. Such a ledger is from
 // an earlier call in the same request, or from a backup.
 func Brought(node *corev1.Node) Ledger {
-	l := Ledger{Initializing: true, Entries: map[taint.ID]Entry{}}
-	for id, e := range Decode(node.Annotations).Entries {
+	brought := Decode(node.Annotations)
+	l := Ledger{Initializing: true, Entries: map[taint.ID]Entry{}, Absent: brought.Absent}
+	for id, e := range brought.Entries {
 		if value, present := valueOn(node, id); present && value == e.Value && e.Ours() {
 			l.Entries[id] = Entry{Value: value, Rule: e.Rule, Origin: e.Origin, Previous: e.Previous, Sourced: e.Sourced}
 		}

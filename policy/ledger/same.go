@@ -11,7 +11,7 @@ import (
 func (l Ledger) SameAs(stored Ledger) bool {
 	asWritten := stored.Own && !stored.corrected && stored.Problem == nil
 	return asWritten && l.Initializing == stored.Initializing && l.Guarded == stored.Guarded &&
-		len(l.Rules)+len(stored.Rules) == 0 && maps.EqualFunc(l.Entries, stored.Entries, samePlainEntry)
+		len(l.Rules)+len(stored.Rules)+len(l.Absent)+len(stored.Absent) == 0 && maps.EqualFunc(l.Entries, stored.Entries, samePlainEntry)
 }
 
 func samePlainEntry(a, b Entry) bool {

@@ -59,5 +59,5 @@ func TestARelabelThatLeavesAProtectedTaintIsToldOnce(t *testing.T) {
 func TestAuthoritativeRemovesWhatAGuardOnlyBans(t *testing.T) {
 	s := newSim(t, none).register(put("banned:NoSchedule", "kept:NoSchedule")).
 		use("guards: [{name: a, taints: banned, restrict: Add}, {name: b, taints: kept}]\nauthoritative: {allNodes: true}")
-	require.Equal(t, planner.Undeclared, s.touch(planner.Touch{}).has("kept:NoSchedule").last.Stripped)
+	require.Equal(t, planner.Undeclared, s.touch(planner.Touch{}).has("kept:NoSchedule").last.Changes[0].Reason)
 }

@@ -39,10 +39,14 @@ type Change struct {
 	Replaces bool
 	// By is the rule or guard behind the change.
 	By policy.Clause
+	// Reason is set on the removal of a taint that is somebody else's.
+	Reason Reason
 	// Attempted marks an actor's own update of a protected taint, which is known by the taint that it is done to.
 	Attempted bool
 	// Returns marks a limited taint that is due because its release has run out, or an old value that is given back. No limit holds it.
 	Returns bool
+	// Yields marks a NoExecute that no rule drains the node for, and that waits while it would evict a pod with a budget.
+	Yields bool
 	// Drains marks a NoExecute that keeps to disruption budgets, and the NoSchedule that comes before it in a drain.
 	Drains bool
 }

@@ -53,7 +53,7 @@ func delayedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ poli
 		return policy.Verdict{Failed: policy.PartFor}, p
 	case r.is(Clearing):
 		p.await(r, Wait{Ends: r.Since.Add(rule.ClearAfter), text: "no longer matches, and ends once its clearAfter has passed"}, now)
-		return policy.Verdict{Sourced: recordedWants(in.policy, rule, in.ledger)}, p
+		return policy.Verdict{Lingering: true, Sourced: recordedWants(in.policy, rule, in.ledger)}, p
 	default:
 		p.keep(r)
 		return v, p

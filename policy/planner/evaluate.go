@@ -30,8 +30,6 @@ type selected[T any] struct {
 	policy.Verdict
 	matched  ledger.Matched
 	enforced bool
-	// lingers is whether it applies only because a stage says so.
-	lingers bool
 }
 
 // evaluation is the policy as it bears on one version of one node.
@@ -138,22 +136,21 @@ func (e evaluator) selectClauses(in *stageInput) {
 		if rule.Capped() {
 			ev.inScope = append(ev.inScope, rule.Clause)
 		}
-		holds := v.Applies()
 		v, p := stagedVerdict(in, rule, v)
 		ev.progress.add(&p)
 		if !v.RuledOut() {
 			v.Sourced = rule.Adapt(v.Sourced)
-			ev.rules = append(ev.rules, selected[*policy.Rule]{rule, v, matched(&rule.Header), e.enforces(&rule.Header), !holds && v.Applies()})
+			ev.rules = append(ev.rules, selected[*policy.Rule]{rule, v, matched(&rule.Header), e.enforces(&rule.Header)})
 		}
 	}
 	for _, guard := range e.policy.Guards.Candidates(subject.Node.Name, subject.Labels) {
 		if v := guard.Test(subject); !v.RuledOut() {
-			ev.guards = append(ev.guards, selected[*policy.Guard]{guard, v, matched(&guard.Header), e.enforces(&guard.Header), false})
+			ev.guards = append(ev.guards, selected[*policy.Guard]{guard, v, matched(&guard.Header), e.enforces(&guard.Header)})
 		}
 	}
 	if a := e.policy.Authoritative; a != nil {
 		if v := a.Test(subject); !v.RuledOut() {
-			ev.authoritative = &selected[*policy.Authoritative]{a, v, matched(&a.Header), e.enforces(&a.Header), false}
+			ev.authoritative = &selected[*policy.Authoritative]{a, v, matched(&a.Header), e.enforces(&a.Header)}
 		}
 	}
 }
@@ -203,7 +200,7 @@ func (ev *evaluation) addRule(found selected[*policy.Rule], l ledger.Ledger) {
 	if found.Applies() {
 		for _, w := range wantsOf(found.clause, found.Verdict) {
 			e, recorded := l.Entries[w.Mark]
-			if !found.lingers {
+			if !found.Lingering {
 				add(w, claimReason{state: live, matched: found.matched})
 			} else if recorded {
 				add(w, ev.lingeringReason(found, e))

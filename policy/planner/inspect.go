@@ -31,6 +31,8 @@ type TaintFacts struct {
 	Present bool
 	// OfPool is whether the node's Karpenter NodePool declares it.
 	OfPool bool
+	// Absent is set if a rule has taken it off, and remembers it.
+	Absent *ledger.Absent
 	// Entry is from the stored ledger.
 	Entry ledger.Entry
 	// Rule is the rule that keeps it on or gave it, and Want what that declares. It may be nil.
@@ -66,7 +68,7 @@ func Inspect(p *policy.Policy, world World, node *corev1.Node) Inspection {
 	for _, c := range append(o.moved.changes(before.marks, before.marks, after.marks), limited(o.moved.waiting, after)...) {
 		due[taint.IDOf(c.Taint)] = &c
 	}
-	all := slices.Concat(sortedMarks(due), sortedMarks(entries), sortedMarks(after.ledger.Entries))
+	all := slices.Concat(sortedMarks(due), sortedMarks(entries), sortedMarks(after.ledger.Entries), sortedMarks(before.ledger.Absent))
 	for _, t := range before.marks.taints {
 		all = append(all, taint.IDOf(t))
 	}
@@ -89,6 +91,9 @@ func Inspect(p *policy.Policy, world World, node *corev1.Node) Inspection {
 func factsOf(before *version, m mark, next ledger.Entry) TaintFacts {
 	d, stored := before.demands[m], before.marks.get(m)
 	f := TaintFacts{Taint: m.With(stored.text), Present: stored.present, Entry: before.ledger.Entries[m]}
+	if a, keptOff := before.ledger.Absent[m]; keptOff && !stored.present {
+		f.Absent, f.Taint.Value = &a, a.Value
+	}
 	if c := cmp.Or(d.winner(f.Entry.Value), d.once()); c != nil {
 		f.Rule, f.Want = c.rule, c.Want
 		f.Frozen, f.WarnOnly, f.Relabelled = c.state == frozen, c.state == warnOnly, c.state == relabelled

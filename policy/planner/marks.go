@@ -106,6 +106,11 @@ func (s state) visible() marks {
 			seen = seen.with(m, valued(e.Previous))
 		}
 	}
+	for _, m := range sortedMarks(s.ledger.Absent) {
+		if !seen.get(m).present {
+			seen = seen.with(m, valued(s.ledger.Absent[m].Value))
+		}
+	}
 	for _, t := range seen.taints {
 		if t.Key == names.PendingTaint {
 			seen = seen.with(taint.IDOf(t), value{})
@@ -150,6 +155,9 @@ func editsBetween(before, after []corev1.Taint) []edit {
 }
 
 func sortedMarks[V any](byMark map[mark]V) []mark {
+	if len(byMark) == 0 {
+		return nil
+	}
 	all := make([]mark, 0, len(byMark))
 	for m := range byMark {
 		all = append(all, m)

@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -21,10 +20,8 @@ type moves struct {
 	putBack []Change
 	// waiting holds the limited taints that wait for backfill.
 	waiting []Change
-	// notes holds those of the stages' wants that were carried out.
-	notes []Note
-	// reason is that of one of those wants, if any has one.
-	reason Reason
+	// obeyed holds the stages' wants that were carried out.
+	obeyed map[mark]want
 }
 
 var gate = policy.Clause{Kind: policy.KindGate, Name: string(policy.KindGate)}
@@ -59,7 +56,7 @@ type mover struct {
 func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 	next := state{from.marks, from.ledger.Clone()}
 	maps.Copy(next.ledger.Entries, from.progress.entries)
-	did.waiting = nil
+	next.ledger.Absent, did.waiting = from.progress.absent, nil
 
 	all := make([]mark, 0, len(from.demands)+len(mv.how.edited)+len(from.progress.wants))
 	all = slices.AppendSeq(all, maps.Keys(from.demands))
@@ -83,7 +80,7 @@ func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 		}
 		did.waiting = append(did.waiting, to.waiting...)
 		if to.obeyed {
-			did.notes, did.reason = appendNew(did.notes, s.want.notes...), cmp.Or(did.reason, s.want.reason)
+			did.obeyed = put(did.obeyed, m, s.want)
 		}
 		if to.entry.WorthKeeping(to.value.present) {
 			next.ledger.Entries[m] = to.entry
@@ -117,10 +114,24 @@ func (did moves) changes(stored, brought, next marks) (all []Change) {
 			continue
 		}
 		c := e.planned(did.changedBy[m])
+		if !e.to.present {
+			c.Reason = did.obeyed[m].reason
+		}
 		if e.to.present && e.to == stored.get(m) {
 			c.Action = Restore
 		}
 		all = append(all, c)
 	}
 	return all
+}
+
+// told returns the notes and the warnings of the wants that were carried out.
+func (did moves) told() (notes []Note, warnings []string) {
+	for _, m := range sortedMarks(did.obeyed) {
+		notes = appendNew(notes, did.obeyed[m].notes...)
+		if warning := did.obeyed[m].warning; warning != "" {
+			warnings = append(warnings, warning)
+		}
+	}
+	return notes, warnings
 }

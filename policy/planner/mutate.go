@@ -33,8 +33,6 @@ type Mutation struct {
 	// Relabelled holds the protected taints that a relabel has left behind. RelabelledUnseen is whether that was an earlier write.
 	Relabelled       []Change
 	RelabelledUnseen bool
-	// Stripped is why some of Changes take away a taint that is somebody else's, if any do.
-	Stripped Reason
 	// Ended holds the releases and timers that end.
 	Ended []Ending
 	// Findings is what Warn rules would have done or, if WouldDeny is set, denied.
@@ -78,7 +76,7 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 		Changes: o.moved.changes(before.marks, brought, after.marks), Released: o.judged.released, Allowed: o.judged.permitted,
 		Warnings: undoneWarnings(o.judged, o.moved.putBack), Problems: problemsOf(after), Refused: o.judged.refused(),
 	}
-	m.Stripped = o.moved.reason
+	notes, warnings := o.moved.told()
 	// An allowed actor can also take a protected taint off by a relabel.
 	for _, lifted := range o.judged.lifted {
 		e := edit{lifted, before.marks.get(lifted), after.marks.get(lifted)}
@@ -95,10 +93,10 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 		m.Relabelled = o.left
 		m.RelabelledUnseen = len(o.left) > 0 && after.ledger.Entries[taint.IDOf(o.left[0].Taint)].Relabel.By == ""
 		m.Ended = endings(before.state, after.state)
-		m.Notes = append(beginnings(after.progress.waits, before.ledger.Rules), o.moved.notes...)
+		m.Notes = append(beginnings(after.progress.waits, before.ledger.Rules), notes...)
 	}
 	if r.touch == nil && !o.judged.refused() {
-		m.Warnings = slices.Concat(m.Warnings, releaseWarnings(grants, timedIn(w)), relabelWarnings(before.demands, after))
+		m.Warnings = slices.Concat(m.Warnings, warnings, releaseWarnings(grants, timedIn(w)), relabelWarnings(before.demands, after))
 		if o.may.record {
 			for _, c := range newlyUndeclared(before.marks, after, w.New, world.Pools) {
 				m.Warnings = append(m.Warnings, c.Text()+" is not declared by any rule, so authoritative will remove it")

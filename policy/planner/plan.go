@@ -62,7 +62,7 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 		Changes: o.moved.changes(stored, stored, after.marks), Limited: limited(o.moved.waiting, after),
 		Initializing: o.may.initializing, Finishing: awaitsFinishing(node),
 		Waits: after.progress.waits, Recheck: after.progress.recheck, Interrupted: after.progress.interrupted,
-		InScope: after.inScope, Findings: simulateWarnRules(r, o).changes, Problems: problemsOf(after),
+		InScope: after.inScope, Overlaps: after.progress.overlaps, Findings: simulateWarnRules(r, o).changes, Problems: problemsOf(after),
 	}
 	plan.Tainting = tainting(p, o.before.state, after.demands, plan.Limited)
 	_, strayTouch := node.Annotations[names.Touch]

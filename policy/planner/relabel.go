@@ -165,7 +165,7 @@ func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d 
 
 // isInterimLeftBehind reports whether the entry is of a taint that a rule gave on the way to another, before it stopped applying.
 func isInterimLeftBehind(in *stageInput, rule *policy.Rule, m mark, e ledger.Entry) bool {
-	applies := slices.ContainsFunc(in.rules, func(found selected[*policy.Rule]) bool { return found.clause == rule && !found.lingers })
+	applies := slices.ContainsFunc(in.rules, func(found selected[*policy.Rule]) bool { return found.clause == rule && !found.Lingering })
 	return !applies && e.Ours() && rule.MayGiveInterim(m) && entryBelongsTo(in.policy, rule, m, e)
 }
 

@@ -24,7 +24,7 @@ type stage struct {
 }
 
 // stages are asked in order. Where two want something of one taint, the later wins.
-var stages = []stage{delayStage, drainStage, authoritativeStage, untilStage, timerStage}
+var stages = []stage{delayStage, drainStage, authoritativeStage, untilStage, timerStage, absentStage}
 
 // circumstances is what stages know of the write.
 type circumstances struct {
@@ -68,6 +68,8 @@ const (
 	// expire removes it in this write even if a rule wants it. That rule then gives it as it would to any node.
 	expire
 	leave
+	// giveBack adds the taint if it is missing, as somebody else's.
+	giveBack
 	// giveOnce adds the taint if it is missing. It is not put back if somebody takes it off.
 	giveOnce
 	// keepOn makes the want's claim count as a rule's own would, unless a rule has one.
@@ -78,11 +80,12 @@ const (
 type want struct {
 	verb verb
 	by   policy.Clause
-	// claim is what to give, for giveOnce and keepOn.
+	// claim is what to give, for the verbs that add.
 	claim claim
-	// notes are told if the want is carried out. With a reason, the journal keeps that.
-	notes  []Note
-	reason Reason
+	// notes are told if the want is carried out, and the actor gets the warning. With a reason, the journal keeps that.
+	notes   []Note
+	warning string
+	reason  Reason
 }
 
 // progress is a stage's answer.
@@ -91,6 +94,10 @@ type progress struct {
 	// records is what the ledger is to hold for rules, and entries what it is to hold for taints.
 	records []record
 	entries map[mark]ledger.Entry
+	// absent, which only one stage sets, is all that the ledger is to hold of taints that are kept off.
+	absent map[mark]ledger.Absent
+	// overlaps describes wants that give way to a rule or a guard.
+	overlaps []string
 	// withheld holds limited taints that are due, but that backfill is not to give yet.
 	withheld []withheld
 	// waits is what the node is waiting for, and recheck when time alone next changes the answer.
@@ -145,6 +152,10 @@ func (p *progress) add(later *progress) {
 	for m, e := range later.entries {
 		p.entries = put(p.entries, m, e)
 	}
+	if later.absent != nil {
+		p.absent = later.absent
+	}
+	p.overlaps = append(p.overlaps, later.overlaps...)
 	p.records = append(p.records, later.records...)
 	p.withheld = append(p.withheld, later.withheld...)
 	p.waits = append(p.waits, later.waits...)

@@ -136,6 +136,9 @@ func refuseTimer(a *authorizer, e edit) *Denial {
 			"%q may not remove taint %s from node %s, and so may not give it an end or a reason: it is %s. Add it with kubectl taint, or ask someone who is allowed",
 			a.write.Actor.Username, e, a.write.Old.Name, protected)}
 	}
+	if w := a.requested().progress.wants[e.mark]; w.verb == expire && w.by != timer {
+		return &Denial{Reason: Invalid, Changes: changesOf(e), Message: fmt.Sprintf("%s keeps %s off node %s", w.by, e, a.write.Old.Name)}
+	}
 	if winner := d.winner(e.to.text); winner != nil {
 		return &Denial{Reason: Invalid, Changes: changesOf(e), Message: fmt.Sprintf(
 			"%s keeps %s on node %s, so it cannot have an end or a reason of its own; use kubectl taint", winner.rule.Clause, e, a.write.Old.Name)}

@@ -65,7 +65,7 @@ func transition(p position, s situation, may permissions) position {
 	}
 	if s.want.verb == expire && p.value.present {
 		p = p.set(value{}, s.want.by).disowned()
-		p.entry.Once = s.givenOnceSomewhere
+		p.entry.Once, p.obeyed = s.givenOnceSomewhere, true
 	}
 	switch {
 	case winner == nil:
@@ -248,6 +248,13 @@ func obey(p position, s situation, may permissions) position {
 	case w.verb == takeOff && p.value.present && may.finish && may.alter(s.mark):
 		p = p.set(value{}, w.by).disowned()
 		p.entry.Once = s.givenOnceSomewhere
+	case w.verb == giveBack && !p.value.present && may.record:
+		if !s.stored.present && !may.set(s.mark, nil) {
+			p = p.wait(s.mark, valued(w.claim.Value), w.by)
+			p.waiting[len(p.waiting)-1].Returns, p.waiting[len(p.waiting)-1].Yields = true, true
+			return p
+		}
+		p = p.set(valued(w.claim.Value), w.by)
 	case w.verb == giveOnce && !p.value.present && may.record:
 		if !s.stored.present && !may.set(s.mark, &w.claim) {
 			return p.wait(s.mark, valued(w.claim.Value), w.by)

@@ -47,6 +47,12 @@ func Uninstall(last *policy.Policy, world World, node *corev1.Node, undo bool) (
 			set(m, value{}, ruleNamed(e.Rule))
 		}
 	}
+	for _, m := range sortedMarks(l.Absent) {
+		// With no backfill, nothing would pace a NoExecute.
+		if a := l.Absent[m]; undo && !a.Adopted && !next.marks.get(m).present && m.Effect != corev1.TaintEffectNoExecute {
+			set(m, valued(a.Value), ruleNamed(a.Rule))
+		}
+	}
 	passing, unexplained := passingTaints(last, node, l)
 	for _, m := range sortedMarks(passing) {
 		if undo {

@@ -134,6 +134,10 @@ func notes(f planner.TaintFacts) (all []string) {
 		}
 	}
 	note(f.Frozen, "its rule is frozen, so it is left as it is")
+	if a := f.Absent; a != nil {
+		note(a.Adopted, fmt.Sprintf("rule %q keeps it off, and it stays off when that rule ends", a.Rule))
+		note(!a.Adopted, fmt.Sprintf("rule %q keeps it off, and it comes back when that rule ends", a.Rule))
+	}
 	if f.Rule == nil {
 		return all
 	}

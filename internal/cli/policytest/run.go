@@ -142,6 +142,7 @@ func (e edit) try(p *policy.Policy, world planner.World, node *corev1.Node, fail
 	undone := slices.ContainsFunc(explain.OfNode(p, world, m.Node).Taints, func(x explain.TaintExplanation) bool {
 		return len(x.Protection) > 0 && slices.ContainsFunc(m.Changes, func(c planner.Change) bool { return c.Action == planner.Restore && c.Text() == x.Taint })
 	})
+	undone = undone || slices.ContainsFunc(m.Changes, func(c planner.Change) bool { return e.add && c.Reason == planner.KeptOff })
 	allowed := denial == nil && !undone
 	switch {
 	case allowed == e.allowed:

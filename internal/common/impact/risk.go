@@ -163,11 +163,12 @@ func (c changes) evicts() string {
 }
 
 func (c changes) strips() string {
-	n := c.count(func(e planner.Change) bool { return e.By.Kind == policy.KindAuthoritative })
-	if n == 0 {
-		return ""
+	for _, by := range [][2]string{{string(planner.Undeclared), "authoritative"}, {string(planner.KeptOff), "absent"}} {
+		if n := c.count(func(e planner.Change) bool { return string(e.Reason) == by[0] }); n > 0 {
+			return "it makes " + by[1] + " remove taints from " + plaintext.Count(n, "node")
+		}
 	}
-	return "it makes authoritative remove taints from " + plaintext.Count(n, "node")
+	return ""
 }
 
 func (c changes) exceeds(most int) string {

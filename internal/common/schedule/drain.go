@@ -95,6 +95,9 @@ func (d *drain) evicted(now time.Time, s Survey, err error) {
 
 // inTurn says whether a change can be made in a turn now. If so, and only if the node then proves empty, it returns its drain too.
 func (all drains) inTurn(p *policy.Policy, c planner.Change, limited []planner.Change) (possible bool, onceEmpty *Drain) {
+	if c.Yields {
+		return true, &Drain{Change: c}
+	}
 	d := all.of(c)
 	forced := d != nil && d.wait.Forced
 	if !c.Drains || forced {
@@ -124,6 +127,9 @@ func (a Action) Surveyed(survey func(Drain) (Survey, error)) (planner.Touch, err
 		found, err := survey(d)
 		if err != nil {
 			return touch, err
+		}
+		if found.Obstacle != nil && d.Change.Yields {
+			return touch, fmt.Errorf("%s comes back once it would evict no pod that has a disruption budget; drain the node with kubectl", d.Change.Text())
 		}
 		if found.StaysClosed || d.StaysClosed {
 			touch.KeepClosed = append(touch.KeepClosed, d.Change.Taint)
