@@ -112,7 +112,15 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 	exercise("rolled-back")
 
 	for _, name := range still {
-		require.Len(t, versions.States(name), 1, "the taints, labels or ledger of %s changed", name)
+		for _, version := range versions.All(name) {
+			require.Equal(t, harness.TaintsOf(versions.First(name)), harness.TaintsOf(version), name)
+			require.Equal(t, versions.First(name).Labels, version.Labels, name)
+		}
+		if name == "relabelled" {
+			require.Len(t, versions.States(name), 2, "the earlier relabel is noted in the ledger, once")
+		} else {
+			require.Len(t, versions.States(name), 1, "the ledger of %s changed", name)
+		}
 	}
 }
 
