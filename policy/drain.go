@@ -15,7 +15,7 @@ var drainFields = []string{"timeout", "onTimeout"}
 type Drain struct {
 	Timeout        time.Duration
 	EvictOnTimeout bool
-	// Explicit is whether the rule asks for it. Every node is then drained, and not only one that has a pod with a budget.
+	// Explicit is whether the rule asks for it.
 	Explicit bool
 }
 
@@ -32,6 +32,9 @@ func (r *Rule) Drains(m Mark) bool {
 	}
 	return r.Drain.Explicit || m.Key != corev1.TaintNodeOutOfService
 }
+
+// DrainsEveryNode is false for a rule that drains only a node on which some pod has a budget.
+func (r *Rule) DrainsEveryNode() bool { return r.Drain != nil && (r.Drain.Explicit || r.Rolls()) }
 
 // MayGiveInterim reports whether the rule may set the mark as an interim taint, while it drains a node.
 func (r *Rule) MayGiveInterim(m Mark) bool {

@@ -13,9 +13,9 @@ type Life struct {
 	// For and ClearAfter are 0 unless they are set.
 	For, ClearAfter time.Duration
 	// These are nil unless they are set.
-	Until    *Until
-	Drain    *Drain
-	MaxNodes *intstr.IntOrString
+	Until                    *Until
+	Drain                    *Drain
+	MaxNodes, MaxUnavailable *intstr.IntOrString
 	// MinNodes is the least that MaxNodes comes to.
 	MinNodes int
 
@@ -24,7 +24,7 @@ type Life struct {
 	Fingerprint string
 }
 
-var lifeFields = []string{"for", "clearAfter", "until", "drain", "maxNodes"}
+var lifeFields = []string{"for", "clearAfter", "until", "drain", "maxNodes", "maxUnavailable"}
 
 // Delayed reports whether the rule starts or ends only after a while.
 func (l Life) Delayed() bool { return l.For > 0 || l.ClearAfter > 0 }
@@ -32,7 +32,7 @@ func (l Life) Delayed() bool { return l.For > 0 || l.ClearAfter > 0 }
 // Timed reports whether the rule has a field that keeps a record of time in a node's ledger.
 func (l Life) Timed() bool {
 	asksForDrain := l.Drain != nil && l.Drain.Explicit
-	return l.Delayed() || l.Until != nil || asksForDrain
+	return l.Delayed() || l.Until != nil || asksForDrain || l.Rolls()
 }
 
 // Capped reports whether running nodes get its taints only from backfill, which counts them.
@@ -46,20 +46,23 @@ func (r *Rule) mayWant(test func(Want) bool) bool {
 	return r.Supplies(AnyTaint) || slices.ContainsFunc(r.Wants, func(w Want) bool { return !IsLabel(w.Mark) && test(w) })
 }
 
+// Evicts reports whether the rule may give running nodes a NoExecute.
+func (r *Rule) Evicts() bool { return r.mayWant(evicts) }
+
 func evicts(w Want) bool { return w.Mark.Effect == corev1.TaintEffectNoExecute && !w.Once }
 
 func readLife(f fields) Life {
 	return Life{
 		For:        readPositiveDuration(f["for"], "for must be longer than 0; leave it out to start at once"),
 		ClearAfter: readPositiveDuration(f["clearAfter"], "clearAfter must be longer than 0; leave it out to end at once"),
-		Until:      readUntil(f["until"]), Drain: readDrain(f["drain"]), MaxNodes: readLimit(f, "maxNodes"),
+		Until:      readUntil(f["until"]), Drain: readDrain(f["drain"]), MaxNodes: readLimit(f, "maxNodes"), MaxUnavailable: readMaxUnavailable(f),
 	}
 }
 
 // limitByDefault keeps one condition that many nodes report at once, such as a fault of the reporter, from tainting them all.
 func limitByDefault(r *Rule) {
 	readsConditions := r.When != nil && r.When.Reads.Has("status.conditions")
-	if r.MaxNodes == nil && readsConditions && r.keepsTaints() {
+	if r.MaxNodes == nil && readsConditions && r.keepsTaints() && !r.Rolls() {
 		r.MaxNodes, r.MinNodes = new(intstr.FromString("50%")), 2
 	}
 }
@@ -86,6 +89,7 @@ func checkLife(r *Rule, f fields) {
 	useless("until", !r.mayWant(func(Want) bool { return true }), "it has no taints")
 	useless("releaseFor", hasUntil, "a taint with until is never put back")
 	useless("maxNodes", !keepsTaints && !again, onlyNewNodes)
+	useless("maxUnavailable", !keepsTaints, onlyNewNodes)
 	useless("drain", hasUntil || !r.mayWant(evicts), "it gives running nodes no NoExecute taint")
 	if again && slices.ContainsFunc(r.Wants, func(w Want) bool { return w.Mark.Effect == corev1.TaintEffectNoExecute }) {
 		f["until"].Get("again").Errorf("again: OnReboot cannot go with NoExecute, which would evict the node's pods at every reboot; use NoSchedule")

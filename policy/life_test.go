@@ -24,6 +24,15 @@ func TestAFieldThatCanHaveNoEffectIsAnError(t *testing.T) {
 		noSchedule + "until: {when: 'true'}, maxNodes: 1":                     "gives running nodes no taint",
 		noSchedule + "until: {when: 'true'}, protected: true, releaseFor: 1h": "never put back",
 		"labels: {a: b}, until: {when: 'true'}":                               "it has no taints",
+		noSchedule + "maxUnavailable: 0":                                      "write a count of at least 1",
+		noSchedule + "maxUnavailable: 0%":                                     "from 1% to 100%",
+		noSchedule + "maxUnavailable: 101%":                                   "from 1% to 100%",
+		noSchedule + "until: {when: 'true'}, maxUnavailable: 1":               "gives running nodes no taint",
+		"absent: a, maxUnavailable: 1":                                        "gives running nodes no taint",
+		noSchedule + "absent: '*'":                                            "itself gives",
+		"absent: node.kubernetes.io/not-ready":                                "cannot keep it off",
+		"absent: []":                                                          "absent is empty",
+		"absent: a, existing: Keep":                                           "has no effect on absent",
 		"labels: {a: b}, maxNodes: 1":                                         "gives running nodes no taint",
 	} {
 		_, err := parseText("rules: [{name: r, allNodes: true, " + fields + "}]")

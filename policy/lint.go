@@ -113,7 +113,7 @@ func (p *Policy) firstOverBudget() *Header {
 // Unlimited names the rules that have a when and keep taints on nodes, but have no maxNodes.
 func (p *Policy) Unlimited() (names []string) {
 	for _, r := range p.Rules.All {
-		if r.When != nil && r.MaxNodes == nil && r.keepsTaints() {
+		if r.When != nil && r.MaxNodes == nil && r.keepsTaints() && !r.Rolls() {
 			names = append(names, r.Clause.Name)
 		}
 	}

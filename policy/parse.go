@@ -211,6 +211,13 @@ func (ps *parser) finish() *Policy {
 				p.givenOnce[w.Mark] = true
 			}
 		}
+		if r.Rolls() && !r.Warn {
+			p.Rolling = append(p.Rolling, r)
+		}
+	}
+	p.AlwaysReadsStatus = p.Reads.Has("status")
+	if p.Rolling != nil {
+		p.Reads.Add(readyReads())
 	}
 	return p
 }

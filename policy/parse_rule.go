@@ -95,7 +95,11 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	r.Protected, r.Allow, r.ToleratedBy = c.protected, c.allow, c.toleratedBy
 	r.Existing = Existing(f["existing"].OneOf(string(Override), string(Keep), string(Adopt)))
 	readAbsent(r, f)
-	r.MaxEvicting = ptr.Deref(readLimit(f, "maxEvictingNodes"), intstr.FromString("10%"))
+	r.MaxEvicting = intstr.FromString("10%")
+	if r.Rolls() {
+		r.MaxEvicting = intstr.FromString("100%")
+	}
+	r.MaxEvicting = ptr.Deref(readLimit(f, "maxEvictingNodes"), r.MaxEvicting)
 	r.ReleaseFor = readPositiveDuration(f["releaseFor"], "releaseFor must be longer than 0; leave it out for a release that does not run out")
 	if lost {
 		return r // What follows would only blame the rule for what its class was to give.

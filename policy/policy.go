@@ -25,6 +25,8 @@ type Policy struct {
 
 	Rules  Index[*Rule]
 	Guards Index[*Guard]
+	// Rolling holds the enforced rules that have maxUnavailable.
+	Rolling []*Rule
 	// Authoritative is nil unless the policy has it.
 	Authoritative *Authoritative
 
@@ -39,6 +41,8 @@ type Policy struct {
 	// Reads is what the rules can see of a node beyond its marks, and Needs what they ask of the cluster.
 	Reads when.Reads
 	Needs Needs
+	// AlwaysReadsStatus is false if Reads has the status only for nodes that have a place in a roll.
+	AlwaysReadsStatus bool
 	// HasWhen is whether there is any CEL, and HasUntil any until.
 	HasWhen, HasUntil bool
 

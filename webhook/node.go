@@ -70,9 +70,6 @@ func (n *node) labels(body []byte) (map[string]string, error) {
 
 // status decodes what the policy reads of it.
 func (n *node) status(body []byte, p *policy.Policy) (_ corev1.NodeStatus, err error) {
-	if !p.Reads.Has("status") {
-		return corev1.NodeStatus{}, nil
-	}
 	var s status
 	if p.Reads.Has("status.images") {
 		err = n.Status.decode(body, &s.NodeStatus)
@@ -87,14 +84,18 @@ func nodesOf(req *request[node], p *policy.Policy) (old, next *corev1.Node, err 
 	var errs [4]error
 	next = req.Object.bare()
 	next.Labels, errs[0] = req.Object.labels(req.body)
-	next.Status, errs[1] = req.Object.status(req.body, p)
+	hasPlace := req.OldObject != nil && p.Rolling != nil && planner.MayHavePlace(req.OldObject.Metadata.Annotations)
+	readsStatus := p.AlwaysReadsStatus || hasPlace
+	if readsStatus {
+		next.Status, errs[1] = req.Object.status(req.body, p)
+	}
 	if req.Operation == admissionv1.Update {
 		old = req.OldObject.bare()
 		old.Labels, old.Status = next.Labels, next.Status
 		if !req.OldObject.Metadata.Labels.equals(req.Object.Metadata.Labels, req.body) {
 			old.Labels, errs[2] = req.OldObject.labels(req.body)
 		}
-		if p.Reads.Has("status") && !req.OldObject.Status.equals(req.Object.Status, req.body) {
+		if readsStatus && !req.OldObject.Status.equals(req.Object.Status, req.body) {
 			old.Status, errs[3] = req.OldObject.status(req.body, p)
 		}
 	}

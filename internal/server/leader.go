@@ -87,6 +87,7 @@ func (s *server) lead(ctx context.Context) {
 		}))
 		return true
 	}}
+	o.Done = replicas.ParseReport(s.Policies.Report(), s.Policy().Hash).Done()
 	if s.Backfill {
 		o.Concurrency = s.Concurrency
 		metrics.Leader.Set(1)
@@ -117,7 +118,7 @@ func exportCounts(s schedule.Summary) {
 	c := s.Total
 	for state, n := range map[string]int{
 		"all": s.Nodes, "due": c.Due, "held": c.Held, "released": c.Released, "frozen": c.Frozen,
-		"waiting": c.Waiting, "draining": c.Draining, "overdue": c.Overdue,
+		"waiting": c.Waiting, "draining": c.Draining, "overdue": c.Overdue, "queued": c.Queued, "in_progress": c.InProgress, "drained": c.Drained,
 	} {
 		metrics.Nodes.WithLabelValues(state).Set(float64(n))
 	}

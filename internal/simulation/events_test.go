@@ -210,7 +210,7 @@ func cordon(t *rapid.T) event {
 }
 
 func edit(t *rapid.T) event {
-	kind, index := pick(t, "edit", "add", "add", "delete", "replace", "rename", "warn", "protect", "authoritative"), pick(t, "rule", 0, 1, 2)
+	kind, index := pick(t, "edit", "add", "add", "delete", "replace", "rename", "warn", "protect", "places", "authoritative"), pick(t, "rule", 0, 1, 2)
 	var fresh rule
 	if kind == "add" || kind == "replace" {
 		fresh = drawRule(t)
@@ -233,9 +233,13 @@ func edit(t *rapid.T) event {
 			p.rules[i] = fresh
 		case kind == "rename":
 			p.rules[i].name = fresh.name
+		case kind == "places":
+			if p.rules[i].keepsOn() {
+				p.rules[i].id, p.rules[i].maxUnavailable = fresh.id, p.rules[i].maxUnavailable%2+1
+			}
 		case kind == "warn":
 			p.rules[i].id, p.rules[i].warn = fresh.id, !p.rules[i].warn
-		case !p.rules[i].guard:
+		case p.rules[i].gives():
 			p.rules[i].id, p.rules[i].protected, p.rules[i].releaseFor = fresh.id, !p.rules[i].protected, false
 		}
 		c.t.Log(p)

@@ -89,7 +89,11 @@ func (l *leader) do(action schedule.Action) schedule.Result {
 		result.NextTurn = next
 		return result
 	}
-	touch, _ := action.Surveyed(func(d schedule.Drain) (schedule.Survey, error) { return l.survey(action.Node, d), nil })
+	touch, err := action.Surveyed(func(d schedule.Drain) (schedule.Survey, error) { return l.survey(action.Node, d), nil })
+	if err != nil {
+		result.Err = err
+		return result
+	}
 	old := c.nodes[action.Node]
 	plan := planner.PlanTouch(c.policy, c.world(), old, touch)
 	if !plan.Write {
@@ -101,6 +105,9 @@ func (l *leader) do(action schedule.Action) schedule.Result {
 	if refusal != "" || planner.PlanTouch(c.policy, c.world(), c.nodes[action.Node], touch).Write {
 		require.NotEmpty(c.t, c.stale, "a touch did not do what was planned")
 		result.Err = errors.New("the webhook did not do what is due")
+	}
+	if action.Place != nil && !planner.HasPlace(action.Place.Rule, c.nodes[action.Node]) {
+		result.Err = errors.New("the webhook did not give it a place")
 	}
 	if action.IsTurn() && planner.Distinguishes(c.policy, old, c.nodes[action.Node]) {
 		c.lastTurn, result.NextTurn = c.now, c.now.Add(c.policy.EvictionInterval)

@@ -30,6 +30,8 @@ type model struct {
 	// lastNoExecute is when a running node last got one, and lastEvicted is that node.
 	lastNoExecute time.Time
 	lastEvicted   string
+	// These are whether any policy so far has had a way to keep a taint off for good.
+	everAdopted, everAuthoritative bool
 }
 
 // life is what has happened to one Node.
@@ -72,6 +74,9 @@ type mark struct {
 	ruled bool
 	// given is whether backfill gave it to a running node.
 	given bool
+	// keptOff holds the values that absent may have taken off, and that may so come back. comesBack is whether one must.
+	keptOff   []string
+	comesBack bool
 	// pins holds the ids of the rules and guards whose protection of it is in the ledger, and so outlasts a relabel and an outage.
 	pins map[int]bool
 }
@@ -88,6 +93,8 @@ type spell struct {
 	staleAgent *int
 	// sharedBefore is whether the rule and its taint met on a running node, where the taint may be another rule's and go with that.
 	sharedBefore, met bool
+	// placed is whether backfill has given the node a place in the rule's roll, which it surely still has.
+	placed bool
 	// knownAgent is the agent as taintkeeper could last read it. Of any other it cannot tell that it was Ready before a reboot.
 	knownAgent int
 }
@@ -140,7 +147,7 @@ func (m *model) running(node *corev1.Node) bool {
 // gated stands in for the gate's CEL.
 func (m *model) gated(node *corev1.Node) bool {
 	return unfinished(node) && slices.ContainsFunc(m.policy.rules, func(r rule) bool {
-		closing := !r.guard && !r.warn && r.taint != repels && (r.when == "" || r.protected)
+		closing := r.gives() && !r.warn && r.taint != repels && (r.when == "" || r.protected)
 		return closing && selects(r, node)
 	})
 }
@@ -176,12 +183,15 @@ func (m *model) agreed() []rule {
 	})
 }
 
+// about returns the rules that give a taint, and its guards.
 func about(rules []rule, id string) []rule {
-	return slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return r.taint != id })
+	return slices.DeleteFunc(slices.Clone(rules), func(r rule) bool { return r.taint != id || r.absent })
 }
 
 func (m *model) use(p policyModel) {
 	m.previous, m.policy = m.policy, p
+	m.everAuthoritative = m.everAuthoritative || p.authoritative
+	m.everAdopted = m.everAdopted || slices.ContainsFunc(p.rules, func(r rule) bool { return r.absent && r.existing == "Adopt" })
 	for _, node := range m.nodes {
 		for _, mark := range m.lives[node.Name].marks {
 			mark.releasedUntil = time.Time{}
@@ -207,9 +217,12 @@ func (m *model) observe(seen bool) {
 func (m *model) observeNode(node *corev1.Node, seen bool) {
 	on := taintsOf(node)
 	for _, r := range m.inPlay() {
+		if r.absent {
+			continue
+		}
 		s, v, mark := m.spell(node, r), m.holds(r, node), m.mark(node, r.taint)
 		s.follow(r, v, m.now, seen)
-		applies := v == yes && s.surelyApplies
+		applies := v == yes && s.surelyApplies && !m.mayBeQueued(node, r)
 		cameLate := !s.met && m.running(node) && len(about(m.inPlay(), r.taint)) > 1
 		s.sharedBefore = on.has(r.taint) && (s.sharedBefore || cameLate)
 		s.met = s.recorded && on.has(r.taint)
@@ -284,6 +297,7 @@ func (m *model) stored(w write) {
 		if was.get(id) != asked.get(id) {
 			m.edited(w, mark, id)
 		}
+		m.followAbsent(w, mark, id)
 		switch {
 		case !is.has(id):
 			mark.timer, mark.given, mark.relabelled, mark.pins = time.Time{}, false, false, map[int]bool{}
@@ -291,7 +305,7 @@ func (m *model) stored(w write) {
 			mark.owner, mark.since, mark.given = ours, m.now, m.running(w.old)
 			mark.mayBeReleased = false
 			// On a joining node the ledger cannot tell it from a taint that was given once, and taken off.
-			if l.initializing && mark.wasOn {
+			if l.initializing && mark.wasOn || len(mark.keptOff) > 0 {
 				mark.owner = unsure
 			}
 		}
@@ -313,6 +327,7 @@ func (m *model) stored(w write) {
 			s.staleAgent = nil
 		}
 	}
+	m.followPlaces(w)
 	l.initializing = l.initializing && is.has(joining)
 	l.rebooted = l.rebooted || w.stored.Status.NodeInfo.BootID != "first"
 	m.observeNode(w.stored, false)

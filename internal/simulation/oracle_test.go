@@ -25,7 +25,9 @@ func (m *model) check(w write) {
 	if m.isBirth(w) {
 		m.checkBirth(w)
 	}
+	m.checkPlaces(w)
 	for _, id := range allTaints {
+		m.checkAbsent(w, id)
 		switch is.get(id) {
 		case was.get(id):
 		case asked.get(id):
@@ -57,7 +59,7 @@ func (m *model) ready(r rule, node *corev1.Node) bool {
 func (m *model) checkBirth(w write) {
 	is := taintsOf(w.stored)
 	for _, r := range m.agreed() {
-		gives := !r.guard && !r.warn && !r.waitsFor && m.holds(r, w.asked) == yes
+		gives := r.gives() && !r.warn && !r.waitsFor && m.holds(r, w.asked) == yes
 		waitIsOver := w.actor == "backfill" && slices.ContainsFunc(about(m.inPlay(), r.taint), func(u rule) bool { return u.until != "" && m.ready(u, w.asked) })
 		removed := m.mark(w.stored, r.taint).lingers || taintsOf(w.old).has(r.taint) && !taintsOf(w.asked).has(r.taint)
 		m.demand(!gives || waitIsOver || removed || is.has(r.taint), 1, "a new node lacks %s of rule %s", r.taint, r.name)
@@ -77,7 +79,7 @@ func (m *model) checkActorsEdit(w write, id string) {
 		}
 	}
 	for _, r := range about(m.agreed(), id) {
-		applies := !m.down && m.stale == "" && m.holds(r, w.old) == yes && m.spell(w.old, r).surelyApplies
+		applies := !m.down && m.stale == "" && m.holds(r, w.old) == yes && m.spell(w.old, r).surelyApplies && !m.mayBeQueued(w.old, r)
 		if taintsOf(w.old).has(id) {
 			protected := r.protects() && applies || mark.pins[r.id]
 			m.demand(!protected || doesWhatARuleWould, 2, "%s took off or changed %s, which %s protects", w.actor, id, r.name)
@@ -94,7 +96,8 @@ func (m *model) checkOurRemoval(w write, id string) {
 	timeIsUp := !mark.timer.IsZero() && !m.now.Before(mark.timer)
 	awaited := slices.ContainsFunc(about(m.inPlay(), id), func(r rule) bool { return r.until != "" })
 	m.demand(w.actor != "backfill" || !m.running(w.old) || !m.paused() || timeIsUp || awaited, 5, "backfill took %s off in a pause", id)
-	m.demand(mark.timer.IsZero() || timeIsUp || mark.ruled || id == draining, 4, "%s went before its time was up", id)
+	keptOff := m.mayKeepOff(node, id)
+	m.demand(mark.timer.IsZero() || timeIsUp || mark.ruled || id == draining || keptOff, 4, "%s went before its time was up", id)
 	for _, r := range about(m.agreed(), id) {
 		s, v := m.spell(node, r), m.holds(r, node)
 		switch {
@@ -102,7 +105,7 @@ func (m *model) checkOurRemoval(w write, id string) {
 		case r.keepsOn():
 			clearAfterHasPassed := r.clearAfter && m.condition(r, node) == no && !s.lingers(r, m.now) && r.when != "zone" && r.when != "failing"
 			m.demand(!mark.pins[r.id] || relabelledByOps || clearAfterHasPassed || timeIsUp, 2, "%s went, which %s protects", id, r.name)
-			m.demand(v != yes || !s.surelyApplies || timeIsUp, 1, "%s went, which %s keeps on", id, r.name)
+			m.demand(v != yes || !s.surelyApplies || timeIsUp || m.mayBeQueued(node, r), 1, "%s went, which %s keeps on", id, r.name)
 			lingers := v == no && selects(r, node) && s.lingers(r, m.now)
 			m.demand(!s.recorded || v != frozen && !lingers || !mark.timer.IsZero(), 4, "%s went, although %s is frozen or within its clearAfter", id, r.name)
 		case r.until != "" && v == yes && mark.timer.IsZero() && alone && s.recorded && !s.sharedBefore:
@@ -111,7 +114,7 @@ func (m *model) checkOurRemoval(w write, id string) {
 		}
 	}
 	authoritative := m.policy.authoritative || m.stale != "" && m.previous.authoritative
-	m.demand(mark.owner != theirs || authoritative && mark.timer.IsZero() || timeIsUp, 4, "%s went, which somebody else had set", id)
+	m.demand(mark.owner != theirs || authoritative && mark.timer.IsZero() || timeIsUp || keptOff, 4, "%s went, which somebody else had set", id)
 }
 
 // givers returns the rules that may give a node the taint now.
@@ -121,7 +124,7 @@ func (m *model) givers(w write, id string) (all []rule) {
 		s.follow(r, v, m.now, false)
 		applies := s.mayApply && v == yes
 		timely := r.keepsOn() || !m.running(w.old) || r.again && m.lives[w.stored.Name].rebooted
-		if !r.guard && !r.warn && applies && timely && (r.taint == id || r.drainsWith(id)) {
+		if r.gives() && !r.warn && applies && timely && (r.taint == id || r.drainsWith(id)) {
 			all = append(all, r)
 		}
 	}
@@ -133,6 +136,7 @@ func (m *model) checkOurSetting(w write, id string) {
 	node, mark, value := w.stored, m.mark(w.stored, id), taintsOf(w.stored).get(id)
 	givers := slices.DeleteFunc(m.givers(w, id), func(r rule) bool { return r.value != value })
 	givesBack := taintsOf(w.old).has(id) && (mark.owner == unsure || mark.owner == theirs && mark.value == value)
+	givesBack = givesBack || slices.Contains(mark.keptOff, value)
 	m.demand(len(givers) > 0 || givesBack, 4, "no rule gives %s=%s now", id, value)
 	m.demand(!m.now.Before(mark.releasedUntil) || taintsOf(w.asked).has(id), 2, "%s came back while it is released", id)
 	if !m.running(w.old) {
@@ -162,7 +166,7 @@ func keepsBudgets(r rule, node *corev1.Node) bool {
 
 // maxNodes is 0 if the rule has no such limit. Half of the few nodes here is never more than the least default.
 func maxNodes(r rule) int {
-	if r.when == "sick" && r.keepsOn() {
+	if r.when == "sick" && r.keepsOn() && r.maxUnavailable == 0 {
 		return cmp.Or(r.maxNodes, 2)
 	}
 	return r.maxNodes
@@ -178,7 +182,7 @@ func (m *model) paused() bool { return m.policy.paused && (m.stale == "" || m.pr
 // limits returns a rule's maxNodes and maxEvictingNodes, which by default is a tenth of the nodes.
 func limits(r rule) (tainted, evicting int) {
 	tainted, evicting = cmp.Or(maxNodes(r), len(nodeNames)), cmp.Or(r.maxEvicting, 1)
-	if !noExecute(r.taint) {
+	if !noExecute(r.taint) || r.maxUnavailable > 0 && r.maxEvicting == 0 {
 		evicting = len(nodeNames)
 	}
 	return tainted, evicting
@@ -230,10 +234,11 @@ func (m *model) settled() {
 		}
 		for _, id := range allTaints {
 			m.checkSettled(node, id)
+			m.checkSettledAbsent(node, id)
 		}
-		labelled := slices.ContainsFunc(m.policy.rules, func(r rule) bool { return r.labels && !r.warn && m.holds(r, node) == yes })
+		labelled := slices.ContainsFunc(m.policy.rules, func(r rule) bool { return r.labels && !r.warn && m.holds(r, node) == yes && !m.mayBeFull(r) })
 		m.demand(!labelled || node.Labels["tier"] == "ours", 1, "%s lacks its label", node.Name)
-		if len(m.policy.rules) == 0 && !m.lives[node.Name].initializing {
+		if len(m.policy.rules) == 0 && !m.lives[node.Name].initializing && !m.mayAwaitPods(node) {
 			m.demand(len(node.Annotations) == 0 && node.Labels["tier"] == "", 4, "%s has traces left: %v %v", node.Name, node.Labels, node.Annotations)
 		}
 	}
@@ -255,7 +260,7 @@ func (m *model) checkSettled(node *corev1.Node, id string) {
 			returns := !mark.releasedUntil.IsZero() && mark.releasedUntil.Before(m.now)
 			held := m.mayBeHeld(r) && !returns
 			// One rule's hold or drain keeps no other from giving the taint.
-			someMayGive = someMayGive || !held && !blocked && !stopped
+			someMayGive = someMayGive || !held && !blocked && !stopped && !m.mayBeFull(r)
 		}
 		mayStay = mayStay || v != no || mark.relabelled
 	}

@@ -48,11 +48,13 @@ type rule struct {
 	warn         bool
 
 	guard, guardsAdd bool
+	// absent keeps its taint off.
+	absent bool
 
-	once, labels, protected, releaseFor bool
-	existing                            string
-	waitsFor, clearAfter                bool
-	maxNodes, maxEvicting               int
+	once, labels, protected, releaseFor   bool
+	existing                              string
+	waitsFor, clearAfter                  bool
+	maxNodes, maxEvicting, maxUnavailable int
 	// drain is false, its onTimeout, or empty for the default.
 	drain string
 	// until is agent, csi or when, and onTimeout is empty if it has no timeout.
@@ -61,7 +63,9 @@ type rule struct {
 }
 
 // keepsOn reports whether it keeps its taint on running nodes.
-func (r rule) keepsOn() bool { return !r.guard && !r.once && r.until == "" }
+func (r rule) keepsOn() bool { return r.gives() && !r.once && r.until == "" }
+
+func (r rule) gives() bool { return !r.guard && !r.absent }
 
 // drainsWith reports whether it gives the taint while it drains a node.
 func (r rule) drainsWith(id string) bool {
@@ -88,9 +92,13 @@ func drawRule(t *rapid.T) rule {
 		pool: pick(t, "pool", "all", "x", "x", "y", "names"), when: pick(t, "when", "", "", "sick", "sick", "zone", "source", "failing"),
 		taint: pick(t, "taint", someTaints...), warn: sometimes(t, "warn", 10),
 	}
-	kind := pick(t, "kind", "always", "always", "always", "always", "until", "until", "once", "guard")
+	kind := pick(t, "kind", "always", "always", "always", "always", "until", "until", "once", "guard", "absent", "roll")
 	if kind == "guard" {
 		r.guard, r.guardsAdd = true, sometimes(t, "restricts adding", 2)
+		return r
+	}
+	if kind == "absent" {
+		r.absent, r.existing = true, pick(t, "existing", "", "", "Adopt")
 		return r
 	}
 	r.value, r.existing = pick(t, "value", "", "1", "2"), pick(t, "existing", "", "", "", "", "Keep", "Adopt")
@@ -105,6 +113,9 @@ func drawRule(t *rapid.T) rule {
 		r.releaseFor = r.protected && sometimes(t, "releaseFor", 2)
 		r.waitsFor, r.clearAfter = r.when != "" && sometimes(t, "for", 3), r.when != "" && sometimes(t, "clearAfter", 3)
 		r.maxNodes = pick(t, "maxNodes", 0, 0, 0, 1, 2)
+		if kind == "roll" {
+			r.maxUnavailable = pick(t, "maxUnavailable", 1, 1, 2)
+		}
 		if noExecute(r.taint) {
 			r.maxEvicting, r.drain = pick(t, "maxEvictingNodes", 4, 4, 2, 0), pick(t, "drain", "", "", "false", "Hold", "Evict")
 		}
@@ -131,7 +142,8 @@ func (r rule) String() string {
 	add(r.guard, "taints: '%s'", r.taint)
 	add(r.guardsAdd, "restrict: [Add, Remove]")
 	add(r.once, "taints: [{key: %s, value: '%s', effect: %s, propagation: OnInitialization}]", key, r.value, effect)
-	add(!r.guard && !r.once, "taints: '%s=%s:%s'", key, r.value, effect)
+	add(r.absent, "absent: '%s'", r.taint)
+	add(r.gives() && !r.once, "taints: '%s=%s:%s'", key, r.value, effect)
 	add(r.labels, "labels: {tier: ours}")
 	add(r.existing != "", "existing: %s", r.existing)
 	add(r.protected, "protected: true")
@@ -139,6 +151,7 @@ func (r rule) String() string {
 	add(r.waitsFor, "for: %s", wait)
 	add(r.clearAfter, "clearAfter: %s", wait)
 	add(r.maxNodes > 0, "maxNodes: %d", r.maxNodes)
+	add(r.maxUnavailable > 0, "maxUnavailable: %d", r.maxUnavailable)
 	add(r.maxEvicting > 0, "maxEvictingNodes: %d", r.maxEvicting)
 	add(r.drain == "false", "drain: false")
 	add(r.drain == "Hold" || r.drain == "Evict", "drain: {timeout: %s, onTimeout: %s}", wait, r.drain)

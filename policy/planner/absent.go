@@ -32,7 +32,10 @@ func absentWants(in *stageInput) (p progress) {
 			continue
 		}
 		e := in.ledger.Entries[m]
-		isDue := !in.stored.get(m).present || in.may.retire // One that was there before is left to backfill.
+		isDue := !in.stored.get(m).present || in.may.retire         // One that was there before is left to backfill.
+		if _, wanted := in.progress.wants[m]; e.Ours() && !wanted { // It may be somebody else's by the next pass, if this one ends its rule.
+			p.want(m, want{verb: leave})
+		}
 		if e.Ours() || !isDue || !in.may.alter(m) {
 			continue
 		}

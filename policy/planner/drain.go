@@ -94,7 +94,7 @@ func drainFor(in *stageInput, c *claim, r record, p *progress) Phase {
 		closeNode()
 		return Draining
 	}
-	if c.rule.Drain.Explicit && err == nil {
+	if c.rule.DrainsEveryNode() && err == nil {
 		closeNode()
 	}
 	return ""

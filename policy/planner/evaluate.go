@@ -58,7 +58,7 @@ type version struct {
 
 // isOutdatedBy reports whether the node would have to be evaluated again once it is in the next state.
 func (v *version) isOutdatedBy(next state) bool {
-	if len(v.progress.wants) > 0 || len(v.progress.waits) > 0 { // Stages see our own marks and their entries, which selection does not.
+	if p := &v.progress; len(p.wants)+len(p.waits)+len(p.places)+len(p.queued) > 0 { // Stages see our own marks and their entries, which selection does not.
 		sameKeys := maps.EqualFunc(v.ledger.Entries, next.ledger.Entries, func(_, _ ledger.Entry) bool { return true })
 		if !sameKeys || !v.marks.same(next.marks) {
 			return true

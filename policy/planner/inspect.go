@@ -20,6 +20,9 @@ type Inspection struct {
 	// Taints holds those on the node, and those that are released or due.
 	Taints []TaintFacts
 	Waits  []Wait
+	// Queued and Places are as in a [Plan].
+	Queued []Change
+	Places []policy.Clause
 	// Verdicts holds what counts for each rule that applies or is frozen, which its selection alone does not say.
 	Verdicts map[policy.Clause]policy.Verdict
 }
@@ -76,6 +79,7 @@ func Inspect(p *policy.Policy, world World, node *corev1.Node) Inspection {
 
 	x := Inspection{
 		Initializing: o.may.initializing, Waits: after.progress.waits, Verdicts: maps.Collect(after.verdicts()),
+		Queued: after.progress.queued, Places: after.progress.places,
 		Subject: touchOf(p, world, node, nil).subjectOf(node, before.seen), // It has a CEL budget of its own.
 	}
 	pool := poolClaimOn(node, world.Pools)

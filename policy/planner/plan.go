@@ -22,6 +22,11 @@ type Plan struct {
 	// Limited holds the taints that are due, but that come only with a touch that grants them.
 	// One that several rules give is listed for each.
 	Limited []Change
+	// Queued holds the taints that are due once the node has a place, and Places the rules in whose rolls it has one.
+	Queued []Change
+	Places []policy.Clause
+	// Emptying holds the NoExecute taints for which a [Touch] is to say when their pods have gone.
+	Emptying []Change
 
 	// Initializing is whether the node is, as opposed to running.
 	Initializing bool
@@ -60,11 +65,12 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 	stored, after := o.before.marks, o.after
 	plan := Plan{
 		Changes: o.moved.changes(stored, stored, after.marks), Limited: limited(o.moved.waiting, after),
+		Queued: after.progress.queued, Places: after.progress.places, Emptying: after.progress.emptying,
 		Initializing: o.may.initializing, Finishing: awaitsFinishing(node),
 		Waits: after.progress.waits, Recheck: after.progress.recheck, Interrupted: after.progress.interrupted,
 		InScope: after.inScope, Overlaps: after.progress.overlaps, Findings: simulateWarnRules(r, o).changes, Problems: problemsOf(after),
 	}
-	plan.Tainting = tainting(p, o.before.state, after.demands, plan.Limited)
+	plan.Tainting = tainting(p, o.before.state, after.demands, slices.Concat(plan.Limited, plan.Queued))
 	_, strayTouch := node.Annotations[names.Touch]
 	plan.Write = len(plan.Changes) > 0 || o.ledgerChanged || strayTouch
 

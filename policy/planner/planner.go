@@ -175,7 +175,7 @@ func begin(r request) (*version, circumstances) {
 	if r.noRoom {
 		stored.ledger.Problem = errNoRoom
 	}
-	how := circumstances{stored: stored.marks, actor: r.write.Actor, touch: r.touch, may: permissionsOf(r.policy, r.write, r.touch, stored.ledger)}
+	how := circumstances{storedNode: r.write.Old, stored: stored.marks, actor: r.write.Actor, touch: r.touch, may: permissionsOf(r.policy, r.write, r.touch, stored.ledger)}
 	if r.write.Old == nil {
 		return &version{stored, &evaluation{}}, how
 	}

@@ -38,6 +38,18 @@ type Wait struct {
 // By returns the rule that waits.
 func (w Wait) By() policy.Clause { return ruleNamed(w.Rule) }
 
+// State is what the node shows as: waiting, draining or drained.
+func (w Wait) State() string {
+	switch w.Phase {
+	case Draining, Emptying:
+		return "draining"
+	case Drained:
+		return "drained"
+	default:
+		return "waiting"
+	}
+}
+
 // String describes the wait, without its times.
 func (w Wait) String() string { return w.By().String() + " " + w.text }
 

@@ -24,13 +24,14 @@ type stage struct {
 }
 
 // stages are asked in order. Where two want something of one taint, the later wins.
-var stages = []stage{delayStage, drainStage, authoritativeStage, untilStage, timerStage, absentStage}
+var stages = []stage{delayStage, rollStage, drainStage, authoritativeStage, untilStage, timerStage, absentStage}
 
 // circumstances is what stages know of the write.
 type circumstances struct {
-	// stored is the node's marks before the write.
-	stored marks
-	actor  authenticationv1.UserInfo
+	// storedNode is the node before the write, or nil, and stored its marks.
+	storedNode *corev1.Node
+	stored     marks
+	actor      authenticationv1.UserInfo
 	// edited holds the actor's edits that needed nobody's permission.
 	edited map[mark]edit
 	// touch is nil unless the write is one.
@@ -100,6 +101,11 @@ type progress struct {
 	overlaps []string
 	// withheld holds limited taints that are due, but that backfill is not to give yet.
 	withheld []withheld
+	// queued holds the taints that are due once the node has a place, and places the rules in whose rolls it has one.
+	queued []Change
+	places []policy.Clause
+	// emptying holds NoExecute taints of which backfill is to say when their pods have gone.
+	emptying []Change
 	// waits is what the node is waiting for, and recheck when time alone next changes the answer.
 	waits   []Wait
 	recheck time.Time
@@ -158,6 +164,9 @@ func (p *progress) add(later *progress) {
 	p.overlaps = append(p.overlaps, later.overlaps...)
 	p.records = append(p.records, later.records...)
 	p.withheld = append(p.withheld, later.withheld...)
+	p.queued = append(p.queued, later.queued...)
+	p.places = append(p.places, later.places...)
+	p.emptying = append(p.emptying, later.emptying...)
 	p.waits = append(p.waits, later.waits...)
 	p.recheck = times.Earliest(p.recheck, later.recheck)
 	p.interrupted = append(p.interrupted, later.interrupted...)

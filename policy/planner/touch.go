@@ -22,6 +22,10 @@ type Touch struct {
 	Drain []corev1.Taint
 	// KeepClosed lists those whose NoSchedule is to stay once the drain is over.
 	KeepClosed []corev1.Taint
+	// Place names the rules in whose rolls the node now gets a place.
+	Place []string
+	// Emptied lists the NoExecute taints whose pods have gone.
+	Emptied []corev1.Taint
 	// Interrupted is from an earlier Plan of the node. Those waits begin anew, even if the break is over by now.
 	Interrupted []string
 	// Spare lists taints that are neither to be removed nor given a new value, as
@@ -41,6 +45,8 @@ type touch struct {
 	Rules       map[string]string `json:"rules,omitempty"`
 	Drain       []string          `json:"drain,omitempty"`
 	KeepClosed  []string          `json:"keepClosed,omitempty"`
+	Place       []string          `json:"place,omitempty"`
+	Emptied     []string          `json:"emptied,omitempty"`
 	Interrupted []string          `json:"interrupted,omitempty"`
 	Spare       []string          `json:"spare,omitempty"`
 	Open        bool              `json:"open,omitzero"`
@@ -50,7 +56,10 @@ type touch struct {
 }
 
 func (t Touch) under(p *policy.Policy) *touch {
-	encoded := &touch{Policy: p.Hash, Drain: idsOf(t.Drain), KeepClosed: idsOf(t.KeepClosed), Interrupted: t.Interrupted, Spare: idsOf(t.Spare), Open: t.Open}
+	encoded := &touch{
+		Policy: p.Hash, Drain: idsOf(t.Drain), KeepClosed: idsOf(t.KeepClosed), Place: t.Place, Emptied: idsOf(t.Emptied),
+		Interrupted: t.Interrupted, Spare: idsOf(t.Spare), Open: t.Open,
+	}
 	for _, c := range t.Grant {
 		id, list := taint.IDOf(c.Taint).String(), &encoded.Capped
 		if c.Taint.Effect == corev1.TaintEffectNoExecute {

@@ -36,6 +36,9 @@ var mutants = map[string]mutant{
 	"maxNodes holds nothing":               {"promise 5", schedule + "limits.go", "[]limit{maxEvictingNodes, maxNodes}", "[]limit{maxEvictingNodes}"},
 	"maxEvictingNodes holds nothing":       {"promise 5", schedule + "limits.go", "[]limit{maxEvictingNodes, maxNodes}", "[]limit{maxNodes}"},
 	"a drain does not wait for pods":       {"promise 5", schedule + "drain.go", "if !c.Drains || forced {", "if true || forced {"},
+	"a roll has no limit":                  {"promise 5", schedule + "roll.go", "-t.counts[count{rule.Clause, hasPlace}], 0)", ", 0)"},
+	"a node that is down frees its place":  {"promise 5", planner + "roll.go", "case !downSince.IsZero() && !in.may.isNew:", "case false:"},
+	"an absent taint never comes back":     {"promise 4", planner + "absent.go", "case a.Adopted, present", "case true, present"},
 	"a hold never ends":                    {"promise 1", schedule + "queues.go", "l.held = s.tally.holds(q)", "l.held = wasHeld || s.tally.holds(q)"},
 	"no timer wakes the scheduler":         {"promise", schedule + "schedule.go", "n.forget(now), n.recheck)", "n.forget(now), time.Time{})"},
 }

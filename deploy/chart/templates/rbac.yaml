@@ -118,7 +118,7 @@ rules:
   verbs: [create]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  resourceNames: [taintkeeper, taintkeeper-eviction, taintkeeper-heartbeat]
+  resourceNames: [taintkeeper, taintkeeper-eviction, taintkeeper-places, taintkeeper-heartbeat]
   verbs: [get, patch, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -44,11 +44,14 @@ type Options struct {
 	// World, if set, stands in for the state's own.
 	World func() planner.World
 
+	// Done is for [schedule.Scheduler].
+	Done map[string]int
+
 	// Report is told of progress, and ends the run by returning false.
 	Report func(*policy.Policy, schedule.Progress) bool
 	// Warned, if set, is told when what Warn rules would do to a node has changed.
 	Warned func(p *policy.Policy, node string, findings []planner.Change)
-	// Overdue, if set, is told when an until has passed its timeout on a node.
+	// Overdue, if set, is told when an until or a roll has passed its timeout on a node.
 	Overdue func(node *corev1.Node, w planner.Wait)
 }
 
@@ -73,10 +76,9 @@ func newRun(s *state.State, o Options, maxAttempts int) *run {
 	if o.World == nil {
 		o.World = s.World
 	}
-	return &run{
-		Options: o, state: s, toucher: newToucher(s, o.World, o.QPS), memories: map[string]memory{},
-		scheduler: schedule.New(schedule.Options{Concurrency: o.Concurrency, MaxAttempts: maxAttempts}),
-	}
+	scheduler := schedule.New(schedule.Options{Concurrency: o.Concurrency, MaxAttempts: maxAttempts})
+	scheduler.Done = o.Done
+	return &run{Options: o, state: s, toucher: newToucher(s, o.World, o.QPS), memories: map[string]memory{}, scheduler: scheduler}
 }
 
 // Run backfills until ctx ends.
@@ -87,7 +89,7 @@ func (r *run) loop(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
-	results := make(chan schedule.Result, r.Concurrency+1) // No more can be under way.
+	results := make(chan schedule.Result, r.Concurrency+2) // With a turn and a place, no more can be under way.
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 
@@ -173,7 +175,7 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 		r.Warned(p, name, plan.Findings)
 	}
 	for _, w := range plan.Waits {
-		if !w.Overdue || w.Phase != planner.Waiting {
+		if !w.Overdue || w.Phase == planner.Draining { // That is told with its cause.
 			continue
 		}
 		is.overdue = append(is.overdue, w.Rule)

@@ -73,7 +73,7 @@ func (t *toucher) budgetsIn(ctx context.Context, namespace string) (all []labels
 func (t *toucher) withDrains(ctx context.Context, action schedule.Action) (planner.Touch, error) {
 	return action.Surveyed(func(d schedule.Drain) (schedule.Survey, error) {
 		// An exact list can read every pod from etcd. It is worth that only once the node is closed to new ones.
-		return t.survey(ctx, action.Node, d, d.Explicit || !d.Since.IsZero())
+		return t.survey(ctx, action.Node, d, d.Always() || !d.Since.IsZero())
 	})
 }
 

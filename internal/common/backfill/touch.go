@@ -40,6 +40,8 @@ type toucher struct {
 	state   *state.State
 	world   func() planner.World
 	limiter *rate.Limiter
+	// The scheduler asks for one turn and one place at a time.
+	evictions, places turns
 
 	mu sync.Mutex
 	// reached is whether the last touch got through to the webhook. Until one has, a dry
@@ -57,7 +59,10 @@ func newToucher(s *state.State, world func() planner.World, qps float64) *touche
 	if qps > 0 {
 		limit = rate.Limit(qps)
 	}
-	return &toucher{state: s, world: world, limiter: rate.NewLimiter(limit, 1)}
+	return &toucher{
+		state: s, world: world, limiter: rate.NewLimiter(limit, 1),
+		evictions: turns{cluster: s.Cluster, lease: names.EvictionLease}, places: turns{cluster: s.Cluster, lease: names.PlaceLease},
+	}
 }
 
 func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Action) schedule.Result {
@@ -71,7 +76,10 @@ func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Acti
 		result.Survey, result.Err = t.evict(ctx, p, action)
 		return result
 	}
-	touch := func(ctx context.Context) (did effect) {
+	if action.Place != nil {
+		return t.givePlace(ctx, p, action)
+	}
+	touch := func(ctx context.Context, _ bool) (did effect) {
 		made := action
 		made.Touch, result.Err = t.withDrains(ctx, action)
 		if result.Err != nil {
@@ -84,10 +92,10 @@ func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Acti
 	if !action.IsTurn() {
 		ctx, cancel := context.WithTimeout(ctx, touchTimeout)
 		defer cancel()
-		touch(ctx)
+		touch(ctx, false)
 		return result
 	}
-	next, err := takeTurn(ctx, t.state.Cluster, p.EvictionInterval, touch)
+	next, err := t.evictions.take(ctx, p.EvictionInterval, touch)
 	result.NextTurn, result.Err = next, cmp.Or(result.Err, err)
 	return result
 }

@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	applycoordinationv1 "k8s.io/client-go/applyconfigurations/coordination/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 )
 
@@ -27,33 +26,43 @@ const (
 	unanswered
 )
 
-// takeTurn calls touch if the interval has passed since the last turn, and returns when the next one is.
+// turns lets the processes that backfill take turns at something, through one Lease.
+type turns struct {
+	cluster kube.Cluster
+	lease   string
+	// own is the Lease's resourceVersion after this process's last turn, if that is known to be over.
+	own string
+}
+
+// take calls touch if the interval has passed since the last turn, and returns when the next one is.
 //
 // The time of the last turn is kept in a Lease, which the leader, its successor
 // and any Job all update by compare-and-swap. It is first set to the latest time
 // at which the touch could land, so that a process that dies in between leaves a
 // gap that is too long and never one that is too short.
-func takeTurn(ctx context.Context, cluster kube.Cluster, interval time.Duration, touch func(context.Context) effect) (time.Time, error) {
+//
+// touch is told whether another process may have had a turn since this one last did. Calls must not overlap.
+func (t *turns) take(ctx context.Context, interval time.Duration, touch func(ctx context.Context, afterOthers bool) effect) (time.Time, error) {
 	// From here the turn is seen through even at shutdown, so that its outcome is known.
 	deadline := time.Now().Add(touchTimeout)
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
-	leases := cluster.CoordinationV1().Leases(cluster.Namespace)
-	lease, err := leases.Apply(ctx, applycoordinationv1.Lease(names.EvictionLease, cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
+	leases := t.cluster.CoordinationV1().Leases(t.cluster.Namespace)
+	lease, err := leases.Apply(ctx, applycoordinationv1.Lease(t.lease, t.cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
 	if err != nil {
-		return time.Time{}, fmt.Errorf("reading Lease %s: %w", names.EvictionLease, err)
+		return time.Time{}, fmt.Errorf("reading Lease %s: %w", t.lease, err)
 	}
 	stamp := func(at *metav1.MicroTime) error {
 		lease.Spec.RenewTime = at
 		updated, err := leases.Update(ctx, lease, metav1.UpdateOptions{})
 		if err != nil {
-			return fmt.Errorf("updating Lease %s: %w", names.EvictionLease, err)
+			return fmt.Errorf("updating Lease %s: %w", t.lease, err)
 		}
 		lease = updated
 		return nil
 	}
 
-	last, now := lease.Spec.RenewTime, time.Now()
+	last, now, afterOthers := lease.Spec.RenewTime, time.Now(), lease.ResourceVersion != t.own
 	switch {
 	case last == nil:
 	case last.After(now.Add(touchTimeout + turnSlack)):
@@ -70,17 +79,19 @@ func takeTurn(ctx context.Context, cluster kube.Cluster, interval time.Duration,
 	}
 
 	// If a stamp fails from here on, the reservation stands, which is safe.
-	switch touch(ctx) {
+	var next time.Time
+	switch touch(ctx, afterOthers) {
 	case unanswered:
 		return deadline.Add(interval), nil
 	case changed:
-		now = time.Now()
-		_ = stamp(&metav1.MicroTime{Time: now})
-		return now.Add(interval), nil
+		last = &metav1.MicroTime{Time: time.Now()}
+		next = last.Add(interval)
 	default:
-		_ = stamp(last)
-		return time.Time{}, nil
 	}
+	if stamp(last) == nil {
+		t.own = lease.ResourceVersion
+	}
+	return next, nil
 }
 
 // ignoreConflict is for an update that another process was first to make.

@@ -47,7 +47,7 @@ func TestTakingATurn(t *testing.T) {
 					require.NoError(t, err)
 					return lease.Spec.RenewTime.Sub(now)
 				}
-				next, err := takeTurn(t.Context(), cluster, interval, func(context.Context) effect {
+				next, err := (&turns{cluster: cluster, lease: names.EvictionLease}).take(t.Context(), interval, func(context.Context, bool) effect {
 					require.Equal(t, touchTimeout, stored(), "a process that died now must leave a gap that is long enough")
 					touched = true
 					return c.effect

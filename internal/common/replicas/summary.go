@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -52,6 +54,20 @@ type Report struct {
 	BackfillOff bool `json:"backfillOff,omitempty"`
 }
 
+// Done returns, by rule, how many nodes have been through its roll. The report may be nil.
+func (r *Report) Done() map[string]int {
+	done := map[string]int{}
+	for _, rule := range ptr.Deref(r, Report{}).Rules {
+		done[rule.Name] = rule.Done
+	}
+	return done
+}
+
+// RollText says how far a rule's roll has come.
+func RollText(r schedule.RuleCounts) string {
+	return fmt.Sprintf("rule %q rolls %d at a time: %d done, %d in progress (%d drained), %d queued", r.Name, r.MaxUnavailable, r.Done, r.InProgress, r.Drained, r.Queued)
+}
+
 // These keep a report near 100 KiB, so that it fits beside the saved policy.
 const (
 	maxRules    = 100
@@ -65,7 +81,9 @@ func Publish(p *policy.Policy, s schedule.Summary, r Report) string {
 	r.Policy, r.Paused, r.Nodes, r.Counts, r.Rules, r.Problems = p.Hash, p.Paused, s.Nodes, s.Total, []schedule.RuleCounts{}, []string{}
 	rules := s.Rules
 	if len(rules) > maxRules {
-		urgency := func(r schedule.RuleCounts) int { return 2*min(r.Held+r.Frozen+r.Overdue, 1) + min(r.Due+r.Released, 1) }
+		urgency := func(r schedule.RuleCounts) int {
+			return 2*min(r.Held+r.Frozen+r.Overdue, 1) + min(r.Due+r.Released+r.MaxUnavailable, 1)
+		}
 		rules = slices.SortedStableFunc(slices.Values(rules), func(a, b schedule.RuleCounts) int { return urgency(b) - urgency(a) })
 		rules, r.MoreRules = rules[:maxRules], len(rules)-maxRules
 	}

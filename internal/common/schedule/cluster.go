@@ -16,6 +16,7 @@ type ClusterPlan struct {
 	Summary
 	// Plans has one for every node, in the order of their names.
 	Plans []NodePlan
+	Rolls []Roll
 }
 
 // NodePlan is one node's part of a [ClusterPlan].
@@ -41,25 +42,27 @@ func PlanCluster(p *policy.Policy, world planner.World, nodes iter.Seq[*corev1.N
 		plan := planner.PlanNode(p, world, node)
 		tally.Set(node.Name, plan)
 		all = append(all, NodePlan{Name: node.Name, Plan: plan, Changes: plan.Changes})
-		if len(plan.Limited) > 0 {
+		if len(plan.Limited)+len(plan.Queued) > 0 {
 			limited[node.Name] = node
 		}
 	}
+	slices.SortFunc(all, func(a, b NodePlan) int { return strings.Compare(a.Name, b.Name) })
+	rolls, placing := planRolls(p, tally, all)
 	for i := range all {
-		n := &all[i]
+		n, touch := &all[i], placing[all[i].Name]
 		free, held := tally.Split(n.Plan.Limited)
-		n.Held = slices.CompactFunc(slices.DeleteFunc(held, isInterim), func(a, b planner.Change) bool { return a.Taint == b.Taint })
+		free = append(free, touch.Grant...)
+		n.Held = slices.CompactFunc(slices.DeleteFunc(append(held, n.Held...), isInterim), func(a, b planner.Change) bool { return a.Taint == b.Taint })
 		n.Paced = slices.ContainsFunc(free, NeedsTurn)
 		if len(free) == 0 {
 			continue
 		}
-		n.Changes = planner.PlanTouch(p, world, limited[n.Name], planner.Touch{Grant: free}).Changes
+		n.Changes = planner.PlanTouch(p, world, limited[n.Name], planner.Touch{Grant: free, Place: touch.Place}).Changes
 		for j, c := range n.Changes {
 			n.Changes[j].Drains = allDrain(p, free, c)
 		}
 	}
-	slices.SortFunc(all, func(a, b NodePlan) int { return strings.Compare(a.Name, b.Name) })
-	return ClusterPlan{tally.Summary(), all}
+	return ClusterPlan{tally.Summary(), all, rolls}
 }
 
 // allDrain reports whether a change comes by a drain, with no other rule that could give its taint regardless of budgets.

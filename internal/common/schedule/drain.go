@@ -47,15 +47,11 @@ func (all drains) planned(p *policy.Policy, plan planner.Plan) (now drains) {
 		if d == nil || !d.Since.Equal(plan.Waits[i].Since) {
 			d = &drain{}
 		}
-		d.Change, d.Explicit = c, isExplicit(p, c)
+		d.Change, d.Rule = c, p.Rules.Named(c.By.Name)
 		d.wait, d.Since = plan.Waits[i], plan.Waits[i].Since
 		now = append(now, d)
 	}
 	return now
-}
-
-func isExplicit(p *policy.Policy, c planner.Change) bool {
-	return p.Rules.Named(c.By.Name).Drain.Explicit
 }
 
 // of returns the drain that is under way for a change, or nil.
@@ -107,7 +103,7 @@ func (all drains) inTurn(p *policy.Policy, c planner.Change, limited []planner.C
 		return isInterim(other) && other.By == c.By && other.Taint.Key == c.Taint.Key
 	})
 	if d == nil {
-		return !stillOpen, &Drain{Change: c, Explicit: isExplicit(p, c)}
+		return !stillOpen, &Drain{Change: c, Rule: p.Rules.Named(c.By.Name)}
 	}
 	return d.empty && !stillOpen, new(d.Drain)
 }
@@ -128,6 +124,13 @@ func (a Action) Surveyed(survey func(Drain) (Survey, error)) (planner.Touch, err
 		if err != nil {
 			return touch, err
 		}
+		if !found.Occupied {
+			touch.Emptied = append(touch.Emptied, d.Change.Taint)
+		}
+		i := slices.Index(touch.Grant, d.Change)
+		if i < 0 { // The node has the taint already.
+			continue
+		}
 		if found.Obstacle != nil && d.Change.Yields {
 			return touch, fmt.Errorf("%s comes back once it would evict no pod that has a disruption budget; drain the node with kubectl", d.Change.Text())
 		}
@@ -136,7 +139,6 @@ func (a Action) Surveyed(survey func(Drain) (Survey, error)) (planner.Touch, err
 		}
 		if found.Obstacle != nil {
 			touch.Drain = append(touch.Drain, d.Change.Taint)
-			i := slices.Index(touch.Grant, d.Change)
 			touch.Grant[i].Taint.Effect = corev1.TaintEffectNoSchedule
 		}
 	}

@@ -61,6 +61,9 @@ type node struct {
 	dueSince    map[taint.ID]time.Time
 	inLineSince time.Time
 	drains      drains
+	// emptying is from its last plan, and looks spaces the surveys for it.
+	emptying []planner.Change
+	looks    backoff
 	// touch and turn hold the failures of its ordinary touches and of its turns.
 	touch, turn backoff
 	// refused holds the edits that the API server may be refusing. They are left out

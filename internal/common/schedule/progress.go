@@ -40,5 +40,6 @@ func (s *Scheduler) Progress(now time.Time) Progress {
 			p.Failing[name] = trouble
 		}
 	}
+	s.addRolls(&p)
 	return p
 }

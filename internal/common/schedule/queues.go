@@ -105,6 +105,9 @@ func (s *Scheduler) nextAction(now time.Time, name string, n *node) (a Action, a
 			return Action{Node: name, Evict: new(d.Drain)}, d.eviction.until, true
 		}
 	}
+	if !ok {
+		return s.awaitEmpty(name, n)
+	}
 	return a, at, ok
 }
 

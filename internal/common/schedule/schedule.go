@@ -30,10 +30,12 @@ type Options struct {
 type Action struct {
 	Node  string
 	Touch planner.Touch
-	// OnceEmpty holds those of the touch's NoExecute taints that come only if a survey finds no obstacle.
+	// OnceEmpty holds the NoExecute taints that need a survey. Those that the touch grants come only if it finds no obstacle.
 	OnceEmpty []Drain
 	// Evict, if set, takes the place of a touch. It is the drain whose pods are to be evicted.
 	Evict *Drain
+	// Place, if set, is what the touch gives.
+	Place *Place
 }
 
 // IsTurn reports whether the touch brings NoExecute, and so must keep to the eviction interval.
@@ -52,13 +54,16 @@ type Result struct {
 	Err error
 	// Refused is whether the error is somebody else's verdict on what the touch would have stored.
 	Refused bool
-	// NextTurn is, after a turn, the earliest time for another.
+	// NextTurn is, after a turn or a place, the earliest time for another.
 	NextTurn time.Time
 }
 
 // Scheduler is not safe for concurrent use. One change to a node costs it work for that node only.
 type Scheduler struct {
 	Options
+	// Done is, by rule, how many nodes an earlier leader has seen through its roll. The next Restart takes it.
+	Done map[string]int
+
 	policy *policy.Policy
 	tally  *Tally
 	nodes  map[string]*node
@@ -66,10 +71,11 @@ type Scheduler struct {
 	ready  []string
 	timers timers
 	lines  map[queue]*line
+	rolls  []*roll
 
-	touching   int
-	takingTurn bool
-	nextTurn   time.Time
+	touching                     int
+	takingTurn, placing, recount bool
+	nextTurn, nextPlacing        time.Time
 }
 
 // New returns a Scheduler that knows of no node.
@@ -84,6 +90,7 @@ func New(o Options) *Scheduler {
 func (s *Scheduler) Restart(now time.Time, p *policy.Policy, nodes []string) {
 	edited, exists := p.Hash != s.policy.Hash, sets.New(nodes...)
 	s.policy, s.tally = p, NewTally(p)
+	s.restartRolls(p, exists)
 	if edited {
 		s.nextTurn = time.Time{} // The interval may be another.
 	}
@@ -106,10 +113,15 @@ func (s *Scheduler) Plan(world planner.World, node *corev1.Node, touchable bool)
 		due = planner.PlanTouch(s.policy.Resume(), world, node, touch)
 	}
 	s.tally.Set(node.Name, due)
+	queued := due.Queued
 	if touchable {
 		s.setPlan(world.Now, node.Name, plan, due)
 	} else {
+		queued = nil
 		s.setPlan(world.Now, node.Name, planner.Plan{Recheck: plan.Recheck}, planner.Plan{})
+	}
+	for _, r := range s.rolls {
+		r.follow(world.Now, node.Name, slices.Contains(due.Places, r.rule.Clause), queued)
 	}
 	return due
 }
@@ -124,6 +136,10 @@ func (s *Scheduler) interrupted(name string) []string {
 // Gone forgets a node.
 func (s *Scheduler) Gone(now time.Time, name string) {
 	s.tally.Delete(name)
+	for _, r := range s.rolls {
+		r.holders.Delete(name)
+		delete(r.queue, name)
+	}
 	if n := s.nodes[name]; n != nil {
 		n.made = nil
 		s.setPlan(now, name, planner.Plan{}, planner.Plan{})
@@ -138,7 +154,7 @@ func (s *Scheduler) setPlan(now time.Time, name string, plan, due planner.Plan) 
 	}
 	n.write, n.dueWrite, n.dueLimited = plan.Write, due.Write, due.Limited
 	n.changes, n.recheck, n.interrupted = plan.Changes, plan.Recheck, plan.Interrupted
-	n.drains = n.drains.planned(s.policy, due)
+	n.drains, n.emptying = n.drains.planned(s.policy, due), plan.Emptying
 	s.requeue(now, name, n, plan.Limited)
 	s.review(now, name, n)
 }
@@ -192,6 +208,11 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 		s.takingTurn, s.nodes[turn.Node].busy = true, true
 		actions = append(actions, *turn)
 	}
+	place, placeAt := s.nextPlace(now)
+	if place != nil {
+		s.placing, s.recount = true, false
+		actions = append(actions, *place)
+	}
 	for s.touching < s.Concurrency && len(s.ready) > 0 {
 		name, n := s.ready[0], s.nodes[s.ready[0]]
 		s.ready, n.queued = s.ready[1:], false
@@ -207,13 +228,20 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 	for i, a := range actions {
 		actions[i].Touch.Interrupted = s.interrupted(a.Node)
 	}
-	return actions, times.Earliest(s.timers.first(), turnAt)
+	return actions, times.Earliest(s.timers.first(), times.Earliest(turnAt, placeAt))
 }
 
 // Finished takes the result of an action. The node must then be planned again, or be Gone.
 func (s *Scheduler) Finished(now time.Time, r Result) {
+	if r.Place != nil {
+		s.placed(now, r)
+		return
+	}
 	n := s.nodes[r.Node]
 	n.busy = false
+	if len(r.OnceEmpty) > 0 && !r.IsTurn() {
+		n.looks = n.looks.next(now, firstEviction, lastEviction, nil)
+	}
 	if r.Evict != nil {
 		s.touching--
 		if d := n.drains.of(r.Evict.Change); d != nil {

@@ -22,6 +22,10 @@ type Counts struct {
 	Waiting  int `json:"waiting"`
 	Draining int `json:"draining"`
 	Overdue  int `json:"overdue"`
+	// In a roll, InProgress nodes have a place, and Drained ones are among those. Queued ones wait for one.
+	Queued     int `json:"queued"`
+	InProgress int `json:"inProgress"`
+	Drained    int `json:"drained"`
 }
 
 // RuleCounts is the state of one rule or guard across a cluster.
@@ -36,6 +40,9 @@ type RuleCounts struct {
 	// Tainting counts the nodes that have or are due its taints, if it has maxNodes. It is held while that is more than MaxNodes.
 	Tainting int `json:"tainting,omitempty"`
 	MaxNodes int `json:"maxNodes,omitempty"`
+	// MaxUnavailable is how many places its roll has, and Done how many nodes the leader has seen give one up.
+	MaxUnavailable int `json:"maxUnavailable,omitempty"`
+	Done           int `json:"done,omitempty"`
 	// Late says what is overdue, on one of the nodes where something is.
 	Late string `json:"late,omitempty"`
 	// Problem is why the rule is frozen, on one of the nodes where it is.
@@ -68,6 +75,9 @@ func (t *Tally) Summary() Summary {
 		case c.as == tainting:
 			rules.row(c.rule).Tainting, rules.row(c.rule).MaxNodes = n, t.most(maxNodes, c.rule)
 		}
+	}
+	for _, rule := range t.policy.Rolling {
+		rules.row(rule.Clause).MaxUnavailable = rule.Places(t.counts[count{rule.Clause, matched}])
 	}
 	// The first node is the example, so that a summary does not change from one time to the next.
 	for _, node := range slices.Sorted(maps.Keys(t.troubles)) {
@@ -107,6 +117,11 @@ func (t *Tally) sum(p *profile, rules ruleTable, total *Counts) {
 			add(q.rule, shownAs[changing])
 		}
 	}
+	for _, q := range p.awaited {
+		if t.holds(q) {
+			add(q.rule, func(c *Counts) *int { return &c.Held })
+		}
+	}
 	if p.write { // It may be only the ledger that is due.
 		fields.Insert(&total.Due)
 	}
@@ -123,6 +138,9 @@ var shownAs = map[role]func(*Counts) *int{
 	waiting:  func(c *Counts) *int { return &c.Waiting },
 	draining: func(c *Counts) *int { return &c.Draining },
 	overdue:  func(c *Counts) *int { return &c.Overdue },
+	queued:   func(c *Counts) *int { return &c.Queued },
+	hasPlace: func(c *Counts) *int { return &c.InProgress },
+	drained:  func(c *Counts) *int { return &c.Drained },
 }
 
 type ruleTable map[policy.Clause]*RuleCounts

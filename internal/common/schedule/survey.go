@@ -14,6 +14,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -30,8 +31,8 @@ const (
 // Drain is one NoExecute taint that is due on a node, and that keeps to disruption budgets.
 type Drain struct {
 	Change planner.Change
-	// Explicit is whether its rule has the field drain.
-	Explicit bool
+	// Rule is nil if none drains the node for it.
+	Rule *policy.Rule
 	// Since is when the drain began, or the zero time if it has not.
 	Since time.Time
 	// StaysClosed is whether some pod that had to go tolerates the taint for a while.
@@ -41,6 +42,12 @@ type Drain struct {
 	emptySince time.Time
 	returned   map[string]sets.Set[types.UID]
 }
+
+// Explicit reports whether its rule has the field drain.
+func (d Drain) Explicit() bool { return d.Rule != nil && d.Rule.Drain.Explicit }
+
+// Always reports whether the node is drained even if no pod on it has a budget.
+func (d Drain) Always() bool { return d.Rule != nil && d.Rule.DrainsEveryNode() }
 
 // Site is what a drain reads of a cluster.
 type Site struct {
@@ -54,6 +61,8 @@ type Site struct {
 type Survey struct {
 	// Obstacle is nil if nothing does.
 	Obstacle error
+	// Occupied is whether the node has any pod that the taint evicts, other than a DaemonSet's or a static one.
+	Occupied bool
 	// Evict holds the pods to evict now.
 	Evict []*corev1.Pod
 	// StaysClosed is whether one that has to go tolerates the taint for a while, and so would land on the node again.
@@ -65,21 +74,19 @@ type Survey struct {
 // Survey looks at a node and its pods.
 func (d Drain) Survey(site Site, now time.Time) (s Survey) {
 	doomed, agentIsDoomed := d.doomed(site.Pods, now)
-	begun := !d.Since.IsZero()
-	if !d.Explicit {
-		atRisk := func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && site.Budgeted(pod) }
-		if isDead(site.Node) {
-			return s
-		}
-		if !begun && !slices.ContainsFunc(doomed, atRisk) {
-			return s
-		}
+	s.Occupied = len(doomed) > 0
+	if isDead(site.Node) && !d.Explicit() {
+		return s
+	}
+	atRisk := func(pod *corev1.Pod) bool { return pod.DeletionTimestamp == nil && site.Budgeted(pod) }
+	if d.Since.IsZero() && !d.Always() && !slices.ContainsFunc(doomed, atRisk) {
+		return s
 	}
 
 	var left int
 	var holding []string
 	for _, pod := range doomed {
-		asksToStay := d.Explicit && pods.AsksNotToBeDisrupted(pod, now)
+		asksToStay := d.Explicit() && pods.AsksNotToBeDisrupted(pod, now)
 		if d.landed(pod) && !asksToStay && !site.Budgeted(pod) {
 			continue // It is left to the taint.
 		}

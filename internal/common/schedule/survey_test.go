@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -33,7 +34,7 @@ func TestWhatStandsBetweenANodeAndItsNoExecute(t *testing.T) {
 		late           = "creationTimestamp: '2030-01-01T00:00:01Z'"
 		agent          = "metadata: {ownerReferences: [{kind: DaemonSet, controller: true}]}"
 	)
-	byDefault, explicit, begun := Drain{Change: noExecute}, Drain{Change: noExecute, Explicit: true}, Drain{Change: noExecute, Since: start}
+	byDefault, explicit, begun := Drain{Change: noExecute}, Drain{Change: noExecute, Rule: &policy.Rule{Life: policy.Life{Drain: &policy.Drain{Explicit: true}}}}, Drain{Change: noExecute, Since: start}
 	dead := corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown}}}
 	mounted := corev1.NodeStatus{VolumesInUse: []corev1.UniqueVolumeName{"disk"}}
 	for name, c := range map[string]struct {

@@ -39,6 +39,9 @@ const (
 	waiting
 	draining
 	overdue
+	queued
+	hasPlace
+	drained
 )
 
 type count struct {
@@ -51,6 +54,8 @@ type profile struct {
 	write  bool
 	counts []count
 	queues []queue
+	// awaited holds the queues that it joins once it has a place.
+	awaited []queue
 
 	key   string
 	nodes int
@@ -124,23 +129,30 @@ func profileOf(plan planner.Plan) *profile {
 		}
 		p.queues = append(p.queues, queueOf(c))
 	}
+	add(hasPlace, plan.Places...)
+	for _, c := range plan.Queued {
+		add(queued, c.By)
+		if leadsToEviction(c) {
+			add(evicting, c.By)
+		}
+		p.awaited = append(p.awaited, queueOf(c))
+	}
 	for _, problem := range plan.Problems {
 		if problem.Rule != "" {
 			add(frozen, problem.By)
 		}
 	}
 	for _, w := range plan.Waits {
-		if w.Phase == planner.Draining {
-			add(draining, w.By())
-		} else {
-			add(waiting, w.By())
-		}
+		add(map[string]role{"waiting": waiting, "draining": draining, "drained": drained}[w.State()], w.By())
 		if w.Overdue {
 			add(overdue, w.By())
 		}
 	}
 	for _, q := range p.queues {
 		key = fmt.Appendf(key, "\n%v", q)
+	}
+	for _, q := range p.awaited {
+		key = fmt.Appendf(key, "\r%v", q)
 	}
 	p.key = string(key)
 	return p

@@ -1,0 +1,62 @@
+package schedule
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+func TestARollKeepsToItsLimitAndItsOrder(t *testing.T) {
+	const closed = "fw:NoSchedule"
+	rule := func(limit string) string {
+		return "rules: [{name: r, nodeSelector: old, taints: '" + closed + "', maxUnavailable: " + limit + "}]"
+	}
+	w := newWorld(t, two, rule("2"))
+	tainted := func() (names string) {
+		w.run(time.Second)
+		for _, name := range slices.Sorted(maps.Keys(w.nodes)) {
+			if w.has(name, closed) {
+				names += name
+			}
+		}
+		return names
+	}
+	for _, name := range []string{"e", "d", "c", "b", "a", "f", "g"} {
+		w.write(name, "old")
+		w.run(10 * time.Millisecond)
+	}
+	require.Equal(t, "de", tainted(), "those that have waited longest are first")
+	require.Zero(t, w.Progress(w.now).Waiting, "nobody waits for queued nodes")
+
+	w.write("e")
+	require.Equal(t, "cd", tainted())
+	delete(w.nodes, "d")
+	w.plan("d")
+	require.Equal(t, "bc", tainted())
+	counts := w.Progress(w.now).Rules[0]
+	require.Equal(t, []int{1, 2, 3}, []int{counts.Done, counts.InProgress, counts.Queued})
+
+	w.use(rule("1"))
+	require.Equal(t, "bc", tainted(), "lowering it takes nothing back")
+	w.write("b")
+	require.Equal(t, "c", tainted())
+	w.use(rule("99%"))
+	require.Equal(t, "acf", tainted(), "that is 3 of the 4 that it selects")
+	w.use(rule("9, maxNodes: 3"))
+	require.Equal(t, "acf", tainted(), "a limit that is written out still holds it")
+}
+
+func TestThePlanOfARoll(t *testing.T) {
+	p := newWorld(t, two, "rules: [{name: r, nodeSelector: old, taints: '"+evicted+"', maxUnavailable: 2}]").p
+	plan := PlanCluster(p, planner.World{Now: start}, slices.Values([]*corev1.Node{
+		nodeWith("d", "old"), nodeWith("c", "old", evicted), nodeWith("b", "old"), nodeWith("a", "old"), nodeWith("new"),
+	}))
+	require.Equal(t, []Roll{{"r", 2, []string{"c"}, []string{"a"}, []string{"b", "d"}}}, plan.Rolls)
+	require.Equal(t, []any{"add taint " + evicted, true, 0}, []any{plan.Plans[0].Changes[0].String(), plan.Plans[0].Changes[0].Drains, len(plan.Plans[1].Changes)})
+}
