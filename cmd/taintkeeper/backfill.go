@@ -144,6 +144,9 @@ func printStandstills(out printer, s *backfill.Outcome) {
 		if r.Held > 0 && s.Held > 0 {
 			out.stylef(color.FgYellow, "held: %s", replicas.HoldText(r))
 		}
+		if r.Queued+r.InProgress > 0 {
+			out.linef("Rule %q goes on rolling, with %d in progress and %d queued. Follow it with \"taintkeeper nodes --state drained,draining,queued\".", r.Name, r.InProgress, r.Queued)
+		}
 		if r.Frozen > 0 {
 			out.stylef(color.FgYellow, "%s", replicas.FreezeText(r))
 		}

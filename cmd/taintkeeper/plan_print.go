@@ -11,6 +11,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -81,6 +82,7 @@ func printImpact(out printer, f *impact.Report) {
 	if len(lines) > 0 {
 		out.blank()
 	}
+	printRolls(out, f.Rolls)
 	printSection(out, "Protection that would be weakened:", f.Weakened)
 	if f.PodImpact != nil {
 		printWorkloads(out, "Pods that would be evicted:", f.Evicted)
@@ -97,6 +99,24 @@ func printImpact(out printer, f *impact.Report) {
 		out.linef("Policy %s", orNone(f.Hash))
 	}
 	out.stylef(color.Bold, "%s", f.Summary())
+}
+
+// rollShown is how many nodes of a roll's queue are named. -o json has them all.
+const rollShown = 50
+
+func printRolls(out printer, rolls []schedule.Roll) {
+	for _, r := range rolls {
+		if len(r.InProgress)+len(r.Next)+len(r.Queued) == 0 {
+			continue
+		}
+		out.stylef(color.Bold, "Rule %q rolls through its nodes, %d at a time:", r.Rule, r.MaxUnavailable)
+		for i, nodes := range [][]string{r.InProgress, r.Next, r.Queued} {
+			if len(nodes) > 0 {
+				out.linef("  %s: %s", []string{"in progress", "now", "queued, in this order"}[i], plaintext.Some(nodes, rollShown))
+			}
+		}
+		out.blank()
+	}
 }
 
 func printSection[T fmt.Stringer](out printer, heading string, items []T) {

@@ -99,6 +99,11 @@ func printStatus(out printer, s checkup.Status) {
 		out.table(rows)
 	}
 	out.blank()
+	for _, r := range s.Rules {
+		if r.MaxUnavailable > 0 {
+			out.linef("%s", replicas.RollText(r))
+		}
+	}
 	out.warnings(s.Warnings)
 	for _, problem := range s.Problems {
 		out.stylef(color.FgRed, "problem: %s", problem.Summary)

@@ -48,7 +48,7 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $value }} nodes are still waiting or draining after their rule's timeout."
+      summary: "{{ $value }} nodes are still waiting, draining, or down in a roll, after their rule's timeout."
   - alert: TaintkeeperRuleFrozen
     expr: max(taintkeeper_nodes{state="frozen"}) > 0 or max(taintkeeper_sources_failing) > 0
     for: 15m

@@ -202,7 +202,9 @@ func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.
 		problems = append(problems, watches.DescribeSource(failure.Source, failure.Error))
 	}
 
-	for _, r := range c.Rules {
+	done := report.Done()
+	for i, r := range c.Rules {
+		c.Rules[i].Done = done[r.Name]
 		if r.Held > 0 {
 			c.problem(replicas.HoldSentence(r), "see what it would do with taintkeeper plan, then narrow the rule or raise that limit")
 		}

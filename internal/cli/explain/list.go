@@ -2,6 +2,7 @@ package explain
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -17,11 +18,10 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
-	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // States lists those that a node can be in.
-var States = []string{"due", "held", "frozen", "released", "relabelled", "waiting", "draining", "timed", "gated"}
+var States = []string{"due", "held", "frozen", "released", "relabelled", "waiting", "queued", "draining", "drained", "timed", "gated"}
 
 // ListOptions says which nodes to list.
 type ListOptions struct {
@@ -137,13 +137,16 @@ func (v *View) rowOf(node *corev1.Node, plan schedule.NodePlan, gated bool) Row 
 	for _, e := range plan.Held {
 		add(Detail{State: "held", What: e.String()})
 	}
+	for _, e := range plan.Plan.Queued {
+		add(Detail{State: "queued", What: fmt.Sprintf("%s gives it %s once it has a place", e.By, e.Text())})
+	}
 	for _, problem := range plan.Plan.Problems {
 		if problem.Rule != "" {
 			add(Detail{State: "frozen", What: strconv.Quote(problem.Rule), Reason: problem.Message})
 		}
 	}
 	for _, w := range plan.Plan.Waits {
-		add(Detail{State: map[bool]string{false: "waiting", true: "draining"}[w.Phase == planner.Draining], What: w.String(), Since: w.Since, Until: w.Ends})
+		add(Detail{State: w.State(), What: w.String(), Since: w.Since, Until: w.Ends})
 	}
 	protected := sets.New[string]()
 	for _, x := range Taints(v.policy, v.world, node) {

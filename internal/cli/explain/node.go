@@ -41,7 +41,7 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 		Node: name, Policy: p.Hash, Account: OfNode(p, world, node), Held: []string{}, Problems: plan.Problems, Holds: map[string]string{},
 	}
 	v.addEdits(ctx, node, x.Taints)
-	limited := plan.Limited
+	limited := slices.Concat(plan.Limited, plan.Queued)
 	if len(limited) == 0 {
 		return x, nil
 	}

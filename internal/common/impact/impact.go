@@ -63,6 +63,8 @@ type Report struct {
 	Nodes []Node `json:"nodes"`
 	// Waits holds what rules would be waiting for, by node.
 	Waits map[string][]planner.Wait `json:"waits,omitempty"`
+	// Rolls has one for each rule with maxUnavailable. Nodes has only those nodes of a roll that change now.
+	Rolls []schedule.Roll `json:"rolls,omitempty"`
 	// LedgerOnly names the nodes on which only ownership or protection would change.
 	LedgerOnly []string `json:"ledgerOnly"`
 	Warnings   []string `json:"warnings"`
@@ -100,7 +102,7 @@ func New(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes
 
 func predict(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes, own []string) *Report {
 	cluster := schedule.PlanCluster(p, world, Each(ctx, nodes, p))
-	r := &Report{Hash: p.Hash, Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]planner.Wait{}, Policy: p, Counts: cluster.Summary}
+	r := &Report{Hash: p.Hash, Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]planner.Wait{}, Policy: p, Counts: cluster.Summary, Rolls: cluster.Rolls}
 	lint := linter{}
 	for _, n := range cluster.Plans {
 		lint.plan(n.Name, n.Plan)

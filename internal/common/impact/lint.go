@@ -23,7 +23,9 @@ func (l linter) plan(node string, plan planner.Plan) {
 		l.add(node, "%s", overlap)
 	}
 	for _, w := range plan.Waits {
-		l.add(node, "%s", w)
+		if w.Phase != planner.Drained {
+			l.add(node, "%s", w)
+		}
 	}
 	for _, c := range plan.Findings {
 		l.add(node, "Warn mode: %q would %s", c.By.Name, c)

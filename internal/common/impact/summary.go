@@ -19,6 +19,10 @@ func (report *Report) Summary() string {
 		added, removed, held = added+len(n.Add), removed+len(n.Remove), held+len(n.Held)
 		labels += len(n.AddLabels) + len(n.RemoveLabels)
 	}
+	queued := 0
+	for _, r := range report.Rolls {
+		queued += len(r.Queued)
+	}
 	var parts []string
 	part := func(n int, noun, verb string) {
 		if n > 0 {
@@ -28,6 +32,7 @@ func (report *Report) Summary() string {
 	part(added, "taint", "added")
 	part(removed, "taint", "removed")
 	part(held, "taint", "held")
+	part(queued, "node", "queued")
 	part(labels, "label", "changed")
 	text := fmt.Sprintf("%d of %s will change", changing, plaintext.Count(report.Counts.Nodes, "node"))
 	if len(parts) > 0 {
