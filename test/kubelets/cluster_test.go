@@ -51,6 +51,7 @@ func TestCluster(t *testing.T) {
 		{"a replica leaves a node that has died", death},
 		{"no workload starts before a slow DaemonSet is ready, and a reboot brings the taint back", slowDaemonSet},
 		{"a pool is retired within its budget", retirement},
+		{"three nodes are rolled one at a time, within a budget", roll},
 		{"another team's pod is kept off a dedicated pool, also with nodeName", dedicatedPool},
 		{"the Job and the CronJob backfill", jobs},
 		{"the replicas can use the host's network", hostNetwork},

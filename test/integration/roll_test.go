@@ -1,0 +1,127 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/taintkeeper/taintkeeper/test/internal/harness"
+)
+
+const rolling = "evictionInterval: 10ms\nrules: [{name: firmware, nodeSelector: 'rack=r1,firmware!=new', taints: '" + evict + "', maxUnavailable: 3}]"
+
+func drainedIn(h harness.H) []string {
+	out, _ := h.Run(0, "nodes", "--state=drained", "-o=name")
+	return strings.Fields(strings.ReplaceAll(out, "node/", ""))
+}
+
+func TestARollDrainsItsNodesAndWaitsForPeople(t *testing.T) {
+	h := own(t)
+	h.Must(h.Install())
+	h.Serve()
+	for _, name := range []string{"a", "b", "c", "d", "e"} {
+		h.Register(name, "rack=r1")
+	}
+	h.AddPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "till"}, Spec: harness.PodSpec("a")})
+	file := h.Write("policy.yaml", harness.Header+rolling)
+	says(h, "  now: a, b, c\n  queued, in this order: d, e\n", "plan", "-f", file)
+	h.Policy(rolling)
+
+	harness.Eventually(h, true, func() bool { return h.Terminating("till") })
+	harness.Eventually(h, []string{"b", "c"}, func() []string { return drainedIn(h) })
+	h.Kubectl("delete", "pod", "till", "--namespace=default", "--grace-period=0", "--force")
+	harness.Eventually(h, []string{"a", "b", "c"}, func() []string { return drainedIn(h) })
+	out, _ := h.Run(0, "apply", "-f", file, "--yes")
+	require.Contains(t, out, "3 in progress and 2 queued")
+
+	h.OK(h.As("job").Label("b", "firmware", "new"))
+	harness.Eventually(h, []string{"a", "c", "d"}, func() []string { return drainedIn(h) })
+	require.Empty(t, harness.LedgerOf(h.Get("b")))
+	h.AwaitText(`"done": 1`, h.Status)
+	h.Serve()
+	says(h, `rule "firmware" rolls 3 at a time: 1 done, 3 in progress (3 drained), 1 queued`, "status")
+	harness.Eventually(h, 1.0, func() float64 { return h.Metric(`taintkeeper_nodes\{state="queued`) })
+}
+
+// The Jobs take the nodes from both ends, so that each would fill every place if it went by its own count alone.
+func TestNoStoredVersionExceedsARollsLimitBesideJobs(t *testing.T) {
+	const nodes = 24
+	h := own(t)
+	h.Must(h.Install())
+	h.Serve()
+	for i := range nodes {
+		h.Register(fmt.Sprintf("n%02d", i), fmt.Sprint("rack=r1,third=", i*3/nodes))
+	}
+	changes, err := h.Client.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{})
+	h.Must(err)
+	defer changes.Stop()
+	h.Policy(strings.Replace(rolling, evict, hand, 1))
+
+	running, stop := context.WithCancel(t.Context())
+	var jobs sync.WaitGroup
+	defer jobs.Wait()
+	defer stop()
+	for _, selector := range []string{"third=1", "third=2"} {
+		jobs.Go(func() {
+			for running.Err() == nil {
+				_ = h.Command(binary, "backfill", "-l", selector).Run()
+			}
+		})
+	}
+	closed, done, most := sets.New[string](), sets.New[string](), 0
+	for done.Len() < nodes {
+		var event watch.Event
+		select {
+		case event = <-changes.ResultChan():
+		case <-time.After(time.Minute):
+			t.Fatalf("the roll has stopped, with %v closed", sets.List(closed))
+		}
+		node, _ := event.Object.(*corev1.Node)
+		switch tainted := len(harness.TaintsOf(node)) > 0; {
+		case tainted:
+			closed.Insert(node.Name)
+		case closed.Has(node.Name):
+			closed.Delete(node.Name)
+			done.Insert(node.Name)
+		}
+		most = max(most, closed.Len())
+		if closed.Len() == min(3, nodes-done.Len()) { // All finish at once, so that the processes race for their places.
+			for name := range closed {
+				h.OK(h.As("job").Label(name, "firmware", "new"))
+			}
+		}
+	}
+	require.Equal(t, 3, most)
+}
+
+func TestAbsentOnARealAPIServer(t *testing.T) {
+	h := shared(t)
+	h.Register("old", "pool=batch", hand)
+	h.Register("doomed", "pool=batch", evict)
+	const text = "rules: [{name: clean, nodeSelector: pool=batch, absent: 'example.com/*'}]"
+	require.ErrorContains(t, h.WriteUnconfirmed(harness.Header+text), "it makes absent remove taints from 2 nodes")
+	h.Policy(text)
+	h.Has(h.Register("new", "pool=batch", hand))
+	h.Gets("old")
+	h.Gets("doomed")
+
+	vendor, version := h.As("vendor"), h.Get("old").ResourceVersion
+	h.Has(h.OK(vendor.SetTaints("old", hand)))
+	require.Equal(t, version, h.Get("old").ResourceVersion, "a controller that tries again sees no change to react to")
+	require.Contains(t, vendor.Warnings(), `rule "clean" keeps it off`)
+	h.AwaitText("remove taint "+hand, func() string { out, _ := h.Run(0, "audit", "--user=vendor"); return out })
+
+	h.Policy("rules: []")
+	h.Gets("old", hand)
+	h.Gets("new", hand)
+	h.Gets("doomed", evict)
+}
