@@ -53,6 +53,7 @@ type server struct {
 	auditor  *audit.Auditor
 	archive  *archive.Keeper
 	hooks    *drainingServer
+	stale    *staleness
 	// pod is how the Deployment places the replicas.
 	pod atomic.Pointer[corev1.PodSpec]
 }
@@ -88,6 +89,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	if err := s.setUpWebhooks(); err != nil {
 		return err
 	}
+	defer s.stale.pending.Wait()
 
 	group.Go(func() error { return serveHTTP(ctx, "--health-address", o.HealthAddress, s.health()) })
 	group.Go(func() error { return serveHTTP(ctx, "--metrics-address", o.MetricsAddress, s.metrics()) })
@@ -138,13 +140,15 @@ func (s *server) setUpWebhooks() error {
 		return fmt.Errorf("--webhook-address %q is not HOST:PORT", s.WebhookAddress)
 	}
 	nodes := metadata.NewForConfigOrDie(s.Cluster.Config).Resource(corev1.SchemeGroupVersion.WithResource("nodes")) // That config has made a client before.
-	stale := &staleness{nodes: nodes, cache: s.Nodes}
+	s.stale = &staleness{nodes: nodes, cache: s.Nodes}
 	s.hooks = newDrainingServer(webhook.Options{
-		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, Replaced: stale.replaced,
+		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log,
 		State: func() *metav1.StatusDetails { return s.replicaState().Details() },
 		Audit: func(r audit.Record) {
-			s.archive.Record(r)
-			s.auditor.Record(r)
+			s.stale.mark(r, func(r audit.Record) {
+				s.archive.Record(r)
+				s.auditor.Record(r)
+			})
 		},
 		Review: func(ctx context.Context, proposed, current *policy.Policy) webhook.Review {
 			return webhook.Review(impact.Preview(ctx, s.State, proposed, current, s.pod.Load()))
