@@ -62,7 +62,6 @@ gaps, and exits with 1 if there is one. Its JSON has "gaps", each with "from", "
 	f.Func("until", "Only up to this `time`; a date means its first moment, in UTC", timeFlag(&filter.Until))
 	f.BoolVarP(&a.follow, "follow", "f", false, "Go on printing records as they come")
 	f.BoolVar(&a.gaps, "gaps", false, "List the periods of which the journal may lack records")
-	cmd.MarkFlagsMutuallyExclusive("gaps", "follow")
 	a.output = addFormatFlag(cmd, "csv")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", flags.completeNodes))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("taint", func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
@@ -73,7 +72,7 @@ gaps, and exits with 1 if there is one. Its JSON has "gaps", each with "from", "
 		if !filter.Until.IsZero() && filter.Until.Before(filter.Since) {
 			return errors.New("--until is earlier than --since")
 		}
-		if err := checkTaintNames(filter.Taints); err != nil {
+		if err := checkTaintNames("--taint", filter.Taints); err != nil {
 			return err
 		}
 		for _, d := range filter.Decisions {
@@ -88,7 +87,7 @@ gaps, and exits with 1 if there is one. Its JSON has "gaps", each with "from", "
 
 func timeFlag(to *time.Time) func(string) error {
 	return func(text string) (err error) {
-		if age, err := times.ParseDuration(text); err == nil {
+		if age, err := times.ParseDuration(text); err == nil && age >= 0 {
 			*to = time.Now().Add(-age)
 			return nil
 		}

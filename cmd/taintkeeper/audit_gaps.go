@@ -18,6 +18,11 @@ func (a *auditCommand) listGaps(cmd *cobra.Command, paths []string) error {
 	if len(paths) > 0 {
 		return errors.New("--gaps is about the journal in the cluster, and takes no file")
 	}
+	for _, name := range []string{"follow", "node", "user", "taint", "decision"} {
+		if cmd.Flags().Changed(name) {
+			return fmt.Errorf("--gaps lists periods, so it takes --since and --until, but not --%s", name)
+		}
+	}
 	cluster, err := a.cluster.connect()
 	if err != nil {
 		return err

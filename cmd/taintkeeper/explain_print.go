@@ -47,7 +47,11 @@ func printExplanation(out printer, x *explain.Explanation) {
 	if x.Initializing {
 		state = "initializing"
 	}
-	out.linef("Node %s is %s. Policy in force: %s", x.Node, state, orNone(x.Policy))
+	whose := "in force"
+	if x.Proposed {
+		whose = "in the files"
+	}
+	out.linef("Node %s is %s. Policy %s: %s", x.Node, state, whose, orNone(x.Policy))
 	out.blank()
 	if len(x.Taints) == 0 {
 		out.linef("It has no taints, and none is due.")

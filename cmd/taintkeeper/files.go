@@ -1,7 +1,9 @@
 package main
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -32,7 +34,14 @@ func readKeys(cmd *cobra.Command, paths []string) (*userfiles.Keys, error) {
 	if err != nil {
 		return nil, err
 	}
-	return keysOf(cmd, slices.DeleteFunc(files, func(f userfiles.File) bool { return f.Found && f.Kind() == policytest.Kind }))
+	isCases := func(f userfiles.File) bool { return f.Kind() == policytest.Kind }
+	if i := slices.IndexFunc(files, func(f userfiles.File) bool { return !f.Found && isCases(f) }); i >= 0 {
+		return nil, fmt.Errorf("%s holds test cases, which are for \"taintkeeper test\"", files[i].Name)
+	}
+	if files = slices.DeleteFunc(files, isCases); len(files) == 0 {
+		return nil, fmt.Errorf("%s holds only test cases, and no policy", strings.Join(paths, ", "))
+	}
+	return keysOf(cmd, files)
 }
 
 func keysOf(cmd *cobra.Command, files []userfiles.File) (*userfiles.Keys, error) {

@@ -21,7 +21,7 @@ func TestAPolicyInASubfolderIsNotPassedOver(t *testing.T) {
 	require.NoError(t, os.Symlink(dir, dir+"ml/loop"))
 	for _, command := range []string{"validate", "test"} {
 		_, err := run("", command, "-f", dir)
-		require.ErrorContains(t, err, "ml/gpu.yaml is a policy in a subfolder; to have it read, add -f "+dir+"ml,", command)
+		require.ErrorContains(t, err, "ml/gpu.yaml is a policy in a subfolder; to have it read, name "+dir+"ml too,", command)
 	}
 	require.NoError(t, os.Remove(dir+"ml/loop"))
 	out, err := run("", "validate", "-f", dir, "-f", dir+"ml/")
@@ -36,7 +36,20 @@ func TestWhatIsNotReadAsItIsMeantIsRefused(t *testing.T) {
 	huge, policy := file(t, ""), file(t, gpuPolicy)
 	require.NoError(t, os.Truncate(huge, 3<<30))
 	nodes := file(t, `{"kind": "NodeList", "items": [{"metadata": {"name": "n"}}]}`)
+	cases := casesHeader + "- {name: c, node: {metadata: {name: w}}, taints: []}\n"
+	within := func(name, text string) string { return folder(t, map[string]string{"p.yaml": gpuPolicy, name: text}) }
 	for want, args := range map[string][]string{
+		`mixed.yaml:2:7: kind is "TaintPolicyTest"`:    {"validate", "-f", within("mixed.yaml", cases+"---\n"+header+"rules: []")},
+		"typo.yaml is a policy in a subfolder":         {"validate", "-f", within("sub/typo.yaml", "kind: Taintpolicy\nrules: []")},
+		"holds only test cases":                        {"validate", "-f", folder(t, map[string]string{"cases.yaml": cases})},
+		"holds test cases":                             {"validate", file(t, cases)},
+		"is a table":                                   {"plan", "-f", policy, "--nodes", file(t, "NAME   STATUS\nn1     Ready\n")},
+		"expected an age":                              {"audit", "--since=-2h"},
+		"but not --node":                               {"audit", "--gaps", "--node=n"},
+		`"taintkeeper release" for a rule's taint`:     {"taint", "n", "a:NoSchedule-"},
+		"the last argument: ":                          {"release", "n", "a:Nope"},
+		"the node comes first":                         {"release", "example.com/a", "n"},
+		`a cluster named "nope"`:                       {"import", "capi", "--cluster-name=nope", file(t, "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: prod}}")},
 		huge + " is larger than the limit of 64 MiB":   {"validate", huge},
 		huge + " is larger than the limit of 2048 MiB": {"plan", "-f", policy, "--nodes", huge},
 		"is larger than the limit":                     {"import", "kubespray", huge},
@@ -97,4 +110,16 @@ guards: [{name: ours, taints: 'example.com/*', allow: {groups: ops}}]`)
 	require.NoError(t, err)
 	require.Contains(t, out, "Deployment shop/boxed selects 1 node. Taints keep it off 1.")
 	require.Contains(t, out, "example.com/repair:NoSchedule")
+}
+
+func TestExplainCountsTheTaintsThatAProposedPolicyWouldGive(t *testing.T) {
+	saved := file(t, `kind: List
+items:
+- {kind: Node, metadata: {name: a, labels: {pool: gpu}}, spec: {taints: [{key: stale, effect: NoSchedule}]}}
+- {kind: Pod, metadata: {name: p, namespace: shop}}`)
+	policy := file(t, header+"rules: [{name: gpu, nodeSelector: pool=gpu, taints: 'fresh:NoSchedule', absent: stale}]")
+	out, err := run("", "explain", "pod/shop/p", "-f", policy, "-f", policy, "--nodes", saved)
+	require.NoError(t, err)
+	require.Contains(t, out, "fresh:NoSchedule")
+	require.NotContains(t, out, "stale")
 }

@@ -36,7 +36,7 @@ It also names the pods on a node that do not tolerate its protected taints.
 					return fmt.Errorf("--state %q: %s", s, plaintext.Hint(s, explain.States))
 				}
 			}
-			if err := checkTaintNames(o.Taints); err != nil {
+			if err := checkTaintNames("--taint", o.Taints); err != nil {
 				return err
 			}
 			o.Pods = o.Pods && output.name != "name"
@@ -91,7 +91,7 @@ func printNodes(cmd *cobra.Command, nodes []explain.Row) {
 }
 
 // checkTaintNames refuses a value of --taint that could match no taint.
-func checkTaintNames(all []string) error {
+func checkTaintNames(place string, all []string) error {
 	for _, text := range all {
 		pair, effect, hasEffect := strings.Cut(text, ":")
 		key, _, _ := strings.Cut(pair, "=")
@@ -100,7 +100,7 @@ func checkTaintNames(all []string) error {
 			_, err = taint.ParseEffect(effect)
 		}
 		if err != nil {
-			return fmt.Errorf("--taint: %w", err)
+			return fmt.Errorf("%s: %w", place, err)
 		}
 	}
 	return nil

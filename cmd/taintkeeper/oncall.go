@@ -31,7 +31,9 @@ pods at once, so one that would break a disruption budget needs --force.`,
 		ValidArgsFunction: flags.completeNodeThenTaint(false),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			t, err := taint.Parse(args[len(args)-1])
-			if err != nil {
+			if errors.Is(err, taint.ErrRemoval) {
+				return fmt.Errorf("%w; use \"kubectl taint\" for that, or \"taintkeeper release\" for a rule's taint", taint.ErrRemoval)
+			} else if err != nil {
 				return err
 			}
 			nodes, err := o.open(cmd, args)
@@ -79,6 +81,9 @@ it back. Run it again to set a new end. With -l, nodes that lack the taint are p
 		Example:           `  taintkeeper release gpu-1 nvidia.com/gpu --for 30m --reason "INC-1234"`,
 		ValidArgsFunction: flags.completeNodeThenTaint(true),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := checkTaintNames("the last argument", args[len(args)-1:]); err != nil {
+				return err
+			}
 			nodes, err := o.open(cmd, args)
 			if err != nil {
 				return err

@@ -65,6 +65,9 @@ func (o *callFlags) open(cmd *cobra.Command, args []string) (impact.Snapshot, er
 	if _, err := o.Request.Duration(); err != nil {
 		return nil, err
 	}
+	if len(args) == 2 && strings.ContainsAny(strings.TrimPrefix(args[0], "node/"), "/:=") {
+		return nil, fmt.Errorf("%q is no node's name; the node comes first, and then the taint", args[0])
+	}
 	cluster, err := o.cluster.connect()
 	if err != nil {
 		return nil, err

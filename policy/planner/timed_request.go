@@ -50,7 +50,7 @@ func (r TimedRequest) Duration() (time.Duration, error) {
 	d, _ := times.ParseDuration(r.For) // It is 0 after an error.
 	switch {
 	case r.For != "" && d <= 0:
-		return 0, fmt.Errorf("%s is no length of time; write a number and a unit, such as 30m, 2h or 7d", plaintext.Quote(r.For))
+		return 0, fmt.Errorf("%s is no length of time; write a number above 0 and one of the units s, m, h and d, such as 30m or 7d", plaintext.Quote(r.For))
 	case utf8.RuneCountInString(r.Reason) > MaxReason:
 		return 0, fmt.Errorf("the reason has %d characters, and may have %d", utf8.RuneCountInString(r.Reason), MaxReason)
 	default:

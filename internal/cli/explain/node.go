@@ -27,6 +27,8 @@ type Explanation struct {
 
 	// Holds says of each of Held why it is.
 	Holds map[string]string `json:"-"`
+	// Proposed is whether the policy is from files.
+	Proposed bool `json:"-"`
 }
 
 // Explain describes a node.
@@ -39,6 +41,7 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	plan := planner.PlanNode(p, world, node)
 	x := &Explanation{
 		Node: name, Policy: p.Hash, Account: OfNode(p, world, node), Held: []string{}, Problems: plan.Problems, Holds: map[string]string{},
+		Proposed: v.proposed,
 	}
 	v.addEdits(ctx, node, x.Taints)
 	limited := slices.Concat(plan.Limited, plan.Queued)

@@ -13,6 +13,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // PodExplanation says which taints keep a pod off the nodes that it could otherwise use.
@@ -66,7 +67,7 @@ func (v *View) ExplainPod(ctx context.Context, kind *workloads.Kind, namespace, 
 	}
 	for node := range impact.Each(ctx, nodes, v.policy) {
 		if pods.Selects(spec, node) {
-			x.add(v, node, pods.Untolerated(spec.Tolerations, node.Spec.Taints))
+			x.add(v, node, pods.Untolerated(spec.Tolerations, v.taintsOn(node)))
 		}
 	}
 	slices.SortFunc(x.Obstacles, func(a, b Obstacle) int {
@@ -83,6 +84,23 @@ func (v *View) ExplainPod(ctx context.Context, kind *workloads.Kind, namespace, 
 	return x, ctx.Err()
 }
 
+// taintsOn returns a node's taints, as a proposed policy would leave them.
+func (v *View) taintsOn(node *corev1.Node) []corev1.Taint {
+	taints := slices.Clone(node.Spec.Taints)
+	if !v.proposed {
+		return taints
+	}
+	for _, found := range planner.Inspect(v.policy, v.world, node).Taints {
+		if due := found.Due; due != nil {
+			taints = slices.DeleteFunc(taints, func(t corev1.Taint) bool { return t.MatchTaint(&due.Taint) })
+			if due.Action != planner.Remove {
+				taints = append(taints, due.Taint)
+			}
+		}
+	}
+	return taints
+}
+
 func (x *PodExplanation) add(v *View, node *corev1.Node, taints []corev1.Taint) {
 	x.Selected++
 	if len(taints) == 0 {
@@ -90,6 +108,9 @@ func (x *PodExplanation) add(v *View, node *corev1.Node, taints []corev1.Taint) 
 		return
 	}
 	for _, found := range Taints(v.policy, v.world, node) {
+		if v.proposed && found.Due != nil {
+			found.Taint = taint.Text(found.Due.Taint)
+		}
 		i := slices.IndexFunc(taints, func(t corev1.Taint) bool { return taint.Text(t) == found.Taint })
 		if i < 0 {
 			continue

@@ -30,9 +30,11 @@ import (
 // View is a policy together with a cluster, live or saved. What it holds is read only when it is asked for.
 type View struct {
 	policy *policy.Policy
-	world  planner.World
-	node   func(ctx context.Context, name string) (*corev1.Node, error)
-	nodes  func(context.Context) (impact.Nodes, error)
+	// proposed is whether the policy is from files, and not the one in force.
+	proposed bool
+	world    planner.World
+	node     func(ctx context.Context, name string) (*corev1.Node, error)
+	nodes    func(context.Context) (impact.Nodes, error)
 	// pods shows those that match, and may show others too.
 	pods     func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error
 	judge    func(context.Context) (*tolerations.Judge, error)
@@ -45,7 +47,7 @@ type View struct {
 
 // OfCluster views a cluster under a policy or, if that is nil, under the one in force.
 func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
-	v := &View{policy: p}
+	v := &View{policy: p, proposed: p != nil}
 	if p == nil {
 		v.policy, v.world = s.Policy(), checkup.ReplicasWorld(ctx, s)()
 	} else {
@@ -84,7 +86,7 @@ func OfDump(p *policy.Policy, nodes, others *userfiles.Dump, own string) (*View,
 	saved, err := offline.Workloads(others, p.Needs)
 	pools, _ := offline.Pools(nodes, others) // With none saved, none is known.
 	return &View{
-		policy: p, world: planner.World{Now: time.Now(), Workloads: saved, Pools: pools},
+		policy: p, proposed: true, world: planner.World{Now: time.Now(), Workloads: saved, Pools: pools},
 		node: func(_ context.Context, name string) (*corev1.Node, error) {
 			if byName[name] == nil {
 				return nil, fmt.Errorf("the file has no node %q; %s", name, plaintext.Hint(name, slices.Sorted(maps.Keys(byName))))

@@ -70,6 +70,9 @@ func ClusterAPI(files []userfiles.File, cluster string) (*Document, error) {
 			}
 		}
 	}
+	if cluster != "" && !slices.ContainsFunc(ordered, func(o object) bool { return o.cluster() == cluster }) {
+		errs.Add(files[0].Name, 0, 0, "found no Cluster API object of a cluster named %s", plaintext.Quote(cluster))
+	}
 	for _, o := range ordered {
 		if cluster == "" || o.kind == "ClusterClass" || cmp.Or(o.cluster(), cluster) == cluster {
 			im.read(o)

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -39,6 +40,11 @@ func Nodes(nodes map[string]*corev1.Node, seen Seen, preferred []string) *Docume
 		}
 	}
 
+	for _, key := range preferred {
+		if byLabel[key] == nil {
+			d.Warnf("no node has the label %s, which is to name a pool", plaintext.Quote(key))
+		}
+	}
 	keys := byLabel.keys(preferred)
 	rules := map[string]*Rule{}
 	for _, t := range slices.SortedFunc(maps.Keys(carriers), func(a, b corev1.Taint) int { return cmp.Compare(taint.Text(a), taint.Text(b)) }) {

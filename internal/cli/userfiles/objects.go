@@ -44,6 +44,9 @@ func ReadDump(file File) (*Dump, error) {
 	if bytes.Contains(text, []byte("\n==== START logs for ")) {
 		return nil, fmt.Errorf("%s is the output of kubectl cluster-info dump, which has logs in it and leaves most namespaces out; use: %s", file.Name, SaveCommand)
 	}
+	if tableStart.Match(text) {
+		return nil, fmt.Errorf("%s is a table, which does not hold the objects themselves; use: %s", file.Name, SaveCommand)
+	}
 	next := yamlDocuments(text)
 	if jsonStart.Match(text) {
 		decoder := jsontext.NewDecoder(bytes.NewBuffer(text))
@@ -79,6 +82,9 @@ const SaveCommand = "kubectl get nodes,pods,pdb,daemonsets -A -o json"
 
 // jsonStart tells JSON from YAML that is written with braces.
 var jsonStart = regexp.MustCompile(`^[\s\[]*\{\s*"`)
+
+// tableStart matches what kubectl get prints with no -o.
+var tableStart = regexp.MustCompile(`^\s*NAME(SPACE)? {2,}[A-Z]`)
 
 var noBreakIndent = regexp.MustCompile(`(?m)^[ -]*\x{00A0}`)
 

@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
@@ -48,7 +50,13 @@ type Keys struct {
 func ReadKeys(files []File, namespace string) (*Keys, error) {
 	var errs yamldoc.Errors
 	k := &Keys{Files: map[string][]byte{}, namespace: namespace, places: map[string]place{}}
+	seen := sets.New[string]()
 	for _, file := range files {
+		path := filepath.Clean(file.Name)
+		if seen.Has(path) {
+			continue
+		}
+		seen.Insert(path)
 		if !k.addManifest(file, &errs) {
 			k.add(place{file: file.Name, key: keyOf(file.Name), whole: true}, file.Data)
 		}

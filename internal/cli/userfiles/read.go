@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -135,22 +137,27 @@ func Policies(files []File) (own []File, err error) {
 	for _, f := range files {
 		isNamed := func(other File) bool { return filepath.Clean(other.Name) == f.Name }
 		if f.Nested && holdsPolicy.Match(yamldoc.Text(f.Data)) && !slices.ContainsFunc(own, isNamed) {
-			return nil, fmt.Errorf("%s is a policy in a subfolder; to have it read, add -f %s, and to leave it out, name the files and not their folder", f.Name, filepath.Dir(f.Name))
+			return nil, fmt.Errorf("%s is a policy in a subfolder; to have it read, name %s too, and to leave it out, name the files and not their folder", f.Name, filepath.Dir(f.Name))
 		}
 	}
 	return own, nil
 }
 
-var holdsPolicy = regexp.MustCompile(`\bTaintPolicy\b`)
+// holdsPolicy also matches a kind that is mistyped, and test cases.
+var holdsPolicy = regexp.MustCompile(`(?i)\bkind\W+taint\W?polic|apiVersion\W+taintkeeper\.io/`)
 
-// Kind returns the kind of the file's first document, or "". A file that is too large for a policy is not parsed.
+// Kind returns the kind that the file's documents share. It is "" if they differ, and for a file that is too large for a policy.
 func (f File) Kind() string {
 	if len(f.Data) > policy.MaxSize {
 		return ""
 	}
 	var ignored yamldoc.Errors // Whoever reads the file for what it is reports them.
+	kinds := sets.New[string]()
 	for _, document := range yamldoc.Read(f.Name, f.Data, &ignored) {
-		return document.Get("kind").Text()
+		kinds.Insert(document.Get("kind").Text())
 	}
-	return ""
+	if kinds.Len() != 1 {
+		return ""
+	}
+	return kinds.UnsortedList()[0]
 }
