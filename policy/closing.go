@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -43,7 +44,7 @@ func (p *Policy) Closings() (all []Closing) {
 	// Rules are taken from the last, because a later rule wins a taint's value.
 	laterValues, laterSource := map[Mark]sets.Set[string]{}, false
 	for _, r := range slices.Backward(p.Rules.All) {
-		if r.Warn {
+		if r.Warn || r.Defers() {
 			continue
 		}
 		c := Closing{Selector: r.Selector, Names: r.Names}
@@ -62,12 +63,40 @@ func (p *Policy) Closings() (all []Closing) {
 			all = append(all, c)
 		}
 	}
+	for _, s := range p.teamClosings {
+		all = append(all, Closing{Selector: s.Selector, Names: s.Names})
+	}
 	return all
 }
 
 // Gates reports whether a closing rule selects a node with this name and these labels.
 func (p *Policy) Gates(name string, set labels.Set) bool {
-	return slices.ContainsFunc(p.Rules.Candidates(name, set), func(r *Rule) bool {
-		return r.closing() && r.SelectsLabels(set) && r.SelectsName(name)
-	})
+	selects := func(s *Selection) bool { return s.SelectsLabels(set) && s.SelectsName(name) }
+	return slices.ContainsFunc(p.Rules.Candidates(name, set), func(r *Rule) bool { return !r.Defers() && r.closing() && selects(&r.Selection) }) ||
+		slices.ContainsFunc(p.teamClosings, selects)
+}
+
+// maxClosingText bounds one team's share of the gate's CEL.
+const maxClosingText = 2000
+
+// closingsOf returns the selections for which a team's rules close the gate. None has a Certain taint, so the gate gives
+// way in time. The grant stands in for selections that are too many, or that the gate cannot test.
+func closingsOf(grant *Team, rules []*Rule) (all []*Selection) {
+	seen, size := sets.New[string](), 0
+	for _, r := range rules {
+		if !r.closing() {
+			continue
+		}
+		text := fmt.Sprint(labels.NewSelector().Add(r.Selector...), r.Names, r.Within)
+		if seen.Has(text) {
+			continue
+		}
+		seen.Insert(text)
+		size += len(text) + 20*(1+len(r.Selector))
+		if size > maxClosingText || r.Within != nil {
+			return []*Selection{&grant.Selection}
+		}
+		all = append(all, &r.Selection)
+	}
+	return all
 }

@@ -72,12 +72,14 @@ func (s *Selection) covers(other Selection) bool {
 	if s.Source != nil && !ptr.Equal(s.Source, other.Source) {
 		return false
 	}
-	return implies(other.Selector, s.Selector) && namesCover(s.Names, other.Names)
+	coversNames := func(wide []string) bool { return namesCover(wide, other.Names) || namesCover(wide, other.Within) }
+	return implies(other.Selector, s.Selector) && coversNames(s.Names) && coversNames(s.Within)
 }
 
 // SameScope reports whether two selections are sure to select the same nodes by labels and names.
 func (s *Selection) SameScope(other *Selection) bool {
-	return slices.Equal(s.Names, other.Names) && implies(s.Selector, other.Selector) && implies(other.Selector, s.Selector)
+	sameNames := slices.Equal(s.Names, other.Names) && slices.Equal(s.Within, other.Within)
+	return sameNames && implies(s.Selector, other.Selector) && implies(other.Selector, s.Selector)
 }
 
 // namesCover takes nil for every name.

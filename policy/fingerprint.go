@@ -32,6 +32,9 @@ func (ps *parser) fingerprint(r *Rule, when string) string {
 	if !r.Timed() { // It is counted apart, so that it shifts the key of no rule that is.
 		text += " by default"
 	}
+	if ps.team != "" {
+		text += " of " + ps.team
+	}
 	ps.alike[text]++
 	digest := sha256.Sum256([]byte(text + strconv.Itoa(ps.alike[text])))
 	return hex.EncodeToString(digest[:6])

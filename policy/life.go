@@ -51,11 +51,11 @@ func (r *Rule) Evicts() bool { return r.mayWant(evicts) }
 
 func evicts(w Want) bool { return w.Mark.Effect == corev1.TaintEffectNoExecute && !w.Once }
 
-func readLife(f fields) Life {
+func readLife(f fields, team string) Life {
 	return Life{
 		For:        readPositiveDuration(f["for"], "for must be longer than 0; leave it out to start at once"),
 		ClearAfter: readPositiveDuration(f["clearAfter"], "clearAfter must be longer than 0; leave it out to end at once"),
-		Until:      readUntil(f["until"]), Drain: readDrain(f["drain"]), MaxNodes: readLimit(f, "maxNodes"), MaxUnavailable: readMaxUnavailable(f),
+		Until:      readUntil(f["until"], team), Drain: readDrain(f["drain"]), MaxNodes: readLimit(f, "maxNodes"), MaxUnavailable: readMaxUnavailable(f),
 	}
 }
 

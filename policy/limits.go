@@ -10,7 +10,7 @@ const (
 )
 
 // limitWhens reports the when that takes the policy past a limit. It compiles none, so a refusal is quick.
-func limitWhens(documents []fields) {
+func limitWhens(documents []fields, most, mostText int) {
 	seen, size := map[string]bool{}, 0 // Equal expressions are compiled once.
 	for _, d := range documents {
 		for _, v := range whensIn(d) {
@@ -20,11 +20,11 @@ func limitWhens(documents []fields) {
 			seen[v.Text()] = true
 			size += len(v.Text())
 			switch {
-			case len(seen) > maxWhens:
-				v.Errorf("the policy has more than the limit of %d different whens; use nodeSelector or nodeNames where you can", maxWhens)
+			case len(seen) > most:
+				v.Errorf("the policy has more than the limit of %d different whens; use nodeSelector or nodeNames where you can", most)
 				return
-			case size > maxWhenText:
-				v.Errorf("the policy's different whens are longer than the limit of %d bytes in all; use nodeSelector or nodeNames where you can", maxWhenText)
+			case size > mostText:
+				v.Errorf("the policy's different whens are longer than the limit of %d bytes in all; use nodeSelector or nodeNames where you can", mostText)
 				return
 			}
 		}

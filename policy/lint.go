@@ -21,9 +21,10 @@ func (p *Policy) Warnings() (all []string) {
 	return all
 }
 
-// Lint describes what is valid in the policy but probably not meant. It
+// Lint describes what is valid in the policy's own text but probably not meant. It
 // compiles each when a second time, so it is not for the admission of a Node.
 func (p *Policy) Lint() (all []yamldoc.Error) {
+	p = p.Own()
 	warn := func(h *Header, format string, args ...any) {
 		warning := h.place
 		warning.Message = fmt.Sprintf(format, args...)
@@ -102,8 +103,8 @@ func (p *Policy) firstOverBudget() *Header {
 	}
 	delete(groups, "")
 	for _, key := range slices.Sorted(maps.Keys(groups)) {
-		whens := *common
-		if h := try(&whens, groups[key]); h != nil && whens.Exhausted() {
+		whens := common.Clone()
+		if h := try(whens, groups[key]); h != nil && whens.Exhausted(h.When) {
 			return h
 		}
 	}
@@ -112,7 +113,7 @@ func (p *Policy) firstOverBudget() *Header {
 
 // Unlimited names the rules that have a when and keep taints on nodes, but have no maxNodes.
 func (p *Policy) Unlimited() (names []string) {
-	for _, r := range p.Rules.All {
+	for _, r := range p.Own().Rules.All {
 		if r.When != nil && r.MaxNodes == nil && r.keepsTaints() && !r.Rolls() {
 			names = append(names, r.Clause.Name)
 		}

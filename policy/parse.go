@@ -4,12 +4,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
-	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 
 const (
@@ -24,23 +22,32 @@ const (
 )
 
 var documentFields = []string{
-	"apiVersion", "kind", "mode", "allow", "evictionInterval", "paused", "confirmAbove", "classes", "rules", "guards", "authoritative",
+	"apiVersion", "kind", "mode", "allow", "evictionInterval", "paused", "confirmAbove", "classes", "rules", "guards", "authoritative", "teams",
 }
 
 // Parse joins the documents of all files, in the order of the files' names. Its
 // error has a line for every mistake, in the form FILE:LINE:COLUMN: MESSAGE.
-func Parse(files map[string][]byte) (*Policy, error) { return parse(files, limitWhens) }
+func Parse(files map[string][]byte) (*Policy, error) {
+	return newParser("").parse(files, func(documents []fields) { limitWhens(documents, maxWhens, maxWhenText) })
+}
 
 // ParseAccepted is Parse for a policy that has been in force. It must load again, whatever the limits are by now.
-func ParseAccepted(files map[string][]byte) (*Policy, error) { return parse(files, func([]fields) {}) }
+func ParseAccepted(files map[string][]byte) (*Policy, error) {
+	return newParser("").parse(files, func([]fields) {})
+}
 
-func parse(files map[string][]byte, limit func([]fields)) (*Policy, error) {
-	ps := &parser{
-		policy:  &Policy{EvictionInterval: defaultEvictionInterval, givenOnce: map[Mark]bool{}},
+func newParser(team string) *parser {
+	return &parser{
+		team:    team,
+		policy:  &Policy{EvictionInterval: defaultEvictionInterval},
 		defined: map[string]string{},
 		classes: map[string]class{},
 		alike:   map[string]int{},
 	}
+}
+
+// parse has limit look at the documents before any costly work is done on them.
+func (ps *parser) parse(files map[string][]byte, limit func([]fields)) (*Policy, error) {
 	documents := ps.read(files)
 	mistakes := len(ps.errs)
 	limit(documents)
@@ -60,7 +67,11 @@ func parse(files map[string][]byte, limit func([]fields)) (*Policy, error) {
 	if err := ps.errs.Err(); err != nil {
 		return nil, err
 	}
-	return ps.finish(), nil
+	p := ps.policy.withClauses(ps.rules, ps.guards)
+	for i, h := range p.Headers() {
+		h.Order = i
+	}
+	return p, nil
 }
 
 func emptyMessage(files map[string][]byte) string {
@@ -72,6 +83,10 @@ func emptyMessage(files map[string][]byte) string {
 }
 
 type parser struct {
+	// team is empty for the main policy. grant is nil unless a team's text is to be checked against it.
+	team  string
+	grant *Team
+
 	policy *Policy
 	rules  []*Rule
 	guards []*Guard
@@ -106,7 +121,8 @@ func (ps *parser) read(files map[string][]byte) []fields {
 			documents = append(documents, d)
 		}
 	}
-	ps.policy.Hash = Hash(files)
+	hash := Hash(files)
+	ps.policy.Hash, ps.policy.ID, ps.policy.mainHash = hash, hash, hash
 	return documents
 }
 
@@ -145,29 +161,36 @@ func (ps *parser) settings(d fields) {
 	ps.policy.PausedByText = ps.policy.Paused
 	for _, pair := range d["classes"].Pairs() {
 		if ps.first("class "+plaintext.Quote(pair.Name), pair.Key) {
-			ps.classes[pair.Name] = class{}.overlaid(pair.Value.Fields(classFields...))
+			f := pair.Value.Fields(classFields...)
+			ps.classes[pair.Name] = class{}.overlaid(f)
+			ps.grant.checkClass(ps.classes[pair.Name], f)
 		}
 	}
+	ps.teams(d)
 }
 
 func (ps *parser) members(d fields) {
 	d["mode"].OneOf("Enforce", "Warn")
 	for _, item := range ps.list(d, "rules") {
 		if f := item.Fields(ruleFields...); item.IsMap() || item.IsNull() {
-			ps.rules = append(ps.rules, ps.rule(item, f, d))
+			r := ps.rule(item, f, d)
+			ps.grant.checkRule(r, f)
+			ps.rules = append(ps.rules, r)
 		}
 	}
 	for _, item := range ps.list(d, "guards") {
 		if f := item.Fields(guardFields...); item.IsMap() || item.IsNull() {
-			ps.guards = append(ps.guards, ps.guard(item, f, d))
+			g := ps.guard(item, f, d)
+			ps.grant.checkGuard(g, f)
+			ps.guards = append(ps.guards, g)
 		}
 	}
 	if v := d["authoritative"]; ps.first("authoritative", v) {
-		ps.stated, ps.policy.Authoritative = true, readAuthoritative(v, d)
+		ps.stated, ps.policy.Authoritative = true, ps.authoritative(v, d)
 	}
 }
 
-// list returns a document's rules or guards.
+// list returns a document's rules, guards or teams.
 func (ps *parser) list(d fields, field string) []yamldoc.Value {
 	v := d[field]
 	// A file that was cut short ends like this, and must not retire anything.
@@ -182,48 +205,3 @@ func (ps *parser) list(d fields, field string) []yamldoc.Value {
 	}
 	return items
 }
-
-func (ps *parser) finish() *Policy {
-	p := ps.policy
-	p.Rules, p.Guards = newIndex(ps.rules), newIndex(ps.guards)
-	for i, h := range p.Headers() {
-		h.Order = i
-		if h.When != nil {
-			p.HasWhen = true
-			p.Reads.Add(h.When.Reads)
-		}
-	}
-	for _, r := range ps.rules {
-		p.Needs.add(r)
-		p.HasUntil = p.HasUntil || r.Until != nil
-		if r.Until != nil && r.Until.When != nil {
-			p.HasWhen = true
-			p.Reads.Add(r.Until.When.Reads)
-		}
-		if r.Until != nil && r.Until.AgainOnReboot {
-			p.Reads.Add(bootIDReads())
-		}
-		if r.Source != nil && r.Source.TaintsFrom != "" {
-			p.hasTaintsFrom = true
-		}
-		for _, w := range r.Wants {
-			if w.Once {
-				p.givenOnce[w.Mark] = true
-			}
-		}
-		if r.Rolls() && !r.Warn {
-			p.Rolling = append(p.Rolling, r)
-		}
-	}
-	p.AlwaysReadsStatus = p.Reads.Has("status")
-	if p.Rolling != nil {
-		p.Reads.Add(readyReads())
-	}
-	return p
-}
-
-// bootIDReads has nodes watched for a new boot ID, as they would be for a when that reads it.
-var bootIDReads = sync.OnceValue(func() when.Reads {
-	condition, _ := when.Compile("node.status.nodeInfo.bootID == ''") // It is valid.
-	return condition.Reads
-})

@@ -65,17 +65,17 @@ func (c class) overlaid(f fields) class {
 	return c
 }
 
-// readHeader reads a clause's selection and its mode, for which the document gives the default.
-func readHeader(c Clause, at yamldoc.Value, f, document fields) Header {
+// header reads a clause's selection and its mode, for which the document gives the default.
+func (ps *parser) header(c Clause, at yamldoc.Value, f, document fields) Header {
 	return Header{
-		Clause: c, Description: readDescription(f["description"]), Selection: readSelection(f), place: f["when"].Or(at).Position(),
+		Clause: c, Description: readDescription(f["description"]), Selection: readSelection(f, ps.team), place: f["when"].Or(at).Position(),
 		Warn: f["mode"].Or(document["mode"]).OneOf("Enforce", "Warn") == "Warn", digest: at.Digest(),
 	}
 }
 
 func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	mistakes := len(ps.errs)
-	r := &Rule{Header: readHeader(Clause{KindRule, ps.name(at, f["name"])}, at, f, document)}
+	r := &Rule{Header: ps.header(Clause{KindRule, ps.name(at, f["name"])}, at, f, document)}
 	requireSelection(r.Clause, at, f)
 
 	base, known := ps.classes[f["class"].Text()]
@@ -85,7 +85,7 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 		f["class"].Errorf("unknown class %s; %s", plaintext.Quote(name), plaintext.Hint(name, slices.Sorted(maps.Keys(ps.classes))))
 	}
 	c := base.overlaid(f)
-	r.Life, r.limitsEviction = readLife(f), f["maxEvictingNodes"].Exists()
+	r.Life, r.limitsEviction = readLife(f, ps.team), f["maxEvictingNodes"].Exists()
 	r.Wants = r.Adapt(slices.Concat(c.taints, c.labels))
 	limitByDefault(r)
 	drainByDefault(r, f["drain"])
@@ -124,7 +124,7 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 }
 
 func (ps *parser) guard(at yamldoc.Value, f, document fields) *Guard {
-	g := &Guard{Header: readHeader(Clause{KindGuard, ps.name(at, f["name"])}, at, f, document), Allow: readActors(f["allow"])}
+	g := &Guard{Header: ps.header(Clause{KindGuard, ps.name(at, f["name"])}, at, f, document), Allow: readActors(f["allow"])}
 	if f["allNodes"].Exists() {
 		requireSelection(g.Clause, at, f)
 	}
@@ -154,9 +154,9 @@ func (ps *parser) guard(at yamldoc.Value, f, document fields) *Guard {
 	return g
 }
 
-func readAuthoritative(at yamldoc.Value, document fields) *Authoritative {
+func (ps *parser) authoritative(at yamldoc.Value, document fields) *Authoritative {
 	f := at.Fields(authoritativeFields...)
-	a := &Authoritative{Header: readHeader(Clause{KindAuthoritative, string(KindAuthoritative)}, at, f, document)}
+	a := &Authoritative{Header: ps.header(Clause{KindAuthoritative, string(KindAuthoritative)}, at, f, document)}
 	requireSelection(a.Clause, at, f)
 	eachPattern(f["keep"], func(_ yamldoc.Value, p taint.Pattern) { a.Keep = append(a.Keep, p) })
 	forbidMarksFromSource(&a.Header, f)
@@ -181,6 +181,12 @@ func (ps *parser) name(at, v yamldoc.Value) string {
 		return ""
 	default:
 		ps.first("the name "+strconv.Quote(name), v)
+	}
+	if ps.team != "" {
+		return ps.team + "/" + name
+	}
+	if team := ps.policy.TeamOf(name); team != "" {
+		v.Errorf("names that start with %q are those of team %q", team+"/", team)
 	}
 	return name
 }

@@ -22,11 +22,12 @@ var sourceFields = []string{
 	"nodeNameFrom", "providerIDFrom", "taintsFrom", "labelsFrom",
 }
 
-func readSelection(f fields) Selection {
+// readSelection has a when paid for by the team, if there is one.
+func readSelection(f fields, team string) Selection {
 	return Selection{
 		Selector: readSelector(f["nodeSelector"]),
 		Names:    readNames(f["nodeNames"]),
-		When:     readCondition(f["when"]),
+		When:     readCondition(f["when"], team),
 		Source:   readSource(f["source"]),
 	}
 }
@@ -140,7 +141,7 @@ func readNames(v yamldoc.Value) []string {
 	return patterns
 }
 
-func readCondition(v yamldoc.Value) *when.Condition {
+func readCondition(v yamldoc.Value, team string) *when.Condition {
 	if !v.Exists() {
 		return nil
 	}
@@ -148,7 +149,7 @@ func readCondition(v yamldoc.Value) *when.Condition {
 	if !v.Sound(func() { text = v.Text() }) {
 		return nil
 	}
-	condition, err := when.Compile(text)
+	condition, err := when.CompileFor(team, text)
 	if err != nil {
 		v.Errorf("invalid when %s: %v", plaintext.Quote(text), err)
 	}

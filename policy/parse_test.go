@@ -157,7 +157,7 @@ func TestTheParserAndTheSchemaHaveTheSameFields(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(Schema()), &schema))
 	schema.Defs[""] = schema.object
 	for name, known := range map[string][]string{
-		"": documentFields, "rule": ruleFields, "guard": guardFields, "authoritative": authoritativeFields,
+		"": documentFields, "rule": ruleFields, "team": teamFields, "guard": guardFields, "authoritative": authoritativeFields,
 		"class": classFields, "source": sourceFields, "allow": actorFields, "until": untilFields, "drain": drainFields, "toleratedBy": toleratedByFields,
 	} {
 		assert.ElementsMatch(t, known, slices.Collect(maps.Keys(schema.Defs[name].Properties)), name)

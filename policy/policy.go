@@ -10,23 +10,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 
 // Policy is a valid set of rules and guards. It is not changed after Parse.
 type Policy struct {
 	// Hash identifies the text. It is empty if no policy has ever been seen.
 	Hash string
+	// ID also covers the teams' policies that are joined to it. With none, it is the Hash.
+	ID string
 	// Revision is the resourceVersion of the ConfigMap, or 0 if that is not known. Ledgers record it,
 	// and a policy never gives up a taint that a later revision protected.
 	Revision uint64
 	// Previous is the hash of the policy that was in force just before this one, if that is known.
 	Previous string
 
-	Rules  Index[*Rule]
-	Guards Index[*Guard]
-	// Rolling holds the enforced rules that have maxUnavailable.
-	Rolling []*Rule
+	Derived
 	// Authoritative is nil unless the policy has it.
 	Authoritative *Authoritative
 
@@ -38,17 +36,9 @@ type Policy struct {
 	// ConfirmAbove is nil unless the policy has it.
 	ConfirmAbove *intstr.IntOrString
 
-	// Reads is what the rules can see of a node beyond its marks, and Needs what they ask of the cluster.
-	Reads when.Reads
-	Needs Needs
-	// AlwaysReadsStatus is false if Reads has the status only for nodes that have a place in a roll.
-	AlwaysReadsStatus bool
-	// HasWhen is whether there is any CEL, and HasUntil any until.
-	HasWhen, HasUntil bool
-
-	// givenOnce holds the taints that some rule declares as OnInitialization.
-	givenOnce     map[Mark]bool
-	hasTaintsFrom bool
+	// Teams holds the grants, by name.
+	Teams map[string]*Team
+	Joined
 }
 
 // None returns what is in force when no valid policy has ever been seen. An empty

@@ -52,12 +52,18 @@ type Header struct {
 	Order int
 	// Warn is mode: Warn.
 	Warn bool
+	// Team is empty for a clause of the main policy. Revision is then 0, and otherwise that of its [TeamPolicy].
+	Team     string
+	Revision uint64
 
 	// place is where a warning about the clause points.
 	place yamldoc.Error
 	// digest stands for the clause's own fields, as they are written.
 	digest uint64
 }
+
+// Defers reports whether the clause gives way to any that does not, where both have a say in a mark.
+func (h *Header) Defers() bool { return h.Team != "" }
 
 func (h *Header) header() *Header { return h }
 
@@ -109,6 +115,15 @@ type Rule struct {
 	ToleratedBy *Tolerators
 	// ReleaseFor is 0 if a release does not run out.
 	ReleaseFor time.Duration
+}
+
+// ExistingFor is the rule's Existing for one mark. A rule that defers never adopts a label: it would
+// take that away in the end, and other rules may select by it.
+func (r *Rule) ExistingFor(m Mark) Existing {
+	if r.Existing == Adopt && r.Defers() && IsLabel(m) {
+		return Override
+	}
+	return r.Existing
 }
 
 // Declares returns the rule's own entry for a mark, if it has one.

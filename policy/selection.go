@@ -16,8 +16,10 @@ import (
 type Selection struct {
 	Selector labels.Requirements
 	Names    []string
-	When     *when.Condition
-	Source   *Source
+	// Within is nil, or a second list of patterns that the name must match.
+	Within []string
+	When   *when.Condition
+	Source *Source
 }
 
 // Part is one part of a Selection.
@@ -86,7 +88,12 @@ func (s *Selection) WhenReadsMetadata() bool {
 
 // SelectsName tests only nodeNames.
 func (s *Selection) SelectsName(name string) bool {
-	return s.Names == nil || slices.ContainsFunc(s.Names, func(pattern string) bool {
+	return matchesName(s.Names, name) && matchesName(s.Within, name)
+}
+
+// matchesName takes nil for every name.
+func matchesName(patterns []string, name string) bool {
+	return patterns == nil || slices.ContainsFunc(patterns, func(pattern string) bool {
 		matches, _ := path.Match(pattern, name) // Parse has checked the pattern.
 		return matches
 	})

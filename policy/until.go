@@ -40,7 +40,7 @@ func (r *Rule) Adapt(wants []Want) []Want {
 	return wants
 }
 
-func readUntil(v yamldoc.Value) *Until {
+func readUntil(v yamldoc.Value, team string) *Until {
 	if !v.Exists() {
 		return nil
 	}
@@ -60,7 +60,7 @@ func readUntil(v yamldoc.Value) *Until {
 			}
 			u.CSIDrivers = append(u.CSIDrivers, text)
 		})
-		u.When = readCondition(f["when"])
+		u.When = readCondition(f["when"], team)
 	})
 	if sound && u.When == nil && len(u.DaemonSets)+len(u.CSIDrivers) == 0 {
 		v.Errorf("until waits for nothing: give it daemonSets, csiDrivers or when")

@@ -223,6 +223,8 @@ type Stamp struct {
 	Born int64  `json:"born,omitzero"`
 	// Revision is a resourceVersion of the policy ConfigMap, and can be compared with no other.
 	Revision uint64 `json:"revision,omitzero"`
+	// Joined is the same for the latest of the teams' policies, which are stored apart.
+	Joined uint64 `json:"joined,omitzero"`
 }
 
 // birthSlack covers the rest of a create's admission, and some clock skew. A

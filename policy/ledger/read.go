@@ -20,7 +20,8 @@ func Read(node *corev1.Node) Ledger {
 	l.Own = forNode && !newer
 	l.Unfinished = !forNode && taint.Unopened(node.Spec.Taints)
 	if !l.Own {
-		l.Stamp.Revision, l.Initializing, l.Rules, l.Absent = 0, true, nil, nil
+		l.Stamp.Revision, l.Stamp.Joined = 0, 0
+		l.Initializing, l.Rules, l.Absent = true, nil, nil
 	}
 	if l.Initializing && !taint.Starting(node.Spec.Taints) {
 		l.Initializing, l.corrected = false, true

@@ -37,10 +37,8 @@ func (a *authorizer) restrictions(e edit) []protector {
 	// What a provisioner gives a joining node counts as what the node registered with.
 	if e.to.present && !a.how.may.initializing && len(a.policy.Guards.All) > 0 {
 		// Guards are looked for on both versions of the node, or one write could relabel its way past them.
-		for _, g := range restrictingAdditions(slices.Concat(a.before.guards, a.requested().guards)) {
-			if g.Covers(e.mark) {
-				all = append(all, guardProtector(g))
-			}
+		for _, g := range guardsOfAdding(e.mark, slices.Concat(a.before.guards, a.requested().guards), a.requested().demands[e.mark]) {
+			all = append(all, guardProtector(g))
 		}
 	}
 	if len(all) == 0 || a.doesWhatARuleWould(e) {

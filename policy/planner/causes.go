@@ -26,7 +26,7 @@ func withCauses(r request, before, after *version) (_ ledger.Ledger, left []Chan
 		default:
 			wasDue := before.demands[m].wanted(was.Value) == is && marksOf(r.write.New).get(m) != is
 			e.Given = causeOf(r, !wasDue)
-			e.Given.Policy, e.Given.Birth = r.policy.Hash, r.write.Old == nil
+			e.Given.Policy, e.Given.Birth = r.policy.HashOf(e.Rule), r.write.Old == nil
 		}
 		if clause, stays := leftBehind(after.demands[m]); stays && is.present {
 			e.Relabel = was.Relabel

@@ -52,7 +52,7 @@ func denyUnrecorded(p *policy.Policy, w Write, before *version, edits []edit) *D
 		d.Changes = append(d.Changes, e.attempted(ruleNamed(before.ledger.Entries[e.mark].Rule)))
 		taints = append(taints, e.String())
 		switch {
-		case p.Hash == "":
+		case p.ID == "":
 			cause = "no valid policy is in force to say who may change it"
 		case errors.Is(before.ledger.Problem, ledger.ErrNewer):
 			cause = ledger.ErrNewer.Error()

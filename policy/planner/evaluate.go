@@ -98,10 +98,14 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 		v.demands[m] = d
 		v.sawWarn = v.sawWarn || d.last(func(c claim) bool { return c.state == warnOnly }) != nil
 	}
+	v.giveWay(e.policy)
 	for _, stage := range stages {
 		if stage.wants != nil {
 			v.addProgress(stage.wants(in))
 		}
+	}
+	if len(v.progress.wants) > 0 { // A stage may have added a claim.
+		v.giveWay(e.policy)
 	}
 	return v
 }

@@ -39,7 +39,8 @@ func (ev evaluator) withHistory(in *stageInput, m mark) demand {
 // ledgerIsFromNewerPolicy reports whether the ledger was written under a policy, or by a release, that this replica does not have.
 func ledgerIsFromNewerPolicy(p *policy.Policy, l ledger.Ledger) bool {
 	laterRevision := p.Revision != 0 && l.Stamp.Revision > p.Revision
-	return laterRevision || p.Hash == "" || errors.Is(l.Problem, ledger.ErrNewer)
+	laterPart := p.Seen != 0 && l.Stamp.Joined > p.Seen
+	return laterRevision || laterPart || p.ID == "" || errors.Is(l.Problem, ledger.ErrNewer)
 }
 
 // recordedRuleFits reports whether the rule or guard that has the entry's name now
@@ -96,7 +97,7 @@ func releaseOutlivedItsRule(p *policy.Policy, before demand, v *version, m mark)
 	if !e.HasRelease() || rule == nil || d.has(e.Rule) {
 		return false
 	}
-	samePolicy := p.Revision != 0 && p.Revision == v.ledger.Stamp.Revision
+	samePolicy := p.Revision != 0 && p.Revision == v.ledger.Stamp.Revision && rule.Revision <= v.ledger.Stamp.Joined
 	endedByThisWrite := before.has(e.Rule)
 	endedByARelabel := d.recordedRuleFits && !rule.SelectsLabels(v.subject.Labels) && selectedEarlier(rule, v.subject, e)
 	return samePolicy || endedByThisWrite || endedByARelabel || !d.protected()

@@ -85,7 +85,11 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 			return annotations, false
 		}
 	}
-	l.Stamp = ledger.Stamp{Node: r.write.New.Name, Born: r.world.Now.Unix(), Revision: max(l.Stamp.Revision, r.policy.Revision)}
+	joined := r.policy.Latest
+	if ledgerIsFromNewerPolicy(r.policy, l) {
+		joined = max(joined, l.Stamp.Joined)
+	}
+	l.Stamp = ledger.Stamp{Node: r.write.New.Name, Born: r.world.Now.Unix(), Revision: max(l.Stamp.Revision, r.policy.Revision), Joined: joined}
 	if old := r.write.Old; old != nil && old.UID != "" {
 		l.Stamp.Node, l.Stamp.Born = string(old.UID), 0
 	}

@@ -42,7 +42,7 @@ func permissionsOf(p *policy.Policy, w Write, t *touch, l ledger.Ledger) permiss
 	isNew := l.New()
 	may := permissions{
 		initializing: l.Initializing,
-		record:       p.Hash != "" && !errors.Is(l.Problem, errNoRoom) && !errors.Is(l.Problem, ledger.ErrNewer),
+		record:       p.ID != "" && !errors.Is(l.Problem, errNoRoom) && !errors.Is(l.Problem, ledger.ErrNewer),
 		retire:       isNew,
 		grantAll:     isNew,
 	}

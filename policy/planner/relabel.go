@@ -185,10 +185,13 @@ func withRelabelled(d, found demand, initializing bool) demand {
 		return d
 	}
 	// Neither a guard nor an OnInitialization rule keeps a taint on by itself.
-	guarded := slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.RestrictsRemove }) ||
-		slices.ContainsFunc(slices.Concat(d.claims, found.claims), func(c claim) bool { return c.Once && c.rule.Protected })
+	guardedFor := func(rule *policy.Rule) bool {
+		counts := func(h *policy.Header) bool { return rule.Defers() || !h.Defers() }
+		return slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.RestrictsRemove && counts(&c.guard.Header) }) ||
+			slices.ContainsFunc(slices.Concat(d.claims, found.claims), func(c claim) bool { return c.Once && c.rule.Protected && counts(&c.rule.Header) })
+	}
 	for _, c := range found.claims {
-		if c.rule.Protected || guarded {
+		if c.rule.Protected || guardedFor(c.rule) {
 			d.claims = append(d.claims, c)
 		}
 	}

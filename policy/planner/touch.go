@@ -37,7 +37,7 @@ type Touch struct {
 
 // touch is a Touch as its annotation has it, with each taint as KEY:EFFECT.
 type touch struct {
-	// Policy is the hash of the policy that backfill planned from.
+	// Policy is the ID of the policy that backfill planned from.
 	Policy    string   `json:"policy"`
 	NoExecute []string `json:"noExecute,omitempty"`
 	Capped    []string `json:"capped,omitempty"`
@@ -57,7 +57,7 @@ type touch struct {
 
 func (t Touch) under(p *policy.Policy) *touch {
 	encoded := &touch{
-		Policy: p.Hash, Drain: idsOf(t.Drain), KeepClosed: idsOf(t.KeepClosed), Place: t.Place, Emptied: idsOf(t.Emptied),
+		Policy: p.ID, Drain: idsOf(t.Drain), KeepClosed: idsOf(t.KeepClosed), Place: t.Place, Emptied: idsOf(t.Emptied),
 		Interrupted: t.Interrupted, Spare: idsOf(t.Spare), Open: t.Open,
 	}
 	for _, c := range t.Grant {
@@ -105,7 +105,7 @@ func touchIn(p *policy.Policy, w Write) *touch {
 		return nil
 	}
 	var t touch
-	if json.Unmarshal([]byte(w.New.Annotations[names.Touch]), &t) != nil || t.Policy != p.Hash {
+	if json.Unmarshal([]byte(w.New.Annotations[names.Touch]), &t) != nil || t.Policy != p.ID {
 		return nil
 	}
 	return &t

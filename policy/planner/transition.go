@@ -155,7 +155,7 @@ func apply(p position, s situation, may permissions, winner *claim) position {
 		}
 		p = p.give(s.mark, winner, may)
 	}
-	p.entry = owned(p.entry.WithoutRelease(), found, winner.rule.Existing)
+	p.entry = owned(p.entry.WithoutRelease(), found, winner.rule.ExistingFor(s.mark))
 	p.entry.Adopts = s.pool.member && winner.rule.Existing == policy.Adopt
 	return p
 }

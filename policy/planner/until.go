@@ -50,7 +50,9 @@ func untilWants(in *stageInput) (p progress) {
 	for _, u := range untilsOf(in) {
 		if u.frozen {
 			for _, w := range u.rule.Wants {
-				p.want(w.Mark, want{verb: leave})
+				if !u.rule.Defers() || in.demands[w.Mark].has(u.rule.Clause.Name) {
+					p.want(w.Mark, want{verb: leave})
+				}
 			}
 		} else {
 			u.test(in)
@@ -150,7 +152,7 @@ func (u *until) test(in *stageInput) {
 		}
 		if errs[i] != nil {
 			u.missing = append(u.missing, "DaemonSet "+spec.DaemonSets[i])
-		} else if isAwaited, because := awaited(d, u.record.Trusted, in.node.Name, in.version); isAwaited {
+		} else if isAwaited, because := u.awaited(d, in); isAwaited {
 			u.missing = append(u.missing, "DaemonSet "+spec.DaemonSets[i]+because)
 		}
 	}

@@ -15,14 +15,18 @@ import (
 )
 
 // awaited reports whether a DaemonSet has a pod on the node or may yet put one there, and says why if that is not plain.
-// Only the marks in trusted can rule it out, unless that is empty.
-func awaited(d policy.Daemon, trusted, name string, v *version) (_ bool, because string) {
+// Only the marks that the record trusts can rule it out, unless it names none.
+func (u *until) awaited(d policy.Daemon, in *stageInput) (_ bool, because string) {
+	trusted, name := u.record.Trusted, in.node.Name
 	// The labels that select a joining node may be yet to come, and may replace others.
-	joining := v.ledger.Initializing && taint.Starting(v.seen.taints)
+	joining := in.ledger.Initializing && taint.Starting(in.seen.taints)
 	if joining || d.Placed {
 		return true, ""
 	}
-	all := lastingMarks(v)
+	all := lastingMarks(in.version)
+	if !u.rule.Defers() {
+		all = withoutDeferring(in, all)
+	}
 	counted := all
 	for m, text := range all.each {
 		if trusted != "" && !isTrusted(trusted, m, text) {

@@ -89,7 +89,7 @@ func weakenedTaint(old *policy.Policy, was *version, edited *policy.Policy, is *
 	for _, p := range was.demands[m].protectors() {
 		text, more := was.protectedText(m), newlyAllowed(old, p.allow, edited, allows)
 		switch {
-		case p.unknown && old.Hash != "":
+		case p.unknown && old.ID != "":
 		case !is.protects(m):
 			all = append(all, Weakening{By: p.clause, Change: "stops protecting " + text, Lost: true})
 		case p.unknown: // With no policy in force, the ledger says only that the taint was protected.

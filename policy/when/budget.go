@@ -3,19 +3,31 @@ package when
 import (
 	"errors"
 	"fmt"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 )
 
-// Costs are in CEL's units, not in time, so that every replica and every command
+// limits are in CEL's units, not in time, so that every replica and every command
 // freezes the same rules. With cost tracking on, a million takes about a quarter of a second.
+type limits struct {
+	// expression bounds one evaluation, and node all evaluations on one version of a node.
+	expression, node uint64
+	// write bounds the work for one write, which is judged on a few versions of its node.
+	write uint64
+}
+
+// AccountLimit is what the conditions of one account may cost on a node.
+const AccountLimit = 5_000
+
+func limitsOf(account string) limits {
+	if account == "" {
+		return limits{expression: 100_000, node: 500_000, write: 1_500_000}
+	}
+	return limits{expression: AccountLimit, node: AccountLimit, write: 8 * AccountLimit}
+}
+
 const (
-	// expressionLimit bounds one evaluation.
-	expressionLimit = 100_000
-	// nodeLimit bounds all evaluations on one version of a node.
-	nodeLimit = 500_000
-	// writeLimit bounds the work for one write, which is judged on a few versions of its node.
-	writeLimit = 1_500_000
 	// startCost stands for the work of starting an evaluation, which CEL does not count.
 	startCost = 5
 	// costly is where comparing two nodes becomes much cheaper than evaluating again.
@@ -31,9 +43,33 @@ type outcome struct {
 	cost  uint64
 }
 
+// costs is what has been paid, by account. The main one needs no map.
+type costs struct {
+	main   uint64
+	others map[string]uint64
+}
+
+func (c *costs) of(account string) uint64 {
+	if account == "" {
+		return c.main
+	}
+	return c.others[account]
+}
+
+func (c *costs) add(account string, cost uint64) {
+	switch {
+	case account == "":
+		c.main += cost
+	case c.others == nil:
+		c.others = map[string]uint64{account: cost}
+	default:
+		c.others[account] += cost
+	}
+}
+
 // Budget is the CEL work that one write may cause. The zero value is a full one.
 type Budget struct {
-	spent      uint64
+	spent      costs
 	remembered map[*Condition]remembered
 }
 
@@ -49,31 +85,39 @@ type Evaluator struct {
 	node   *corev1.Node
 	// charged includes what was remembered, so that a rule's being frozen does not
 	// depend on which versions of the node were evaluated before.
-	charged uint64
+	charged costs
 }
 
 // For returns an Evaluator that draws on the budget.
 func (b *Budget) For(node *corev1.Node) *Evaluator { return &Evaluator{budget: b, node: node} }
 
-// Exhausted reports whether the conditions so far have cost all that one node may.
-func (e *Evaluator) Exhausted() bool { return e.charged >= nodeLimit }
+// Clone returns an Evaluator that has been charged the same, and goes on apart.
+func (e Evaluator) Clone() *Evaluator {
+	e.charged.others = maps.Clone(e.charged.others)
+	return &e
+}
 
-// Holds evaluates a condition, unless the budget is used up.
+// Exhausted reports whether the account of a condition has paid all that it may for one node.
+func (e *Evaluator) Exhausted(c *Condition) bool {
+	return e.charged.of(c.account) >= limitsOf(c.account).node
+}
+
+// Holds evaluates a condition, unless its budget is used up.
 func (e *Evaluator) Holds(c *Condition) (bool, error) {
-	if e.Exhausted() {
+	if e.Exhausted(c) {
 		return false, ErrBudget
 	}
 	b := e.budget
 	known, ok := b.remembered[c]
 	if !ok || c.Reads.Differ(known.node, e.node) {
-		if b.spent >= writeLimit {
+		if b.spent.of(c.account) >= limitsOf(c.account).write {
 			return false, ErrBudget
 		}
 		known = remembered{c.run(e.node), e.node}
-		b.spent += known.cost
+		b.spent.add(c.account, known.cost)
 		b.remember(c, known)
 	}
-	e.charged += known.cost
+	e.charged.add(c.account, known.cost)
 	return known.holds, known.err
 }
 

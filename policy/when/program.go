@@ -13,13 +13,12 @@ import (
 	"k8s.io/apiserver/pkg/cel/library"
 )
 
-// programOptions are those of the Kubernetes environment, with our own cost limit.
+// programOptions are those of the Kubernetes environment, less its cost limit.
 var programOptions = []cel.ProgramOption{
 	cel.EvalOptions(cel.OptOptimize, cel.OptTrackCost),
 	cel.CostTracking(&library.CostEstimator{}),
 	cel.CostTrackerOptions(interpreter.PresenceTestHasCost(false)),
 	cel.OptimizeRegex(library.FindRegexOptimization, library.FindAllRegexOptimization),
-	cel.CostLimit(expressionLimit),
 }
 
 // tunedLibraries change how their functions are run or charged, so each must be loaded whole or not at all.
@@ -49,7 +48,7 @@ var allFunctions = sync.OnceValue(func() map[string]*decls.FunctionDecl { return
 // newProgram prepares a checked expression in an environment of only the functions that it calls.
 // Every program keeps a table of all its environment's functions. For the Kubernetes
 // libraries that table is several times the size of the rest of the program.
-func newProgram(checked *cel.Ast) (cel.Program, error) {
+func newProgram(checked *cel.Ast, costLimit uint64) (cel.Program, error) {
 	envs, err := tunedEnvs()
 	if err != nil {
 		return nil, err
@@ -74,5 +73,5 @@ func newProgram(checked *cel.Ast) (cel.Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	return small.Program(checked, programOptions...)
+	return small.Program(checked, append(slices.Clip(programOptions), cel.CostLimit(costLimit))...)
 }

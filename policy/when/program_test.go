@@ -35,7 +35,7 @@ func TestASmallProgramGivesTheSameResultAtTheSameCost(t *testing.T) {
 	} {
 		checked, issues := whole.Compile(expression)
 		require.NoError(t, issues.Err(), expression)
-		program, err := whole.Program(checked, cel.CostLimit(expressionLimit))
+		program, err := whole.Program(checked, cel.CostLimit(limitsOf("").expression))
 		require.NoError(t, err)
 		small, err := Compile(expression)
 		require.NoError(t, err, expression)

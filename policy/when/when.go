@@ -39,31 +39,54 @@ type Condition struct {
 	Labels, Annotations Keys
 	// TypeMistakes describes what in the expression does not fit a Node.
 	TypeMistakes func() []string
+
+	// account is whose CEL budget pays for it, and is empty for the main one.
+	account string
+	// shared keeps the compiled original in the cache.
+	shared *Condition
 }
 
-// compiled maps an expression to its Condition, for as long as some policy holds
+// compiled maps a source to its Condition, for as long as some policy holds
 // that. Compiling takes most of the time of loading a policy, and an edit leaves
 // most expressions as they were.
 var compiled sync.Map
 
+type source struct {
+	expression string
+	limits     limits
+}
+
 // Compile checks an expression and prepares it to run.
-func Compile(expression string) (*Condition, error) {
-	cached, _ := compiled.Load(expression)
+func Compile(expression string) (*Condition, error) { return CompileFor("", expression) }
+
+// CompileFor is Compile for a condition that is paid for from an account. Each account has a small budget of its own.
+func CompileFor(account, expression string) (*Condition, error) {
+	c, err := compileOnce(source{expression, limitsOf(account)})
+	if err != nil || account == "" {
+		return c, err
+	}
+	own := *c
+	own.account, own.shared = account, c
+	return &own, nil
+}
+
+func compileOnce(s source) (*Condition, error) {
+	cached, _ := compiled.Load(s)
 	if pointer, ok := cached.(weak.Pointer[Condition]); ok {
 		if c := pointer.Value(); c != nil {
 			return c, nil
 		}
 	}
-	c, err := compile(expression)
+	c, err := compile(s.expression, s.limits.expression)
 	if err == nil {
 		pointer := weak.Make(c)
-		compiled.Store(expression, pointer)
-		runtime.AddCleanup(c, func(key string) { compiled.CompareAndDelete(key, pointer) }, expression)
+		compiled.Store(s, pointer)
+		runtime.AddCleanup(c, func(key source) { compiled.CompareAndDelete(key, pointer) }, s)
 	}
 	return c, err
 }
 
-func compile(expression string) (*Condition, error) {
+func compile(expression string, costLimit uint64) (*Condition, error) {
 	e, err := env()
 	if err != nil {
 		return nil, err
@@ -80,7 +103,7 @@ func compile(expression string) (*Condition, error) {
 	if kind := checked.OutputType().Kind(); kind != types.BoolKind && kind != types.DynKind {
 		return nil, fmt.Errorf("the expression gives %s, not true or false", checked.OutputType())
 	}
-	program, err := newProgram(checked)
+	program, err := newProgram(checked, costLimit)
 	if err != nil {
 		return nil, err
 	}
@@ -103,9 +126,9 @@ func (c *Condition) Digest() string {
 // run evaluates the condition. It does not change the node.
 func (c *Condition) run(node *corev1.Node) outcome {
 	result, details, err := c.program.Eval(map[string]any{"node": wrap(reflect.ValueOf(node))})
-	o := outcome{err: err, cost: expressionLimit}
+	o := outcome{err: err, cost: limitsOf(c.account).expression}
 	if cost := details.ActualCost(); cost != nil {
-		o.cost = min(*cost, expressionLimit) + startCost
+		o.cost = min(*cost, o.cost) + startCost
 	}
 	if err != nil {
 		return o

@@ -78,7 +78,7 @@ func TestABudgetFreezesTheSameConditionsOnEachVersionOfANode(t *testing.T) {
 		changed.Status.Images[0].SizeBytes = int64(i)
 		evaluated(budget.For(changed), conditions)
 	}
-	require.LessOrEqual(t, budget.spent, uint64(writeLimit+expressionLimit+startCost))
+	require.LessOrEqual(t, budget.spent.main, limitsOf("").write+limitsOf("").expression+startCost)
 }
 
 func BenchmarkAWholeBudget(b *testing.B) {

@@ -32,6 +32,8 @@ const (
 	HistoryConfigMap = "taintkeeper-history"
 	// JournalConfigMap holds the latest audit records.
 	JournalConfigMap = "taintkeeper-journal"
+	// TeamRevisions starts the name of each ControllerRevision that holds a good policy of a team.
+	TeamRevisions = "taintkeeper-team-"
 	// Secret holds the seal key and the self-managed certificates.
 	Secret = "taintkeeper-certs"
 	// CertManagerSecret is written by cert-manager.
@@ -68,6 +70,13 @@ const (
 	Confirm = Prefix + "confirm"
 	// Paused pauses the policy without changing its text.
 	Paused = Prefix + "paused"
+)
+
+// The label and the annotations of a team's ControllerRevision. Events have User too.
+const (
+	Team     = Prefix + "team"
+	User     = Prefix + "user"
+	Disputed = Prefix + "disputed"
 )
 
 // LockProbe, as the touch of a dry run, is passed on by the mutating webhook so that the lock answers it.

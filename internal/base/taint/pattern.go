@@ -55,6 +55,18 @@ func (p Pattern) Matches(id ID) bool {
 	return cmp.Or(p.Effect, id.Effect) == id.Effect && glob(p.Key, id.Key)
 }
 
+// Overlaps reports whether some key matches both patterns.
+func (p Pattern) Overlaps(other Pattern) bool {
+	if !p.Wild() || !other.Wild() {
+		return glob(p.Key, other.Key) || glob(other.Key, p.Key)
+	}
+	// A star of each can take in all that the other has in its middle, so only the ends count.
+	a, b := strings.Split(p.Key, "*"), strings.Split(other.Key, "*")
+	lastOfA, lastOfB := a[len(a)-1], b[len(b)-1]
+	startAlike := strings.HasPrefix(a[0], b[0]) || strings.HasPrefix(b[0], a[0])
+	return startAlike && (strings.HasSuffix(lastOfA, lastOfB) || strings.HasSuffix(lastOfB, lastOfA))
+}
+
 // glob differs from path.Match in that * also matches a slash.
 func glob(pattern, text string) bool {
 	head, pattern, wild := strings.Cut(pattern, "*")

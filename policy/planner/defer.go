@@ -1,0 +1,71 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// giveWay takes from the demand on each mark the rules and guards that defer, wherever
+// they could change what the others make of that mark.
+func (v *version) giveWay(p *policy.Policy) {
+	for m, d := range v.demands {
+		anyClaim := slices.ContainsFunc(d.claims, func(c claim) bool { return c.rule.Defers() })
+		anyCover := slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.Defers() })
+		if !anyClaim && !anyCover {
+			continue
+		}
+		by, overruled := v.overruling(p, m, d)
+		if overruled && anyClaim {
+			i := slices.IndexFunc(d.claims, func(c claim) bool { return c.rule.Defers() })
+			v.progress.overlaps = appendNew(v.progress.overlaps, fmt.Sprintf("%s gives way to %s for %s", d.claims[i].rule.Clause, by, m))
+			d.claims = slices.DeleteFunc(d.claims, func(c claim) bool { return c.rule.Defers() })
+		}
+		if overruled || slices.ContainsFunc(d.covers, func(c cover) bool { return !c.guard.Defers() }) {
+			d.covers = slices.DeleteFunc(d.covers, func(c cover) bool { return c.guard.Defers() })
+		}
+		v.demands[m] = d
+	}
+}
+
+// overruling returns a clause that gives the mark, keeps it off, bans it, or guards somebody else's.
+func (v *version) overruling(p *policy.Policy, m mark, d demand) (policy.Clause, bool) {
+	e := v.ledger.Entries[m]
+	// A frozen rule claims any entry that might be its own, which that of a rule that defers is not.
+	counts := func(c claim) bool {
+		mistaken := c.state == frozen && p.TeamOf(e.Rule) != ""
+		return !c.rule.Defers() && c.state != warnOnly && !mistaken
+	}
+	if c := d.last(counts); c != nil {
+		return c.rule.Clause, true
+	}
+	isOthers := v.marks.get(m).present && !e.Ours()
+	for _, c := range d.covers {
+		if !c.guard.Defers() && (c.guard.RestrictsAdd || isOthers) {
+			return c.guard.Clause, true
+		}
+	}
+	if rule, active := keepingOff(v.rules, m); active && !rule.Defers() {
+		return rule.Clause, true
+	}
+	return policy.Clause{}, false
+}
+
+// guardsOfAdding returns those of the guards that restrict adding a taint. One that defers does so only if no other clause has a say.
+func guardsOfAdding(m mark, guards []selected[*policy.Guard], d demand) []*policy.Guard {
+	all := slices.DeleteFunc(restrictingAdditions(guards), func(g *policy.Guard) bool { return !g.Covers(m) })
+	return slices.DeleteFunc(all, func(g *policy.Guard) bool { return g.Defers() && !d.has(g.Clause.Name) })
+}
+
+// withoutDeferring returns marks as they would be without the rules that defer.
+func withoutDeferring(in *stageInput, s marks) marks {
+	for m := range s.each {
+		e, winner := in.ledger.Entries[m], in.demands[m].winner("")
+		givenByOne := e.Ours() && in.policy.TeamOf(e.Rule) != ""
+		if givenByOne || winner != nil && winner.rule.Defers() {
+			s = s.with(m, in.seen.get(m))
+		}
+	}
+	return s
+}

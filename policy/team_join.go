@@ -1,0 +1,225 @@
+package policy
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+)
+
+// Joined is what a policy knows of the teams' policies that are joined to it. Their rules and guards
+// are among its own, narrowed to their grants.
+type Joined struct {
+	// Team is set if the policy is seen as one team's. Hash and Previous are then that team's.
+	Team string
+	// Latest is their highest Revision, which ledgers record. Every one up to Seen is known, where 0 stands for all.
+	Latest, Seen uint64
+
+	mainHash string
+	// parts has an entry, which may be nil, for each team whose policy is known.
+	parts        map[string]*TeamPolicy
+	teamClosings []*Selection
+}
+
+// Join returns the policy with these teams' policies in place of any that it has. That of a team which has none is nil.
+func (p *Policy) Join(parts map[string]*TeamPolicy) *Policy {
+	if len(p.Teams) == 0 {
+		return p
+	}
+	var rules []*Rule
+	var guards []*Guard
+	j := Joined{Team: p.Team, Seen: p.Seen, mainHash: p.mainHash, parts: parts}
+	hashes := map[string][]byte{}
+	order := math.MinInt32 // The main policy's come later, and so win.
+	for _, name := range slices.Sorted(maps.Keys(p.Teams)) {
+		grant, part, first := p.Teams[name], parts[name], len(rules)
+		if part == nil {
+			continue
+		}
+		adopt := func(h *Header) {
+			order++
+			h.Selection, h.Order, h.Team, h.Revision = grant.narrow(h.Selection), order, name, part.Revision
+		}
+		for _, r := range part.rules {
+			if r = grant.narrowRule(*r); r != nil {
+				adopt(&r.Header)
+				rules = append(rules, r)
+			}
+		}
+		for _, g := range part.guards {
+			if g = grant.narrowGuard(*g); g != nil {
+				adopt(&g.Header)
+				guards = append(guards, g)
+			}
+		}
+		hashes[name], j.Latest = []byte(part.Hash), max(j.Latest, part.Revision)
+		j.teamClosings = append(j.teamClosings, closingsOf(grant, rules[first:])...)
+	}
+	whole := p.withClauses(append(rules, ofTeam(p.Rules.All, "")...), append(guards, ofTeam(p.Guards.All, "")...))
+	whole.Joined, whole.ID = j, p.mainHash
+	if len(hashes) > 0 {
+		whole.ID += "+" + Hash(hashes)
+	}
+	return whole.For(p.Team)
+}
+
+func ofTeam[T selecting](all []T, team string) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(clause T) bool { return clause.header().Team != team })
+}
+
+// For returns the policy as a team sees it. It plans the same. With no team it is the policy itself.
+func (p *Policy) For(team string) *Policy {
+	if team == "" {
+		return p
+	}
+	seen, part := *p, ptr.Deref(p.parts[team], TeamPolicy{})
+	seen.Team, seen.Hash, seen.Previous = team, part.Hash, part.Previous
+	return &seen
+}
+
+// Own returns only the clauses that are in the policy's own text.
+func (p *Policy) Own() *Policy {
+	if len(p.parts) == 0 && p.Team == "" {
+		return p
+	}
+	own := *p
+	if p.Team != "" {
+		own.Authoritative = nil
+	}
+	return own.withClauses(ofTeam(p.Rules.All, p.Team), ofTeam(p.Guards.All, p.Team))
+}
+
+// Shown returns the clauses that a plan of the policy is about.
+func (p *Policy) Shown() *Policy {
+	if p.Team == "" {
+		return p
+	}
+	return p.Own()
+}
+
+// HashOf returns the hash of the text that has the rule of this name.
+func (p *Policy) HashOf(rule string) string {
+	if part := p.parts[p.TeamOf(rule)]; part != nil {
+		return part.Hash
+	}
+	return p.mainHash
+}
+
+// Shows reports whether a plan of the policy is about the rule of this name. A team's plan is only about its own rules.
+// The main policy's leaves out a team whose policy is not known, since those rules would pass for retired.
+func (p *Policy) Shows(rule string) bool {
+	team := p.TeamOf(rule)
+	_, known := p.parts[team]
+	if p.Team == "" && known {
+		return true
+	}
+	return team == p.Team
+}
+
+// Edited returns the whole policy with other files in place of its own text.
+func (p *Policy) Edited(files map[string][]byte) (*Policy, error) {
+	if p.Team == "" {
+		main, err := Parse(files)
+		if err != nil {
+			return nil, err
+		}
+		return main.WithTeamsOf(p), nil
+	}
+	part, err := ParseTeam(p.Teams[p.Team], files)
+	if err != nil {
+		return nil, err
+	}
+	parts := map[string]*TeamPolicy{}
+	maps.Copy(parts, p.parts)
+	parts[p.Team] = part
+	return p.Join(parts), nil
+}
+
+// Earlier returns only the clauses of a text that was once the policy's own.
+func (p *Policy) Earlier(files map[string][]byte) (*Policy, error) {
+	if p.Team == "" {
+		return ParseAccepted(files)
+	}
+	part, err := ParseAcceptedTeam(p.Team, files)
+	if err != nil {
+		return nil, err
+	}
+	return p.Join(map[string]*TeamPolicy{p.Team: part}).Own(), nil
+}
+
+// WithTeamsOf returns a main policy joined with the teams' policies that another has.
+func (p *Policy) WithTeamsOf(other *Policy) *Policy {
+	if p.Team != "" { // It has them already.
+		return p
+	}
+	return p.Join(other.parts)
+}
+
+// Apart returns the two sides of an edit without the teams that it leaves as they are,
+// so that judging it takes no longer for what those have written.
+func Apart(edited, current *Policy) (_, _ *Policy) {
+	allowsMore := len(edited.Allow.Beyond(current.Allow)) > 0
+	untouched := func(team string, _ *TeamPolicy) bool {
+		was, is := current.Teams[team], edited.Teams[team]
+		sameGrant := was != nil && is != nil && was.Digest == is.Digest
+		return sameGrant && !allowsMore && team != edited.Team
+	}
+	without := func(p *Policy) *Policy {
+		parts := maps.Clone(p.parts)
+		maps.DeleteFunc(parts, untouched)
+		return p.Join(parts).After(p.Previous)
+	}
+	return without(edited), without(current)
+}
+
+func (t *Team) narrow(s Selection) Selection {
+	s.Selector = slices.Concat(t.Selector, s.Selector)
+	switch {
+	case namesCover(t.Names, s.Names):
+	case s.Names == nil:
+		s.Names = t.Names
+	default:
+		s.Within = t.Names
+	}
+	return s
+}
+
+// narrowRule returns nil if nothing is left of the rule. The grant may be narrower than it was when the rule was written.
+func (t *Team) narrowRule(r Rule) *Rule {
+	r.Wants = slices.DeleteFunc(slices.Clone(r.Wants), func(w Want) bool { return !t.GrantsKey(w.Mark.Key) || !t.grantsEffect(w.Mark.Effect) })
+	r.Absent = t.narrowPatterns(r.Absent)
+	if len(r.Wants)+len(r.Absent) == 0 {
+		return nil
+	}
+	return &r
+}
+
+func (t *Team) narrowGuard(g Guard) *Guard {
+	g.Patterns = t.narrowPatterns(g.Patterns)
+	if len(g.Patterns) == 0 {
+		return nil
+	}
+	return &g
+}
+
+// narrowPatterns gives a pattern that has no effect each of the granted ones, and makes one that is too wide into the keys that it covers.
+func (t *Team) narrowPatterns(patterns []taint.Pattern) (all []taint.Pattern) {
+	for _, p := range patterns {
+		keys := []taint.Pattern{p}
+		if !t.GrantsKey(p.Key) {
+			keys = slices.DeleteFunc(slices.Clone(t.Keys), func(key taint.Pattern) bool { return !covers([]taint.Pattern{{Key: p.Key}}, key) })
+		}
+		for _, key := range keys {
+			for _, effect := range t.Effects {
+				if cmp.Or(p.Effect, effect) == effect {
+					all = append(all, taint.Pattern{Key: key.Key, Effect: effect})
+				}
+			}
+		}
+	}
+	return all
+}
