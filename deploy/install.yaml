@@ -66,6 +66,11 @@ rules:
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [taintkeeper]
   verbs: [get, list, watch, patch]
+# The teams' policies.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-policy]
+  verbs: [get, list, watch]
 # A Karpenter NodePool's taints are Karpenter's.
 - apiGroups: [karpenter.sh]
   resources: [nodepools]
@@ -130,6 +135,11 @@ rules:
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [list]
+# The teams' policies.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-policy]
+  verbs: [get, list]
 - apiGroups: [karpenter.sh]
   resources: [nodepools]
   verbs: [list]
@@ -219,6 +229,10 @@ rules:
   resources: [configmaps]
   resourceNames: [taintkeeper-history, taintkeeper-journal]
   verbs: [get, create, patch, update]
+# The teams' good policies. confine.yaml limits the writes by name.
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [taintkeeper-certs]
@@ -267,6 +281,9 @@ rules:
   resources: [deployments]
   resourceNames: [taintkeeper]
   verbs: [get]
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [list, watch]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [taintkeeper, taintkeeper-heartbeat]
@@ -648,6 +665,24 @@ webhooks:
   # A name that only comes near it, as kustomize's do, gets a warning.
   - name: the-policy
     expression: "(request.operation == 'DELETE' ? oldObject : object).metadata.name.contains('taintkeeper-policy')"
+- name: team.taintkeeper.io
+  clientConfig:
+    service:
+      name: taintkeeper
+      namespace: "taintkeeper-system"
+      port: 9443
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  sideEffects: NoneOnDryRun
+  admissionReviewVersions: [v1]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["taintkeeper-system","kube-system","kube-node-lease"]}
+  matchConditions:
+  - name: a-policy
+    expression: "(request.operation == 'DELETE' ? oldObject : object).metadata.name.contains('taintkeeper-policy')"
 
 ---
 # Source: taintkeeper/templates/confine.yaml
@@ -691,6 +726,38 @@ spec:
         new.clientConfig.all(f, f in ["caBundle","service"] || f in old.clientConfig && new.clientConfig[f] == old.clientConfig[f]) && old.clientConfig.all(f, f in ["caBundle","service"] || f in new.clientConfig) &&
         has(new.clientConfig.service) == has(old.clientConfig.service) && (!has(new.clientConfig.service) ||
         new.clientConfig.service.all(f, f in ["path"] || f in old.clientConfig.service && new.clientConfig.service[f] == old.clientConfig.service[f]) && old.clientConfig.service.all(f, f in ["path"] || f in new.clientConfig.service))))
+---
+# Source: taintkeeper/templates/confine.yaml
+# Nor can RBAC limit a write to some names. A DaemonSet in this namespace rolls back to its ControllerRevisions.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: taintkeeper-confine-teams
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: "taintkeeper-system"
+    objectSelector: {}
+    resourceRules:
+    - {apiGroups: [apps], apiVersions: [v1], resources: [controllerrevisions], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+  matchConditions:
+  - name: by-taintkeeper
+    expression: request.userInfo.?username.orValue('') == "system:serviceaccount:taintkeeper-system:taintkeeper"
+  validations:
+  - message: taintkeeper may write only the ControllerRevisions of its teams
+    reason: Forbidden
+    expression: |-
+      request.name.startsWith('taintkeeper-team-') && (object == null ||
+        object.metadata.?ownerReferences.orValue([]).size() == 0 &&
+        (oldObject == null ? object.metadata.labels.size() == 1 : object.metadata.labels == oldObject.metadata.labels) &&
+        'taintkeeper.io/team' in object.metadata.labels)
 ---
 # Source: taintkeeper/templates/gate.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -794,6 +861,19 @@ metadata:
     app.kubernetes.io/version: "v0.1.0"
 spec:
   policyName: taintkeeper-confine
+  validationActions: [Deny]
+---
+# Source: taintkeeper/templates/confine.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: taintkeeper-confine-teams
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+spec:
+  policyName: taintkeeper-confine-teams
   validationActions: [Deny]
 
 ---

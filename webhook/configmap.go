@@ -31,7 +31,7 @@ const (
 	maxMistakes = 10
 )
 
-// validatePolicy denies a policy that is invalid or that needs confirming, says what a valid one will do, and records the edit.
+// validatePolicy is for ConfigMaps in taintkeeper's own namespace.
 func (o Options) validatePolicy(ctx context.Context, req *request[corev1.ConfigMap]) (admissionv1.AdmissionResponse, error) {
 	name := cmp.Or(req.subject().Name, names.PolicyConfigMap)
 	switch {
@@ -41,11 +41,38 @@ func (o Options) validatePolicy(ctx context.Context, req *request[corev1.ConfigM
 		return admit(nearMiss(req)...), nil
 	case isProbe(req, req.subject()):
 		return o.answerProbe(req), nil
-	case req.Operation == admissionv1.Delete:
-		return o.recordEdit(req, nil, admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\"")), nil
 	}
-	found := o.reviewInTime(ctx, req)
-	return o.recordEdit(req, found.proposed, judgeEdit(req, found.Review, found.err)), nil
+	return o.validateEdit(ctx, req, o.Policy()), nil
+}
+
+// validateTeam is for those in any other.
+func (o Options) validateTeam(ctx context.Context, req *request[corev1.ConfigMap]) (admissionv1.AdmissionResponse, error) {
+	whole := o.Policy()
+	team := whole.TeamIn(req.Namespace)
+	switch {
+	case req.Kind.Kind != "ConfigMap":
+		return admissionv1.AdmissionResponse{}, fmt.Errorf("expected a ConfigMap, not %q", req.Kind.Kind)
+	case req.subject().Name != names.PolicyConfigMap:
+		return admit(nearMiss(req)...), nil
+	case team == nil && req.Operation == admissionv1.Delete:
+		return admit(), nil
+	case team == nil:
+		return admit(policy.NoTeamIn(req.Namespace)), nil
+	}
+	response := o.validateEdit(ctx, req, whole.For(team.Name))
+	if policy.Paused(req.Object, false) {
+		response.Warnings = append(response.Warnings, "the annotation "+names.Paused+" is ignored: only the main policy can be paused")
+	}
+	return response, nil
+}
+
+// validateEdit denies a policy that is invalid or that needs confirming, says what a valid one will do, and records the edit.
+func (o Options) validateEdit(ctx context.Context, req *request[corev1.ConfigMap], current *policy.Policy) admissionv1.AdmissionResponse {
+	if req.Operation == admissionv1.Delete {
+		return o.recordEdit(req, current, nil, admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\""))
+	}
+	found := o.reviewInTime(ctx, req, current)
+	return o.recordEdit(req, current, found.proposed, judgeEdit(req, current.Team, found.Review, found.err))
 }
 
 func admit(warnings ...string) admissionv1.AdmissionResponse {
@@ -71,7 +98,7 @@ func hashOf(configMap *corev1.ConfigMap) string {
 	return policy.Hash(policy.Files(configMap))
 }
 
-func judgeEdit(req *request[corev1.ConfigMap], review Review, err error) admissionv1.AdmissionResponse {
+func judgeEdit(req *request[corev1.ConfigMap], team string, review Review, err error) admissionv1.AdmissionResponse {
 	hash := hashOf(req.Object)
 	// A policy that got in during an outage must not stop a pause, or a finalizer's removal.
 	sameText := hash == hashOf(req.OldObject)
@@ -87,8 +114,8 @@ func judgeEdit(req *request[corev1.ConfigMap], review Review, err error) admissi
 		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "this installation cannot carry out the policy: "+strings.Join(review.Lacking, "; "))
 	case unconfirmed:
 		response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf(
-			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan\". To go ahead, use \"taintkeeper apply --confirm %s\", "+
-				"or give the ConfigMap this annotation in the same edit:\n  %s: %[2]q", strings.Join(review.ToConfirm, "; "), hash, names.Confirm))
+			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan%[4]s\". To go ahead, use \"taintkeeper apply%[4]s --confirm %[2]s\", "+
+				"or give the ConfigMap this annotation in the same edit:\n  %[3]s: %[2]q", strings.Join(review.ToConfirm, "; "), hash, names.Confirm, policy.TeamFlag(team)))
 		response.Warnings = review.Warnings
 		return response
 	}
@@ -119,10 +146,10 @@ type reviewed struct {
 }
 
 // reviewInTime gives up on a policy that takes too long even to read.
-func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap]) reviewed {
+func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap], current *policy.Policy) reviewed {
 	ctx, cancel := context.WithTimeout(ctx, previewBudget)
 	defer cancel()
-	unfinished := reviewed{Review: o.Unfinished(o.Policy(), hashOf(req.Object))}
+	unfinished := reviewed{Review: o.Unfinished(current, hashOf(req.Object))}
 	done := make(chan reviewed, 1)
 	go func() {
 		r := unfinished
@@ -132,7 +159,7 @@ func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap
 			}
 			done <- r
 		}()
-		r = o.review(ctx, req.Object, req.OldObject)
+		r = o.review(ctx, current, req.Object, req.OldObject)
 	}()
 	select {
 	case r := <-done:
@@ -142,18 +169,17 @@ func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap
 	}
 }
 
-func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) reviewed {
-	proposed, err := policy.Parse(policy.Files(edited))
+func (o Options) review(ctx context.Context, current *policy.Policy, edited, old *corev1.ConfigMap) reviewed {
+	proposed, err := current.Edited(policy.Files(edited))
 	if err != nil {
 		return reviewed{err: err}
 	}
-	if policy.Paused(edited, policy.Paused(old, false)) {
+	if current.Team == "" && policy.Paused(edited, policy.Paused(old, false)) {
 		proposed = proposed.Pause()
 	}
 	// A confirmed policy is in force, even if this replica has not heard of it yet. Any other may never be.
-	current := o.Policy()
 	if hash := hashOf(old); hash != current.Hash && policy.Confirmed(old, hash) {
-		if stored, err := policy.Parse(policy.Files(old)); err == nil {
+		if stored, err := current.Edited(policy.Files(old)); err == nil {
 			current = stored.After(current.Hash)
 		}
 	}
@@ -161,10 +187,11 @@ func (o Options) review(ctx context.Context, edited, old *corev1.ConfigMap) revi
 }
 
 // recordEdit audits a refusal, and an edit that changes the text or the pause.
-func (o Options) recordEdit(req *request[corev1.ConfigMap], proposed *policy.Policy, response admissionv1.AdmissionResponse) admissionv1.AdmissionResponse {
+func (o Options) recordEdit(req *request[corev1.ConfigMap], current, proposed *policy.Policy, response admissionv1.AdmissionResponse) admissionv1.AdmissionResponse {
 	record := req.record().With(audit.PolicyChanged, nil)
-	record.Policy, record.Previous = hashOf(req.Object), cmp.Or(hashOf(req.OldObject), o.Policy().Hash)
-	wasPaused, paused := pauses(o.Policy(), req, proposed)
+	record.Policy, record.Previous = hashOf(req.Object), cmp.Or(hashOf(req.OldObject), current.Hash)
+	record.Team = current.Team
+	wasPaused, paused := pauses(current, req, proposed)
 	if req.Object != nil && response.Allowed {
 		record.Object = audit.Fingerprint(req.Object)
 	}
@@ -184,11 +211,17 @@ func (o Options) recordEdit(req *request[corev1.ConfigMap], proposed *policy.Pol
 	response.AuditAnnotations = map[string]string{
 		audit.AnnotationDecision: string(record.Decision), audit.AnnotationPolicy: record.Policy, audit.AnnotationPrevious: record.Previous,
 	}
+	if record.Team != "" {
+		response.AuditAnnotations[audit.AnnotationTeam] = record.Team
+	}
 	return response
 }
 
 // pauses says whether there is a pause, by the annotation or by the text, before an edit and after it.
 func pauses(current *policy.Policy, req *request[corev1.ConfigMap], proposed *policy.Policy) (before, after bool) {
+	if current.Team != "" {
+		return false, false
+	}
 	annotated := policy.Paused(req.OldObject, current.Paused && !current.PausedByText)
 	return annotated || current.PausedByText, policy.Paused(req.Object, annotated) || cmp.Or(proposed, current).PausedByText
 }

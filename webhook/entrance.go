@@ -15,6 +15,8 @@ const (
 	nodeReviews = 32
 	// Reading a policy takes some 30 times its size.
 	policyReviews = 4
+	// Anybody who has a namespace can cause these, and they must leave CPU for the reviews of Nodes.
+	teamReviews = 2
 	// maxPolicyReview is like maxReview, for two ConfigMaps of 1 MiB and their metadata.
 	maxPolicyReview = 16 << 20
 	// patience is the entries' timeout, after which the API server no longer waits for an answer.
@@ -26,6 +28,7 @@ const (
 	mutatePath   = "/mutate-node"
 	validatePath = "/validate-node"
 	policyPath   = "/validate-policy"
+	teamPath     = "/validate-team"
 )
 
 // lane is the way in for one webhook entry. A call holds a place in one of its channels while it is read and judged.
@@ -49,6 +52,7 @@ func NewEntrance(handlers http.Handler) *Entrance {
 	return &Entrance{handlers, map[string]lane{
 		"create": forNodes(mutatePath), "update": forNodes(mutatePath), "lock": forNodes(validatePath), "validate": forNodes(validatePath),
 		"policy": {policyPath, maxPolicyReview, make(chan struct{}, policyReviews), make(chan struct{}, 1)},
+		"team":   {teamPath, maxPolicyReview, make(chan struct{}, teamReviews), make(chan struct{}, 1)},
 	}}
 }
 

@@ -36,7 +36,7 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 		return response, nil // Nobody tried anything forbidden.
 	}
 
-	record := recordOf(req, w, p).With(audit.Denied, denial.Changes)
+	record := recordOf(req, w, p).With(audit.Denied, denial.Changes).Under(p)
 	record.Reason, record.Message = denial.Reason, response.Result.Message
 	record.ResourceVersion = w.Old.ResourceVersion
 	o.Audit(record)
@@ -46,6 +46,9 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 		audit.AnnotationReason:   string(denial.Reason),
 		audit.AnnotationPolicy:   p.Hash,
 		audit.AnnotationChanges:  string(changes),
+	}
+	if record.Team != "" {
+		response.AuditAnnotations[audit.AnnotationTeam] = record.Team
 	}
 	return response, nil
 }

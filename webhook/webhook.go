@@ -45,12 +45,13 @@ type Review struct {
 	Lacking []string
 }
 
-// Handlers returns the three handlers. Calls must come to them through an [Entrance].
+// Handlers returns the handlers. Calls must come to them through an [Entrance].
 func Handlers(o Options) http.Handler {
 	// controller-runtime routes the calls, and counts and times them in its usual metrics.
 	server := ctrlwebhook.NewServer(ctrlwebhook.Options{})
 	server.Register(mutatePath, handle("mutate", o.Log, o.mutate))
 	server.Register(validatePath, handle("validate", o.Log, o.validate))
 	server.Register(policyPath, handle("policy", o.Log, o.validatePolicy))
+	server.Register(teamPath, handle("team", o.Log, o.validateTeam))
 	return server.WebhookMux()
 }

@@ -84,10 +84,11 @@ func (s *server) lead(ctx context.Context) {
 		s.Policies.Publish(replicas.Publish(p, progress.Summary, replicas.Report{
 			Problems: s.problems(progress, restrictions.Problem(), gatekeeper.Problem(), s.Pools.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
 			Workloads: s.Workloads.FailureTexts(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
+			Unconfirmed: s.teams.Refusals(),
 		}))
 		return true
 	}}
-	o.Done = replicas.ParseReport(s.Policies.Report(), s.Policy().Hash).Done()
+	o.Done = s.Report().Done()
 	if s.Backfill {
 		o.Concurrency = s.Concurrency
 		metrics.Leader.Set(1)
@@ -155,7 +156,7 @@ func (s *server) logNewTrouble(progress schedule.Progress, logged sets.Set[strin
 // can, since a node that needs nothing is never touched.
 func (s *server) auditFindings(p *policy.Policy, node string, findings []planner.Change) {
 	record := audit.Record{Time: time.Now().UTC(), Node: node, User: names.App, Operation: "BACKFILL", Would: audit.WouldChange, Policy: p.Hash}
-	s.auditor.Record(record.With(audit.Warned, findings))
+	s.auditor.Record(record.With(audit.Warned, findings).Under(p))
 }
 
 func (s *server) reportOverdue(node *corev1.Node, w planner.Wait) {

@@ -23,7 +23,9 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/internal/common/teams"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/webhook"
 )
@@ -52,6 +54,7 @@ type server struct {
 	auditLog *audit.Log
 	auditor  *audit.Auditor
 	archive  *archive.Keeper
+	teams    *teams.Keeper
 	hooks    *drainingServer
 	stale    *staleness
 	// pod is how the Deployment places the replicas.
@@ -80,10 +83,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	s.auditor = audit.NewAuditor(ctx, s.auditLog, cluster.CoreV1())
 	s.Workloads.AsReplica = true
 	s.archive = archive.NewKeeper(cluster, log)
-	s.PolicyChanged, s.Policies.Stored = s.archive.InForce, s.archive.Stored
-	s.Policies.Judge = func(ctx context.Context, candidate, current *policy.Policy) []string {
-		return impact.Judge(ctx, s.State, candidate, current)
-	}
+	s.setUpPolicies()
 	defer s.archive.Start()()
 	s.pod.Store(pods.OwnDefault())
 	if err := s.setUpWebhooks(); err != nil {
@@ -96,6 +96,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	background(s.keeper.Run)
 	background(s.followDeployment)
 	background(s.FollowPolicy)
+	background(func(ctx context.Context) { s.teams.Run(ctx, metadata.NewForConfigOrDie(cluster.Config)) })
 	background(s.FollowNodes)
 	background(s.Policies.KeepStatus)
 	background(func(ctx context.Context) {
@@ -118,6 +119,22 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 		kube.Sleep(ctx, o.ShutdownDelay)
 	})
 	return group.Wait()
+}
+
+func (s *server) setUpPolicies() {
+	judge := func(ctx context.Context, edited, current *policy.Policy) []string {
+		return impact.Judge(ctx, s.State, edited, current)
+	}
+	s.teams = teams.NewKeeper(s.Teams, s.Policy, judge, s.Changes.Signal.Raise)
+	s.Policies.Stored, s.WentBack = s.archive.Stored, s.teams.Relist
+	s.Policies.Judge = func(ctx context.Context, candidate, current *policy.Policy) []string {
+		whole := s.Teams.Join(current)
+		return judge(ctx, candidate.WithTeamsOf(whole), whole)
+	}
+	s.PolicyChanged = func(v policystore.Version) {
+		s.archive.InForce(v)
+		s.teams.Review()
+	}
 }
 
 func (s *server) awaitCaches(ctx context.Context) bool {
@@ -145,7 +162,8 @@ func (s *server) setUpWebhooks() error {
 		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log,
 		State: func() *metav1.StatusDetails { return s.replicaState().Details() },
 		Audit: func(r audit.Record) {
-			s.stale.mark(r, func(r audit.Record) {
+			s.teams.Record(r)
+			s.stale.mark(r.Under(s.Policy()), func(r audit.Record) {
 				s.archive.Record(r)
 				s.auditor.Record(r)
 			})

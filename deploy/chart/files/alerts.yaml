@@ -67,7 +67,7 @@ groups:
     annotations:
       summary: The webhook's certificate is not being renewed. Once it expires, taintkeeper is silently off.
   - alert: TaintkeeperSlow
-    expr: histogram_quantile(0.99, sum by (le) (rate(taintkeeper_admission_duration_seconds_bucket{webhook!="policy"}[5m]))) > 0.5
+    expr: histogram_quantile(0.99, sum by (le) (rate(taintkeeper_admission_duration_seconds_bucket{webhook!~"policy|team"}[5m]))) > 0.5
     for: 15m
     labels: {severity: warning}
     annotations:

@@ -46,3 +46,36 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: taintkeeper-confine
   validationActions: [Deny]
+---
+# Nor can RBAC limit a write to some names. A DaemonSet in this namespace rolls back to its ControllerRevisions.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "taintkeeper.clusterMetadata" (list . "taintkeeper-confine-teams") }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}
+    objectSelector: {}
+    resourceRules:
+    - {apiGroups: [apps], apiVersions: [v1], resources: [controllerrevisions], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+  matchConditions:
+  - name: by-taintkeeper
+    expression: request.userInfo.?username.orValue('') == {{ printf "system:serviceaccount:%s:taintkeeper" .Release.Namespace | toJson }}
+  validations:
+  - message: taintkeeper may write only the ControllerRevisions of its teams
+    reason: Forbidden
+    expression: |-
+      request.name.startsWith('taintkeeper-team-') && (object == null ||
+        object.metadata.?ownerReferences.orValue([]).size() == 0 &&
+        (oldObject == null ? object.metadata.labels.size() == 1 : object.metadata.labels == oldObject.metadata.labels) &&
+        'taintkeeper.io/team' in object.metadata.labels)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "taintkeeper.clusterMetadata" (list . "taintkeeper-confine-teams") }}
+spec:
+  policyName: taintkeeper-confine-teams
+  validationActions: [Deny]

@@ -25,6 +25,11 @@ rules:
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [taintkeeper]
   verbs: [get, list, watch, patch]
+# The teams' policies.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-policy]
+  verbs: [get, list, watch]
 # A Karpenter NodePool's taints are Karpenter's.
 - apiGroups: [karpenter.sh]
   resources: [nodepools]
@@ -91,6 +96,10 @@ rules:
   resources: [configmaps]
   resourceNames: [taintkeeper-history, taintkeeper-journal]
   verbs: [get, create, patch, update]
+# The teams' good policies. confine.yaml limits the writes by name.
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [taintkeeper-certs]

@@ -99,3 +99,12 @@ webhooks:
   # A name that only comes near it, as kustomize's do, gets a warning.
   - name: the-policy
     expression: "(request.operation == 'DELETE' ? oldObject : object).metadata.name.contains('taintkeeper-policy')"
+{{ include "taintkeeper.entry" (list . "team" "Ignore") }}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [configmaps], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+  namespaceSelector:
+    matchExpressions:
+    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ list .Release.Namespace "kube-system" "kube-node-lease" | uniq | toJson }}}
+  matchConditions:
+  - name: a-policy
+    expression: "(request.operation == 'DELETE' ? oldObject : object).metadata.name.contains('taintkeeper-policy')"

@@ -70,6 +70,33 @@ func TestAStormPushesNothingOut(t *testing.T) {
 	}
 }
 
+func TestATeamPushesNobodyElseOutOfTheJournal(t *testing.T) {
+	edit := func(team string, i int) audit.Record {
+		r := denial(fmt.Sprint("user", i), "", time.Duration(JournalSize+i)*time.Second)
+		r.Decision, r.Team = audit.PolicyDenied, team
+		return r
+	}
+	var j Journal
+	records := []audit.Record{edit("quiet", 0)}
+	for i := range JournalSize {
+		records = append(records, denial("alice", fmt.Sprint("n", i), time.Duration(i)*time.Second))
+	}
+	for i := range 3 * teamsSize {
+		records = append(records, edit("noisy", 1+i))
+	}
+	j.add("a", Batch{Records: records}, start)
+	count := func() map[string]int {
+		byTeam := map[string]int{}
+		for _, r := range j.Records {
+			byTeam[r.Team]++
+		}
+		return byTeam
+	}
+	require.Equal(t, map[string]int{"": JournalSize, "quiet": 1, "noisy": teamsSize - 1}, count())
+	require.True(t, j.shrink())
+	require.Equal(t, map[string]int{"": JournalSize, "quiet": 1, "noisy": teamsSize*9/10 - 1}, count())
+}
+
 func TestAJournalOfLongRecordsFitsAndKeepsTheLatest(t *testing.T) {
 	var j Journal
 	for i := range JournalSize {
@@ -205,12 +232,12 @@ func TestTheHistoryNamesNobodyWhoseEditWasNotStored(t *testing.T) {
 	} {
 		var h History
 		for _, edits := range c.byReplica {
-			var a authors
+			var a Authors
 			for _, r := range edits {
-				a.admit(r)
+				a.Admit(r)
 			}
-			a.see(won)
-			h.add(&metav1.ObjectMeta{ResourceVersion: "9"}, []sighting{{Entry: a.sign(Entry{Hash: ann.Policy, Revision: 1})}})
+			a.See(won)
+			h.add(&metav1.ObjectMeta{ResourceVersion: "9"}, []sighting{{Entry: a.Sign(Entry{Hash: ann.Policy, Revision: 1})}})
 		}
 		require.Equal(t, c.want, h.Policies[0].User, name)
 	}

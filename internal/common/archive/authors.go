@@ -22,21 +22,22 @@ type author struct {
 	disputed bool
 }
 
-// authors matches the edits that one replica has admitted with what is stored.
-type authors struct {
+// Authors matches the edits that one replica has admitted with what is stored.
+type Authors struct {
 	admitted []audit.Record
 	// latest is that of the text which the ConfigMap has now.
 	latest author
 }
 
-func (a *authors) admit(r audit.Record) {
+// Admit takes in any audit record about the policy.
+func (a *Authors) Admit(r audit.Record) {
 	if r.Decision == audit.PolicyChanged && r.Object != "" {
 		a.admitted = append(a.admitted[max(len(a.admitted)-10*HistorySize, 0):], r)
 	}
 }
 
-// see takes in a stored version of the policy ConfigMap, or nil.
-func (a *authors) see(configMap *corev1.ConfigMap) {
+// See takes in a stored version of the policy ConfigMap, or nil.
+func (a *Authors) See(configMap *corev1.ConfigMap) {
 	if configMap == nil {
 		a.latest = author{}
 		return
@@ -55,8 +56,8 @@ func (a *authors) see(configMap *corev1.ConfigMap) {
 	})
 }
 
-// sign returns the entry with its author, if that is known.
-func (a *authors) sign(e Entry) Entry {
+// Sign returns the entry with its author, if that is known.
+func (a *Authors) Sign(e Entry) Entry {
 	switch {
 	case a.latest.hash != e.Hash || a.latest.user == "":
 	case a.latest.disputed:

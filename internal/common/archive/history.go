@@ -37,7 +37,7 @@ type Entry struct {
 	User string `json:"user"`
 	// Disputed is whether several users made the same edit at once, so that it is not known whose was stored.
 	Disputed bool `json:"disputed,omitempty"`
-	// Revision is the policy ConfigMap's resourceVersion, or 0 if that was in another cluster.
+	// Revision is the policy ConfigMap's resourceVersion, or 0 if that was in another cluster. A team's are counted from 1.
 	Revision uint64 `json:"revision"`
 }
 
@@ -108,15 +108,15 @@ func (h *History) insert(e Entry) {
 	// Replicas see the same edit, and a new annotation gives the same text a new revision.
 	for _, i := range []int{at, at - 1} {
 		if i >= 0 && i < len(h.Policies) && h.Policies[i].Hash == e.Hash {
-			h.Policies[i] = h.Policies[i].joined(e)
+			h.Policies[i] = h.Policies[i].Joined(e)
 			return
 		}
 	}
 	h.Policies = slices.Insert(h.Policies, at, e)
 }
 
-// joined returns the entry with what another replica knows of its author.
-func (e Entry) joined(other Entry) Entry {
+// Joined returns the entry with what another replica knows of its author.
+func (e Entry) Joined(other Entry) Entry {
 	rivals := e.User != "" && other.User != "" && e.User != other.User && e.Revision == other.Revision
 	switch {
 	case rivals || e.Disputed || other.Disputed:

@@ -3,6 +3,7 @@ package archive
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -14,6 +15,10 @@ import (
 const (
 	// JournalSize is how many records the journal keeps.
 	JournalSize = 2000
+	// teamsSize is how many more it keeps that are only about one team, for all teams together.
+	teamsSize = 1000
+	// fewOfTeams is how many of those stay when the journal is short of bytes.
+	fewOfTeams = 50
 	// repeatGap is how soon a record must follow the last like it to count as a repeat.
 	repeatGap = time.Hour
 	// maxBatches is many more than the replicas write while one of them retries.
@@ -57,17 +62,21 @@ func (j *Journal) add(name string, b Batch, now time.Time) bool {
 	j.Version, j.Began = formatVersion, cmp.Or(j.Began, now.UTC())
 	j.Batches = append(j.Batches[max(len(j.Batches)-maxBatches+1, 0):], name)
 	j.Records, j.Dropped = slices.Concat(j.Records, b.Records), slices.Concat(j.Dropped, b.Dropped)
-	j.condense(JournalSize)
+	j.condense(JournalSize, teamsSize)
 	return true
 }
 
 func (j *Journal) shrink() bool {
-	j.condense(len(j.Records) * 9 / 10)
+	if rest, ofTeams := splitOffTeams(j.Records); len(ofTeams) > fewOfTeams {
+		j.condense(len(rest), len(ofTeams)*9/10)
+	} else {
+		j.condense(len(rest)*9/10, len(ofTeams)*min(len(rest), 1))
+	}
 	return len(j.Records) > 0
 }
 
 // condense counts repeats, and then keeps the latest records.
-func (b *Batch) condense(most int) {
+func (b *Batch) condense(most, mostOfTeams int) {
 	byTime := func(a, b audit.Record) int { return a.Time.Compare(b.Time) }
 	slices.SortStableFunc(b.Records, byTime)
 	var distinct []audit.Record
@@ -82,8 +91,12 @@ func (b *Batch) condense(most int) {
 		}
 	}
 	slices.SortStableFunc(distinct, byTime)
-	kept, dropped := keepLatest(distinct, most)
-	for _, r := range dropped {
+	rest, ofTeams := splitOffTeams(distinct)
+	kept, dropped := keepLatest(rest, most)
+	keptOfTeams, droppedOfTeams := keepShares(ofTeams, mostOfTeams)
+	kept = append(kept, keptOfTeams...)
+	slices.SortStableFunc(kept, byTime)
+	for _, r := range append(dropped, droppedOfTeams...) {
 		b.Dropped = append(b.Dropped, audit.Gap{From: cmp.Or(r.First, r.Time), To: r.Time})
 	}
 	b.Records, b.Dropped = kept, audit.Join(b.Dropped, repeatGap)
@@ -112,4 +125,38 @@ func keepLatest(records []audit.Record, most int) (kept, dropped []audit.Record)
 	}
 	excess := max(len(kept)-most, 0)
 	return kept[excess:], append(dropped, kept[:excess]...)
+}
+
+func splitOffTeams(records []audit.Record) (rest, ofTeams []audit.Record) {
+	for _, r := range records {
+		if r.OnlyOfTeam() {
+			ofTeams = append(ofTeams, r)
+		} else {
+			rest = append(rest, r)
+		}
+	}
+	return rest, ofTeams
+}
+
+// keepShares drops the oldest records of whichever teams have the most, so that no team pushes out one that has fewer.
+func keepShares(records []audit.Record, most int) (kept, dropped []audit.Record) {
+	has, excess := map[string]int{}, map[string]int{}
+	for _, r := range records {
+		has[r.Team]++
+	}
+	teams := slices.Sorted(maps.Keys(has))
+	for range len(records) - most {
+		largest := slices.MaxFunc(teams, func(a, b string) int { return has[a] - has[b] })
+		has[largest]--
+		excess[largest]++
+	}
+	for _, r := range records {
+		if excess[r.Team] > 0 {
+			excess[r.Team]--
+			dropped = append(dropped, r)
+		} else {
+			kept = append(kept, r)
+		}
+	}
+	return kept, dropped
 }

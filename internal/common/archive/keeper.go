@@ -35,7 +35,7 @@ type Keeper struct {
 	// sightings is in order, and ends with the policy in force. The first written of them are stored.
 	sightings []sighting
 	written   int
-	authors   authors
+	authors   Authors
 
 	// batch is being written, under the name batchID. Only the writing goroutine uses them.
 	batch   *Batch
@@ -61,10 +61,12 @@ func (k *Keeper) Record(r audit.Record) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.pending.Records = append(k.pending.Records, r)
-	if len(k.pending.Records) >= 2*JournalSize {
-		k.pending.condense(JournalSize)
+	if len(k.pending.Records) >= 2*(JournalSize+teamsSize) {
+		k.pending.condense(JournalSize, teamsSize)
 	}
-	k.authors.admit(r)
+	if r.Team == "" {
+		k.authors.Admit(r)
+	}
 	k.news.Raise()
 }
 
@@ -72,7 +74,7 @@ func (k *Keeper) Record(r audit.Record) {
 func (k *Keeper) Stored(configMap *corev1.ConfigMap) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.authors.see(configMap)
+	k.authors.See(configMap)
 }
 
 // InForce offers the policy in force to the history.
@@ -84,7 +86,7 @@ func (k *Keeper) InForce(v policystore.Version) {
 	if unchanged || v.Files == nil {
 		return
 	}
-	s.Entry = k.authors.sign(s.Entry)
+	s.Entry = k.authors.Sign(s.Entry)
 	s.Time = s.Time.Truncate(time.Second)
 	k.sightings = append(k.sightings, s)
 	if len(k.sightings) > HistorySize {

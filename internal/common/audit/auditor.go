@@ -31,9 +31,6 @@ type Auditor struct {
 	denials *lru.Cache
 }
 
-// userKey is the annotation of an Event that names the user it is about.
-const userKey = names.Prefix + "user"
-
 // One user's denials make at most this many Events, on all nodes together. Otherwise
 // they could fill the queue of Events, which then drops anybody's.
 const (
@@ -48,7 +45,7 @@ var byUser = record.CorrelatorOptions{
 }
 
 func eventKey(e *corev1.Event) string {
-	return fmt.Sprintf("%q %q %q %q", e.InvolvedObject.Name, e.InvolvedObject.UID, e.Reason, e.Annotations[userKey])
+	return fmt.Sprintf("%q %q %q %q", e.InvolvedObject.Name, e.InvolvedObject.UID, e.Reason, e.Annotations[names.User])
 }
 
 // NewAuditor returns an Auditor that sends Events in the background until ctx ends.
@@ -100,7 +97,7 @@ func (a *Auditor) sendEvent(r Record, kind, reason, message string) {
 			return
 		}
 		node := &corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: r.Node, UID: r.NodeUID}
-		user := map[string]string{userKey: plaintext.Clip(r.User, 500)}
+		user := map[string]string{names.User: plaintext.Clip(r.User, 500)}
 		a.events.AnnotatedEventf(node, user, kind, reason, "%s", plaintext.Clip(plaintext.Line(message), 1000))
 	})
 }

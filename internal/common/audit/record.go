@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -64,6 +65,7 @@ const (
 	AnnotationPolicy   = "policy"
 	AnnotationChanges  = "changes"
 	AnnotationPrevious = "previous"
+	AnnotationTeam     = "team"
 )
 
 // Record is one line of the log.
@@ -80,6 +82,8 @@ type Record struct {
 	Policy string `json:"policy"`
 	// Previous is the hash that an edit of the policy replaces.
 	Previous string `json:"previous,omitempty"`
+	// Team is the one whose policy was edited, or the first whose rule or guard is behind a change.
+	Team string `json:"team,omitempty"`
 	// Changes is about taints only.
 	Changes      []planner.Change `json:"changes"`
 	LabelChanges []planner.Change `json:"labelChanges,omitempty"`
@@ -131,6 +135,28 @@ func (r Record) With(decision Decision, changes []planner.Change) Record {
 	return r
 }
 
+// Under returns the record with the Team that its changes have under a policy.
+func (r Record) Under(p *policy.Policy) Record {
+	for _, c := range slices.Concat(r.Changes, r.LabelChanges) {
+		r.Team = cmp.Or(r.Team, p.TeamOf(c.By.Name))
+	}
+	return r
+}
+
+func isBy(team string) func(planner.Change) bool {
+	return func(c planner.Change) bool { return strings.HasPrefix(c.By.Name, team+"/") }
+}
+
+// Concerns reports whether the record is about a team, among others.
+func (r Record) Concerns(team string) bool {
+	return r.Team == team || slices.ContainsFunc(slices.Concat(r.Changes, r.LabelChanges), isBy(team))
+}
+
+// OnlyOfTeam reports whether the record is about one team and nobody else.
+func (r Record) OnlyOfTeam() bool {
+	return r.Team != "" && len(slices.DeleteFunc(slices.Concat(r.Changes, r.LabelChanges), isBy(r.Team))) == 0
+}
+
 // Lasting reports whether the journal keeps the record. Of the changes that the policy makes,
 // it keeps only those that have a reason: they take somebody else's taint away.
 func (r Record) Lasting() bool {
@@ -151,7 +177,7 @@ func (r Record) Attempt() string {
 func (r Record) Repeat() string {
 	key := fmt.Sprintf("%s %s %t %s", r.Decision, r.Reason, r.DryRun, r.Attempt())
 	if r.Decision.OfPolicy() {
-		key += " " + r.Policy + " " + r.Previous
+		key += " " + r.Team + " " + r.Policy + " " + r.Previous
 	}
 	if !r.Decision.IsDenial() {
 		key += " " + r.Message
@@ -179,7 +205,11 @@ func (r Record) Summary() string {
 	what := strings.Join(changes, ", ")
 	switch {
 	case r.Decision.OfPolicy():
-		return strings.TrimSuffix(fmt.Sprintf("policy %s to %s: %s", cmp.Or(r.Previous, "none"), cmp.Or(r.Policy, "none"), plaintext.Clip(r.Message, 120)), ": ")
+		whose := "policy"
+		if r.Team != "" {
+			whose = "policy of team " + r.Team + ","
+		}
+		return strings.TrimSuffix(fmt.Sprintf("%s %s to %s: %s", whose, cmp.Or(r.Previous, "none"), cmp.Or(r.Policy, "none"), plaintext.Clip(r.Message, 120)), ": ")
 	case r.Pod != "":
 		return "pod " + r.Pod + ": " + cmp.Or(what, r.Message)
 	case r.Would == WouldDeny:

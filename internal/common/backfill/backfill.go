@@ -157,7 +157,7 @@ func (r *run) catchUp(ctx context.Context) *policy.Policy {
 	return p
 }
 
-func samePolicy(a, b *policy.Policy) bool { return a.Hash == b.Hash && a.Paused == b.Paused }
+func samePolicy(a, b *policy.Policy) bool { return a.ID == b.ID && a.Paused == b.Paused }
 
 func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 	node := r.state.Nodes.Get(name, p)

@@ -69,7 +69,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	var synced inputs
 	for pause := pollPeriod; kube.Sleep(ctx, pause); {
 		p := k.State.Policy()
-		now := inputs{p.Hash, k.Pod(), stored.Load()}
+		now := inputs{p.ID, k.Pod(), stored.Load()}
 		if now == synced {
 			continue
 		}

@@ -35,6 +35,7 @@ var (
 	PolicyStaleness    = gauge("policy_staleness_seconds", "Time since this replica last confirmed its policy with the API server.")
 	PolicyReloadErrors = counter("policy_reload_errors_total", "Versions of the policy ConfigMap that could not be loaded.")
 	PolicyValid        = gauge("policy_valid", "1 while the policy ConfigMap is the policy in force.")
+	TeamPolicyValid    = gauges("team_policy_valid", "0 while a team's ConfigMap is invalid, unconfirmed or deleted.", "team")
 	PolicyPaused       = gauge("policy_paused", "1 while the policy is paused.")
 	SourcesFailing     = gauge("sources_failing", "Sources that cannot be read.")
 

@@ -52,8 +52,10 @@ type entry struct {
 	uid              types.UID
 	// revision is the node's resourceVersion, and ledgerRevision that of the policy in its ledger.
 	revision, ledgerRevision uint64
-	rest, status             []byte
-	dropped                  fields
+	// ledgerJoined is that of the latest team's policy in its ledger.
+	ledgerJoined uint64
+	rest, status []byte
+	dropped      fields
 }
 
 // New returns an empty Cache.
@@ -165,6 +167,16 @@ func (c *Cache) LedgerRevisions() []uint64 {
 		all.Insert(e.ledgerRevision)
 	}
 	return sets.List(all)
+}
+
+// LatestJoined returns the latest revision of a team's policy that some ledger names.
+func (c *Cache) LatestJoined() (latest uint64) {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, e := range c.entries {
+		latest = max(latest, e.ledgerJoined)
+	}
+	return latest
 }
 
 // Names returns the nodes' names in order.

@@ -29,12 +29,14 @@ func (m mirror) Trim(object runtime.Object) *entry {
 	// Every version of the ledger has this field, and one that cannot be read has no revision.
 	var stamp struct {
 		Revision uint64 `json:"revision"`
+		Joined   uint64 `json:"joined"`
 	}
 	if text, ok := node.Annotations[names.Ledger]; ok {
 		_ = json.Unmarshal([]byte(text), &stamp)
 	}
 	// Generated Marshal methods fail only on a buffer of the wrong size.
 	e := &entry{name: node.Name, providerID: node.Spec.ProviderID, uid: node.UID, revision: kube.Revision(&node), ledgerRevision: stamp.Revision, dropped: dropped}
+	e.ledgerJoined = stamp.Joined
 	e.rest, _ = node.Marshal()
 	e.status, _ = status.Marshal()
 	return e

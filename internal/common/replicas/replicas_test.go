@@ -16,7 +16,7 @@ import (
 func TestAReportOfAHugePolicyStaysSmallAndKeepsWhatNeedsAttention(t *testing.T) {
 	s := schedule.Summary{Rules: make([]schedule.RuleCounts, 5000), LedgerProblems: slices.Repeat([]string{strings.Repeat("x", 5000)}, 500)}
 	s.Rules[4999] = schedule.RuleCounts{Name: "last", Counts: schedule.Counts{Held: 1}}
-	text := Publish(&policy.Policy{Hash: "h"}, s, Report{})
+	text := Publish(&policy.Policy{ID: "h"}, s, Report{})
 	require.Less(t, len(text), 100<<10)
 
 	report := ParseReport(text, "h")

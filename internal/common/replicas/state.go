@@ -25,6 +25,8 @@ type State struct {
 	Node string `json:"node"`
 	// Policy is the hash of the policy that it enforces, or "" if it has none.
 	Policy string `json:"policy"`
+	// Whole is the ID of that policy, if teams' policies are joined to it.
+	Whole  string `json:"whole,omitempty"`
 	Paused bool   `json:"paused,omitempty"`
 	// StalenessSeconds is the time since it last confirmed that policy with the API server.
 	StalenessSeconds int64           `json:"stalenessSeconds"`
@@ -32,6 +34,9 @@ type State struct {
 	// Workloads says why it cannot use each DaemonSet, the CSINodes or drain.
 	Workloads map[string]string `json:"failingWorkloads,omitempty"`
 }
+
+// ID is that of the policy that it enforces.
+func (s State) ID() string { return cmp.Or(s.Whole, s.Policy) }
 
 // Staleness is StalenessSeconds as a duration.
 func (s State) Staleness() time.Duration { return time.Duration(s.StalenessSeconds) * time.Second }

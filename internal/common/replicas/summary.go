@@ -4,10 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -47,6 +49,8 @@ type Report struct {
 	Sources []SourceFailure `json:"sources,omitempty"`
 	// Workloads says why the leader cannot use each DaemonSet, the CSINodes or drain.
 	Workloads map[string]string `json:"workloads,omitempty"`
+	// Unconfirmed holds, by team, the verdicts on edits that need confirming.
+	Unconfirmed map[string]*policystore.Verdict `json:"unconfirmed,omitempty"`
 	// ConfigurationFaults says what is wrong with the webhook configurations.
 	ConfigurationFaults []string `json:"configurationFaults,omitempty"`
 	// Failing counts the nodes that backfill keeps failing on, and BackfillOff is whether the leader only reports.
@@ -78,7 +82,7 @@ const (
 // Publish fills in a report from a summary, and returns it as JSON.
 func Publish(p *policy.Policy, s schedule.Summary, r Report) string {
 	problems := slices.Concat(r.Problems, s.LedgerProblems)
-	r.Policy, r.Paused, r.Nodes, r.Counts, r.Rules, r.Problems = p.Hash, p.Paused, s.Nodes, s.Total, []schedule.RuleCounts{}, []string{}
+	r.Policy, r.Paused, r.Nodes, r.Counts, r.Rules, r.Problems = p.ID, p.Paused, s.Nodes, s.Total, []schedule.RuleCounts{}, []string{}
 	rules := s.Rules
 	if len(rules) > maxRules {
 		urgency := func(r schedule.RuleCounts) int {
@@ -97,14 +101,17 @@ func Publish(p *policy.Policy, s schedule.Summary, r Report) string {
 	if more := len(problems) - maxProblems; more > 0 {
 		r.Problems = append(r.Problems, "and "+plaintext.Count(more, "more problem"))
 	}
+	for team, v := range r.Unconfirmed {
+		r.Unconfirmed[team] = &policystore.Verdict{Policy: v.Policy, Reasons: []string{plaintext.Clip(strings.Join(v.Reasons, "; "), maxText/2)}}
+	}
 	text, _ := json.MarshalIndent(r, "", "  ") // Strings and numbers cannot fail to encode.
 	return string(text)
 }
 
 // ParseReport reads a report. One that is missing, damaged or of another policy gives nil.
-func ParseReport(text, policyHash string) *Report {
+func ParseReport(text, policyID string) *Report {
 	var r Report
-	if json.Unmarshal([]byte(text), &r) != nil || r.Policy != policyHash {
+	if json.Unmarshal([]byte(text), &r) != nil || r.Policy != policyID {
 		return nil
 	}
 	return &r

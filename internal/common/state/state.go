@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +15,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/nodecache"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/common/teams"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -27,6 +29,7 @@ type State struct {
 	Cluster   kube.Cluster
 	Log       *slog.Logger
 	Policies  *policystore.Store
+	Teams     *teams.Store
 	Nodes     *nodecache.Cache
 	Sources   *watches.Sources
 	Workloads *watches.Workloads
@@ -35,6 +38,13 @@ type State struct {
 	Changes *Changes
 	// PolicyChanged, if it is set before the policy is followed, is told of each new version in force.
 	PolicyChanged func(policystore.Version)
+	// WentBack, likewise, is told that the cluster has been restored.
+	WentBack func()
+
+	// team is set for a command that is about one team's policy.
+	team *teamView
+	// using keeps the watches from being set for an older policy after a newer one.
+	using sync.Mutex
 }
 
 // New returns a State that holds nothing yet. Its watches end with ctx.
@@ -45,23 +55,18 @@ func New(ctx context.Context, cluster kube.Cluster, log *slog.Logger) *State {
 	s.Workloads = watches.NewWorkloads(ctx, cluster, s.Changes.Add)
 	s.Pools = watches.NewPools(ctx, cluster.Config, s.Changes.AddAll)
 	s.Policies = policystore.New(policystore.Options{
-		Cluster: cluster, Log: log, WentBack: s.Nodes.Relist, LedgerRevisions: s.Nodes.LedgerRevisions,
+		Cluster: cluster, Log: log, WentBack: s.wentBack, LedgerRevisions: s.Nodes.LedgerRevisions,
 		Changed: s.use,
 	})
+	s.Teams = teams.NewStore(teams.Options{Cluster: cluster, Log: log, Changed: s.use, LatestInLedgers: s.Nodes.LatestJoined})
 	return s
 }
 
-// verdictWait is how long a command gives the replicas to judge an edit that was stored just now.
-const verdictWait = 3 * time.Second
-
-// Open returns a State that has read the policy in force, for a command.
-func Open(ctx context.Context, cluster kube.Cluster) (*State, error) {
-	s := New(ctx, cluster, slog.New(slog.DiscardHandler))
-	for deadline := time.Now().Add(verdictWait); ; {
-		err := s.Policies.Load(ctx)
-		if err != nil || s.Policies.Candidate() == nil || time.Now().After(deadline) || !kube.Sleep(ctx, 50*time.Millisecond) {
-			return s, err
-		}
+func (s *State) wentBack() {
+	s.Nodes.Relist()
+	s.Teams.Relist()
+	if s.WentBack != nil {
+		s.WentBack()
 	}
 }
 
@@ -74,6 +79,8 @@ func (s *State) policies() []*policy.Policy {
 }
 
 func (s *State) use() {
+	s.using.Lock()
+	defer s.using.Unlock()
 	policies := s.policies()
 	s.Sources.Use(policies...)
 	s.Workloads.Use(policies...)
@@ -85,15 +92,13 @@ func (s *State) use() {
 	}
 }
 
-// Policy returns the policy in force, which is never nil.
-func (s *State) Policy() *policy.Policy { return s.Policies.Policy() }
-
-// RequirePolicy explains that none is in force, or returns nil if one is.
-func (s *State) RequirePolicy() error {
-	if s.Policy().Hash != "" {
-		return nil
+// Policy returns the policy in force, with those of its teams. It is never nil.
+func (s *State) Policy() *policy.Policy {
+	whole := s.Teams.Join(s.Policies.Policy())
+	if s.team != nil {
+		return whole.For(s.team.name)
 	}
-	return fmt.Errorf("no policy is in force in namespace %s: %w", s.Cluster.Namespace, s.Policies.Problem())
+	return whole
 }
 
 // World returns what planning needs now, besides the policy and the node.
@@ -103,6 +108,9 @@ func (s *State) World() planner.World {
 
 // FollowPolicy keeps the policy in force up to date until ctx ends.
 func (s *State) FollowPolicy(ctx context.Context) {
+	var group sync.WaitGroup
+	defer group.Wait()
+	group.Go(func() { s.Teams.Follow(ctx) })
 	s.Policies.Follow(ctx, metadata.NewForConfigOrDie(s.Cluster.Config)) // The same config has made a client before.
 }
 
@@ -117,6 +125,9 @@ func (s *State) AwaitAdmission(ctx context.Context) {
 		continue
 	}
 	for deadline := time.Now().Add(SourceWait); s.Policies.Candidate() != nil && time.Now().Before(deadline) && kube.Sleep(ctx, 10*time.Millisecond); {
+		continue
+	}
+	for len(s.Policy().Teams) > 0 && !s.Teams.Synced() && kube.Sleep(ctx, 10*time.Millisecond) {
 		continue
 	}
 	s.ReadSources(ctx, s.policies()...)

@@ -36,7 +36,7 @@ func TestADaemonSetIsUsableAgainAsSoonAsItsCauseHasGone(t *testing.T) {
 			return true, events.Load(), nil
 		})
 		s := NewWorkloads(t.Context(), kube.Cluster{Interface: client}, func(string) {})
-		s.Use(&policy.Policy{Needs: policy.Needs{DaemonSets: []string{"sys/agent"}}})
+		s.Use(&policy.Policy{Derived: policy.Derived{Needs: policy.Needs{DaemonSets: []string{"sys/agent"}}}})
 		after := func(d time.Duration) error {
 			time.Sleep(d)
 			synctest.Wait()
