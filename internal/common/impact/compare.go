@@ -49,6 +49,7 @@ func (report *Report) Compare(ctx context.Context, current *policy.Policy, c Clu
 	}
 	terms := planner.WeakenedTerms(current, report.Policy)
 	risks := report.risks(ctx, current, c) // Comparing protection node by node takes longest, so it comes last.
+	c.Nodes = report.scope
 	report.Weakened = weakenedOn(ctx, report.Policy, current, terms, c)
 	if len(report.Weakened) > 0 {
 		risks = slices.Insert(risks, 0, fmt.Sprintf("it weakens protection (%s)", report.Weakened[0]))

@@ -17,11 +17,11 @@ import (
 )
 
 // CheckEdit warns of what is probably not meant in the rules and guards that differ from those of the current policy.
-func (report *Report) CheckEdit(ctx context.Context, current *policy.Policy, nodes Nodes) {
+func (report *Report) CheckEdit(ctx context.Context, current *policy.Policy) {
 	if current.Hash == report.Hash {
 		return
 	}
-	report.Warnings = append(lockouts(ctx, report.Policy, current, nodes), report.Warnings...)
+	report.Warnings = append(lockouts(ctx, report.Policy, current, report.scope), report.Warnings...)
 	for _, r := range report.Counts.Rules {
 		unmatched := r.Matched+r.Frozen == 0 && !r.Retired && r.Kind.InPolicy()
 		if unmatched && ctx.Err() == nil && !report.Policy.Keeps(current, policy.Clause{Kind: r.Kind, Name: r.Name}) {

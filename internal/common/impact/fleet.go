@@ -157,7 +157,7 @@ func (report *Report) nodesAfter(nodes Nodes) iter.Seq[*corev1.Node] {
 func (report *Report) Placement(own *corev1.PodSpec, nodes Nodes) []string {
 	missing := pods.MissingTolerations(own, report.nodesAfter(nodes))
 	if missing == "" {
-		return ColdStart(report.Policy, own, nodes)
+		return ColdStart(report.Policy.Shown(), own, nodes)
 	}
 	return []string{"with this policy no node can take a new taintkeeper pod; add this toleration to the chart's values:", missing}
 }

@@ -75,6 +75,7 @@ type Report struct {
 	Counts schedule.Summary `json:"-"`
 	// running counts the nodes that are neither initializing nor unfinished.
 	running int
+	scope   scope
 }
 
 // Node is what will happen to one node. A change of value is a removal and an addition.
@@ -101,8 +102,10 @@ func New(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes
 }
 
 func predict(ctx context.Context, p *policy.Policy, world planner.World, nodes Nodes, own []string) *Report {
-	cluster := schedule.PlanCluster(p, world, Each(ctx, nodes, p))
+	in := scopeOf(p, nodes)
+	cluster := in.plan(ctx, p, world)
 	r := &Report{Hash: p.Hash, Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]planner.Wait{}, Policy: p, Counts: cluster.Summary, Rolls: cluster.Rolls}
+	r.scope, r.running = in, in.others
 	lint := linter{}
 	for _, n := range cluster.Plans {
 		lint.plan(n.Name, n.Plan)
@@ -120,7 +123,7 @@ func predict(ctx context.Context, p *policy.Policy, world planner.World, nodes N
 		}
 		r.Nodes = append(r.Nodes, newNode(n))
 	}
-	r.Warnings = lint.warnings(r, append(own, Intolerant(p, world)...))
+	r.Warnings = lint.warnings(r, append(own, Intolerant(p.Shown(), world)...))
 	return r
 }
 
@@ -136,12 +139,12 @@ func (report *Report) changesOf(name string) Node {
 }
 
 // autoscalers warns where one would disagree with the policy. unread says why Karpenter's pools are not known.
-func (report *Report) autoscalers(ctx context.Context, nodes Nodes, pools watches.PoolList, unread error) []string {
+func (report *Report) autoscalers(ctx context.Context, pools watches.PoolList, unread error) []string {
 	edits := func(name string) []planner.Change {
 		n := report.changesOf(name)
 		return slices.Concat(n.Changes, n.HeldChanges)
 	}
-	return Autoscalers{Policy: report.Policy, Nodes: Each(ctx, nodes, report.Policy), Changes: edits, Pools: pools, Unread: unread}.Warnings()
+	return Autoscalers{Policy: report.Policy.Shown(), Nodes: Each(ctx, report.scope, report.Policy), Changes: edits, Pools: pools, Unread: unread}.Warnings()
 }
 
 // Narrow leaves out the nodes that the selector does not match.

@@ -31,12 +31,12 @@ func OfCluster(ctx context.Context, s *state.State, p, current *policy.Policy) (
 	pools, unread := s.Pools.Await(ctx)
 	c := Cluster{world, s.Nodes, pods.OwnIn(deployment), pools}
 	r.Compare(ctx, current, c)
-	r.CheckEdit(ctx, current, s.Nodes)
+	r.CheckEdit(ctx, current)
 	r.Warnings = append(r.Warnings, s.Sources.Problems()...)
 	r.CheckPlacement(ctx, c, unread)
 
 	a := NewAssessor(r, s.Nodes, s.Cluster.Namespace)
-	r.Warnings = append(r.Warnings, tolerations.NotEnforced(ctx, s.Cluster, p, false)...)
+	r.Warnings = append(r.Warnings, tolerations.NotEnforced(ctx, s.Cluster, p.Shown(), false)...)
 	r.Warnings = append(r.Warnings, a.readTemplates(ctx, s.Cluster)...)
 	if len(r.Nodes) > 0 || !a.Judge.Idle() {
 		if err := a.readControllers(ctx, s.Cluster, metav1.ListOptions{}); err != nil {
@@ -86,5 +86,5 @@ func Infallible[T any](use func(*T)) func(*T) error {
 // CheckPlacement warns where taintkeeper's own pods or an autoscaler would not fit the policy.
 // unread says why the cluster's NodePools are not known, if they are not.
 func (report *Report) CheckPlacement(ctx context.Context, c Cluster, unread error) {
-	report.Warnings = slices.Concat(report.Warnings, report.Placement(c.Own, c.Nodes), report.autoscalers(ctx, c.Nodes, c.Pools, unread))
+	report.Warnings = slices.Concat(report.Warnings, report.Placement(c.Own, c.Nodes), report.autoscalers(ctx, c.Pools, unread))
 }

@@ -67,7 +67,7 @@ func NewAssessor(report *Report, nodes Nodes, own string) *Assessor {
 	return &Assessor{
 		fleet: newFleet(report, nodes), budgets: map[string][]*Budget{}, daemonSets: []DaemonSet{},
 		evicted: map[workloadKey][]Pod{}, held: map[workloadKey][]Pod{}, unschedulable: map[workloadKey][]Pod{},
-		refused: map[workloadKey][]Pod{}, refusals: map[workloadKey]string{}, Judge: tolerations.NewJudge(report.Policy, own),
+		refused: map[workloadKey][]Pod{}, refusals: map[workloadKey]string{}, Judge: tolerations.NewJudge(report.Policy.Shown(), own),
 	}
 }
 

@@ -44,9 +44,10 @@ func Unfinished(current *policy.Policy, hash string) Review {
 
 // Preview reviews an edit from what a replica holds. It returns soon after ctx ends, and says so if its counts are then partial.
 func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own *corev1.PodSpec) Review {
+	p, current = policy.Apart(p, current)
 	review := Unfinished(current, p.Hash)
 	var lines []string
-	review.Lacking, lines = lacking(ctx, s, p, current)
+	review.Lacking, lines = lacking(ctx, s, p.Shown(), current)
 	if !s.Nodes.Serves(p) {
 		if len(planner.WeakenedTerms(current, p)) > 0 && p.Hash != current.Previous {
 			review.ToConfirm = append(review.ToConfirm, "it weakens protection")
@@ -58,10 +59,10 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 	s.Pools.Refresh()
 	pools, _ := s.Pools.Await(ctx) // The leader reports it if they cannot be read.
 	world, watched := notingWorld(s)
-	total := len(s.Nodes.Names())
 	report := New(ctx, p, world, s.Nodes)
+	total := len(report.scope.names)
 	report.Compare(ctx, current, Cluster{world, s.Nodes, own, pools})
-	report.CheckEdit(ctx, current, s.Nodes)
+	report.CheckEdit(ctx, current)
 
 	lines = slices.Insert(lines, 0, report.Summary())
 	switch {
@@ -82,7 +83,7 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 	lines = slices.Concat(lines, few(weakened, 3), few(report.Evictions(), 3))
 	if ctx.Err() == nil {
 		lines = slices.Concat(lines, report.Placement(own, s.Nodes), few(report.workloadWarnings(ctx, s), 3))
-		report.Warnings = append(report.Warnings, report.autoscalers(ctx, s.Nodes, pools, nil)...)
+		report.Warnings = append(report.Warnings, report.autoscalers(ctx, pools, nil)...)
 	}
 	review.Warnings = slices.Concat(lines, few(report.Warnings, 4))
 	return review
@@ -91,7 +92,12 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 // Judge says why a policy that has been stored must be confirmed before it replaces the current one. Unlike
 // Preview it waits for all that the policy reads, which the state must be watching. Its answer means nothing once ctx has ended.
 func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []string {
-	for !s.Nodes.Serves(p) || !s.Nodes.Serves(current) {
+	p, current = policy.Apart(p, current)
+	awaited := p
+	if p.Team != "" { // Nothing is watched for a team's edit, so it is judged by what is held.
+		awaited = current
+	}
+	for !s.Nodes.Serves(awaited) || !s.Nodes.Serves(current) {
 		if !kube.Sleep(ctx, 10*time.Millisecond) {
 			return nil
 		}

@@ -12,14 +12,13 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // risks says in which ways the edit is risky, other than by weakening protection. Each is a reason to have it confirmed.
 func (report *Report) risks(ctx context.Context, current *policy.Policy, c Cluster) []string {
-	all := []string{deselected(report.Policy, current, c.Nodes), surprises(ctx, report.Policy, current, c)}
+	all := []string{deselected(report.Policy, current, report.scope), surprises(ctx, report.Policy.Shown(), current.Shown(), c)}
 	limit := current.ConfirmAbove
 	if limit != nil {
 		all = append(all, raises(*limit, report.Policy, len(c.Nodes.Names())))
@@ -27,7 +26,7 @@ func (report *Report) risks(ctx context.Context, current *policy.Policy, c Clust
 	if changes := report.newChanges(ctx, current, c); ctx.Err() == nil { // A share of only some nodes would mean nothing.
 		all = append(all, changes.closes(), changes.evicts(), changes.strips(), report.takesLastNode(c))
 		if limit != nil {
-			all = append(all, changes.exceeds(scaled(*limit, report.Counts.Nodes)))
+			all = append(all, changes.exceeds(scaled(*limit, report.Counts.Nodes+report.scope.others)))
 		}
 	}
 	return slices.DeleteFunc(all, func(reason string) bool { return reason == "" })
@@ -101,7 +100,7 @@ func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c 
 	if len(found.byNode) == 0 {
 		return found
 	}
-	for _, n := range schedule.PlanCluster(current, c.World, Each(ctx, c.Nodes, current)).Plans {
+	for _, n := range report.scope.plan(ctx, current, c.World).Plans {
 		edits := slices.DeleteFunc(found.byNode[n.Name], func(e planner.Change) bool {
 			return slices.ContainsFunc(n.Changes, func(due planner.Change) bool { return due.Action == e.Action && due.Taint == e.Taint })
 		})

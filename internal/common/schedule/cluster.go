@@ -35,9 +35,15 @@ type NodePlan struct {
 // PlanCluster plans all the nodes of a cluster. Limits that are percentages count
 // the nodes that it is given, so it must be given them all.
 func PlanCluster(p *policy.Policy, world planner.World, nodes iter.Seq[*corev1.Node]) ClusterPlan {
+	return PlanAmong(p, world, nodes, 0)
+}
+
+// PlanAmong plans some of the nodes of a cluster, given how many others there are. It is right for the rules that select none of those.
+func PlanAmong(p *policy.Policy, world planner.World, nodes iter.Seq[*corev1.Node], others int) ClusterPlan {
 	var all []NodePlan
 	p = p.Resume()
 	tally, limited := NewTally(p), map[string]*corev1.Node{}
+	tally.others = others
 	for node := range nodes {
 		plan := planner.PlanNode(p, world, node)
 		tally.Set(node.Name, plan)

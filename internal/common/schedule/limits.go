@@ -77,7 +77,7 @@ func (t *Tally) most(l limit, rule policy.Clause) int {
 	if r == nil {
 		return math.MaxInt
 	}
-	return l.most(r, len(t.nodes), t.counts[count{rule, inScope}])
+	return l.most(r, len(t.nodes)+t.others, t.counts[count{rule, inScope}])
 }
 
 func (t *Tally) holds(q queue) bool {

@@ -133,13 +133,17 @@ func (s *Scheduler) turnOf(name string, n *node) (a Action, at time.Time, ok boo
 	return a, latest(from, n.turn.until), a.IsTurn() && !exhausted(n.turn, s.MaxAttempts)
 }
 
-// nextInLine returns the turn to take now, or else when there may be one. It goes to the node that has waited longest.
+// nextInLine returns the turn to take now, or else when there may be one. The main policy's rules come first, and then
+// the team whose last turn is longest ago. Among those it goes to the node that has waited longest.
 func (s *Scheduler) nextInLine(now time.Time) (turn *Action, wake time.Time) {
 	if s.takingTurn {
 		return nil, wake
 	}
-	isAhead := func(name string) bool {
-		return turn == nil || cmp.Or(s.nodes[name].inLineSince.Compare(s.nodes[turn.Node].inLineSince), cmp.Compare(name, turn.Node)) < 0
+	var taker string
+	rank := func(team string) int { return min(len(team), 1) + s.lastTurns[team] }
+	isAhead := func(team, name string) bool {
+		return turn == nil ||
+			cmp.Or(rank(team)-rank(taker), s.nodes[name].inLineSince.Compare(s.nodes[turn.Node].inLineSince), cmp.Compare(name, turn.Node)) < 0
 	}
 	for q, l := range s.lines {
 		if !q.turns || l.held {
@@ -148,17 +152,22 @@ func (s *Scheduler) nextInLine(now time.Time) (turn *Action, wake time.Time) {
 		if s.nextTurn.After(now) {
 			return nil, s.nextTurn
 		}
+		team := s.policy.TeamOf(q.rule.Name)
 		for name := range l.nodes {
-			if s.nodes[name].busy || !isAhead(name) {
+			if s.nodes[name].busy || !isAhead(team, name) {
 				continue
 			}
 			action, at, ok := s.turnOf(name, s.nodes[name])
 			if ok && at.After(now) {
 				wake = times.Earliest(wake, at)
 			} else if ok {
-				turn = &action
+				turn, taker = &action, team
 			}
 		}
+	}
+	if taker != "" {
+		s.teamTurns++
+		s.lastTurns = put(s.lastTurns, taker, s.teamTurns)
 	}
 	return turn, wake
 }

@@ -73,6 +73,10 @@ type Scheduler struct {
 	lines  map[queue]*line
 	rolls  []*roll
 
+	// teamTurns counts the turns that teams have had, and lastTurns holds that count as of each one's last.
+	teamTurns int
+	lastTurns map[string]int
+
 	touching                     int
 	takingTurn, placing, recount bool
 	nextTurn, nextPlacing        time.Time
@@ -88,7 +92,7 @@ func New(o Options) *Scheduler {
 // Restart forgets all plans, after a change that may concern any node. Every node
 // must be planned again before Next is called, or a rule's limit would be tested on too few.
 func (s *Scheduler) Restart(now time.Time, p *policy.Policy, nodes []string) {
-	edited, exists := p.Hash != s.policy.Hash, sets.New(nodes...)
+	edited, exists := p.ID != s.policy.ID, sets.New(nodes...)
 	s.policy, s.tally = p, NewTally(p)
 	s.restartRolls(p, exists)
 	if edited {

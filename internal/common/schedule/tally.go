@@ -14,6 +14,8 @@ import (
 // kept up to date a node at a time, at a cost that does not grow with the cluster.
 // It is not safe for concurrent use.
 type Tally struct {
+	// others counts the nodes of the cluster that it is not given.
+	others int
 	policy *policy.Policy
 	counts map[count]int
 	// Nodes that count for the same share a profile, so summing up goes over few.
