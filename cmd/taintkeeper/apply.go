@@ -63,7 +63,11 @@ Exit status:
 		Example: "  taintkeeper apply -f gpu.yaml\n  taintkeeper apply -f policy/ --prune --yes",
 		Args:    cobra.MatchAll(afterF(&paths), needs("its policy after -f", func(cmd *cobra.Command, _ []string) error { return cobra.MinimumNArgs(1)(cmd, paths) })),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			keys, err := readKeys(cmd, paths)
+			in, err := flags.whole(cmd)
+			if err != nil {
+				return err
+			}
+			keys, err := readKeys(cmd, in, paths)
 			if err != nil {
 				return err
 			}
@@ -78,6 +82,7 @@ Exit status:
 	addPolicyFlag(cmd, &paths)
 	cmd.Flags().BoolVar(&prune, "prune", false, "Drop the ConfigMap's other keys")
 	o = addApplyFlags(cmd)
+	flags.addTeamFlag(cmd)
 	return cmd
 }
 
@@ -114,6 +119,7 @@ are enough.`,
 		},
 	}
 	o = addApplyFlags(cmd)
+	flags.addTeamFlag(cmd)
 	return cmd
 }
 
@@ -135,7 +141,11 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 	}
 	printImpact(out, report)
 	out.linef("Cluster: %s", s.Cluster.Name)
-	out.linef("In ConfigMap %s: %s", names.PolicyConfigMap, cmp.Or(strings.Join(proposal.Keys, ", "), "no key changes"))
+	where := names.PolicyConfigMap
+	if s.Policy().Team != "" {
+		where = s.Home() + "/" + where
+	}
+	out.linef("In ConfigMap %s: %s", where, cmp.Or(strings.Join(proposal.Keys, ", "), "no key changes"))
 	printRisks(out, report)
 	if hash := proposal.Policy.Hash; o.confirm != "" && o.confirm != hash {
 		return fmt.Errorf("nothing was written: --confirm is for policy %q, and this edit gives %s", o.confirm, hash)

@@ -57,6 +57,7 @@ gaps, and exits with 1 if there is one. Its JSON has "gaps", each with "from", "
 	f.StringSliceVar(&filter.Nodes, "node", nil, "Only these nodes")
 	f.StringArrayVar(&filter.Users, "user", nil, "Only writes by this user")
 	f.StringSliceVar(&filter.Taints, "taint", nil, "Only these taints: KEY, KEY:EFFECT or KEY=VALUE:EFFECT")
+	f.StringVar(&filter.Team, "team", "", "Only this team's edits, and what its rules and guards did")
 	f.StringSliceVar(&filter.Decisions, "decision", nil, "Only these decisions: "+strings.Join(decisions, ", "))
 	f.Func("since", "Only from this `time` on: an age such as 2h or 7d, a date, or RFC 3339", timeFlag(&filter.Since))
 	f.Func("until", "Only up to this `time`; a date means its first moment, in UTC", timeFlag(&filter.Until))

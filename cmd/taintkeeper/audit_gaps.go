@@ -18,7 +18,7 @@ func (a *auditCommand) listGaps(cmd *cobra.Command, paths []string) error {
 	if len(paths) > 0 {
 		return errors.New("--gaps is about the journal in the cluster, and takes no file")
 	}
-	for _, name := range []string{"follow", "node", "user", "taint", "decision"} {
+	for _, name := range []string{"follow", "node", "user", "taint", "decision", "team"} {
 		if cmd.Flags().Changed(name) {
 			return fmt.Errorf("--gaps lists periods, so it takes --since and --until, but not --%s", name)
 		}

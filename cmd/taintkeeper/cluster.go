@@ -23,6 +23,10 @@ type clusterFlags struct {
 	files      *clientcmd.ClientConfigLoadingRules
 	overrides  clientcmd.ConfigOverrides
 	userExtras []string
+	// team and main are set only by the commands that take those flags.
+	team   string
+	main   []string
+	opened *state.State
 }
 
 func newClusterFlags(root *cobra.Command) *clusterFlags {
@@ -106,9 +110,16 @@ func (f *clusterFlags) namespace() string { return f.overrides.Context.Namespace
 
 // open connects, and reads the policy in force. What it starts ends with the command.
 func (f *clusterFlags) open(cmd *cobra.Command) (*state.State, error) {
+	if f.opened != nil {
+		return f.opened, nil
+	}
 	cluster, err := f.connect()
 	if err != nil {
 		return nil, err
 	}
-	return state.Open(cmd.Context(), cluster)
+	s, err := state.OpenFor(cmd.Context(), cluster, f.team)
+	if err == nil {
+		f.opened = s
+	}
+	return s, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
 	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 func newExplainCommand(flags *clusterFlags) *cobra.Command {
@@ -89,7 +90,7 @@ func show[T any](cmd *cobra.Command, output *format, value T, err error, asText 
 }
 
 func (o *planFlags) view(cmd *cobra.Command, flags *clusterFlags) (*explain.View, error) {
-	p, nodes, others, err := o.read(cmd)
+	p, nodes, others, err := o.read(cmd, policy.None())
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,7 @@ func afterF(paths *[]string) cobra.PositionalArgs {
 }
 
 // readKeys passes over test cases that lie in a folder beside the policy.
-func readKeys(cmd *cobra.Command, paths []string) (*userfiles.Keys, error) {
+func readKeys(cmd *cobra.Command, in *policy.Policy, paths []string) (*userfiles.Keys, error) {
 	files, err := userfiles.Read(paths, cmd.InOrStdin())
 	if err != nil {
 		return nil, err
@@ -41,28 +41,31 @@ func readKeys(cmd *cobra.Command, paths []string) (*userfiles.Keys, error) {
 	if files = slices.DeleteFunc(files, isCases); len(files) == 0 {
 		return nil, fmt.Errorf("%s holds only test cases, and no policy", strings.Join(paths, ", "))
 	}
-	return keysOf(cmd, files)
+	return keysOf(cmd, in, files)
 }
 
-func keysOf(cmd *cobra.Command, files []userfiles.File) (*userfiles.Keys, error) {
+func keysOf(cmd *cobra.Command, in *policy.Policy, files []userfiles.File) (*userfiles.Keys, error) {
 	files, err := userfiles.Policies(files)
 	if err != nil {
 		return nil, err
+	}
+	if grant := in.Teams[in.Team]; grant != nil {
+		return userfiles.ReadKeys(files, grant.Namespace)
 	}
 	return userfiles.ReadKeys(files, cmd.Flag("namespace").Value.String())
 }
 
 // readPolicy returns nil if there are no paths.
-func readPolicy(cmd *cobra.Command, paths []string) (*policy.Policy, error) {
+func readPolicy(cmd *cobra.Command, in *policy.Policy, paths []string) (*policy.Policy, error) {
 	if len(paths) == 0 {
 		return nil, nil
 	}
-	keys, err := readKeys(cmd, paths)
+	keys, err := readKeys(cmd, in, paths)
 	if err != nil {
 		return nil, err
 	}
 	printLocated(cmd, keys.Warnings)
-	return keys.Parse(nil)
+	return keys.Parse(in, nil)
 }
 
 func printLocated(cmd *cobra.Command, warnings []yamldoc.Error) {

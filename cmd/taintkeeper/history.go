@@ -35,7 +35,7 @@ func newGetCommand(flags *clusterFlags) *cobra.Command {
 			}
 			text, found := files[key]
 			if key == "" {
-				text, err = edit.Manifest(files, s.Cluster.Namespace)
+				text, err = edit.Manifest(files, s.Home())
 			} else if !found {
 				err = fmt.Errorf("the policy has no key %q; %s", key, plaintext.Hint(key, slices.Sorted(maps.Keys(files))))
 			}
@@ -50,6 +50,7 @@ func newGetCommand(flags *clusterFlags) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&key, "key", "", "Print only this key's file, as it is stored")
+	flags.addTeamFlag(cmd)
 	return cmd
 }
 
@@ -86,5 +87,6 @@ func newHistoryCommand(flags *clusterFlags) *cobra.Command {
 		},
 	}
 	output = addFormatFlag(cmd)
+	flags.addTeamFlag(cmd)
 	return cmd
 }

@@ -62,6 +62,7 @@ of "weakened" has "rule", "change" and "nodes".`,
 		},
 	}
 	o.addTo(cmd)
+	flags.addOfflineTeamFlags(cmd)
 	cmd.Flags().StringArrayVar(&o.against, "against", nil, "Compare protection with this policy, not with the one in force")
 	cmd.Flags().BoolVar(&withExitCode, "exit-code", false, "Exit with 2 if any taint or label would change or is held, or protection is weakened")
 	output = addFormatFlag(cmd)
@@ -75,14 +76,14 @@ func (o *planFlags) addTo(cmd *cobra.Command) {
 }
 
 // read returns nil for each that is not given.
-func (o *planFlags) read(cmd *cobra.Command) (p *policy.Policy, nodes, others *userfiles.Dump, err error) {
+func (o *planFlags) read(cmd *cobra.Command, in *policy.Policy) (p *policy.Policy, nodes, others *userfiles.Dump, err error) {
 	switch {
 	case o.nodes == "" && o.pods != "":
 		return nil, nil, nil, errors.New("--pods goes with --nodes")
 	case o.nodes != "" && len(o.files) == 0:
 		return nil, nil, nil, errors.New("--nodes needs a policy; name it with -f")
 	}
-	p, err = readPolicy(cmd, o.files)
+	p, err = readPolicy(cmd, in, o.files)
 	if err == nil {
 		nodes, err = readDump(cmd, o.nodes)
 	}
@@ -93,11 +94,18 @@ func (o *planFlags) read(cmd *cobra.Command) (p *policy.Policy, nodes, others *u
 }
 
 func (o *planFlags) plan(cmd *cobra.Command, flags *clusterFlags) (*impact.Report, error) {
-	p, nodes, others, err := o.read(cmd)
+	if len(flags.main) > 0 && o.nodes == "" {
+		return nil, errors.New("--main goes with --nodes")
+	}
+	in, err := flags.whole(cmd)
 	if err != nil {
 		return nil, err
 	}
-	against, err := readPolicy(cmd, o.against)
+	p, nodes, others, err := o.read(cmd, in)
+	if err != nil {
+		return nil, err
+	}
+	against, err := readPolicy(cmd, in, o.against)
 	switch {
 	case err != nil:
 		return nil, err
@@ -121,9 +129,10 @@ func planCluster(cmd *cobra.Command, flags *clusterFlags, p, against *policy.Pol
 	case p != nil && s.Policies.Paused():
 		p = p.Pause()
 	}
-	report, err := impact.OfCluster(cmd.Context(), s, cmp.Or(p, s.Policy()), cmp.Or(against, s.Policy()))
-	if err == nil && p != nil && len(sets.New(s.Policy().Names()...).Delete(p.Names()...)) > 0 {
-		report.Warnings = append(report.Warnings, `these files are planned as the whole policy; to plan them beside its other files, use "taintkeeper apply --dry-run"`)
+	whole := func(own *policy.Policy) *policy.Policy { return cmp.Or(own, s.Policy()).WithTeamsOf(s.Policy()) }
+	report, err := impact.OfCluster(cmd.Context(), s, whole(p), whole(against))
+	if err == nil && p != nil && len(sets.New(s.Policy().Own().Names()...).Delete(p.Names()...)) > 0 {
+		report.Warnings = append(report.Warnings, `these files are planned as the whole policy; to plan them beside its other files, use "taintkeeper apply`+policy.TeamFlag(p.Team)+` --dry-run"`)
 	}
 	return report, err
 }

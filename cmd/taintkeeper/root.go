@@ -49,7 +49,7 @@ Commands find the cluster as kubectl does, and take its flags: see "taintkeeper 
 		}
 	}
 	cobra.EnableCommandSorting = false
-	group("Write a policy", newImportCommand(cluster), newValidateCommand(), newTestCommand(), newPlanCommand(cluster))
+	group("Write a policy", newImportCommand(cluster), newValidateCommand(cluster), newTestCommand(cluster), newPlanCommand(cluster))
 	group("Change the policy in force", newApplyCommand(cluster), newGetCommand(cluster), newHistoryCommand(cluster),
 		newRollbackCommand(cluster), newPauseCommand(cluster), newResumeCommand(cluster))
 	group("See what is going on", newStatusCommand(cluster), newNodesCommand(cluster), newExplainCommand(cluster), newAuditCommand(cluster))

@@ -86,6 +86,16 @@ func printStatus(out printer, s checkup.Status) {
 		out.table(rows)
 	}
 
+	if len(s.Teams) > 0 {
+		rows = [][]string{{"TEAM", "NAMESPACE", "POLICY", "NODES", "RULES", "LAST ERROR"}}
+		for _, t := range s.Teams {
+			problem, _, _ := strings.Cut(t.LastError, "\n")
+			rows = append(rows, []string{t.Name, t.Namespace, orNone(t.Policy), strconv.Itoa(t.Nodes), strconv.Itoa(t.Rules), orNone(plaintext.Clip(problem, 60))})
+		}
+		out.blank()
+		out.table(rows)
+	}
+
 	if len(s.Rules) > 0 {
 		rows = [][]string{{"RULE", "MATCHED", "DUE", "HELD", "RELEASED", "FROZEN", "WAITING", "DRAINING"}}
 		for _, r := range s.Rules {

@@ -15,7 +15,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
 )
 
-func newTestCommand() *cobra.Command {
+func newTestCommand(flags *clusterFlags) *cobra.Command {
 	var paths []string
 	var output *format
 	cmd := &cobra.Command{
@@ -29,12 +29,16 @@ with 1 if a case fails, and lists the rules that no case reached.`,
 			if err != nil {
 				return err
 			}
-			keys, err := keysOf(cmd, policies)
+			in, err := flags.whole(cmd)
+			if err != nil {
+				return err
+			}
+			keys, err := keysOf(cmd, in, policies)
 			if err != nil {
 				return err
 			}
 			printLocated(cmd, keys.Warnings)
-			p, err := keys.Parse(nil)
+			p, err := keys.Parse(in, nil)
 			if err != nil {
 				return err
 			}
@@ -54,6 +58,7 @@ with 1 if a case fails, and lists the rules that no case reached.`,
 		},
 	}
 	addPolicyFlag(cmd, &paths)
+	flags.addOfflineTeamFlags(cmd)
 	output = addFormatFlag(cmd)
 	return cmd
 }

@@ -27,7 +27,7 @@ type validation struct {
 	lines []string
 }
 
-func newValidateCommand() *cobra.Command {
+func newValidateCommand(flags *clusterFlags) *cobra.Command {
 	var each, strict bool
 	var paths []string
 	var output *format
@@ -48,12 +48,16 @@ for a pull request.`,
 			return cobra.MinimumNArgs(1)(cmd, paths)
 		}),
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			in, err := flags.whole(cmd)
+			if err != nil {
+				return err
+			}
 			v, size := validation{Errors: []yamldoc.Error{}, Warnings: []yamldoc.Error{}}, len(paths)
 			if each {
 				size = 1
 			}
 			for joined := range slices.Chunk(paths, size) {
-				v.check(cmd, joined)
+				v.check(cmd, in, joined)
 			}
 			if size < len(paths) {
 				v.Policy = ""
@@ -66,16 +70,17 @@ for a pull request.`,
 	addPolicyFlag(cmd, &paths)
 	cmd.Flags().BoolVar(&each, "each", false, "Check each argument as a policy of its own")
 	cmd.Flags().BoolVar(&strict, "strict", false, "Fail on any warning too")
+	flags.addOfflineTeamFlags(cmd)
 	output = addFormatFlag(cmd, "github")
 	return cmd
 }
 
-func (v *validation) check(cmd *cobra.Command, paths []string) {
+func (v *validation) check(cmd *cobra.Command, in *policy.Policy, paths []string) {
 	var p *policy.Policy
-	keys, err := readKeys(cmd, paths)
+	keys, err := readKeys(cmd, in, paths)
 	if err == nil {
 		v.Warnings = append(v.Warnings, keys.Warnings...)
-		p, err = keys.Parse(nil)
+		p, err = keys.Parse(in, nil)
 	}
 	switch mistakes, located := errors.AsType[yamldoc.Errors](err); {
 	case located:
@@ -85,7 +90,7 @@ func (v *validation) check(cmd *cobra.Command, paths []string) {
 	default:
 		v.Policy = p.Hash
 		v.Warnings = append(v.Warnings, keys.Locate(p.Lint())...)
-		v.lines = append(v.lines, fmt.Sprintf("%s: valid (%s), policy %s", plaintext.Some(paths, 3), cmp.Or(plaintext.Some(p.Names(), 5), "no rules"), p.Hash))
+		v.lines = append(v.lines, fmt.Sprintf("%s: valid (%s), policy %s", plaintext.Some(paths, 3), cmp.Or(plaintext.Some(p.Own().Names(), 5), "no rules"), p.Hash))
 	}
 }
 

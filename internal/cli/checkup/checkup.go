@@ -36,6 +36,7 @@ type Status struct {
 	Nodes int `json:"nodes"`
 	schedule.Counts
 	Rules       []schedule.RuleCounts `json:"rules"`
+	Teams       []Team                `json:"teams,omitempty"`
 	Replicas    []replicas.State      `json:"replicas"`
 	Certificate certs.State           `json:"certificate"`
 	Probes      []replicas.Probe      `json:"probes"`
@@ -73,6 +74,7 @@ type checker struct {
 // Check examines an installation. It writes nothing: its probes are dry runs.
 // The state must have read the policy.
 func Check(ctx context.Context, s *state.State) (Status, error) {
+	configMaps, unread := readTeams(ctx, s)
 	p := s.Policy()
 	s.ReadSources(ctx, p)
 	if err := s.ReadNodes(ctx, p); err != nil {
@@ -80,14 +82,15 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	}
 	c := &checker{cluster: s.Cluster, nodes: s.Nodes, Status: Status{Policy: p.Hash, Paused: p.Paused, Problems: []Problem{}, Warnings: []string{}}}
 	view := askReplicas(ctx, s)
-	report := replicas.ParseReport(s.Policies.Report(), p.Hash)
+	report := s.Report()
 
 	if err := replicas.InstalledElsewhere(ctx, s.Cluster); err != nil {
 		c.problem(err.Error(), "pass the right --namespace")
 		return c.Status, nil
 	}
 	c.checkPolicy(ctx, s.Policies.Problem())
-	c.checkReplicas(view, report)
+	c.checkTeams(s, configMaps, unread)
+	c.checkReplicas(p, view, report)
 	c.checkDeployment(ctx, p, view)
 	c.checkRules(ctx, s, view, report)
 	c.checkCertificate(ctx)

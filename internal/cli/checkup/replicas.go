@@ -47,28 +47,28 @@ func ReplicasWorld(ctx context.Context, s *state.State) func() planner.World {
 // askReplicas returns what the replicas hold. For a caller who may not ask them,
 // it has the sources that the leader last said it cannot read.
 func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
-	cluster, ready, hash := s.Cluster, 0, s.Policy().Hash
+	cluster, ready, id := s.Cluster, 0, s.Policy().ID
 	if deployment, err := replicas.Deployment(ctx, cluster); err == nil {
 		ready = int(deployment.Status.ReadyReplicas)
 	}
 	behind := func(r replicas.State) bool {
-		return r.Policy != hash || watches.Unread(r.Workloads) || slices.ContainsFunc(r.Sources, func(f replicas.SourceFailure) bool { return f.Error == watches.ErrUnread.Error() })
+		return r.ID() != id || watches.Unread(r.Workloads) || slices.ContainsFunc(r.Sources, func(f replicas.SourceFailure) bool { return f.Error == watches.ErrUnread.Error() })
 	}
 	// Running out of time is an answer too: the view then shows who is behind.
 	_ = wait.PollUntilContextTimeout(ctx, catchUp/8, catchUp, true, func(context.Context) (bool, error) {
 		view = replicas.Ask(ctx, cluster, ready)
-		if apierrors.IsForbidden(view.Err) && hash != "" && replicas.ParseReport(s.Policies.Report(), hash) == nil {
-			return false, s.Policies.Load(ctx) // The leader's report has to do, once there is one.
+		if apierrors.IsForbidden(view.Err) && id != "" && s.Report() == nil {
+			return false, s.Load(ctx) // The leader's report has to do, once there is one.
 		}
 		return !slices.ContainsFunc(view.States, behind), nil
 	})
-	if report := replicas.ParseReport(s.Policies.Report(), hash); report != nil && len(view.States) == 0 {
+	if report := s.Report(); report != nil && len(view.States) == 0 {
 		view.Failures, view.Workloads = report.Sources, report.Workloads
 	}
 	return view
 }
 
-func (c *checker) checkReplicas(view replicas.View, report *replicas.Report) {
+func (c *checker) checkReplicas(p *policy.Policy, view replicas.View, report *replicas.Report) {
 	c.Replicas = append([]replicas.State{}, view.States...)
 	remedy := "check that the pods can reach the API server, which a NetworkPolicy may prevent, then read their logs: " + c.logs()
 	for _, r := range view.States {
@@ -79,6 +79,8 @@ func (c *checker) checkReplicas(view replicas.View, report *replicas.Report) {
 		switch {
 		case r.Policy != c.Policy:
 			c.problem(fmt.Sprintf("%s enforces policy %q, not %q; it last confirmed its policy %s ago", who, r.Policy, c.Policy, since), remedy)
+		case r.ID() != p.ID:
+			c.problem(who+" does not have the latest policy of every team", remedy)
 		case r.Staleness() > staleAfter:
 			c.problem(fmt.Sprintf("%s has not confirmed its policy for %s, and would miss an edit", who, since), remedy)
 		}

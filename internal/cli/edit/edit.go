@@ -47,10 +47,13 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 	if keys.Repeated != nil {
 		return nil, keys.Repeated
 	}
-	configMap := cmp.Or(s.Policies.ConfigMap(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap}}).DeepCopy()
+	if team := s.Policy().TeamIn(keys.Elsewhere); team != nil {
+		return nil, fmt.Errorf("the manifest is for the namespace of team %q; pass --team %[1]s", team.Name)
+	}
+	configMap := cmp.Or(s.Subject().ConfigMap(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap, Namespace: s.Home()}}).DeepCopy()
 	stored := policy.Text{Data: configMap.Data, BinaryData: configMap.BinaryData}.Files()
-	if s.Policies.ConfigMap() == nil {
-		stored = s.Policies.InForce().Files // Its other keys are still in force, and must not be lost.
+	if s.Subject().ConfigMap() == nil {
+		stored = s.Subject().InForce().Files // Its other keys are still in force, and must not be lost.
 	}
 	next := map[string][]byte{}
 	maps.Copy(next, stored)
@@ -59,7 +62,7 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 	text := policy.TextOf(next)
 	configMap.Data, configMap.BinaryData = text.Data, text.BinaryData
 
-	p, err := keys.Parse(policy.Files(configMap))
+	p, err := keys.Parse(s.Policy(), policy.Files(configMap))
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +113,7 @@ func (p *Proposal) Confirm() {
 
 // Store writes the ConfigMap, unless it has changed since it was read.
 func (p *Proposal) Store(ctx context.Context, cluster kube.Cluster) (err error) {
-	configMaps := cluster.CoreV1().ConfigMaps(cluster.Namespace)
+	configMaps := cluster.CoreV1().ConfigMaps(p.configMap.Namespace)
 	if p.configMap.ResourceVersion == "" {
 		_, err = configMaps.Create(ctx, p.configMap, metav1.CreateOptions{FieldManager: names.App})
 	} else {

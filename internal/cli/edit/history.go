@@ -21,7 +21,7 @@ const historyLag = 5 * time.Second
 // History returns the last good policies, once they include the one in force or it is clear that they will not.
 func History(ctx context.Context, s *state.State) (*archive.History, error) {
 	for deadline := time.Now().Add(historyLag); ; {
-		h, err := archive.ReadHistory(ctx, s.Cluster)
+		h, err := s.History(ctx, s.Policy().Team)
 		if err != nil || s.Policy().Hash == "" || IsCurrent(h, s) {
 			return h, err
 		}
@@ -44,7 +44,7 @@ func IsCurrent(h *archive.History, s *state.State) bool {
 // Files returns the text of the policy whose hash starts with a prefix. An empty one means the policy in force.
 func Files(ctx context.Context, s *state.State, prefix string) (map[string][]byte, error) {
 	if prefix == "" || prefix == s.Policy().Hash {
-		return s.Policies.InForce().Files, s.RequirePolicy()
+		return s.Subject().InForce().Files, s.RequirePolicy()
 	}
 	h, err := History(ctx, s)
 	if err != nil {
@@ -57,7 +57,7 @@ func Files(ctx context.Context, s *state.State, prefix string) (map[string][]byt
 // Previous returns the hash that a rollback goes to. If the ConfigMap is missing or
 // not in force, that is the last good policy, which is still in force.
 func Previous(ctx context.Context, s *state.State) (string, error) {
-	if s.Policies.Problem() != nil && s.Policy().Hash != "" {
+	if s.Subject().Problem() != nil && s.Policy().Hash != "" {
 		return s.Policy().Hash, nil
 	}
 	h, err := History(ctx, s)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -13,6 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -35,15 +37,15 @@ func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
 	}
 	var behind error
 	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, replicaWait, true, func(ctx context.Context) (bool, error) {
-		if err := s.Policies.Load(ctx); err != nil {
+		if err := s.Load(ctx); err != nil {
 			return false, err
 		}
-		problem := s.Policies.Problem()
+		problem := s.Subject().Problem()
 		_, unconfirmed := errors.AsType[*policystore.Verdict](problem)
 		switch {
 		case hash == "", hash == s.Policy().Hash:
 			behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, s.Policy())
-		case s.Policies.ConfigMap() == nil || policy.Hash(policy.Files(s.Policies.ConfigMap())) != hash:
+		case s.Subject().ConfigMap() == nil || policy.Hash(policy.Files(s.Subject().ConfigMap())) != hash:
 			return false, errReplaced
 		default:
 			behind = problem
@@ -61,12 +63,12 @@ var errReplaced = errors.New("the edit was stored, but somebody has made another
 
 func whoIsBehind(view replicas.View, s *state.State, p *policy.Policy) error {
 	for _, r := range view.States {
-		if r.Policy != p.Hash || r.Paused != p.Paused {
+		if r.ID() != p.ID || r.Paused != p.Paused {
 			return fmt.Errorf("replica %s has not taken it up", r.Name)
 		}
 	}
 	// For a caller who may not ask the replicas, the leader's word has to do.
-	report := replicas.ParseReport(s.Policies.Report(), p.Hash)
+	report := s.Report()
 	reported := report != nil && report.Paused == p.Paused
 	if len(view.States) > 0 || reported {
 		return nil
@@ -82,12 +84,12 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	_, err := backfill.Once(watching, s, backfill.Options{World: checkup.ReplicasWorld(ctx, s)}, func(now backfill.Outcome) {
-		last.Outcome = now
-		if report := replicas.ParseReport(s.Policies.Report(), hash); report != nil {
+		last.Outcome = ownShare(now, s.Policy())
+		if report := s.Report(); report != nil {
 			last.Leader = *report
 		}
-		progress(now.Waiting)
-		if last.Leader.BackfillOff || last.OnlyFailures() || s.Policy().Hash != hash {
+		progress(last.Waiting)
+		if last.Waiting <= last.Paused || last.Leader.BackfillOff || last.OnlyFailures() || s.Policy().Hash != hash {
 			stop()
 		}
 	})
@@ -99,6 +101,27 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 	default:
 		return last, nil
 	}
+}
+
+// ownShare leaves out of an outcome what only the rules of another text wait for: a team's, or the main policy's.
+func ownShare(o backfill.Outcome, p *policy.Policy) backfill.Outcome {
+	var own, others schedule.Counts
+	o.Rules = slices.DeleteFunc(slices.Clone(o.Rules), func(r schedule.RuleCounts) bool {
+		sum := &others
+		narrowedAway := r.Retired && p.Team == ""
+		if p.TeamOf(r.Name) == p.Team || narrowedAway {
+			sum = &own
+		}
+		sum.Due, sum.Held, sum.Frozen = sum.Due+r.Due, sum.Held+r.Held, sum.Frozen+r.Frozen
+		return sum == &others
+	})
+	if others.Due > 0 {
+		o.Waiting, o.Paused = min(o.Waiting, own.Due), min(o.Paused, own.Due)
+	}
+	if len(p.Teams) > 0 {
+		o.Held, o.Total.Frozen = min(o.Held, own.Held), min(o.Total.Frozen, own.Frozen)
+	}
+	return o
 }
 
 // OnlyFailures reports whether nodes are due, but only those that the leader keeps failing on.

@@ -58,7 +58,9 @@ func (c *Cause) Lines() []string {
 
 // editFinder finds the edit behind a taint of a node. It reads each policy of the history at most once.
 type editFinder struct {
-	history  *archive.History
+	history *archive.History
+	// parse reads one of the history's texts.
+	parse    func(map[string][]byte) (*policy.Policy, error)
 	policies map[string]*policy.Policy
 	node     *corev1.Node
 }
@@ -87,7 +89,7 @@ func (f *editFinder) find(text string, c *Cause) *archive.Entry {
 
 func (f *editFinder) declares(hash, text string) (declares, known bool) {
 	if f.policies[hash] == nil {
-		p, err := policy.ParseAccepted(f.history.Texts[hash].Files())
+		p, err := f.parse(f.history.Texts[hash].Files())
 		if err != nil {
 			return false, false
 		}
@@ -108,18 +110,20 @@ func asItMatched(node *corev1.Node, text string) *corev1.Node {
 
 // addEdits fills in the Edit of each taint that a rule declares itself.
 func (v *View) addEdits(ctx context.Context, node *corev1.Node, taints []TaintExplanation) {
-	if v.history == nil || !slices.ContainsFunc(taints, func(t TaintExplanation) bool { return t.Given != nil }) {
-		return
-	}
-	history, err := v.history(ctx)
-	if err != nil {
-		return // The policy's hash is shown all the same.
-	}
-	f := editFinder{history: history, policies: map[string]*policy.Policy{}}
+	finders := map[string]*editFinder{}
 	for _, t := range taints {
-		if t.Given == nil {
+		if t.Given == nil || v.history == nil {
 			continue
 		}
+		team := v.policy.TeamOf(t.Rule)
+		if finders[team] == nil {
+			history, err := v.history(ctx, team)
+			if err != nil {
+				continue // The policy's hash is shown all the same.
+			}
+			finders[team] = &editFinder{history: history, parse: v.policy.For(team).Earlier, policies: map[string]*policy.Policy{}}
+		}
+		f := finders[team]
 		f.node = asItMatched(node, t.Taint)
 		if declares, _ := f.declares(t.Given.Policy, t.Taint); declares {
 			t.Given.Edit = f.find(t.Taint, t.Given)

@@ -40,7 +40,7 @@ type View struct {
 	judge    func(context.Context) (*tolerations.Judge, error)
 	workload func(ctx context.Context, kind *workloads.Kind, namespace, name string) (*workloads.Workload, error)
 	// history is nil for a cluster that is not live.
-	history func(context.Context) (*archive.History, error)
+	history func(ctx context.Context, team string) (*archive.History, error)
 	// gated is gate.Holds. Only a live cluster has it, and only such a one is listed.
 	gated func(context.Context) (func(*corev1.Node) bool, error)
 }
@@ -51,13 +51,14 @@ func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
 	if p == nil {
 		v.policy, v.world = s.Policy(), checkup.ReplicasWorld(ctx, s)()
 	} else {
-		s.ReadSources(ctx, p)
+		v.policy = p.WithTeamsOf(s.Policy())
+		s.ReadSources(ctx, v.policy)
 		v.world = s.World()
 	}
 	v.node = func(ctx context.Context, name string) (*corev1.Node, error) {
 		return s.Cluster.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	}
-	v.history = func(ctx context.Context) (*archive.History, error) { return archive.ReadHistory(ctx, s.Cluster) }
+	v.history = s.History
 	v.workload = func(ctx context.Context, kind *workloads.Kind, namespace, name string) (found *workloads.Workload, err error) {
 		err = kind.Each(ctx, s.Cluster, namespace, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()},
 			func(w *workloads.Workload) error { found = w; return nil })

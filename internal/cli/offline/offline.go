@@ -38,7 +38,7 @@ func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfile
 	if current != nil {
 		r.Compare(ctx, current, c)
 	}
-	r.CheckEdit(ctx, cmp.Or(current, policy.None()), c.Nodes)
+	r.CheckEdit(ctx, cmp.Or(current, policy.None()))
 	r.CheckPlacement(ctx, c, unread)
 
 	a := impact.NewAssessor(r, c.Nodes, own)

@@ -54,7 +54,7 @@ func Run(p *policy.Policy, files []userfiles.File) (*Report, error) {
 		report.Cases = append(report.Cases, result)
 		report.Failed += min(len(result.Failures), 1)
 	}
-	report.Unreached = slices.DeleteFunc(p.Names(), reached.Has)
+	report.Unreached = slices.DeleteFunc(p.Own().Names(), reached.Has)
 	return report, errs.Err()
 }
 
@@ -76,7 +76,10 @@ func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
 
 	got := []string{}
 	for _, t := range node.Spec.Taints {
-		got = append(got, taint.Text(t))
+		// A team's cases need not follow what others give its nodes.
+		if grant := p.Teams[p.Team]; grant == nil || grant.GrantsKey(t.Key) || slices.Contains(c.taints, taint.Text(t)) {
+			got = append(got, taint.Text(t))
+		}
 	}
 	if c.taints != nil && !sets.New(got...).Equal(sets.New(c.taints...)) {
 		r.Failures = append(r.Failures, fmt.Sprintf("expected the taints %v, but the node has %v", c.taints, got))

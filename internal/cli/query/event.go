@@ -62,6 +62,7 @@ func (e event) record() (audit.Record, bool) {
 		Time: e.time.UTC(), User: e.user.Username, Groups: e.user.Groups, RequestUID: e.id, DryRun: dryRun,
 		Operation: strings.ToUpper(strings.Replace(e.verb, "patch", "update", 1)),
 		Policy:    ours[audit.AnnotationPolicy], Reason: planner.Reason(ours[audit.AnnotationReason]), Message: e.status.Message,
+		Team: ours[audit.AnnotationTeam],
 	}
 	decision, refused := audit.Decision(ours[audit.AnnotationDecision]), e.status.Code >= http.StatusBadRequest
 	switch e.object.Resource {

@@ -26,6 +26,7 @@ type Filter struct {
 	Nodes, Users, Decisions []string
 	// Taints holds KEY, KEY:EFFECT, KEY=VALUE or KEY=VALUE:EFFECT.
 	Taints       []string
+	Team         string
 	Since, Until time.Time
 }
 
@@ -33,7 +34,8 @@ type Filter struct {
 func (f Filter) admits(r audit.Record) bool {
 	among := func(list []string, item string) bool { return len(list) == 0 || slices.Contains(list, item) }
 	hasTaint := len(f.Taints) == 0 || slices.ContainsFunc(r.Changes, f.admitsTaint)
-	return hasTaint && among(f.Nodes, r.Node) && among(f.Users, r.User)
+	ofTeam := f.Team == "" || r.Concerns(f.Team)
+	return hasTaint && ofTeam && among(f.Nodes, r.Node) && among(f.Users, r.User)
 }
 
 func (f Filter) admitsTaint(c planner.Change) bool {

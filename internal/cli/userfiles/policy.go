@@ -41,6 +41,8 @@ type Keys struct {
 	Warnings []yamldoc.Error
 	// Repeated is set if two files have the same key. They are joined, but one ConfigMap cannot hold them.
 	Repeated error
+	// Elsewhere is the namespace of a manifest, if that is not the one expected.
+	Elsewhere string
 
 	namespace string
 	places    map[string]place
@@ -95,12 +97,13 @@ func (k *Keys) warnf(at yamldoc.Value, format string, args ...any) {
 	k.Warnings = append(k.Warnings, warning)
 }
 
-// Parse joins the keys with others that the ConfigMap has, which may be nil. Mistakes point into the files.
-func (k *Keys) Parse(others map[string][]byte) (*policy.Policy, error) {
+// Parse joins the keys with others that the ConfigMap has, which may be nil, and puts them in
+// place of a policy's own text. Mistakes point into the files.
+func (k *Keys) Parse(in *policy.Policy, others map[string][]byte) (*policy.Policy, error) {
 	files := map[string][]byte{}
 	maps.Copy(files, others)
 	maps.Copy(files, k.Files)
-	p, err := policy.Parse(files)
+	p, err := in.Edited(files)
 	if mistakes, ok := errors.AsType[yamldoc.Errors](err); ok {
 		return nil, yamldoc.Errors(k.Locate(mistakes))
 	}
@@ -214,7 +217,8 @@ func (k *Keys) pick(all []yamldoc.Value) yamldoc.Value {
 		k.warnf(name.Or(found[0]), "%s", strings.Join(policy.NearMiss(name.Text()), "; "))
 	}
 	if namespace := found[0].Get("metadata", "namespace"); cmp.Or(namespace.Text(), k.namespace) != k.namespace {
-		k.warnf(namespace, "a ConfigMap in namespace %s is ignored: write \"namespace: %s\", or pass --namespace if taintkeeper is installed elsewhere",
+		k.Elsewhere = namespace.Text()
+		k.warnf(namespace, "a ConfigMap in namespace %s is ignored: write \"namespace: %s\", pass --team for a team's, or pass --namespace if taintkeeper is installed elsewhere",
 			plaintext.Quote(namespace.Text()), k.namespace)
 	}
 	return found[0]

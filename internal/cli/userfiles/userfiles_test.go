@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 func nodesIn(text string) ([]string, error) {
@@ -44,7 +46,7 @@ const head = "apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n"
 func parse(text string) error {
 	keys, err := ReadKeys([]File{{Name: "in.yaml", Data: []byte(text)}}, "taintkeeper-system")
 	if err == nil {
-		_, err = keys.Parse(nil)
+		_, err = keys.Parse(policy.None(), nil)
 	}
 	return err
 }

@@ -1,0 +1,112 @@
+package checkup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/internal/common/teams"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// Team is the state of one team's policy.
+type Team struct {
+	Name      string `json:"name"`
+	Namespace string `json:"namespace"`
+	// Policy is the hash of its policy in force, or "".
+	Policy string `json:"policy"`
+	// Nodes counts those in its grant, and Rules its rules and guards.
+	Nodes     int    `json:"nodes"`
+	Rules     int    `json:"rules"`
+	LastError string `json:"lastError"`
+}
+
+// readTeams returns the policy ConfigMaps by namespace, once the replicas have had time to judge them.
+func readTeams(ctx context.Context, s *state.State) (map[string]*corev1.ConfigMap, error) {
+	for deadline := time.Now().Add(state.VerdictWait); ; {
+		all, unjudged := map[string]*corev1.ConfigMap{}, false
+		err := kube.Each(ctx, s.Cluster.CoreV1().ConfigMaps(""), teams.Named, func(configMap *corev1.ConfigMap) error {
+			all[configMap.Namespace] = nil
+			if team := s.Policy().TeamIn(configMap.Namespace); team != nil {
+				all[configMap.Namespace] = configMap
+				unjudged = unjudged || errors.Is(s.TeamProblem(team.Name, configMap), policystore.ErrUnjudged)
+			}
+			return nil
+		})
+		if err != nil || !unjudged || time.Now().After(deadline) || !kube.Sleep(ctx, 100*time.Millisecond) {
+			return all, err
+		}
+		if err := s.Load(ctx); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.ConfigMap, unread error) {
+	p := s.Policy()
+	if unread != nil && len(p.Teams) > 0 {
+		c.problem("it is not known whether the teams' ConfigMaps are in force: "+unread.Error(), "check that you have both roles named taintkeeper-viewer")
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(configMaps)) {
+		if namespace != c.cluster.Namespace && p.TeamIn(namespace) == nil {
+			c.warnf("%s", policy.NoTeamIn(namespace))
+		}
+	}
+	var nodes []*corev1.Node
+	if len(p.Teams) > 0 {
+		nodes = slices.Collect(impact.All(c.nodes))
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Teams)) {
+		grant, own := p.Teams[name], p.For(name).Own()
+		row := Team{Name: name, Namespace: grant.Namespace, Policy: own.Hash, Rules: len(own.Names())}
+		for _, node := range nodes {
+			if grant.Selects(node.Name, node.Labels) {
+				row.Nodes++
+			}
+		}
+		if unread == nil {
+			row.LastError = c.checkTeam(row, s.TeamProblem(name, configMaps[grant.Namespace]))
+		}
+		if _, err := policy.ParseTeam(grant, s.Teams.InForce(name)); err != nil && own.Hash != "" {
+			first, _, _ := strings.Cut(err.Error(), "\n")
+			c.warnf("only a part of the policy of team %q is in force: %s", name, first)
+		}
+		c.Teams = append(c.Teams, row)
+	}
+}
+
+// checkTeam returns the problem as text. A team that has never had a policy has none.
+func (c *checker) checkTeam(t Team, problem error) string {
+	missing := errors.Is(problem, policystore.ErrMissing)
+	neverHadOne := missing && t.Policy == ""
+	if problem == nil || neverHadOne {
+		return ""
+	}
+	subject, kubectl := fmt.Sprintf("the ConfigMap of team %q", t.Name), "kubectl -n "+t.Namespace
+	switch verdict, unconfirmed := errors.AsType[*policystore.Verdict](problem); {
+	case missing:
+		c.problem(subject+" is missing, so its last good policy is in force", `apply it again, with "rules: []" to retire every rule, or remove the team's grant`)
+	case unconfirmed:
+		c.problem(subject+" holds a risky edit, which is not in force until it is confirmed:",
+			fmt.Sprintf("undo it with taintkeeper rollback --team %s, or confirm it with %s annotate --overwrite configmap %s %s=%s",
+				t.Name, kubectl, names.PolicyConfigMap, names.Confirm, verdict.Policy), verdict.Reasons...)
+	case errors.Is(problem, policystore.ErrUnjudged):
+		c.problem(subject+" is not in force: "+problem.Error(), "a replica checks it as soon as one runs; a risky edit must then be confirmed")
+	default:
+		lines := strings.Split(problem.Error(), "\n")
+		c.problem(subject+" is invalid, and is not in force:", kubectl+" edit configmap "+names.PolicyConfigMap, lines[:min(len(lines), 10)]...)
+	}
+	return plaintext.Clip(problem.Error(), 2000)
+}
