@@ -64,6 +64,8 @@ type cluster struct {
 	leader           *leader
 	// lastTurn is the Lease, which outlasts a leader.
 	lastTurn time.Time
+	// team is nil unless the story is about one.
+	team *team
 }
 
 var errBlind = errors.New("it cannot be read")
@@ -101,12 +103,17 @@ func (c *cluster) MayDrain() error { return nil }
 
 func (c *cluster) world() planner.World { return planner.World{Now: c.now, Sources: c, Workloads: c} }
 
+func filesOf(text string) map[string][]byte {
+	return map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)}
+}
+
 func (c *cluster) use(p policyModel) {
-	parsed, err := policy.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + p.String())})
+	p = c.team.beside(p)
+	parsed, err := policy.Parse(filesOf(c.team.mainText(p)))
 	require.NoError(c.t, err)
 	parsed.Paused = p.paused
 	c.version++
-	c.previous, c.policy = c.policy, parsed.AtRevision(uint64(c.version))
+	c.previous, c.policy = c.policy, c.team.join(parsed.AtRevision(uint64(c.version)))
 	c.model.use(p)
 	c.leader.planAll()
 }

@@ -20,6 +20,8 @@ type write struct {
 }
 
 type model struct {
+	// muted is for a story that has rules which the model does not know.
+	muted bool
 	*facts
 	t *rapid.T
 	// previous is what a stale replica holds.

@@ -10,7 +10,7 @@ import (
 )
 
 func (m *model) demand(ok bool, promise int, format string, args ...any) {
-	if !ok {
+	if !ok && !m.muted {
 		m.t.Fatalf("promise %d: %s", promise, fmt.Sprintf(format, args...))
 	}
 }

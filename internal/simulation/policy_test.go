@@ -125,7 +125,7 @@ func drawRule(t *rapid.T) rule {
 
 func (r rule) String() string {
 	fields := []string{"name: " + r.name, map[string]string{
-		"all": "allNodes: true", "x": "nodeSelector: pool=x", "y": "nodeSelector: pool=y", "names": "nodeNames: [n0, n1]",
+		"all": "allNodes: true", "x": "nodeSelector: pool=x", "y": "nodeSelector: pool=y", "names": "nodeNames: [n0, n1]", "tier": "nodeSelector: tier",
 	}[r.pool]}
 	add := func(set bool, format string, args ...any) {
 		if set {

@@ -19,19 +19,24 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// drawStory returns a first policy, and events.
+func drawStory(t *rapid.T, chapters int) (policyModel, []event) {
+	var p policyModel
+	for i, r := range rapid.SliceOfN(rapid.Custom(drawRule), 1, 3).Draw(t, "rules") {
+		r.id, r.name = -1-i, string(rune('a'+i))
+		p.rules = append(p.rules, r)
+	}
+	story := rapid.SliceOfN(rapid.Custom(register), 1, 4).Draw(t, "nodes")
+	// rapid prefers short lists, so a story is made of several.
+	for range chapters {
+		story = append(story, rapid.SliceOfN(anyEvent, 0, 20).Draw(t, "events")...)
+	}
+	return p, story
+}
+
 func TestEveryStoryKeepsThePromisesAndSettles(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var p policyModel
-		for i, r := range rapid.SliceOfN(rapid.Custom(drawRule), 1, 3).Draw(t, "rules") {
-			r.id, r.name = -1-i, string(rune('a'+i))
-			p.rules = append(p.rules, r)
-		}
-		story := rapid.SliceOfN(rapid.Custom(register), 1, 4).Draw(t, "nodes")
-		// rapid prefers short lists, so a story is made of several.
-		for range 4 {
-			story = append(story, rapid.SliceOfN(anyEvent, 0, 20).Draw(t, "events")...)
-		}
-
+		p, story := drawStory(t, 4)
 		c := newCluster(t)
 		t.Log(p)
 		c.use(p)

@@ -52,11 +52,15 @@ type arena struct {
 }
 
 func newArena(b *testing.B, text string) *arena {
+	return newArenaWith(b, func(a *arena) { a.use(text) })
+}
+
+func newArenaWith(b *testing.B, writePolicy func(*arena)) *arena {
 	a := &arena{H: harness.Own(b, build(b)), floorPort: cluster.FreePort()}
 	a.dev = a.As("dev")
 	a.Must(a.Install())
 	a.Serve("--backfill=false") // It would go for the other variants' nodes.
-	a.use(text)
+	writePolicy(a)
 	a.startFloor()
 	a.Kubectl("patch", "validatingadmissionpolicybinding", names.Gate, "--type=merge", "-p", fmt.Sprintf(
 		`{"spec":{"matchResources":{"objectSelector":{"matchExpressions":[{"key":"variant","operator":"In","values":[%q,%q]}]}}}}`, floor, ours))

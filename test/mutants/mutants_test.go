@@ -25,7 +25,7 @@ var mutants = map[string]mutant{
 	"an until is over at once":           {"promise 1", planner + "until.go", "len(u.missing) == 0 || gaveUp", "true || gaveUp"},
 	"a reboot goes unnoticed":            {"promise 1", planner + "until_boot.go", "b.isNew = follows &&", "b.isNew = false && follows &&"},
 	"nothing protects":                   {"promise 2", planner + "protection.go", "\treturn distinct(all)\n", "\treturn distinct(all)[:0]\n"},
-	"a relabel lifts protection":         {"promise 2", planner + "relabel.go", "if c.rule.Protected || guarded {", "if false && guarded {"},
+	"a relabel lifts protection":         {"promise 2", planner + "relabel.go", "if c.rule.Protected || guardedFor(c.rule) {", "if false && guardedFor(c.rule) {"},
 	"a seal counts for nothing":          {"promise 3", planner + "validate.go", "sealed = sealed && changed && w.mutable()", "sealed = sealed && w.Actor.Username != `system:kube-controller-manager`"},
 	"an old value is not given back":     {"promise 4", planner + "transition.go", "p = p.set(previous, by)", "p = p.set(value{}, by)"},
 	"for is not waited out":              {"promise 4", planner + "delay.go", "if now.Before(r.Since.Add(life.For)) {", "if false {"},
@@ -39,6 +39,8 @@ var mutants = map[string]mutant{
 	"a roll has no limit":                  {"promise 5", schedule + "roll.go", "-t.counts[count{rule.Clause, hasPlace}], 0)", ", 0)"},
 	"a node that is down frees its place":  {"promise 5", planner + "roll.go", "case !downSince.IsZero() && !in.may.isNew:", "case false:"},
 	"an absent taint never comes back":     {"promise 4", planner + "absent.go", "case a.Adopted, present", "case true, present"},
+	"a team reaches any node":              {"isolation", "policy/team_join.go", "s.Selector = slices.Concat(t.Selector, s.Selector)", ""},
+	"a team guards any key":                {"isolation", "policy/team_join.go", "g.Patterns = t.narrowPatterns(g.Patterns)", ""},
 	"a hold never ends":                    {"promise 1", schedule + "queues.go", "l.held = s.tally.holds(q)", "l.held = wasHeld || s.tally.holds(q)"},
 	"no timer wakes the scheduler":         {"promise", schedule + "schedule.go", "n.forget(now), n.recheck)", "n.forget(now), time.Time{})"},
 }

@@ -1,0 +1,34 @@
+package harness
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// Only returns an actor who has no rights but those that RBAC gives that user.
+func (h H) Only(user string) *Actor { return h.impersonate(user, nil) }
+
+// WriteTeam stores a team's policy ConfigMap as this actor, confirmed with a hash if one is given, and returns the warnings.
+func (a *Actor) WriteTeam(namespace, text, confirm string) (string, error) {
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap}, Data: map[string]string{"team.yaml": Header + text}}
+	if confirm != "" {
+		configMap.Annotations = map[string]string{names.Confirm: confirm}
+	}
+	configMaps := a.CoreV1().ConfigMaps(namespace)
+	_, err := configMaps.Update(context.Background(), configMap, metav1.UpdateOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = configMaps.Create(context.Background(), configMap, metav1.CreateOptions{})
+	}
+	return a.Warnings(), err
+}
+
+// TeamHash returns the hash of what WriteTeam stores.
+func TeamHash(text string) string {
+	return policy.Hash(map[string][]byte{"team.yaml": []byte(Header + text)})
+}
