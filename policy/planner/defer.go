@@ -42,7 +42,8 @@ func (v *version) overruling(p *policy.Policy, m mark, d demand) (policy.Clause,
 	}
 	isOthers := v.marks.get(m).present && !e.Ours()
 	for _, c := range d.covers {
-		if !c.guard.Defers() && (c.guard.RestrictsAdd || isOthers) {
+		bans := c.guard.RestrictsAdd && c.state == live
+		if overrules := bans || isOthers; overrules && !c.guard.Defers() {
 			return c.guard.Clause, true
 		}
 	}

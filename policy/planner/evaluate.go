@@ -58,9 +58,9 @@ type version struct {
 
 // isOutdatedBy reports whether the node would have to be evaluated again once it is in the next state.
 func (v *version) isOutdatedBy(next state) bool {
-	if p := &v.progress; len(p.wants)+len(p.waits)+len(p.places)+len(p.queued) > 0 { // Stages see our own marks and their entries, which selection does not.
-		sameKeys := maps.EqualFunc(v.ledger.Entries, next.ledger.Entries, func(_, _ ledger.Entry) bool { return true })
-		if !sameKeys || !v.marks.same(next.marks) {
+	if p := &v.progress; len(p.wants)+len(p.waits) > 0 || p.followsMarks { // Stages see our own marks and their entries, which selection does not.
+		sameRules := maps.EqualFunc(v.ledger.Entries, next.ledger.Entries, func(a, b ledger.Entry) bool { return a.Rule == b.Rule })
+		if !sameRules || !v.marks.same(next.marks) {
 			return true
 		}
 	}

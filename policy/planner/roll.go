@@ -119,6 +119,7 @@ func rollWants(in *stageInput) (p progress) {
 	for _, found := range in.rules {
 		if rule := found.clause; rule.Rolls() && !rule.Warn {
 			followPlace(in, rule, found.Verdict, &p)
+			p.followsMarks = true
 		}
 	}
 	if len(in.ledger.Rules) == 0 {
@@ -158,7 +159,7 @@ func followPlace(in *stageInput, rule *policy.Rule, v policy.Verdict, p *progres
 		r.Phase = ""
 	}
 	// A place that is being given up counts until that is stored.
-	p.places = append(p.places, rule.Clause)
+	p.places, p.followsMarks = append(p.places, rule.Clause), true
 	if r.Phase != "" && !downSince.IsZero() {
 		w.Ends = slices.MaxFunc([]time.Time{downSince, r.Since}, time.Time.Compare).Add(rule.RollTimeout())
 		w.Overdue = !now.Before(w.Ends)

@@ -92,6 +92,8 @@ type want struct {
 // progress is a stage's answer.
 type progress struct {
 	wants map[mark]want
+	// followsMarks is whether the answer may change with our own marks, even if it has no wants and no waits.
+	followsMarks bool
 	// records is what the ledger is to hold for rules, and entries what it is to hold for taints.
 	records []record
 	entries map[mark]ledger.Entry
@@ -161,6 +163,7 @@ func (p *progress) add(later *progress) {
 	if later.absent != nil {
 		p.absent = later.absent
 	}
+	p.followsMarks = p.followsMarks || later.followsMarks
 	p.overlaps = append(p.overlaps, later.overlaps...)
 	p.records = append(p.records, later.records...)
 	p.withheld = append(p.withheld, later.withheld...)
