@@ -22,7 +22,8 @@ func newTestCommand(flags *clusterFlags) *cobra.Command {
 		Use:   "test -f POLICY... CASES...",
 		Short: "Run test cases against a policy, with no cluster",
 		Long: `Each case registers a node, checks its taints, and checks who may remove them. Exits
-with 1 if a case fails, and lists the rules that no case reached.`,
+with 1 if a case fails, and lists the rules that no case reached.
+With --team it reads the team's grant from the cluster, unless you pass --main.`,
 		Example: "  taintkeeper test -f policy.yaml cases.yaml\n  taintkeeper test -f policy/ tests/",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			policies, cases, err := sortTestFiles(cmd, paths, args)
