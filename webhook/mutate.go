@@ -33,6 +33,9 @@ func (o Options) mutate(_ context.Context, req *request[node]) (admissionv1.Admi
 	}
 
 	m := planner.Mutate(p, o.World(), w)
+	if m.Refused {
+		o.Replaced(w.Old) // The answer is then ready when the validating webhook needs it.
+	}
 	if m.NeedsSeal {
 		keys := o.SealKeys()
 		if len(keys) == 0 {

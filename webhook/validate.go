@@ -38,7 +38,7 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 
 	record := recordOf(req, w, p).With(audit.Denied, denial.Changes).Under(p)
 	record.Reason, record.Message = denial.Reason, response.Result.Message
-	record.ResourceVersion = w.Old.ResourceVersion
+	record.ResourceVersion, record.Stale = w.Old.ResourceVersion, o.Replaced(w.Old)()
 	o.Audit(record)
 	changes, _ := json.Marshal(record.Changes, lenient) // Strings cannot fail to encode.
 	response.AuditAnnotations = map[string]string{

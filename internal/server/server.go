@@ -56,7 +56,6 @@ type server struct {
 	archive  *archive.Keeper
 	teams    *teams.Keeper
 	hooks    *drainingServer
-	stale    *staleness
 	// pod is how the Deployment places the replicas.
 	pod atomic.Pointer[corev1.PodSpec]
 }
@@ -89,7 +88,6 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	if err := s.setUpWebhooks(); err != nil {
 		return err
 	}
-	defer s.stale.pending.Wait()
 
 	group.Go(func() error { return serveHTTP(ctx, "--health-address", o.HealthAddress, s.health()) })
 	group.Go(func() error { return serveHTTP(ctx, "--metrics-address", o.MetricsAddress, s.metrics()) })
@@ -157,16 +155,15 @@ func (s *server) setUpWebhooks() error {
 		return fmt.Errorf("--webhook-address %q is not HOST:PORT", s.WebhookAddress)
 	}
 	nodes := metadata.NewForConfigOrDie(s.Cluster.Config).Resource(corev1.SchemeGroupVersion.WithResource("nodes")) // That config has made a client before.
-	s.stale = &staleness{nodes: nodes, cache: s.Nodes}
+	stale := &staleness{nodes: nodes, cache: s.Nodes}
 	s.hooks = newDrainingServer(webhook.Options{
-		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log,
+		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, Replaced: stale.replaced,
 		State: func() *metav1.StatusDetails { return s.replicaState().Details() },
 		Audit: func(r audit.Record) {
+			r = r.Under(s.Policy())
 			s.teams.Record(r)
-			s.stale.mark(r.Under(s.Policy()), func(r audit.Record) {
-				s.archive.Record(r)
-				s.auditor.Record(r)
-			})
+			s.archive.Record(r)
+			s.auditor.Record(r)
 		},
 		Review: func(ctx context.Context, proposed, current *policy.Policy) webhook.Review {
 			return webhook.Review(impact.Preview(ctx, s.State, proposed, current, s.pod.Load()))

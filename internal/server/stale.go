@@ -9,40 +9,46 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/nodecache"
 )
 
-// staleWait bounds how long a denial's record waits to learn whether it is stale. Past it, the node cache answers.
-const staleWait = 500 * time.Millisecond
+const (
+	// staleWait bounds how long a denial waits to learn whether it is stale. Past it, the node cache answers.
+	staleWait = 500 * time.Millisecond
+	// callGap is how long after the mutating call of a write its validating call is expected.
+	callGap = 100 * time.Millisecond
+)
 
 // staleness finds out whether a denial is of an old copy of a Node. The node cache cannot always
 // tell: it is fed from the API server's own cache, which is where that old copy came from.
 type staleness struct {
-	nodes   metadata.ResourceInterface
-	cache   *nodecache.Cache
-	pending sync.WaitGroup
+	nodes metadata.ResourceInterface
+	cache *nodecache.Cache
+	// asked holds the question that the mutating call of a write has started, by node and version.
+	asked sync.Map
 }
 
-// mark passes a record on, with Stale set if it is a denial of an old copy. The denial itself does not wait for that.
-func (s *staleness) mark(r audit.Record, pass func(audit.Record)) {
-	if r.ResourceVersion == "" {
-		pass(r)
-		return
+// replaced is for [webhook.Options]. An answer that has been waited for is not used again.
+func (s *staleness) replaced(node *corev1.Node) func() bool {
+	if s.cache.Replaced(node) {
+		return func() bool { return true }
 	}
-	judged := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: r.Node, UID: r.NodeUID, ResourceVersion: r.ResourceVersion}}
-	s.pending.Go(func() {
-		r.Stale = s.cache.Replaced(judged) || s.replaced(judged)
-		pass(r)
-	})
+	key, answer := [...]string{string(node.UID), node.ResourceVersion}, new(sync.OnceValue(func() bool { return s.ask(node) }))
+	if earlier, started := s.asked.LoadOrStore(key, answer); started {
+		answer, _ = earlier.(*func() bool)
+	} else {
+		go (*answer)()
+		time.AfterFunc(callGap, func() { s.asked.CompareAndDelete(key, answer) })
+	}
+	return func() bool {
+		s.asked.CompareAndDelete(key, answer)
+		return (*answer)() || s.cache.Replaced(node)
+	}
 }
 
-func (s *staleness) replaced(node *corev1.Node) bool {
+func (s *staleness) ask(node *corev1.Node) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), staleWait)
 	defer cancel()
 	stored, err := s.nodes.Get(ctx, node.Name, metav1.GetOptions{})
-	if err != nil {
-		return s.cache.Replaced(node)
-	}
-	return stored.UID == node.UID && stored.ResourceVersion != node.ResourceVersion
+	return err == nil && stored.UID == node.UID && stored.ResourceVersion != node.ResourceVersion
 }

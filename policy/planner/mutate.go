@@ -19,6 +19,8 @@ type Mutation struct {
 	NeedsSeal bool
 	// Touched is whether the write was a touch that this policy answered.
 	Touched bool
+	// Refused is whether the write is left as it is, for the validating webhook to deny.
+	Refused bool
 
 	// Changes is what was done to the node that the write brought.
 	Changes []Change
@@ -72,7 +74,7 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 	m := Mutation{
 		Node: nodeWith(w.New, after.marks, o.annotations), NeedsSeal: o.ledgerChanged && ledger.Present(o.annotations), Touched: r.touch != nil,
 		Changes: o.moved.changes(before.marks, brought, after.marks), Released: o.judged.released, Allowed: o.judged.permitted,
-		Warnings: undoneWarnings(o.judged, o.moved.putBack), Problems: problemsOf(after),
+		Warnings: undoneWarnings(o.judged, o.moved.putBack), Problems: problemsOf(after), Refused: o.judged.refused(),
 	}
 	notes, warnings := o.moved.told()
 	// An allowed actor can also take a protected taint off by a relabel.

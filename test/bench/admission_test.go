@@ -23,6 +23,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
@@ -202,6 +203,14 @@ func raceTheFloor(a *arena) {
 		report(write+", 1,000 rules, median against the floor", of(ours, .5)/of(floor, .5), 1.10)
 		report(write+", 1,000 rules, p99 against the floor", of(ours, .99)/of(floor, .99), 1.25)
 	}
+	// The floor does not ask whether the copy that it judged is stale, as a denial's record must say.
+	nodes := metadata.NewForConfigOrDie(a.Config).Resource(corev1.SchemeGroupVersion.WithResource("nodes"))
+	var reads samples
+	for range 300 {
+		reads = append(reads, timed(func() { _, err := nodes.Get(a.T.Context(), "sample", metav1.GetOptions{}); a.Must(err) }))
+	}
+	note("denial, against the floor and the one read that it lacks, of %.2f ms: %.2f", 1e3*reads.quantile(.5),
+		all[[2]string{ours, denial}].quantile(.5)/(all[[2]string{floor, denial}].quantile(.5)+reads.quantile(.5)))
 }
 
 func BenchmarkAgainstBuiltInPolicies(b *testing.B) {

@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -23,16 +22,14 @@ func BenchmarkRoll(b *testing.B) {
 	f.serveAll()
 	list, err := f.nodes.List(b.Context(), metav1.ListOptions{Limit: 1})
 	f.Must(err)
-	changes, err := f.nodes.Watch(b.Context(), metav1.ListOptions{ResourceVersion: list.ResourceVersion, TimeoutSeconds: new(int64(120))})
+	changes, err := f.nodes.Watch(b.Context(), metav1.ListOptions{ResourceVersion: list.ResourceVersion})
 	f.Must(err)
 	defer changes.Stop()
-	// await returns the next node that gets a taint with this effect.
-	seen := sets.New[string]()
+	// await returns the first node from now on that has a taint with this effect.
 	await := func(effect corev1.TaintEffect) string {
 		for event := range changes.ResultChan() {
 			node, _ := event.Object.(*corev1.Node)
-			if key := node.Name + string(effect); !seen.Has(key) && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == effect }) {
-				seen.Insert(key)
+			if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == effect }) {
 				return node.Name
 			}
 		}
@@ -44,7 +41,6 @@ func BenchmarkRoll(b *testing.B) {
 
 	var plain, handover samples
 	for i := range 100 {
-		f.OK(f.nodes.PatchStatus(b.Context(), drained[i], []byte(`{"status":{"conditions":[{"type":"Ready","status":"True"}]}}`)))
 		plain = append(plain, timed(func() { f.Must(f.patch(fmt.Sprint("n", manyNodes-1), "annotations", fmt.Sprint(i))) }))
 		f.OK(f.nodes.Patch(b.Context(), drained[i], f.patchType, []byte(`{"metadata":{"labels":{"firmware":"new"}}}`), metav1.PatchOptions{}))
 		handover = append(handover, timed(func() { await(corev1.TaintEffectNoSchedule) }))
