@@ -12,25 +12,25 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-func entryOf(s *sim, text string) ledger.Entry {
-	return ledger.Read(s.node).Entries[taint.IDOf(parsed(text))]
+func gpuEntry(s *sim) ledger.Entry {
+	return ledger.Read(s.node).Entries[taint.IDOf(parsed(gpu))]
 }
 
 func TestTheLedgerKnowsWhatBroughtATaint(t *testing.T) {
 	run(t, map[string]func(*testing.T){
 		"a registration, and no later write changes that": func(t *testing.T) {
 			s := newSim(t, plain).register(inPool)
-			born := entryOf(s, gpu).Given
+			born := gpuEntry(s).Given
 			require.Equal(t, []any{s.now.Unix(), true, s.p.Hash}, []any{born.At, born.Birth, born.Policy})
-			require.Equal(t, born, entryOf(s.after(time.Hour).do(dev, drop(gpu)).use(protected).backfill(), gpu).Given)
+			require.Equal(t, born, gpuEntry(s.after(time.Hour).do(dev, drop(gpu)).use(protected).backfill()).Given)
 		},
 		"a relabel": func(t *testing.T) {
 			s := newSim(t, plain).register().after(time.Hour).do(dev, inPool)
-			require.Equal(t, ledger.Cause{At: s.now.Unix(), By: dev.Username, Policy: s.p.Hash}, entryOf(s, gpu).Given)
+			require.Equal(t, ledger.Cause{At: s.now.Unix(), By: dev.Username, Policy: s.p.Hash}, gpuEntry(s).Given)
 		},
 		"an edit, and not whoever happens to write next": func(t *testing.T) {
 			s := newSim(t, none).register(inPool).use(plain).do(dev, label("x=y")).has(gpu)
-			require.Equal(t, ledger.Cause{At: s.now.Unix(), Policy: s.p.Hash}, entryOf(s, gpu).Given)
+			require.Equal(t, ledger.Cause{At: s.now.Unix(), Policy: s.p.Hash}, gpuEntry(s).Given)
 		},
 	})
 }

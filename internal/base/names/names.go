@@ -79,7 +79,7 @@ const (
 	Disputed = Prefix + "disputed"
 )
 
-// LockProbe, as the touch of a dry run, is passed on by the mutating webhook so that the lock answers it.
+// LockProbe is the touch of a dry run that the mutating webhook passes on, so that the lock answers it.
 const LockProbe = "probe-lock"
 
 // PendingTaint is the key of the taint that a kubelet may register with, to keep its node closed until the webhook has seen it.

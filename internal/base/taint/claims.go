@@ -70,7 +70,7 @@ func inNodeTemplate(text string, id ID) bool {
 // Writers returns the names alone of the field managers that own a node's taints. That is one list, so they are whoever last changed any.
 func Writers(managed []metav1.ManagedFieldsEntry) (writers []metav1.ManagedFieldsEntry) {
 	for _, e := range managed {
-		if e.FieldsV1 != nil && bytes.Contains(e.FieldsV1.Raw, []byte(`"f:taints"`)) {
+		if e.FieldsV1 != nil && bytes.Contains(e.FieldsV1.GetRawBytes(), []byte(`"f:taints"`)) {
 			writers = append(writers, metav1.ManagedFieldsEntry{Manager: e.Manager})
 		}
 	}

@@ -185,8 +185,8 @@ func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
 		k := NewKeeper(cluster, slog.New(slog.DiscardHandler))
 		stop := k.Start()
 		files := map[string][]byte{"p.yaml": []byte("text")}
-		k.Record(editOf("ops", stored("text", "kubectl")))
-		k.Stored(stored("text", "kubectl"))
+		k.Record(editOf("ops", stored("kubectl")))
+		k.Stored(stored("kubectl"))
 		k.InForce(policystore.Version{Files: files, Revision: 1})
 		for range 100 {
 			k.Record(audit.Record{Time: time.Now(), User: "dev", Node: "n"}.With(audit.Denied, nil))
@@ -208,8 +208,8 @@ func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
 	})
 }
 
-func stored(text, manager string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{{Manager: manager}}}, Data: map[string]string{"p.yaml": text}}
+func stored(manager string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{{Manager: manager}}}, Data: map[string]string{"p.yaml": "text"}}
 }
 
 func editOf(user string, c *corev1.ConfigMap) audit.Record {
@@ -217,8 +217,8 @@ func editOf(user string, c *corev1.ConfigMap) audit.Record {
 }
 
 func TestTheHistoryNamesNobodyWhoseEditWasNotStored(t *testing.T) {
-	won := stored("text", "kubectl")
-	ann, likeAnn, bob := editOf("ann", won), editOf("bob", won), editOf("bob", stored("text", "helm"))
+	won := stored("kubectl")
+	ann, likeAnn, bob := editOf("ann", won), editOf("bob", won), editOf("bob", stored("helm"))
 	for name, c := range map[string]struct {
 		byReplica [][]audit.Record
 		want      string
