@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -36,6 +37,7 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 	if all := p.Restrictions(); len(all) > MaxRestrictions {
 		warn(&p.Rules.Named(all[MaxRestrictions].Rule).Header, "toleratedBy covers %d taints; past the limit of %d, CEL's cost limit can let a pod through", len(all), MaxRestrictions)
 	}
+	all = append(all, p.grantedSelectors()...)
 	const lifted = "%s is protected but its when reads more than metadata: whoever can change that can lift it"
 	for _, r := range p.Rules.All {
 		if r.Protected && r.When != nil && r.When.Reads.Beyond("metadata") {
@@ -69,6 +71,34 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 		}
 		for _, mistake := range h.When.TypeMistakes() {
 			warn(h, "%s: when %s", h.Clause, mistake)
+		}
+	}
+	return all
+}
+
+// grantedSelectors warns of each label that the main policy selects by, and that a team can keep at a value of its own.
+func (p *Policy) grantedSelectors() (all []yamldoc.Error) {
+	if len(p.Teams) == 0 || p.Team != "" {
+		return nil
+	}
+	places := map[string]yamldoc.Error{}
+	note := func(s *Selection, place yamldoc.Error) {
+		for i := range s.Selector {
+			places[s.Selector[i].Key()] = cmp.Or(places[s.Selector[i].Key()], place)
+		}
+	}
+	for _, h := range p.Headers() {
+		note(&h.Selection, h.place)
+	}
+	teams := slices.Sorted(maps.Keys(p.Teams))
+	for _, name := range teams {
+		note(&p.Teams[name].Selection, p.Teams[name].place)
+	}
+	for _, key := range slices.Sorted(maps.Keys(places)) {
+		if i := slices.IndexFunc(teams, func(name string) bool { return p.Teams[name].GrantsKey(key) }); i >= 0 {
+			warning := places[key]
+			warning.Message = fmt.Sprintf("the policy selects by the label %s, which team %q may set, and so could undo a relabel", key, teams[i])
+			all = append(all, warning)
 		}
 	}
 	return all

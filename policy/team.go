@@ -34,6 +34,8 @@ type Team struct {
 	Effects []corev1.TaintEffect
 	// Digest stands for the grant as it is written.
 	Digest uint64
+
+	place yamldoc.Error
 }
 
 // Grant returns the team of that name.
@@ -100,7 +102,7 @@ func (ps *parser) teams(d fields) {
 const maxKeys = 50
 
 func (ps *parser) readTeam(at yamldoc.Value, f fields) *Team {
-	t := &Team{Name: f["name"].Text(), Namespace: f["namespace"].Text(), Selection: readSelection(f, ""), Digest: at.Digest()}
+	t := &Team{Name: f["name"].Text(), Namespace: f["namespace"].Text(), Selection: readSelection(f, ""), Digest: at.Digest(), place: at.Position()}
 	for _, field := range []string{"name", "namespace"} {
 		if v := f[field]; len(validation.IsDNS1123Label(v.Text())) > 0 {
 			v.Or(at).Errorf("a team needs a %s of at most 63 lower-case letters, digits and \"-\"", field)

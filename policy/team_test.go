@@ -40,7 +40,8 @@ func TestAGrantThatMakesNoSenseIsRefused(t *testing.T) {
 		_, err := parseText(text)
 		assert.ErrorContains(t, err, want, text)
 	}
-	mustParse(t, second("name: web, namespace: web, keys: ['web.example.com/*', 'ml.example.org/*']"))
+	require.Empty(t, mustParse(t, second("name: web, namespace: web, keys: ['web.example.com/*', 'ml.example.org/*']")).Warnings())
+	require.Contains(t, mustParse(t, second("name: web, namespace: web, keys: pool")).Warnings()[0], `label pool, which team "web" may set`)
 }
 
 func TestATeamIsDeniedWhatIsOutsideItsGrant(t *testing.T) {

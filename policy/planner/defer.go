@@ -11,15 +11,21 @@ import (
 // they could change what the others make of that mark.
 func (v *version) giveWay(p *policy.Policy) {
 	for m, d := range v.demands {
-		anyClaim := slices.ContainsFunc(d.claims, func(c claim) bool { return c.rule.Defers() })
+		deferring := d.last(func(c claim) bool { return c.rule.Defers() })
 		anyCover := slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.Defers() })
-		if !anyClaim && !anyCover {
+		if deferring == nil && !anyCover {
 			continue
 		}
 		by, overruled := v.overruling(p, m, d)
-		if overruled && anyClaim {
-			i := slices.IndexFunc(d.claims, func(c claim) bool { return c.rule.Defers() })
-			v.progress.overlaps = appendNew(v.progress.overlaps, fmt.Sprintf("%s gives way to %s for %s", d.claims[i].rule.Clause, by, m))
+		if !overruled && deferring != nil && deferring.rule.Drains(m) && !v.marks.get(m).present {
+			by, overruled = v.overrulingDrain(policy.DrainTaintOf(m))
+		}
+		if overruled && deferring != nil {
+			what := "taint " + m.String()
+			if policy.IsLabel(m) {
+				what = "label " + m.Key
+			}
+			v.progress.overlaps = appendNew(v.progress.overlaps, fmt.Sprintf("%s gives way to %s for %s", deferring.rule.Clause, by, what))
 			d.claims = slices.DeleteFunc(d.claims, func(c claim) bool { return c.rule.Defers() })
 		}
 		if overruled || slices.ContainsFunc(d.covers, func(c cover) bool { return !c.guard.Defers() }) {
@@ -47,6 +53,27 @@ func (v *version) overruling(p *policy.Policy, m mark, d demand) (policy.Clause,
 			return c.guard.Clause, true
 		}
 	}
+	return v.keptOffForAll(m)
+}
+
+// overrulingDrain returns a clause that would not let a drain close the node with this taint.
+func (v *version) overrulingDrain(closing mark) (policy.Clause, bool) {
+	d := v.demands[closing]
+	if d.last(func(c claim) bool { return !c.rule.Defers() && c.gives() }) != nil {
+		return policy.Clause{}, false // That rule closes it.
+	}
+	if c := d.last(func(c claim) bool { return !c.rule.Defers() && c.Once }); c != nil {
+		return c.rule.Clause, true
+	}
+	for _, g := range restrictingAdditions(v.guards) {
+		if !g.Defers() && g.Covers(closing) {
+			return g.Clause, true
+		}
+	}
+	return v.keptOffForAll(closing)
+}
+
+func (v *version) keptOffForAll(m mark) (policy.Clause, bool) {
 	if rule, active := keepingOff(v.rules, m); active && !rule.Defers() {
 		return rule.Clause, true
 	}

@@ -62,6 +62,14 @@ func TestATeamsRuleGivesWayToTheMainPolicy(t *testing.T) {
 			newSim(t, mainGuard("Add")).team(gives("")+"\n"+guards).register().backfill().has().do(ops, put(foreign)).backfill().has(foreign)
 			newSim(t, rule("absent: ml/a")+grant).team(gives(locks)).register().backfill().has()
 		},
+		"it starts no drain that could not close the node": func(t *testing.T) {
+			for _, main := range []string{"guards: [{name: m, taints: 'ml/a:NoSchedule', restrict: Add}]", rule("absent: 'ml/a:NoSchedule'")} {
+				s := newSim(t, main+strings.Replace(grant, "}]", ", effects: NoExecute}]", 1)).register().team(rule("taints: 'ml/a:NoExecute'"))
+				plan := planner.PlanNode(s.p, s.world(), s.node)
+				require.Empty(t, plan.Limited)
+				require.Contains(t, plan.Overlaps[0], `rule "ml/r" gives way to`)
+			}
+		},
 		"its guard does not make a main rule's taint outlast a relabel": func(t *testing.T) {
 			s := newSim(t, "rules: [{name: m, nodeSelector: pool=gpu, taints: '"+ours+"'}]"+grant).team(guards).register(inPool)
 			s.do(kubelet, label("pool=web")).backfill().has()

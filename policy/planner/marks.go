@@ -3,6 +3,7 @@ package planner
 import (
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -117,6 +118,14 @@ func (s state) visible() marks {
 		}
 	}
 	return seen
+}
+
+// SelectedLabels returns a stored node's labels as selection sees them.
+func SelectedLabels(node *corev1.Node) labels.Set {
+	if !strings.Contains(node.Annotations[names.Ledger], `"labels":`) { // Most ledgers need not be decoded.
+		return node.Labels
+	}
+	return state{marksOf(node), ledger.Read(node)}.visible().labels
 }
 
 func (s state) hasLabelEntry() bool {
