@@ -114,7 +114,7 @@ func judgeEdit(req *request[corev1.ConfigMap], team string, review Review, err e
 		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "this installation cannot carry out the policy: "+strings.Join(review.Lacking, "; "))
 	case unconfirmed:
 		response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf(
-			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan%[4]s\". To go ahead, use \"taintkeeper apply%[4]s --confirm %[2]s\", "+
+			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan%[4]s -f FILE\". To go ahead, use \"taintkeeper apply%[4]s --confirm %[2]s\", "+
 				"or give the ConfigMap this annotation in the same edit:\n  %[3]s: %[2]q", strings.Join(review.ToConfirm, "; "), hash, names.Confirm, policy.TeamFlag(team)))
 		response.Warnings = review.Warnings
 		return response

@@ -198,7 +198,11 @@ func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) erro
 		return err
 	}
 	printStandstills(out, &outcome.Outcome)
-	out.linef("Policy %s is in force. %s: %d held, %d still due", s.Policy().Hash, plaintext.Count(outcome.Nodes, "node"), outcome.Held, outcome.Waiting)
+	nodes := plaintext.Count(outcome.Nodes, "node")
+	if s.Policy().Team != "" {
+		nodes = "The team's nodes"
+	}
+	out.linef("Policy %s is in force. %s: %d held, %d still due", s.Policy().Hash, nodes, outcome.Held, outcome.Waiting)
 	switch {
 	case outcome.OnlyFailures() && outcome.Paused == 0:
 		return errors.New("backfill keeps failing:\n" + strings.Join(outcome.Leader.Problems, "\n"))

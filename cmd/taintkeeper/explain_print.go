@@ -52,6 +52,7 @@ func printExplanation(out printer, x *explain.Explanation) {
 		whose = "in the files"
 	}
 	out.linef("Node %s is %s. Policy %s: %s", x.Node, state, whose, orNone(x.Policy))
+	out.warnings(x.Overlaps)
 	out.blank()
 	if len(x.Taints) == 0 {
 		out.linef("It has no taints, and none is due.")

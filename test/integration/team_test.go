@@ -121,9 +121,12 @@ func TestAViewerRunsTheCommandsForATeam(t *testing.T) {
 	out, _ := h.Run(0, "history")
 	require.NotContains(t, out, "ann")
 
-	// The main policy is planned with its teams' rules, and its frozen rule failed none of the above.
-	out, _ = h.Run(0, "plan", "-f", h.Write("main.yaml", harness.Header+grants))
-	require.Contains(t, out, "0 of 2 nodes will change")
+	// The main policy's frozen rule has failed none of the above, and a team's held rule is no drift of the main policy.
+	h.Register("gpu-2", "pool=gpu")
+	run(3, "apply", "--yes", "-f", h.Write("held.yaml", harness.Header+teamRule("held", training, "maxNodes: 1")))
+	out, _ = h.Run(0, "plan", "--exit-code", "-f", h.Write("main.yaml", harness.Header+grants))
+	require.Contains(t, out, "0 of 3 nodes will change")
+	require.Contains(t, out, `what team "ml" has due or held is left out`)
 }
 
 func TestATeamsTroubleInAnOutageIsItsOwn(t *testing.T) {
@@ -185,7 +188,7 @@ func TestATeamsPolicyOutlastsItsNamespaceButNotItsGrant(t *testing.T) {
 	h.Gets("gpu-1")
 	require.Empty(t, harness.LedgerOf(h.Get("gpu-1")))
 	harness.Eventually(h, "", func() string { return h.Kubectl("get", "controllerrevisions", "-o=name") })
-	h.Policy(grants)
+	require.Contains(t, h.Policy(grants), `a policy of team "ml" in namespace ml is not previewed here`)
 	h.Gets("gpu-1", second, training)
 }
 

@@ -66,8 +66,8 @@ func countReady(all map[string]*corev1.Pod, app string) (n int) {
 	return n
 }
 
-func (s site) awaitWorkload(kind, name string) {
-	s.Kubectl("rollout", "status", kind, name, "--namespace=default", "--timeout=2m")
+func (s site) awaitDeployment(name string) {
+	s.Kubectl("rollout", "status", "deployment", name, "--namespace=default", "--timeout=2m")
 }
 
 func slowDaemonSet(s site) {
@@ -89,7 +89,7 @@ func slowDaemonSet(s site) {
 		}
 	})
 	s.powerOn(host, "pool=new")
-	s.awaitWorkload("deployment", "work")
+	s.awaitDeployment("work")
 	stop()
 
 	s.powerOff(host)
@@ -106,7 +106,7 @@ func retirement(s site) {
 	s.Kubectl("cordon", "n3")
 	s.Apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: shop, namespace: default}, spec: {replicas: 3, ` + slowPod("shop", 2, "") + `}}`)
 	s.Apply(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: shop, namespace: default}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: shop}}}}`)
-	s.awaitWorkload("deployment", "shop")
+	s.awaitDeployment("shop")
 	s.Kubectl("uncordon", "n3")
 	s.awaitReady("n3")
 
@@ -119,7 +119,7 @@ func retirement(s site) {
 		}
 		return nil
 	}))
-	s.awaitWorkload("deployment", "shop")
+	s.awaitDeployment("shop")
 	stop()
 	require.Equal(s.T, 2, fewest, "one pod at a time was to be unavailable")
 	s.Kubectl("delete", "deployment/shop", "pdb/shop", "--namespace=default", "--cascade=foreground")

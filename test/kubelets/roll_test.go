@@ -18,7 +18,7 @@ import (
 func roll(s site) {
 	s.Apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: till, namespace: default}, spec: {replicas: 3, ` + slowPod("till", 1, "") + `}}`)
 	s.Apply(`{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: till, namespace: default}, spec: {maxUnavailable: 1, selector: {matchLabels: {app: till}}}}`)
-	s.awaitWorkload("deployment", "till")
+	s.awaitDeployment("till")
 	fewest := 3
 	stop := s.watchPods(func(all map[string]*corev1.Pod) { fewest = min(fewest, countReady(all, "till")) })
 	s.Policy(protected + "- {name: firmware, nodeSelector: 'firmware!=new', nodeNames: [n1, n2, n3], taints: '" + evict + "', maxUnavailable: 1}\nevictionInterval: 1s")
@@ -40,7 +40,7 @@ func roll(s site) {
 		s.Kubectl("label", "node", node, "firmware=new")
 		left.Delete(node)
 	}
-	s.awaitWorkload("deployment", "till")
+	s.awaitDeployment("till")
 	stop()
 	require.Equal(s.T, 2, fewest, "one pod at a time was to be unavailable")
 	s.Kubectl("delete", "deployment/till", "pdb/till", "--namespace=default", "--cascade=foreground")

@@ -209,7 +209,7 @@ func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.
 	for i, r := range c.Rules {
 		c.Rules[i].Done = done[r.Name]
 		if r.Held > 0 {
-			c.problem(replicas.HoldSentence(r), "see what it would do with taintkeeper plan, then narrow the rule or raise that limit")
+			c.problem(replicas.HoldSentence(r), "see what it would do with taintkeeper plan"+policy.TeamFlag(p.TeamOf(r.Name))+", then narrow the rule or raise that limit")
 		}
 		if r.Overdue > 0 {
 			c.problem(fmt.Sprintf("%s passed a timeout: %s", plaintext.Have(r.Overdue, "node"), r.Late), "see what the node lacks with taintkeeper explain NODE")

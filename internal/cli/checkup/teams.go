@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
@@ -19,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/internal/common/teams"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Team is the state of one team's policy.
@@ -64,15 +66,18 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 			c.warnf("%s", policy.NoTeamIn(namespace))
 		}
 	}
-	var nodes []*corev1.Node
-	if len(p.Teams) > 0 {
-		nodes = slices.Collect(impact.All(c.nodes))
+	if len(p.Teams) == 0 {
+		return
+	}
+	nodes := map[string]labels.Set{}
+	for node := range impact.All(c.nodes) {
+		nodes[node.Name] = planner.SelectedLabels(node)
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Teams)) {
 		grant, own := p.Teams[name], p.For(name).Own()
 		row := Team{Name: name, Namespace: grant.Namespace, Policy: own.Hash, Rules: len(own.Names())}
-		for _, node := range nodes {
-			if grant.Selects(node.Name, node.Labels) {
+		for node, set := range nodes {
+			if grant.Selects(node, set) {
 				row.Nodes++
 			}
 		}

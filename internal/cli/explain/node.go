@@ -25,6 +25,9 @@ type Explanation struct {
 	Held     []string          `json:"held"`
 	Problems []planner.Problem `json:"problems,omitempty"`
 
+	// Overlaps says where rules meet, and which gives way.
+	Overlaps []string `json:"overlaps,omitempty"`
+
 	// Holds says of each of Held why it is.
 	Holds map[string]string `json:"-"`
 	// Proposed is whether the policy is from files.
@@ -41,7 +44,7 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	plan := planner.PlanNode(p, world, node)
 	x := &Explanation{
 		Node: name, Policy: p.Hash, Account: OfNode(p, world, node), Held: []string{}, Problems: plan.Problems, Holds: map[string]string{},
-		Proposed: v.proposed,
+		Overlaps: plan.Overlaps, Proposed: v.proposed,
 	}
 	v.addEdits(ctx, node, x.Taints)
 	limited := slices.Concat(plan.Limited, plan.Queued)

@@ -91,6 +91,9 @@ func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
 		}
 	}
 	if len(r.Failures) > 0 {
+		if grant := p.Teams[p.Team]; grant != nil && !grant.Selects(c.node.Name, c.node.Labels) {
+			r.Notes = append(r.Notes, fmt.Sprintf("the node is not one of those that team %q is granted", p.Team))
+		}
 		for _, x := range explain.OfNode(p, world, node).Taints {
 			if x.Present && x.Rule != "" {
 				r.Notes = append(r.Notes, fmt.Sprintf("%s is from rule %q", x.Taint, x.Rule))

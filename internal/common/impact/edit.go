@@ -21,7 +21,7 @@ func (report *Report) CheckEdit(ctx context.Context, current *policy.Policy) {
 	if current.Hash == report.Hash {
 		return
 	}
-	report.Warnings = append(lockouts(ctx, report.Policy, current, report.scope), report.Warnings...)
+	report.Warnings = slices.Insert(report.Warnings, 0, append(lockouts(ctx, report.Policy, current, report.scope), unplannedTeams(report.Policy, current)...)...)
 	for _, r := range report.Counts.Rules {
 		unmatched := r.Matched+r.Frozen == 0 && !r.Retired && r.Kind.InPolicy()
 		if unmatched && ctx.Err() == nil && !report.Policy.Keeps(current, policy.Clause{Kind: r.Kind, Name: r.Name}) {

@@ -26,6 +26,7 @@ func OfCluster(ctx context.Context, s *state.State, p, current *policy.Policy) (
 	}
 	world := s.World()
 	r := New(ctx, p, world, s.Nodes)
+	r.leaveToTeams(ctx, current, world)
 	// Somebody who may not read the Deployment is warned as for the chart's defaults.
 	deployment, _ := replicas.Deployment(ctx, s.Cluster)
 	pools, unread := s.Pools.Await(ctx)

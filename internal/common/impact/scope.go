@@ -2,10 +2,13 @@ package impact
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
@@ -32,7 +35,7 @@ func scopeOf(p *policy.Policy, nodes Nodes) scope {
 		return s
 	}
 	for node := range All(nodes) {
-		if grant.Selects(node.Name, node.Labels) || inLedger(node, p.Team) {
+		if grant.Selects(node.Name, planner.SelectedLabels(node)) || inLedger(node, p.Team) {
 			s.names = append(s.names, node.Name)
 		} else {
 			s.others++
@@ -80,4 +83,49 @@ func (s scope) hasHiddenTeam(p *policy.Policy, name string) bool {
 		}
 	}
 	return false
+}
+
+// leaveToTeams takes out of the main policy's report what its teams' rules have due already, so that no team shows as its drift.
+func (report *Report) leaveToTeams(ctx context.Context, current *policy.Policy, world planner.World) {
+	p := report.Policy
+	byTeam := func(c planner.Change) bool { return p.TeamOf(c.By.Name) != "" }
+	anyByTeam := func(n Node) bool { return slices.ContainsFunc(slices.Concat(n.Changes, n.HeldChanges), byTeam) }
+	if p.Team != "" || !slices.ContainsFunc(report.Nodes, anyByTeam) {
+		return
+	}
+	due, teams := map[string][]planner.Change{}, sets.New[string]()
+	for _, n := range report.scope.plan(ctx, current, world).Plans {
+		due[n.Name] = slices.Concat(n.Changes, n.Held)
+	}
+	var nodes []Node
+	for _, n := range report.Nodes {
+		isDue := func(c planner.Change) bool {
+			already := byTeam(c) && slices.Contains(due[n.Name], c)
+			if already {
+				teams.Insert(p.TeamOf(c.By.Name))
+			}
+			return already
+		}
+		rest := schedule.NodePlan{Name: n.Name, Changes: slices.DeleteFunc(n.Changes, isDue), Held: slices.DeleteFunc(n.HeldChanges, isDue)}
+		rest.Paced = n.Paced && slices.ContainsFunc(rest.Changes, schedule.NeedsTurn)
+		if len(rest.Changes)+len(rest.Held) > 0 {
+			nodes = append(nodes, newNode(rest))
+			nodes[len(nodes)-1].isNew = n.isNew
+		}
+	}
+	report.Nodes = append([]Node{}, nodes...)
+	for _, team := range sets.List(teams) {
+		report.Warnings = append(report.Warnings, fmt.Sprintf("what team %q has due or held is left out; see \"taintkeeper plan --team %[1]s\"", team))
+	}
+}
+
+// unplannedTeams warns of each team whose ConfigMap the edit begins to read.
+func unplannedTeams(edited, current *policy.Policy) (warnings []string) {
+	for _, name := range slices.Sorted(maps.Keys(edited.Teams)) {
+		is, was := edited.Teams[name], current.Teams[name]
+		if isNew := was == nil || was.Namespace != is.Namespace; isNew && edited.Team == "" {
+			warnings = append(warnings, fmt.Sprintf("a policy of team %q in namespace %s is not previewed here; it takes effect after this edit", name, is.Namespace))
+		}
+	}
+	return few(warnings, 3)
 }
