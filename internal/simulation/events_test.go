@@ -32,11 +32,13 @@ var events = []func(*rapid.T) event{
 	source, agent, agent, reboot, reboot, startPod, death, budget, budget, cordon, join, edit, edit, edit, pause, outage, blind, staleReplica, changeLeader, settle, settle,
 }
 
-var anyEvent = rapid.Custom(func(t *rapid.T) event {
-	e := events[pick(t, "event", indexes(len(events))...)](t)
-	e.then = pick(t, "then", time.Second, time.Second, 0, 50*time.Millisecond, interval+time.Second, wait-2*time.Second, wait+time.Second)
-	return e
-})
+func oneOf(kinds ...func(*rapid.T) event) *rapid.Generator[event] {
+	return rapid.Custom(func(t *rapid.T) event {
+		e := kinds[pick(t, "event", indexes(len(kinds))...)](t)
+		e.then = pick(t, "then", time.Second, time.Second, 0, 50*time.Millisecond, interval+time.Second, wait-2*time.Second, wait+time.Second)
+		return e
+	})
+}
 
 func indexes(n int) (all []int) {
 	for i := range n {

@@ -44,7 +44,7 @@ func (m *model) isBirth(w write) bool {
 	if m.down {
 		return false
 	}
-	answered := w.actor != "kubelet" && m.stale == ""
+	answered := w.actor != "kubelet" && w.subresource == "" && m.stale == ""
 	return w.old == nil || unfinished(w.old) && answered
 }
 

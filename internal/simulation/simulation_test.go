@@ -29,7 +29,7 @@ func drawStory(t *rapid.T, chapters int) (policyModel, []event) {
 	story := rapid.SliceOfN(rapid.Custom(register), 1, 4).Draw(t, "nodes")
 	// rapid prefers short lists, so a story is made of several.
 	for range chapters {
-		story = append(story, rapid.SliceOfN(anyEvent, 0, 20).Draw(t, "events")...)
+		story = append(story, rapid.SliceOfN(oneOf(events...), 0, 20).Draw(t, "events")...)
 	}
 	return p, story
 }
@@ -37,20 +37,35 @@ func drawStory(t *rapid.T, chapters int) (policyModel, []event) {
 func TestEveryStoryKeepsThePromisesAndSettles(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p, story := drawStory(t, 4)
-		c := newCluster(t)
-		t.Log(p)
-		c.use(p)
-		for _, e := range story {
-			t.Logf("%#v", e)
-			e.do(c)
-			c.model.observe(false)
-			c.pass(e.then)
-		}
-		t.Log("all settles, and then every rule is retired")
-		c.settle()
-		c.use(policyModel{})
-		c.settle()
+		play(t, p, story)
 	})
+}
+
+// In the stories above, few rolls get far enough to hand over a place.
+func TestEveryRollKeepsToItsLimit(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		r := rule{id: -1, name: "a", pool: "x", taint: pick(t, "taint", closes, evicts), maxUnavailable: pick(t, "maxUnavailable", 1, 1, 2)}
+		story := rapid.SliceOfN(rapid.Custom(register), 4, 6).Draw(t, "nodes")
+		story = append(story, event{text: "the roll begins", then: time.Second, do: func(c *cluster) { c.use(policyModel{rules: []rule{r}}) }})
+		story = append(story, rapid.SliceOfN(oneOf(relabel, relabel, death, death, changeLeader, register, pause, outage), 4, 12).Draw(t, "events")...)
+		play(t, policyModel{}, story)
+	})
+}
+
+func play(t *rapid.T, p policyModel, story []event) {
+	c := newCluster(t)
+	t.Log(p)
+	c.use(p)
+	for _, e := range story {
+		t.Logf("%#v", e)
+		e.do(c)
+		c.model.observe(false)
+		c.pass(e.then)
+	}
+	t.Log("all settles, and then every rule is retired")
+	c.settle()
+	c.use(policyModel{})
+	c.settle()
 }
 
 func newCluster(t *rapid.T) *cluster {

@@ -37,12 +37,24 @@ var mutants = map[string]mutant{
 	"maxEvictingNodes holds nothing":       {"promise 5", schedule + "limits.go", "[]limit{maxEvictingNodes, maxNodes}", "[]limit{maxNodes}"},
 	"a drain does not wait for pods":       {"promise 5", schedule + "drain.go", "if !c.Drains || forced {", "if true || forced {"},
 	"a roll has no limit":                  {"promise 5", schedule + "roll.go", "-t.counts[count{rule.Clause, hasPlace}], 0)", ", 0)"},
-	"a node that is down frees its place":  {"promise 5", planner + "roll.go", "case !downSince.IsZero() && !in.may.isNew:", "case false:"},
+	"a roll frees a down node's place":     {"promise 5", planner + "roll.go", "case !downSince.IsZero() && !in.may.isNew:", "case false:"},
 	"an absent taint never comes back":     {"promise 4", planner + "absent.go", "case a.Adopted, present", "case true, present"},
 	"a team reaches any node":              {"isolation", "policy/team_join.go", "s.Selector = slices.Concat(t.Selector, s.Selector)", ""},
 	"a team guards any key":                {"isolation", "policy/team_join.go", "g.Patterns = t.narrowPatterns(g.Patterns)", ""},
 	"a hold never ends":                    {"promise 1", schedule + "queues.go", "l.held = s.tally.holds(q)", "l.held = wasHeld || s.tally.holds(q)"},
 	"no timer wakes the scheduler":         {"promise", schedule + "schedule.go", "n.forget(now), n.recheck)", "n.forget(now), time.Time{})"},
+}
+
+// storiesFor returns the test that is to catch a mutant. It stops at the first story that does.
+func storiesFor(mutant string) string {
+	switch {
+	case strings.HasPrefix(mutant, "a team "):
+		return "TestNoTeam"
+	case strings.HasPrefix(mutant, "a roll "):
+		return "TestEveryRoll"
+	default:
+		return "TestEveryStory"
+	}
 }
 
 func TestTheSimulationCatchesEachMutant(t *testing.T) {
@@ -61,7 +73,7 @@ func TestTheSimulationCatchesEachMutant(t *testing.T) {
 			require.NoError(t, os.WriteFile(overlay, replace, 0o600))
 
 			out, _, _ := cluster.Streams(exec.Command("go", "-C", cluster.Root(), "test", "-vet=off", "-overlay", overlay, "-ldflags=-s -w",
-				"./internal/simulation", "-rapid.shrinktime=0s"))
+				"./internal/simulation", "-run", storiesFor(name), "-rapid.checks=3000", "-rapid.shrinktime=0s"))
 			require.Contains(t, out, "--- FAIL")
 			require.Contains(t, out, m.message)
 			t.Log(regexp.MustCompile(`failed after \d+ tests.*`).FindString(out))
