@@ -90,7 +90,7 @@ func TestCertManager(t *testing.T) {
 	h.Serve("--cert-manager")
 	h.Policy("rules: [{name: gpu, nodeSelector: pool=gpu, taints: 'gpu:NoSchedule', protected: true, allow: {groups: ops}}]")
 	h.Register("old", "pool=gpu")
-	require.Len(t, h.WebhookPaths(), 5, "the replicas write the secret paths, and cert-manager the caBundle")
+	require.Len(t, h.WebhookPaths(), 6, "the replicas write the secret paths, and cert-manager the caBundle")
 	harness.Eventually(h, 1, func() float64 { return h.Metric("taintkeeper_certificate_ready") })
 	require.EqualValues(t, h.Served(h.Replica.Webhook).NotAfter.Unix(), h.Metric(`taintkeeper_certificate_expiry_timestamp_seconds\{certificate="serving`))
 	require.EqualValues(t, h.Served(h.Replica.Webhook).NotAfter.Add(-240*time.Hour).Unix(), h.Metric("taintkeeper_certificate_renewal_timestamp_seconds"))

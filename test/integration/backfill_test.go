@@ -174,8 +174,9 @@ func TestOwnTouchesPassTheLockByOnlyWhileTheyShedNothing(t *testing.T) {
 	h.Must(h.Install())
 	h.Serve()
 	h.Register("n", "pool=gpu")
+	// The replicas' own probes reach the lock too, and it refuses them all.
 	lockCalls := func() float64 {
-		return harness.Sum(h.Kubectl("get", "--raw=/metrics"), `apiserver_admission_webhook_admission_duration_seconds_count\{name="lock`)
+		return harness.Sum(h.Kubectl("get", "--raw=/metrics"), `apiserver_admission_webhook_admission_duration_seconds_count\{name="lock\S*rejected="false"`)
 	}
 	before := lockCalls()
 	h.Policy(protected)

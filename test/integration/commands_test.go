@@ -49,6 +49,8 @@ func TestStatusExplainAndCompletion(t *testing.T) {
 
 func TestEveryMetricThatTheChartNamesIsServed(t *testing.T) {
 	h := shared(t)
+	h.Policy(grants)
+	harness.Eventually(h, 2.0, func() float64 { return h.Metric(`taintkeeper_team_policy_valid`) })
 	page, err := cluster.Get("http://" + h.Replica.Metrics + "/metrics")
 	require.NoError(t, err)
 	files := filepath.Join(cluster.Root(), "deploy", "chart", "files")

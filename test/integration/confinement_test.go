@@ -58,7 +58,7 @@ func TestAHelmUpgradeLeavesTheSecretPathsAndTheGateAlone(t *testing.T) {
 		h.AwaitGate("gpu")
 		h.StopServing()
 		before := h.WebhookPaths()
-		require.Len(t, before, 5)
+		require.Len(t, before, 6)
 		h.Must(h.Helm(how, "lock.exemptGroups={rescue}", "webhook.labels.a=b", "gate.timeout=1m"))
 		require.Equal(t, before, h.WebhookPaths())
 		h.AwaitGate("gpu")
