@@ -114,9 +114,15 @@ func TestAbsentOnARealAPIServer(t *testing.T) {
 	h.Gets("old")
 	h.Gets("doomed")
 
-	vendor, version := h.As("vendor"), h.Get("old").ResourceVersion
-	h.Has(h.OK(vendor.SetTaints("old", hand)))
-	require.Equal(t, version, h.Get("old").ResourceVersion, "a controller that tries again sees no change to react to")
+	// A controller that tries again sees no change to react to. The API server may first sort managedFields anew, by their times.
+	vendor := h.As("vendor")
+	harness.Eventually(h, true, func() bool {
+		before := h.Get("old")
+		after := h.OK(vendor.SetTaints("old", hand))
+		h.Has(after)
+		require.Equal(t, before.Annotations, after.Annotations)
+		return after.ResourceVersion == before.ResourceVersion
+	})
 	require.Contains(t, vendor.Warnings(), `rule "clean" keeps it off`)
 	h.AwaitText("remove taint "+hand, func() string { out, _ := h.Run(0, "audit", "--user=vendor"); return out })
 
