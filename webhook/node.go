@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/jsonspan"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -24,38 +24,25 @@ import (
 type node struct {
 	Metadata struct {
 		metav1.ObjectMeta
-		Labels        span `json:"labels"`
-		ManagedFields span `json:"managedFields"`
+		Labels        jsonspan.Span `json:"labels"`
+		ManagedFields jsonspan.Span `json:"managedFields"`
 	} `json:"metadata"`
 	Spec   *corev1.NodeSpec `json:"spec"`
-	Status span             `json:"status"`
+	Status jsonspan.Span    `json:"status"`
 }
 
-// span is where a value stands in the review's body.
-type span struct{ start, end int64 }
-
-func (s *span) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
-	value, err := decoder.ReadValue()
-	s.start, s.end = decoder.InputOffset()-int64(len(value)), decoder.InputOffset()
-	return err
-}
-
-// decode fills a value from the span, if the review had one.
-func (s span) decode(body []byte, into any) error {
-	if s.end == 0 {
+// decodePart fills a value from a part of the review, if it had that part.
+func decodePart(text []byte, into any) error {
+	if len(text) == 0 {
 		return nil
 	}
-	return json.Unmarshal(body[s.start:s.end], into, lenient)
-}
-
-func (s span) equals(other span, body []byte) bool {
-	return bytes.Equal(body[s.start:s.end], body[other.start:other.end])
+	return json.Unmarshal(text, into, lenient)
 }
 
 // status is a NodeStatus with its images, which are most of it, left undecoded.
 type status struct {
 	corev1.NodeStatus
-	Images span `json:"images"`
+	Images jsonspan.Span `json:"images"`
 }
 
 func (n *node) bare() *corev1.Node {
@@ -64,7 +51,7 @@ func (n *node) bare() *corev1.Node {
 
 func (n *node) labels(body []byte) (map[string]string, error) {
 	labels := make(map[string]string, 28) // Growing it would cost more than filling it.
-	err := n.Metadata.Labels.decode(body, &labels)
+	err := decodePart(n.Metadata.Labels.In(body), &labels)
 	return labels, err
 }
 
@@ -72,9 +59,9 @@ func (n *node) labels(body []byte) (map[string]string, error) {
 func (n *node) status(body []byte, p *policy.Policy) (_ corev1.NodeStatus, err error) {
 	var s status
 	if p.Reads.Has("status.images") {
-		err = n.Status.decode(body, &s.NodeStatus)
+		err = decodePart(n.Status.In(body), &s.NodeStatus)
 	} else {
-		err = n.Status.decode(body, &s)
+		err = decodePart(n.Status.In(body), &s)
 	}
 	return s.NodeStatus, err
 }
@@ -92,10 +79,10 @@ func nodesOf(req *request[node], p *policy.Policy) (old, next *corev1.Node, err 
 	if req.Operation == admissionv1.Update {
 		old = req.OldObject.bare()
 		old.Labels, old.Status = next.Labels, next.Status
-		if !req.OldObject.Metadata.Labels.equals(req.Object.Metadata.Labels, req.body) {
+		if !bytes.Equal(req.OldObject.Metadata.Labels.In(req.body), req.Object.Metadata.Labels.In(req.body)) {
 			old.Labels, errs[2] = req.OldObject.labels(req.body)
 		}
-		if readsStatus && !req.OldObject.Status.equals(req.Object.Status, req.body) {
+		if readsStatus && !bytes.Equal(req.OldObject.Status.In(req.body), req.Object.Status.In(req.body)) {
 			old.Status, errs[3] = req.OldObject.status(req.body, p)
 		}
 	}

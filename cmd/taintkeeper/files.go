@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -79,9 +80,12 @@ func readDump(cmd *cobra.Command, path string) (*userfiles.Dump, error) {
 	if path == "" {
 		return nil, nil
 	}
-	file, err := userfiles.ReadOne(path, cmd.InOrStdin(), userfiles.MaxDump)
+	dump, err := userfiles.ReadDump(path, cmd.InOrStdin())
 	if err != nil {
 		return nil, err
 	}
-	return userfiles.ReadDump(file)
+	// Go would let garbage grow as large as the file. This keeps it to a few times garbageRoom.
+	const garbageRoom = 16 << 20
+	debug.SetGCPercent(1 + 100*garbageRoom/(garbageRoom+dump.Size))
+	return dump, nil
 }

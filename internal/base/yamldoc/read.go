@@ -31,8 +31,23 @@ func Text(data []byte) []byte {
 	if err != nil {
 		return data // The parser that follows names the bad byte.
 	}
-	// Files that were joined keep their marks.
-	return bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
+	return withoutInnerMarks(text)
+}
+
+// ReadText is Text for a file that is too large to copy. size is a guess at its length.
+func ReadText(from io.Reader, size int64) ([]byte, error) {
+	text := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
+	_, err := text.ReadFrom(transform.NewReader(from, unicode.BOMOverride(transform.Nop)))
+	return withoutInnerMarks(text.Bytes()), err
+}
+
+// withoutInnerMarks is for files that were joined, and kept their marks.
+func withoutInnerMarks(text []byte) []byte {
+	mark := []byte("\n\ufeff")
+	if !bytes.Contains(text, mark) { // ReplaceAll would make a copy.
+		return text
+	}
+	return bytes.ReplaceAll(text, mark, []byte("\n"))
 }
 
 // Read returns the documents in a file, leaving out empty ones. Mistakes, now

@@ -21,7 +21,8 @@ import (
 // Plan reports on a policy against saved nodes. The workloads are among them, unless they are given apart.
 // It compares it with the current policy, unless that is nil.
 func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (*impact.Report, error) {
-	byName, err := saved.Nodes()
+	before := cmp.Or(current, policy.None())
+	byName, err := saved.NodesWith(func(path string) bool { return p.Reads.Has(path) || before.Reads.Has(path) })
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +39,7 @@ func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfile
 	if current != nil {
 		r.Compare(ctx, current, c)
 	}
-	r.CheckEdit(ctx, cmp.Or(current, policy.None()))
+	r.CheckEdit(ctx, before)
 	r.CheckPlacement(ctx, c, unread)
 
 	a := impact.NewAssessor(r, c.Nodes, own)

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/jsonspan"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 )
 
@@ -38,7 +38,7 @@ type header struct {
 		Name      string `json:"name"`
 		Namespace string `json:"namespace"`
 	} `json:"metadata"`
-	Items []jsontext.Value `json:"items"`
+	Items []jsonspan.Span `json:"items"`
 }
 
 type kindError struct{ error }

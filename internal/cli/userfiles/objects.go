@@ -16,6 +16,7 @@ import (
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/jsonspan"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 )
@@ -23,7 +24,9 @@ import (
 // Dump is the output of kubectl get, as YAML or JSON.
 type Dump struct {
 	// File is its name, as messages give it.
-	File  string
+	File string
+	// Size is that of its text, which it holds once.
+	Size  int
 	items []item
 }
 
@@ -32,10 +35,14 @@ type item struct {
 	text jsontext.Value
 }
 
-// ReadDump splits a file into its objects, which are decoded when they are asked for.
-func ReadDump(file File) (*Dump, error) {
-	d := &Dump{File: file.Name}
-	text := yamldoc.Text(file.Data)
+// ReadDump splits a file, or stdin for "-", into its objects. They are decoded when they are asked for.
+func ReadDump(path string, stdin io.Reader) (*Dump, error) {
+	file, err := readWith(path, stdin, maxDump, yamldoc.ReadText)
+	if err != nil {
+		return nil, err
+	}
+	text := file.Data
+	d := &Dump{File: file.Name, Size: len(text)}
 	if at := findNoBreakIndent(text); at != nil {
 		// It would parse, as a field that no Node has.
 		return nil, yamldoc.Errors{{File: file.Name, Line: 1 + bytes.Count(text[:at[0]], []byte("\n")),
@@ -51,8 +58,9 @@ func ReadDump(file File) (*Dump, error) {
 	if jsonStart.Match(text) {
 		decoder := jsontext.NewDecoder(bytes.NewBuffer(text))
 		next = func() ([]byte, error) {
-			value, err := decoder.ReadValue()
-			return value.Clone(), err
+			var document jsonspan.Span
+			err := document.UnmarshalJSONFrom(decoder)
+			return document.In(text), err
 		}
 	}
 	for {
@@ -127,7 +135,7 @@ func (d *Dump) add(text jsontext.Value, listed string) error {
 		return nil
 	}
 	for _, inner := range h.Items {
-		if err := d.add(inner, kind); err != nil {
+		if err := d.add(inner.In(text), kind); err != nil {
 			return err
 		}
 	}
@@ -156,12 +164,22 @@ func Each[T any](d *Dump, kind string, use func(*T) error) (int, error) {
 
 // Nodes returns the Nodes by name. There must be at least one.
 func (d *Dump) Nodes() (map[string]*corev1.Node, error) {
+	return d.NodesWith(func(string) bool { return true })
+}
+
+// NodesWith is Nodes in less memory. It keeps "status" and "status.images" only if they are wanted.
+func (d *Dump) NodesWith(wanted func(path string) bool) (map[string]*corev1.Node, error) {
 	nodes := map[string]*corev1.Node{}
 	found, err := Each(d, "Node", func(node *corev1.Node) error {
 		if node.Name == "" || nodes[node.Name] != nil {
 			return fmt.Errorf("its name %q is empty or repeated", node.Name)
 		}
 		node.ManagedFields = taint.Writers(node.ManagedFields)
+		if !wanted("status") {
+			node.Status = corev1.NodeStatus{}
+		} else if !wanted("status.images") {
+			node.Status.Images = nil
+		}
 		nodes[node.Name] = node
 		return nil
 	})

@@ -3,7 +3,6 @@
 package userfiles
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"os"
@@ -33,8 +32,8 @@ type File struct {
 const (
 	// MaxFiles is for policies, cases and what is imported, all together. It leaves room for a policy among a whole cluster's manifests.
 	MaxFiles = 64 << 20
-	// MaxDump is for one file with the output of kubectl get.
-	MaxDump = 2 << 30
+	// maxDump is for one file with the output of kubectl get.
+	maxDump = 2 << 30
 )
 
 // Read reads the named files, and stdin for "-". For a folder it reads the YAML and JSON
@@ -64,6 +63,10 @@ func Read(paths []string, stdin io.Reader) (files []File, err error) {
 
 // ReadOne reads one file, or stdin for "-". It refuses one that is larger than the limit before reading it, if its size is known.
 func ReadOne(path string, stdin io.Reader, limit int64) (File, error) {
+	return readWith(path, stdin, limit, func(from io.Reader, _ int64) ([]byte, error) { return io.ReadAll(from) })
+}
+
+func readWith(path string, stdin io.Reader, limit int64, read func(from io.Reader, size int64) ([]byte, error)) (_ File, err error) {
 	f, from, size := File{Name: Stdin}, stdin, int64(0)
 	if path != "-" {
 		file, err := os.Open(path)
@@ -80,18 +83,14 @@ func ReadOne(path string, stdin io.Reader, limit int64) (File, error) {
 			size = info.Size()
 		}
 	}
-	var data bytes.Buffer
+	limited := &io.LimitedReader{R: from, N: limit + 1}
 	if size <= limit {
-		data.Grow(int(size) + bytes.MinRead)
-		if _, err := data.ReadFrom(io.LimitReader(from, limit+1)); err != nil {
-			return f, err
-		}
+		f.Data, err = read(limited, size)
 	}
-	if max(size, int64(data.Len())) > limit {
+	if size > limit || limited.N == 0 {
 		return f, fmt.Errorf("%s is larger than the limit of %d MiB", f.Name, limit>>20)
 	}
-	f.Data = data.Bytes()
-	return f, nil
+	return f, err
 }
 
 // list returns the files that a path stands for, unread.

@@ -14,7 +14,7 @@ import (
 )
 
 func nodesIn(text string) ([]string, error) {
-	dump, err := ReadDump(File{Name: "in", Data: []byte(text)})
+	dump, err := ReadDump("-", strings.NewReader(text))
 	if err != nil {
 		return nil, err
 	}
