@@ -91,6 +91,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 
 	group.Go(func() error { return serveHTTP(ctx, "--health-address", o.HealthAddress, s.health()) })
 	group.Go(func() error { return serveHTTP(ctx, "--metrics-address", o.MetricsAddress, s.metrics()) })
+	background(paceGarbage)
 	background(s.keeper.Run)
 	background(s.followDeployment)
 	background(s.FollowPolicy)

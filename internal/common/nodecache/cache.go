@@ -56,6 +56,7 @@ type entry struct {
 	ledgerJoined uint64
 	rest, status []byte
 	dropped      fields
+	labels       int
 }
 
 // New returns an empty Cache.
@@ -234,6 +235,9 @@ func (c *Cache) Forget(node *corev1.Node) {
 func (e *entry) node(p *policy.Policy) *corev1.Node {
 	// These bytes came from Marshal, so they decode.
 	var node corev1.Node
+	if e.labels > 0 {
+		node.Labels = make(map[string]string, e.labels) // Growing it would cost more than filling it.
+	}
 	_ = node.Unmarshal(e.rest)
 	if p.Reads.Has("status") {
 		_ = node.Status.Unmarshal(e.status)

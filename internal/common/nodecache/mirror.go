@@ -37,6 +37,7 @@ func (m mirror) Trim(object runtime.Object) *entry {
 	// Generated Marshal methods fail only on a buffer of the wrong size.
 	e := &entry{name: node.Name, providerID: node.Spec.ProviderID, uid: node.UID, revision: kube.Revision(&node), ledgerRevision: stamp.Revision, dropped: dropped}
 	e.ledgerJoined = stamp.Joined
+	e.labels = len(node.Labels)
 	e.rest, _ = node.Marshal()
 	e.status, _ = status.Marshal()
 	return e

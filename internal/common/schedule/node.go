@@ -71,7 +71,8 @@ type node struct {
 	refused map[taint.ID]backoff
 	// restDone is whether all other work was seen to since a refused edit was last tried.
 	restDone bool
-	made     map[taint.ID]made
+	// made holds pointers, since even a small map has room for eight values, and a backfill gives every node one.
+	made map[taint.ID]*made
 
 	queued, busy bool
 	// wake is the time of the timer that is set for it, if any.
@@ -154,7 +155,7 @@ func (n *node) givenUp(e planner.Change, maxAttempts int) bool {
 func (n *node) succeeded(now time.Time, edits []planner.Change) {
 	for _, e := range edits {
 		delete(n.refused, idOf(e))
-		m := made{edit: e, backoff: backoff{until: now}}
+		m := &made{edit: e, backoff: backoff{until: now}}
 		if earlier, ok := n.made[idOf(e)]; ok && sameResult(earlier.edit, e) {
 			m.repeats = earlier.repeats + 1
 			if m.repeats >= freeRepeats {
