@@ -160,7 +160,7 @@ func lacking(ctx context.Context, s *state.State, p, current *policy.Policy) (re
 	return refusals, warnings
 }
 
-// workloadWarnings reads only the pods that would be evicted. With the chart value
+// workloadWarnings reads only the nodes that change, and the pods that would be evicted. With the chart value
 // rbac.preview off the replicas may not read workloads, so failing to is no surprise.
 func (report *Report) workloadWarnings(ctx context.Context, s *state.State) (lines []string) {
 	if len(report.Nodes) == 0 {
@@ -168,7 +168,11 @@ func (report *Report) workloadWarnings(ctx context.Context, s *state.State) (lin
 	}
 	// Without this the API server would read every pod from etcd, for each node.
 	cached := metav1.ListOptions{ResourceVersion: "0"}
-	a := NewAssessor(report, s.Nodes, s.Cluster.Namespace)
+	changing := scope{Nodes: s.Nodes}
+	for _, n := range report.Nodes {
+		changing.names = append(changing.names, n.Name)
+	}
+	a := NewAssessor(report, changing, s.Cluster.Namespace)
 	err := a.readControllers(ctx, s.Cluster, cached)
 	for _, n := range report.Nodes {
 		if m := a.fleet.byName[n.Name]; m != nil && len(m.evicting) > 0 && len(a.budgets) > 0 && err == nil {

@@ -8,10 +8,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -23,13 +25,18 @@ func (report *Report) risks(ctx context.Context, current *policy.Policy, c Clust
 	if limit != nil {
 		all = append(all, raises(*limit, report.Policy, len(c.Nodes.Names())))
 	}
-	if changes := report.newChanges(ctx, current, c); ctx.Err() == nil { // A share of only some nodes would mean nothing.
-		all = append(all, changes.closes(), changes.evicts(), changes.strips(), report.takesLastNode(c))
-		if limit != nil {
-			all = append(all, changes.exceeds(scaled(*limit, report.Counts.Nodes+report.scope.others)))
-		}
+	changes, nodes := report.changes(c), report.Counts.Nodes+report.scope.others
+	if len(changes.tooWide(limit, nodes)) > 0 { // Only then is it worth planning every node once more.
+		changes.leaveOut(report.scope.plan(ctx, current, c.World).Plans)
 	}
-	return slices.DeleteFunc(all, func(reason string) bool { return reason == "" })
+	if ctx.Err() == nil { // A share of only some nodes would mean nothing.
+		all = append(append(all, changes.tooWide(limit, nodes)...), report.takesLastNode(c))
+	}
+	return withoutEmpty(all)
+}
+
+func withoutEmpty(reasons []string) []string {
+	return slices.DeleteFunc(reasons, func(reason string) bool { return reason == "" })
 }
 
 // deselected catches a typo in a selector.
@@ -38,16 +45,25 @@ func deselected(edited, current *policy.Policy, nodes Nodes) string {
 	if len(rules) == 0 {
 		return ""
 	}
-	all := slices.Collect(All(nodes))
+	before, after := sets.New[policy.Clause](), sets.New[policy.Clause]()
+	for node := range All(nodes) {
+		addSelecting(before, current, node)
+		addSelecting(after, edited, node)
+	}
 	for _, rule := range rules {
-		selectsAny := func(p *policy.Policy) bool {
-			return slices.ContainsFunc(all, func(node *corev1.Node) bool { return p.Selects(rule, node) })
-		}
-		if selectsAny(current) && !selectsAny(edited) {
+		if before.Has(rule) && !after.Has(rule) {
 			return fmt.Sprintf("%s selected some nodes, and would select none", rule)
 		}
 	}
 	return ""
+}
+
+func addSelecting(rules sets.Set[policy.Clause], p *policy.Policy, node *corev1.Node) {
+	for _, rule := range p.Rules.Candidates(node.Name, node.Labels) {
+		if p.Selects(rule.Clause, node) {
+			rules.Insert(rule.Clause)
+		}
+	}
 }
 
 func surprises(ctx context.Context, edited, current *policy.Policy, c Cluster) string {
@@ -84,8 +100,7 @@ type changes struct {
 	running int
 }
 
-// newChanges leaves out what backfill was going to do anyway.
-func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c Cluster) changes {
+func (report *Report) changes(c Cluster) changes {
 	found := changes{byNode: map[string][]planner.Change{}, running: report.running}
 	for _, n := range report.Nodes {
 		if !n.isNew {
@@ -97,19 +112,29 @@ func (report *Report) newChanges(ctx context.Context, current *policy.Policy, c 
 			found.byNode[name] = append(found.byNode[name], later...)
 		}
 	}
-	if len(found.byNode) == 0 {
-		return found
-	}
-	for _, n := range report.scope.plan(ctx, current, c.World).Plans {
-		edits := slices.DeleteFunc(found.byNode[n.Name], func(e planner.Change) bool {
+	return found
+}
+
+// leaveOut drops what backfill was going to do anyway.
+func (c changes) leaveOut(plans []schedule.NodePlan) {
+	for _, n := range plans {
+		edits := slices.DeleteFunc(c.byNode[n.Name], func(e planner.Change) bool {
 			return slices.ContainsFunc(n.Changes, func(due planner.Change) bool { return due.Action == e.Action && due.Taint == e.Taint })
 		})
-		found.byNode[n.Name] = edits
+		c.byNode[n.Name] = edits
 		if len(edits) == 0 {
-			delete(found.byNode, n.Name)
+			delete(c.byNode, n.Name)
 		}
 	}
-	return found
+}
+
+// tooWide gives the reasons why the changes are risky, in a cluster of so many nodes. Fewer changes never give more reasons.
+func (c changes) tooWide(confirmAbove *intstr.IntOrString, nodes int) []string {
+	all := []string{c.closes(), c.evicts(), c.strips()}
+	if confirmAbove != nil {
+		all = append(all, c.exceeds(scaled(*confirmAbove, nodes)))
+	}
+	return withoutEmpty(all)
 }
 
 // putOff returns the taints that a node gets once a for has passed which this edit starts.
