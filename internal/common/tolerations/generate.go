@@ -71,7 +71,7 @@ const (
 // generate takes CEL for the requests that it applies to, for the restrictions that count, and for what admission adds to a template.
 func generate(all []policy.Restriction, applies, counts, added string) (rules Rules) {
 	if len(all) == 0 {
-		return rules
+		return Rules{MatchConditions: []admissionv1.MatchCondition{{Name: "nothing-is-restricted", Expression: "false"}}}
 	}
 	variable := func(name, format string, args ...any) {
 		rules.Variables = append(rules.Variables, admissionv1.Variable{Name: name, Expression: fmt.Sprintf(format, args...)})
