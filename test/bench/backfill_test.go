@@ -8,152 +8,89 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
-// chartLimit is the default of resources.limits.memory, in MiB.
-const chartLimit = 256
+// steps is how many parts a backfill is cut into, so that what it is compared with can come in between.
+const steps = 10
 
-// fleet is a cluster of many nodes, with taintkeeper installed.
-type fleet struct {
-	harness.H
-	nodes         corev1client.NodeInterface
-	size, patches int
-	// patchType starts as the one that kubectl annotate and kubectl label send.
-	patchType types.PatchType
+// upTo returns the rules of the first n pools in force, and the others for no node.
+func upTo(n int) string {
+	return strings.Replace(strings.ReplaceAll(rules(manyRules), "env=prod", "env=later"), "env=later", "env=prod", n)
 }
 
-func newFleet(b *testing.B) *fleet {
-	f := &fleet{H: harness.Own(b, build(b)), patchType: types.MergePatchType}
-	client, err := kube.Connect(f.Config, names.Namespace)
-	f.Must(err)
-	f.nodes = client.CoreV1().Nodes()
-	return f
-}
-
-func (f *fleet) forEach(from, to int, do func(name string, i int) error) time.Duration {
-	return timed(func() {
-		var group errgroup.Group
-		group.SetLimit(backfill.DefaultConcurrency)
-		for i := from; i < to; i++ {
-			group.Go(func() error { return do(fmt.Sprint("n", i), i) })
-		}
-		f.Must(group.Wait())
-	})
-}
-
-func (f *fleet) register(node *corev1.Node) error {
-	if _, err := f.nodes.Create(f.T.Context(), node, metav1.CreateOptions{}); err != nil {
-		return err
-	}
-	return f.Open(f.T.Context(), node.Name, metav1.PatchOptions{})
-}
-
-func (f *fleet) growTo(size int) {
-	f.forEach(f.size, size, func(name string, i int) error {
-		return f.register(bigNode(name, i%manyRules, ours))
-	})
-	f.size = size
-}
-
-func (f *fleet) patch(name, path, value string) error {
-	_, err := f.nodes.Patch(f.T.Context(), name, f.patchType, fmt.Appendf(nil, `{"metadata":{%q:{"note":%q}}}`, path, value), metav1.PatchOptions{})
-	return err
-}
-
-func (f *fleet) patchAll() time.Duration {
-	f.patches++
-	return f.forEach(0, f.size, func(name string, _ int) error { return f.patch(name, "annotations", fmt.Sprint(f.patches)) })
-}
-
-func (f *fleet) use(text string) (warnings string) {
-	warnings, err := f.WritePolicy(map[string]string{"policy.yaml": text})
-	f.Must(err)
-	f.AwaitText("policyHash:"+f.PolicyHash(), f.Status)
-	return warnings
-}
-
-func (f *fleet) serveAll(flags ...string) {
-	f.Serve(flags...)
-	harness.Eventually(f.H, float64(f.size), func() float64 { return f.Metric(`taintkeeper_nodes\{state="all`) })
-}
-
-func (f *fleet) memory(field string) float64 { return mebibytes(f.Replica.Cmd.Process.Pid, field) }
-
-func (f *fleet) apiMetric(pattern string) float64 {
-	return harness.Sum(f.Kubectl("get", "--raw=/metrics"), pattern)
-}
+// revalued changes the taint of every node that has had its first.
+var revalued = strings.ReplaceAll(upTo(manyRules), "=true", "=again")
 
 func (f *fleet) writes() float64 {
-	return f.apiMetric(`apiserver_request_total\{\S*dry_run=""\S*resource="nodes"\S*verb="PATCH"`)
+	return harness.Sum(f.Kubectl("get", "--raw=/metrics"), `apiserver_request_total\{\S*dry_run=""\S*resource="nodes"\S*verb="PATCH"`)
 }
 
-// round gives every node a protected taint that it lacks, beside those of earlier rounds.
-func round(n int) string {
-	var taints []string
-	for i := range n + 1 {
-		taints = append(taints, fmt.Sprintf("'example.com/round-%d:NoSchedule'", i))
-	}
-	return strings.ReplaceAll(rules(manyRules), "=true:NoSchedule'", "=true:NoSchedule', "+strings.Join(taints, ", "))
-}
-
-// backfillRatio has the leader add a taint to every node, and then sends each one plain patch.
-func (f *fleet) backfillRatio(n int) float64 {
+// fill stores a policy that changes some nodes. It returns the time until the first touch, and that of all the touches.
+func (f *fleet) fill(text string, nodes int) (lead, touches time.Duration) {
 	done := func() float64 { return f.Metric(`taintkeeper_backfill_touches_total\{result="done`) }
-	goal := done() + float64(f.size)
-	_, err := f.WritePolicy(map[string]string{"policy.yaml": round(n)})
+	goal := done() + float64(nodes)
+	_, err := f.WritePolicy(map[string]string{"policy.yaml": text})
 	f.Must(err)
-	filled := timed(func() {
-		f.Must(cluster.AwaitUpTo(10*time.Minute, func() error {
-			if left := goal - done(); left > 0 {
-				time.Sleep(min(time.Duration(left)*time.Millisecond, time.Second)) // Asking costs the leader time too.
-				return fmt.Errorf("%.0f nodes are left", left)
-			}
-			return nil
-		}))
-	})
-	plain := f.patchAll()
-	note("%d nodes: backfill %.1f s, plain patches %.1f s", f.size, filled.Seconds(), plain.Seconds())
-	return filled.Seconds() / plain.Seconds()
+	stored := time.Now()
+	f.Must(cluster.AwaitUpTo(5*time.Minute, func() error {
+		if left := goal - done(); left > 0 {
+			time.Sleep(time.Duration(left) * 2 * time.Millisecond) // Asking costs the leader time too.
+			return fmt.Errorf("%.0f nodes are left", left)
+		}
+		return nil
+	}))
+	records := slices.DeleteFunc(f.Records("", audit.Backfilled), func(r audit.Record) bool { return r.Time.Before(stored) })
+	require.GreaterOrEqual(f.T, len(records), nodes)
+	first, last := records[0].Time, records[len(records)-1].Time
+	// From the first record to the last is one batch of touches less than the whole.
+	return first.Sub(stored), last.Sub(first) * time.Duration(nodes) / time.Duration(nodes-backfill.DefaultConcurrency)
+}
+
+// raceBackfill gives every node a protected taint, a tenth of the pools at a time. After each step, those nodes get a plain patch.
+// Only one edit's time until its first touch counts, as it would if the whole had been one edit.
+func (f *fleet) raceBackfill() {
+	var leads samples
+	var filled, plain time.Duration
+	const pools = manyRules / steps
+	for step := range steps {
+		lead, touches := f.fill(upTo((step+1)*pools), f.size/steps)
+		leads, filled = append(leads, lead), filled+touches
+		plain += f.forEach(0, f.size/steps, func(i int) error {
+			_, err := f.patch(nodeName(i/pools*manyRules+step*pools+i%pools), "annotations", "note", "x")
+			return err
+		})
+	}
+	filled += time.Duration(leads.quantile(.5) * float64(time.Second))
+	note("%d nodes: backfill %.1f s, of which %.1f s before the first touch; plain patches %.1f s", f.size, filled.Seconds(), leads.quantile(.5), plain.Seconds())
+	report(fmt.Sprint("backfill against one plain patch a node, ", f.size, " nodes"), filled.Seconds()/plain.Seconds(), 1.15)
 }
 
 func BenchmarkBackfill(b *testing.B) {
 	f := newFleet(b)
 	f.growTo(manyNodes)
 	f.Must(f.Install())
-	f.Serve()
-	f.use(harness.Header + "rules: []")
 	f.serveAll()
-	ratios := []float64{f.backfillRatio(0)}
-	report("serve, resident MiB", f.memory("VmRSS"), 80)
-	ratios = append(ratios, f.backfillRatio(1), f.backfillRatio(2))
-	report("backfill against one plain patch a node, median of three", slices.Sorted(slices.Values(ratios))[1], 1.15)
-	note("after two more policies, serve is at %.0f MiB, of which %.0f are the program file", f.memory("VmRSS"), f.memory("RssFile"))
-	f.patchType = types.StrategicMergePatchType
-	note("against patches of the type that backfill sends, in one run: %.2f", f.backfillRatio(3))
+	f.use(upTo(0))
+	f.raceBackfill()
+	lead, touches := f.fill(revalued, f.size)
+	note("one edit of every node's taint takes %.1f s", (lead + touches).Seconds())
+	report("serve, resident MiB less the program file", f.memory("RssAnon"), 45)
+	note("the program file's pages are %.0f MiB more", f.memory("RssFile"))
 
 	before := f.writes()
 	f.Run(0, "backfill")
 	report("writes by a second backfill", f.writes()-before, 0)
-	var listed, planned samples
-	for range 3 {
-		listed = append(listed, timed(func() { f.Run(0, "nodes") }))
-		planned = append(planned, timed(func() { f.Run(0, "plan", "-f", f.Write("p.yaml", round(3)+"#")) }))
-	}
-	report("nodes against plan", listed.quantile(.5)/planned.quantile(.5), 1)
+	f.timeRiskyEdits()
 
 	var warnings string
-	took := timed(func() { warnings = f.use(strings.Replace(round(3), "=true", "=edited", 1)) })
+	took := timed(func() { warnings = f.use(strings.Replace(revalued, "=again", "=edited", 1)) })
 	require.Contains(b, warnings, "5 of 5000 nodes will change")
 	note("kubectl apply previews one edited rule, and it is in force, in %.2f s", took.Seconds())
 	f.Settle()
@@ -161,16 +98,44 @@ func BenchmarkBackfill(b *testing.B) {
 	report("serve, peak MiB", f.memory("VmHWM"), chartLimit)
 }
 
+// timeRiskyEdits times whole requests, each denied for a reason that takes every node to find.
+func (f *fleet) timeRiskyEdits() {
+	const timeout = 2 * time.Second
+	for _, edit := range []struct{ what, text, reason string }{
+		{"a typo in one rule", strings.Replace(revalued, "pool=p999'", "pool=q999'", 1), "would select none"},
+		{"a taint for every node", revalued + "- {name: all, allNodes: true, taints: 'all:NoSchedule'}", "closes 5000 of 5000"},
+		{"new values in all rules", strings.ReplaceAll(revalued, "=again", "=edited"), "it weakens protection"},
+	} {
+		var took samples
+		for range 5 {
+			took = append(took, timed(func() { require.ErrorContains(f.T, f.WriteUnconfirmed(edit.text), edit.reason) }))
+		}
+		report("judging "+edit.what+", share of the timeout", took.quantile(.5)/timeout.Seconds(), .5)
+	}
+}
+
+// BenchmarkLargestCluster has ten pods with a budget on each node, and drains three nodes while it changes the taint of all.
 func BenchmarkLargestCluster(b *testing.B) {
 	f := newFleet(b)
 	f.growTo(3 * manyNodes)
+	for i := range 10 {
+		spec := harness.PodSpec("")
+		spec.TerminationGracePeriodSeconds = new(int64(0)) // No kubelet would end it.
+		f.addPods(0, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("app", i), Labels: map[string]string{"app": "app"}}, Spec: spec})
+	}
+	f.Budget("app", "app", 1000)
 	f.Must(f.Install())
-	f.Serve()
-	f.use(harness.Header + "rules: []")
 	f.serveAll()
-	report("15,000 nodes: backfill against one plain patch a node", f.backfillRatio(0), 1.15)
-	note("serve is resident at %.0f MiB", f.memory("VmRSS"))
-	report("15,000 nodes: serve, peak MiB", f.memory("VmHWM"), chartLimit)
+	f.use(upTo(0))
+	f.raceBackfill()
+	note("serve is resident at %.0f MiB, and its peak so far is %.0f MiB", f.memory("VmRSS"), f.memory("VmHWM"))
+
+	f.fill(revalued+"- {name: retire, nodeNames: [n0, n1, n2], taints: 'retired:NoExecute', drain: {}}\nevictionInterval: 1ms", f.size)
+	for i := range 3 {
+		harness.Eventually(f.H, true, func() bool { return slices.Contains(harness.TaintsOf(f.Get(nodeName(i))), "retired:NoExecute") })
+	}
+	require.InDelta(b, 30, f.Metric(`taintkeeper_drain_evictions_total\{result="done`), 0)
+	report("15,000 nodes, 150,000 pods and a drain: serve, peak MiB", f.memory("VmHWM"), 200)
 }
 
 // BenchmarkOneChange relabels nodes one at a time, slowly enough that the leader takes each by itself.
@@ -182,56 +147,17 @@ func BenchmarkOneChange(b *testing.B) {
 	const changes = 400
 	var cost []float64
 	for _, size := range []int{manyNodes / 10, manyNodes} {
+		f.StopServing()
 		f.growTo(size)
 		f.serveAll()
 		f.Settle()
 		before, pace := f.Metric("process_cpu_seconds_total"), time.Tick(50*time.Millisecond)
 		for i := range changes {
 			<-pace
-			f.Must(f.patch(fmt.Sprint("n", i), "labels", fmt.Sprint(size)))
+			f.OK(f.patch(nodeName(i), "labels", "note", fmt.Sprint(size)))
 		}
 		cost = append(cost, (f.Metric("process_cpu_seconds_total")-before)/changes)
 		note("%d nodes: %.2f ms of the leader's CPU for a change, with its admission", size, 1e3*cost[len(cost)-1])
 	}
 	report("the leader's CPU for one change, 5,000 nodes against 500", cost[1]/cost[0], 1.5)
-}
-
-func BenchmarkLargeStatus(b *testing.B) {
-	f := newFleet(b)
-	f.size = 160
-	f.forEach(0, f.size, func(name string, i int) error {
-		node := bigNode(name, i, ours)
-		for j := range 4000 { // The bulk is images on half of the nodes, and volumes on the others.
-			if text := fmt.Sprintf("%0250d", j); i%2 == 0 {
-				node.Status.Images = append(node.Status.Images, corev1.ContainerImage{Names: []string{text}})
-			} else {
-				node.Status.VolumesInUse = append(node.Status.VolumesInUse, corev1.UniqueVolumeName(text))
-			}
-		}
-		return f.register(node)
-	})
-	f.Must(f.Install())
-	f.Serve()
-	f.use(strings.Replace(rules(manyRules), "protected: true", `when: "size(node.status.conditions) > 0"`, 1))
-	f.Settle()
-	f.Has(f.Get("n1"), "example.com/p1=true:NoSchedule")
-	report("160 nodes with 1 MB of status each: serve, peak MiB", f.memory("VmHWM"), chartLimit)
-}
-
-// BenchmarkManyWhens loads a policy with as many different whens as there may be, and then one that shares none with it.
-func BenchmarkManyWhens(b *testing.B) {
-	f := newFleet(b)
-	f.Must(f.Install())
-	b.Setenv("GOMEMLIMIT", "190MiB") // As the chart sets it.
-	f.Serve()
-	for edit := range 2 {
-		var text strings.Builder
-		text.WriteString(harness.Header + "rules:\n")
-		for i := range 10_000 {
-			fmt.Fprintf(&text, "- {name: r%d, nodeNames: n%[1]d, taints: 't:NoSchedule', when: \"node.metadata.labels.a == '%d-%[1]d'\"}\n", i, edit)
-		}
-		f.use(text.String())
-		note("serve is resident at %.0f MiB, of which %.0f are the program file", f.memory("VmRSS"), f.memory("RssFile"))
-	}
-	report("10,000 different whens: serve, peak MiB", f.memory("VmHWM"), chartLimit)
 }

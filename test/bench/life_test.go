@@ -1,94 +1,95 @@
 package bench
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/names"
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
-const startingTaint = "example.com/starting:NoSchedule"
+const startingTaint, badTaint, labelledTaint = "example.com/starting:NoSchedule", "example.com/bad:NoSchedule", "example.com/labelled:NoSchedule"
 
-// BenchmarkUntil times the way from a pod's Ready to a watcher's seeing the taint gone, beside one plain Node patch.
+const lifeRules = harness.Header + `rules:
+- {name: agents, nodeSelector: env=prod, protected: true, taints: '` + startingTaint + `', until: {daemonSets: [default/a, default/b, default/c]}}
+- {name: bad, nodeSelector: env=prod, taints: '` + badTaint + `', when: "node.status.conditions.exists(c, c.type == 'Bad' && c.status == 'True')"}
+- {name: labelled, nodeSelector: labelled=yes, taints: '` + labelledTaint + `'}
+`
+
+// BenchmarkUntil times the way from a pod's Ready, and from a condition, to a watcher's seeing the taint gone.
+// Beside it are one plain Node patch, and the floor: a patch that itself takes a taint off, until the watcher sees that.
 func BenchmarkUntil(b *testing.B) {
-	h := harness.Own(b, build(b))
-	h.Must(h.Helm())
-	client, err := kube.Connect(h.Config, names.Namespace)
-	h.Must(err)
+	f := newFleet(b)
+	f.growTo(manyNodes)
 	var sets []*appsv1.DaemonSet
 	for _, name := range []string{"a", "b", "c"} {
-		sets = append(sets, h.DaemonSet(name, corev1.Toleration{Operator: corev1.TolerationOpExists}))
+		sets = append(sets, f.DaemonSet(name, corev1.Toleration{Operator: corev1.TolerationOpExists}))
+		f.addPods(0, harness.PodOf(sets[len(sets)-1], "model"))
 	}
-	serve := func(text string, nodes int) (resident float64) {
-		h.StopServing()
-		_, err := h.WritePolicy(map[string]string{"policy.yaml": harness.Header + text})
-		h.Must(err)
-		h.Serve()
-		harness.Eventually(h, float64(nodes), func() float64 { return h.Metric(`taintkeeper_nodes\{state="all`) })
-		return mebibytes(h.Replica.Cmd.Process.Pid, "VmRSS")
+	f.Must(f.Install())
+	weigh := func(text string) float64 {
+		f.Serve()
+		f.use(text)
+		f.serveAll()
+		return f.memory("VmRSS")
 	}
-	awaiting := "rules: [{name: agents, nodeSelector: env=prod, protected: true, taints: '" + startingTaint + "', until: {daemonSets: [default/a, default/b, default/c]}}]"
+	without := weigh(harness.Header + "rules: []")
+	report("three awaited DaemonSets on 5,000 nodes, MiB more", weigh(lifeRules)-without, 20)
 
-	made := 0
-	for _, size := range []int{manyNodes / 10, manyNodes} {
-		serve("rules: []", made) // Under a closing rule, the gate would hold the new nodes.
-		var group errgroup.Group
-		group.SetLimit(8)
-		for ; made < size; made++ {
-			name := fmt.Sprint("n", made)
-			group.Go(func() error {
-				_, err := client.CoreV1().Nodes().Create(b.Context(), bigNode(name, 0, ours), metav1.CreateOptions{})
-				err = errors.Join(err, h.Open(b.Context(), name, metav1.PatchOptions{}))
-				for _, set := range sets {
-					_, podErr := client.CoreV1().Pods("default").Create(b.Context(), harness.PodOf(set, name), metav1.CreateOptions{})
-					err = errors.Join(err, podErr)
-				}
-				return err
-			})
+	took := map[string]samples{}
+	for i := range 100 {
+		for way, duration := range f.timeRemovals(sets, fmt.Sprint("new-", i)) {
+			took[way] = append(took[way], duration)
 		}
-		h.Must(group.Wait())
-		without, with := serve("rules: []", size), serve(awaiting, size)
-		if size == manyNodes {
-			report("three awaited DaemonSets on 5,000 nodes, MiB more", with-without, 20)
-		}
-
-		var plain, removal samples
-		for i := range 60 {
-			p, r := timeRemoval(h, client, sets, fmt.Sprint("new-", size, "-", i))
-			plain, removal = append(plain, p), append(removal, r)
-		}
-		note("%d nodes, medians: a plain patch %.1f ms, from Ready to removal %.1f ms", size, 1e3*plain.quantile(.5), 1e3*removal.quantile(.5))
-		report(fmt.Sprint("Ready to removal against one plain patch, ", size, " nodes"), removal.quantile(.5)/plain.quantile(.5), 5)
+	}
+	plain, least := took["plain"].quantile(.5), took[floor].quantile(.5)
+	note("medians: a plain patch %.1f ms, the floor %.1f ms (%.2f)", 1e3*plain, 1e3*least, least/plain)
+	for _, cause := range []string{"Ready", "a condition"} {
+		removal := took[cause].quantile(.5)
+		note("from %s to removal %.1f ms, which is %.2f of the floor", cause, 1e3*removal, removal/least)
+		report("from "+cause+" to removal, against one plain patch", removal/plain, 1.15)
 	}
 }
 
-func timeRemoval(h harness.H, client kube.Cluster, sets []*appsv1.DaemonSet, name string) (plain, removal time.Duration) {
-	ctx, nodes := h.T.Context(), client.CoreV1().Nodes()
-	h.Has(h.OK(nodes.Create(ctx, bigNode(name, 0, ours), metav1.CreateOptions{})), startingTaint)
-	last := h.AddPod(harness.PodOf(sets[0], name))
+func (f *fleet) timeRemovals(sets []*appsv1.DaemonSet, name string) map[string]time.Duration {
+	ctx, node := f.T.Context(), bigNode(name, 0, ours)
+	node.Labels["labelled"] = "yes"
+	node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: "Bad", Status: corev1.ConditionTrue})
+	node = f.OK(f.nodes.Create(ctx, node, metav1.CreateOptions{}))
+	require.Subset(f.T, harness.TaintsOf(node), []string{startingTaint, badTaint, labelledTaint})
+	f.Must(f.Open(ctx, name, metav1.PatchOptions{}))
+	last := f.AddPod(harness.PodOf(sets[0], name))
 	for _, set := range sets[1:] {
-		h.Ready(h.AddPod(harness.PodOf(set, name)), time.Now())
+		f.Ready(f.AddPod(harness.PodOf(set, name)), time.Now())
 	}
-	var node *corev1.Node
-	plain = timed(func() {
-		node = h.OK(nodes.Patch(ctx, name, types.MergePatchType, []byte(`{"metadata":{"annotations":{"note":"x"}}}`), metav1.PatchOptions{}))
-	})
-	changes, err := nodes.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name, ResourceVersion: node.ResourceVersion})
-	h.Must(err)
+	changes, err := f.nodes.Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + name, ResourceVersion: node.ResourceVersion})
+	f.Must(err)
 	defer changes.Stop()
-	h.Ready(last, time.Now())
-	removal = timed(func() { node, _ = (<-changes.ResultChan()).Object.(*corev1.Node) })
-	h.Has(node)
-	h.Must(nodes.Delete(ctx, name, metav1.DeleteOptions{}))
-	return plain, removal
+	awaitRemoval := func(taint string) {
+		for event := range changes.ResultChan() {
+			if node, _ := event.Object.(*corev1.Node); !slices.Contains(harness.TaintsOf(node), taint) {
+				return
+			}
+		}
+		f.T.Fatal("the watch has ended")
+	}
+
+	took := map[string]time.Duration{}
+	took["plain"] = timed(func() { f.OK(f.patch(name, "annotations", "note", "x")) })
+	took[floor] = timed(func() {
+		f.OK(f.patch(name, "labels", "labelled", "no"))
+		awaitRemoval(labelledTaint)
+	})
+	f.OK(f.nodes.PatchStatus(ctx, name, []byte(`{"status":{"conditions":[{"type":"Bad","status":"False"}]}}`)))
+	took["a condition"] = timed(func() { awaitRemoval(badTaint) })
+	f.Ready(last, time.Now())
+	took["Ready"] = timed(func() { awaitRemoval(startingTaint) })
+	f.Must(f.nodes.Delete(ctx, name, metav1.DeleteOptions{}))
+	return took
 }

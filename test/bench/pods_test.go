@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"math/rand/v2"
 	"strings"
 	"testing"
 
@@ -31,4 +32,25 @@ func BenchmarkTolerations(b *testing.B) {
 	judged, exempt := took["default"].quantile(.5), took[metav1.NamespaceSystem].quantile(.5)
 	note("a pod, medians: judged %.2f ms, exempt %.2f ms", 1e3*judged, 1e3*exempt)
 	report("creating a pod with 100 restricted taints, against none", judged/exempt, 1.15)
+}
+
+// BenchmarkPods creates pods in turn on two control planes. One has a default install and no toleratedBy, and the other has no install.
+func BenchmarkPods(b *testing.B) {
+	binary := build(b)
+	bare, installed := harness.Own(b, binary), harness.Own(b, binary)
+	installed.Must(installed.Install())
+	installed.Serve()
+	installed.Policy(rules(manyRules))
+	const warmUp = 500
+	var took [2]samples
+	random := rand.New(rand.NewPCG(1, 1))
+	for range warmUp + 2000 {
+		for _, i := range random.Perm(2) {
+			h, pod := []harness.H{bare, installed}[i], &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "p-"}, Spec: harness.PodSpec("")}
+			took[i] = append(took[i], timed(func() { h.AddPod(pod) }))
+		}
+	}
+	without, with := took[0][warmUp:].quantile(.5), took[1][warmUp:].quantile(.5)
+	note("a pod, medians: no install %.2f ms, installed %.2f ms", 1e3*without, 1e3*with)
+	report("creating a pod with no toleratedBy, against no install", with/without, 1.03)
 }

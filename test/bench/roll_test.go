@@ -41,8 +41,8 @@ func BenchmarkRoll(b *testing.B) {
 
 	var plain, handover samples
 	for i := range 100 {
-		plain = append(plain, timed(func() { f.Must(f.patch(fmt.Sprint("n", manyNodes-1), "annotations", fmt.Sprint(i))) }))
-		f.OK(f.nodes.Patch(b.Context(), drained[i], f.patchType, []byte(`{"metadata":{"labels":{"firmware":"new"}}}`), metav1.PatchOptions{}))
+		plain = append(plain, timed(func() { f.OK(f.patch(nodeName(manyNodes-1), "annotations", "note", fmt.Sprint(i))) }))
+		f.OK(f.patch(drained[i], "labels", "firmware", "new"))
 		handover = append(handover, timed(func() { await(corev1.TaintEffectNoSchedule) }))
 		drained = append(drained, await(corev1.TaintEffectNoExecute))
 		time.Sleep(50 * time.Millisecond) // The turn's last write is to its Lease.
@@ -54,5 +54,5 @@ func BenchmarkRoll(b *testing.B) {
 // BenchmarkWritesBesideARoll has a roll of other nodes, and an absent that selects every node.
 func BenchmarkWritesBesideARoll(b *testing.B) {
 	raceTheFloor(newArena(b, rules(manyRules)+
-		"- {name: firmware, nodeSelector: rack=r12, taints: 'example.com/firmware:NoExecute', maxUnavailable: 3}\n- {name: clean, allNodes: true, absent: 'vendor.example.com/*'}\n"))
+		"- {name: firmware, nodeSelector: rack=r12, taints: 'example.com/firmware:NoExecute', maxUnavailable: 3}\n- {name: clean, allNodes: true, absent: 'vendor.example.com/*'}\n"), 1.10)
 }

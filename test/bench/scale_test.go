@@ -71,6 +71,7 @@ func BenchmarkPlan(b *testing.B) {
 		seconds[i] = took.quantile(.5)
 		note("%d nodes and %d pods: %.2f s, %.0f MiB", scale, 30*scale, seconds[i], peak[i])
 	}
+	report("plan with 150,000 pods, peak MiB", peak[1], 300)
 	report("plan, time against a tenth of the size", seconds[1]/seconds[0], 11)
 	report("plan, memory against a tenth of the size", peak[1]/peak[0], 11)
 }
