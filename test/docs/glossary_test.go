@@ -1,0 +1,21 @@
+package docs
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
+	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
+)
+
+func TestTheGlossaryHasEveryState(t *testing.T) {
+	text, err := os.ReadFile(filepath.Join(cluster.Root(), "docs", "glossary.md"))
+	require.NoError(t, err)
+	for _, state := range explain.States {
+		assert.Contains(t, string(text), "| **"+state+"** |")
+	}
+}
