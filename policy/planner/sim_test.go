@@ -71,8 +71,9 @@ func (w workloads) MayDrain() error                           { return w.err }
 // sim takes one node through the planner in the order that the API server does.
 // The integration tests show that the API server really does.
 type sim struct {
-	t require.TestingT
-	p *policy.Policy
+	t    require.TestingT
+	p    *policy.Policy
+	text string
 	// validator, if set, is the policy of the replica that gets the validating call.
 	validator *policy.Policy
 	node      *corev1.Node
@@ -93,6 +94,7 @@ func newSim(t require.TestingT, text string) *sim {
 
 func (s *sim) use(text string) *sim {
 	s.version++
+	s.text = text
 	s.p = mustParse(s.t, text).AtRevision(uint64(s.version))
 	return s
 }

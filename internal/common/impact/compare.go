@@ -67,9 +67,12 @@ func weakenedOn(ctx context.Context, edited, current *policy.Policy, terms []pla
 		widest = current
 	}
 	shown, selected := map[planner.Weakening][]string{}, map[planner.Weakening][]string{}
+	difference := policy.Differ(current, edited)
 	for node := range Each(ctx, c.Nodes, widest) {
-		for _, w := range planner.Weakened(current, edited, c.World, node) {
-			shown[w] = append(shown[w], node.Name)
+		if difference.Concerns(node, planner.SelectedLabels(node)) {
+			for _, w := range planner.Weakened(current, edited, c.World, node) {
+				shown[w] = append(shown[w], node.Name)
+			}
 		}
 		for _, w := range terms {
 			if !w.Lost && current.Selects(w.By, node) {
