@@ -12,8 +12,8 @@ import (
 
 const (
 	// garbageRoom is how much garbage may gather between two collections, unless leastGCPercent of the heap is more.
-	garbageRoom    = 10 << 20
-	leastGCPercent = 40
+	garbageRoom    = 8 << 20
+	leastGCPercent = 35
 )
 
 // paceGarbage runs until ctx ends, unless GOGC is set. By itself Go lets the garbage grow as large as the heap. In a small

@@ -7,7 +7,7 @@ import (
 )
 
 func TestGarbageGetsAFixedRoomUntilTheHeapIsLarge(t *testing.T) {
-	for liveMiB, want := range map[uint64]int{0: 250, 5: 200, 20: 50, 25: 40, 200: 40} {
+	for liveMiB, want := range map[uint64]int{0: 200, 5: 160, 20: 40, 25: 35, 200: 35} {
 		assert.Equal(t, want, gcPercent(liveMiB<<20), liveMiB)
 	}
 }
