@@ -257,7 +257,7 @@ func BenchmarkStraightToTheServer(b *testing.B) {
 		rate := func(i int) float64 { return senders * each / took[targets[i]].quantile(.5) }
 		note("%s of %d KB, reviews a second: floor %.0f, taintkeeper %.0f (%.0f%%), controller-runtime's empty handler %.0f",
 			write, len(a.reviews[write])/1000, rate(0), rate(1), 100*rate(1)/rate(0), rate(2))
-		report(write+", time a review against the floor", rate(0)/rate(1), 1/0.7)
+		report(write+", per cent of the floor's rate that is lost", 100-100*rate(1)/rate(0), 30)
 	}
 }
 

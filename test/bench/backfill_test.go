@@ -32,6 +32,21 @@ func (f *fleet) writes() float64 {
 	return harness.Sum(f.Kubectl("get", "--raw=/metrics"), `apiserver_request_total\{\S*dry_run=""\S*resource="nodes"\S*verb="PATCH"`)
 }
 
+// cpu is the seconds that the API server and the replica have used.
+type cpu struct{ server, ours float64 }
+
+func (f *fleet) cpu() cpu {
+	const metric = "process_cpu_seconds_total"
+	return cpu{harness.Sum(f.Kubectl("get", "--raw=/metrics"), metric), f.Metric(metric)}
+}
+
+// add adds what was used between two readings, and returns the later.
+func (c *cpu) add(from, to cpu) cpu {
+	c.server += to.server - from.server
+	c.ours += to.ours - from.ours
+	return to
+}
+
 // fill stores a policy that changes some nodes. It returns the time until the first touch, and that of all the touches.
 func (f *fleet) fill(text string, nodes int) (lead, touches time.Duration) {
 	done := func() float64 { return f.Metric(`taintkeeper_backfill_touches_total\{result="done`) }
@@ -58,15 +73,22 @@ func (f *fleet) fill(text string, nodes int) (lead, touches time.Duration) {
 func (f *fleet) raceBackfill() {
 	var leads samples
 	var filled, plain time.Duration
+	var fillCPU, plainCPU cpu
 	const pools = manyRules / steps
+	at := f.cpu()
 	for step := range steps {
 		lead, touches := f.fill(upTo((step+1)*pools), f.size/steps)
 		leads, filled = append(leads, lead), filled+touches
+		at = fillCPU.add(at, f.cpu())
 		plain += f.forEach(0, f.size/steps, func(i int) error {
 			_, err := f.patch(nodeName(i/pools*manyRules+step*pools+i%pools), "annotations", "note", "x")
 			return err
 		})
+		at = plainCPU.add(at, f.cpu())
 	}
+	each := 1e3 / float64(f.size)
+	note("CPU a node, with all ten edits: the API server %.1f ms and taintkeeper %.1f ms; for a plain patch, %.1f ms and %.1f ms",
+		each*fillCPU.server, each*fillCPU.ours, each*plainCPU.server, each*plainCPU.ours)
 	filled += time.Duration(leads.quantile(.5) * float64(time.Second))
 	note("%d nodes: backfill %.1f s, of which %.1f s before the first touch; plain patches %.1f s", f.size, filled.Seconds(), leads.quantile(.5), plain.Seconds())
 	report(fmt.Sprint("backfill against one plain patch a node, ", f.size, " nodes"), filled.Seconds()/plain.Seconds(), 1.15)
@@ -102,6 +124,7 @@ func BenchmarkBackfill(b *testing.B) {
 func (f *fleet) timeRiskyEdits() {
 	const timeout = 2 * time.Second
 	for _, edit := range []struct{ what, text, reason string }{
+		{"a wider allow in one rule", strings.Replace(revalued, "protected: true", "protected: true, allow: {users: ann}", 1), "on 5 nodes"},
 		{"a typo in one rule", strings.Replace(revalued, "pool=p999'", "pool=q999'", 1), "would select none"},
 		{"a taint for every node", revalued + "- {name: all, allNodes: true, taints: 'all:NoSchedule'}", "closes 5000 of 5000"},
 		{"new values in all rules", strings.ReplaceAll(revalued, "=again", "=edited"), "it weakens protection"},

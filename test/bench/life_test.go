@@ -23,7 +23,7 @@ const lifeRules = harness.Header + `rules:
 `
 
 // BenchmarkUntil times the way from a pod's Ready, and from a condition, to a watcher's seeing the taint gone.
-// Beside it are one plain Node patch, and the floor: a patch that itself takes a taint off, until the watcher sees that.
+// Beside it are one plain Node patch, and a relabel that itself takes a taint off, until the watcher sees that.
 func BenchmarkUntil(b *testing.B) {
 	f := newFleet(b)
 	f.growTo(manyNodes)
@@ -48,11 +48,11 @@ func BenchmarkUntil(b *testing.B) {
 			took[way] = append(took[way], duration)
 		}
 	}
-	plain, least := took["plain"].quantile(.5), took[floor].quantile(.5)
-	note("medians: a plain patch %.1f ms, the floor %.1f ms (%.2f)", 1e3*plain, 1e3*least, least/plain)
+	plain, relabel := took["plain"].quantile(.5), took["relabel"].quantile(.5)
+	note("medians: a plain patch %.1f ms, a relabel that takes a taint off %.1f ms (%.2f)", 1e3*plain, 1e3*relabel, relabel/plain)
 	for _, cause := range []string{"Ready", "a condition"} {
 		removal := took[cause].quantile(.5)
-		note("from %s to removal %.1f ms, which is %.2f of the floor", cause, 1e3*removal, removal/least)
+		note("from %s to removal %.1f ms", cause, 1e3*removal)
 		report("from "+cause+" to removal, against one plain patch", removal/plain, 1.15)
 	}
 }
@@ -82,7 +82,7 @@ func (f *fleet) timeRemovals(sets []*appsv1.DaemonSet, name string) map[string]t
 
 	took := map[string]time.Duration{}
 	took["plain"] = timed(func() { f.OK(f.patch(name, "annotations", "note", "x")) })
-	took[floor] = timed(func() {
+	took["relabel"] = timed(func() {
 		f.OK(f.patch(name, "labels", "labelled", "no"))
 		awaitRemoval(labelledTaint)
 	})

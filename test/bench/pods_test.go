@@ -5,9 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
@@ -41,16 +43,25 @@ func BenchmarkPods(b *testing.B) {
 	installed.Must(installed.Install())
 	installed.Serve()
 	installed.Policy(rules(manyRules))
-	const warmUp = 500
-	var took [2]samples
+	// The API server matches no policy of ours in kube-system, so the second pair shows what the two differ by otherwise.
+	sides := []struct {
+		harness.H
+		namespace string
+		took      samples
+	}{{H: bare, namespace: "default"}, {H: installed, namespace: "default"}, {H: bare, namespace: "kube-system"}, {H: installed, namespace: "kube-system"}}
+	const warmUp = 200
 	random := rand.New(rand.NewPCG(1, 1))
-	for range warmUp + 2000 {
-		for _, i := range random.Perm(2) {
-			h, pod := []harness.H{bare, installed}[i], &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "p-"}, Spec: harness.PodSpec("")}
-			took[i] = append(took[i], timed(func() { h.AddPod(pod) }))
+	for range warmUp + 1000 {
+		for _, i := range random.Perm(len(sides)) {
+			side, pod := &sides[i], &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "p-"}, Spec: harness.PodSpec("")}
+			side.took = append(side.took, timed(func() {
+				_, err := side.Client.CoreV1().Pods(side.namespace).Create(b.Context(), pod, metav1.CreateOptions{})
+				side.Must(err)
+			}))
 		}
 	}
-	without, with := took[0][warmUp:].quantile(.5), took[1][warmUp:].quantile(.5)
-	note("a pod, medians: no install %.2f ms, installed %.2f ms", 1e3*without, 1e3*with)
-	report("creating a pod with no toleratedBy, against no install", with/without, 1.03)
+	of := func(i int) float64 { return sides[i].took[warmUp:].quantile(.5) }
+	require.Equal(b, "false", installed.Kubectl("get", "validatingadmissionpolicy", names.TolerationPolicy, "-ojsonpath={.spec.matchConditions[*].expression}"))
+	note("a pod, medians: no install %.2f ms, installed %.2f ms; in kube-system the ratio is %.2f", 1e3*of(0), 1e3*of(1), of(3)/of(2))
+	report("creating a pod with no toleratedBy, against no install", of(1)/of(0), 1.03)
 }
