@@ -105,15 +105,17 @@ func TestApplyExitsAsBackfillDoes(t *testing.T) {
 	require.Contains(t, apply(1, plain), "not this one")
 }
 
-func TestWhatTheConfigMapsWebhookSays(t *testing.T) {
-	h := shared(t)
-	_, err := h.WritePolicy(map[string]string{"policy.yaml": harness.Header + "rules: [" + strings.Repeat("{x: y},", 5000) + "]"})
+func TestThousandsOfMistakesMakeAShortDenial(t *testing.T) {
+	_, err := alone(t).WritePolicy(map[string]string{"policy.yaml": harness.Header + "rules: [" + strings.Repeat("{x: y},", 5000) + "]"})
 	require.ErrorContains(t, err, `more; "taintkeeper validate" lists them all`)
 	require.Less(t, len(err.Error()), 4500)
+}
 
+func TestWhatTheConfigMapsWebhookSays(t *testing.T) {
+	h := shared(t)
 	admin := h.As("admin")
 	nearly := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap + "-7h2k9"}, Data: map[string]string{"p.yaml": harness.Header}}
-	_, err = admin.CoreV1().ConfigMaps(names.Namespace).Create(t.Context(), nearly, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	_, err := admin.CoreV1().ConfigMaps(names.Namespace).Create(t.Context(), nearly, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	h.Must(err)
 	require.Contains(t, admin.Warnings(), "disableNameSuffixHash")
 

@@ -81,6 +81,18 @@ func own(t *testing.T) harness.H {
 	return harness.Own(t, binary)
 }
 
+// alone is for an input so large that the webhook's timeout needs the speed that users get.
+// No other test runs meanwhile, and the replica has no race detector.
+func alone(t *testing.T) harness.H {
+	fast, err := cluster.Build(t.TempDir())
+	require.NoError(t, err)
+	h := harness.Own(t, fast)
+	h.Must(h.Install())
+	h.Serve()
+	h.Policy("rules: []")
+	return h
+}
+
 // shared lends a test a cluster that others have used, installed from deploy/install.yaml,
 // with no nodes, an empty audit log, and a replica that has these flags.
 func shared(t *testing.T, flags ...string) harness.H {

@@ -69,7 +69,7 @@ func TestANodeWithNoRoomForALedgerCannotBeRelabelledOutOfItsTaint(t *testing.T) 
 }
 
 func TestWhateverEtcdStoresIsAdmitted(t *testing.T) {
-	h := shared(t)
+	h := alone(t)
 	h.Policy(protected)
 	h.Register("n", "pool=gpu")
 	// JSON takes six bytes for each of these, and a review holds the node twice.

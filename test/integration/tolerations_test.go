@@ -193,7 +193,8 @@ func TestToleratedBy(t *testing.T) {
 		installed := func() string {
 			return h.Kubectl("get", "validatingadmissionpolicies,validatingadmissionpolicybindings", "-ojsonpath={.items[*].metadata.name}")
 		}
-		require.Equal(t, "taintkeeper taintkeeper-confine taintkeeper-gate taintkeeper-warnings taintkeeper-confine taintkeeper-warnings", installed(),
+		const confining = "taintkeeper-confine taintkeeper-confine-teams"
+		require.Equal(t, "taintkeeper "+confining+" taintkeeper-gate taintkeeper-warnings "+confining+" taintkeeper-warnings", installed(),
 			"every policy, and the bindings that refuse nothing of users")
 		helm, err := cluster.Tool("helm")
 		require.NoError(t, err)
