@@ -59,12 +59,15 @@ func TestAKubeletIsNeverMutatedAndHeartbeatsCostNothing(t *testing.T) {
 	h.Join(harness.Node("before", ""))
 	h.Settle()
 
-	calls, plans := h.Metric("taintkeeper_admission_duration_seconds_count"), h.Metric("taintkeeper_backfill_plans_total")
-	touches := h.Metric("taintkeeper_backfill_touches_total")
-	for i := range 20 {
-		heartbeat(i)
-	}
-	require.Equal(t, calls, h.Metric("taintkeeper_admission_duration_seconds_count"))
+	plans, touches := h.Metric("taintkeeper_backfill_plans_total"), h.Metric("taintkeeper_backfill_touches_total")
+	// The replica's own probes are calls too, so the heartbeats have to fall between two of those.
+	harness.Eventually(h, 0, func() float64 {
+		calls := h.Metric("taintkeeper_admission_duration_seconds_count")
+		for i := range 20 {
+			heartbeat(i)
+		}
+		return h.Metric("taintkeeper_admission_duration_seconds_count") - calls
+	})
 	h.Join(harness.Node("after", ""))
 	h.Settle()
 	require.Equal(t, plans+1, h.Metric("taintkeeper_backfill_plans_total"))
