@@ -50,12 +50,13 @@ type arena struct {
 	reviews   map[string][]byte
 }
 
-func newArena(b *testing.B, text string) *arena {
-	return newArenaWith(b, func(a *arena) { a.use(text) })
+// newArena takes further flags of the API server.
+func newArena(b *testing.B, text string, flags ...string) *arena {
+	return newArenaWith(b, func(a *arena) { a.use(text) }, flags...)
 }
 
-func newArenaWith(b *testing.B, writePolicy func(*arena)) *arena {
-	a := &arena{H: harness.Own(b, build(b)), floorPort: cluster.FreePort()}
+func newArenaWith(b *testing.B, writePolicy func(*arena), flags ...string) *arena {
+	a := &arena{H: harness.Own(b, build(b), flags...), floorPort: cluster.FreePort()}
 	a.dev = a.As("dev")
 	a.Must(a.Install())
 	a.Serve("--backfill=false") // It would go for the other variants' nodes.
@@ -211,7 +212,7 @@ func raceTheFloor(a *arena, target float64) {
 }
 
 func BenchmarkAgainstBuiltInPolicies(b *testing.B) {
-	a := newArena(b, rules(100))
+	a := newArena(b, rules(100), "feature-gates=MutatingAdmissionPolicy=true", "runtime-config=admissionregistration.k8s.io/v1beta1=true")
 	require.Equal(b, 34, a.Minor, "builtin.yaml is written for this version")
 	params := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: builtin}, Data: map[string]string{}}
 	for i := range 100 {
