@@ -26,7 +26,7 @@ func (report *Report) risks(ctx context.Context, current *policy.Policy, c Clust
 		all = append(all, raises(*limit, report.Policy, len(c.Nodes.Names())))
 	}
 	changes, nodes := report.changes(c), report.Counts.Nodes+report.scope.others
-	if len(changes.tooWide(limit, nodes)) > 0 { // Only then is it worth planning every node once more.
+	if len(changes.tooWide(limit, nodes)) > 0 && changes.mayBeDue(report.Policy, current) { // Only then is it worth planning every node once more.
 		changes.leaveOut(report.scope.plan(ctx, current, c.World).Plans)
 	}
 	if ctx.Err() == nil { // A share of only some nodes would mean nothing.
@@ -113,6 +113,25 @@ func (report *Report) changes(c Cluster) changes {
 		}
 	}
 	return found
+}
+
+// mayBeDue is false if every change adds a taint whose key is new in the edited policy.
+func (c changes) mayBeDue(edited, current *policy.Policy) bool {
+	if len(current.Using(func(r *policy.Rule) bool { return r.Supplies(policy.AnyTaint) })) > 0 {
+		return true
+	}
+	fresh := keysOf(edited).Difference(keysOf(current))
+	return c.count(func(e planner.Change) bool { return e.Action != planner.Add || !fresh.Has(e.Taint.Key) }) > 0
+}
+
+func keysOf(p *policy.Policy) sets.Set[string] {
+	keys := sets.New[string]()
+	for _, rule := range p.Rules.All {
+		for _, w := range rule.Wants {
+			keys.Insert(w.Mark.Key)
+		}
+	}
+	return keys
 }
 
 // leaveOut drops what backfill was going to do anyway.

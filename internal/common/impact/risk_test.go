@@ -145,6 +145,17 @@ func TestDangerousEditsMustBeConfirmed(t *testing.T) {
 	}
 }
 
+func TestWhatWasDueBeforeAnEditIsNoRiskOfIt(t *testing.T) {
+	c, closing := cluster(t, parse(t, inForce)), with("nodeSelector: pool=web, taints: 'new:NoSchedule'")
+	risks := func(text string) []string {
+		report := New(t.Context(), parse(t, text), c.World, c.Nodes)
+		report.Compare(t.Context(), parse(t, closing), c)
+		return report.ToConfirm
+	}
+	assert.Empty(t, risks(closing+"- {name: more, nodeSelector: pool=db, taints: 'more:NoSchedule'}"))
+	assert.Equal(t, []string{"it closes 11 of 20 running nodes with NoSchedule"}, risks(closing+"- {name: more, nodeSelector: pool=web, taints: 'more:NoSchedule'}"))
+}
+
 func TestConfirmAboveAddsToTheRisks(t *testing.T) {
 	const careful = "confirmAbove: 1\n"
 	current := parse(t, careful+inForce)
