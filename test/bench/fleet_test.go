@@ -105,12 +105,17 @@ func (f *fleet) seed(prefix string, from, to int, object func(i int) storable) {
 	}
 }
 
-// growTo adds running nodes, with the managedFields that the API server would have given them.
+// growTo adds Ready nodes, with the managedFields that the API server would have given them.
 func (f *fleet) growTo(size int) {
 	model := f.OK(f.nodes.Create(f.T.Context(), bigNode("model", -1, ours), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}))
 	f.seed("/registry/minions/", f.size, size, func(i int) storable {
 		node := bigNode(nodeName(i), i%manyRules, ours)
 		node.ManagedFields = model.ManagedFields
+		for i, condition := range node.Status.Conditions {
+			if condition.Type == corev1.NodeReady {
+				node.Status.Conditions[i].Status = corev1.ConditionTrue
+			}
+		}
 		return node
 	})
 	f.size = size
