@@ -23,7 +23,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/util/cert"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
@@ -33,6 +32,7 @@ import (
 
 const (
 	none, floor, builtin, ours = "none", "floor", "builtin", "taintkeeper"
+	readingFloor               = "reading-floor"
 	create, labelPatch, denial = "create", "label patch", "denial"
 	birth                      = "node.kubernetes.io/not-ready:NoSchedule"
 	pool, poolTaint            = 7, "example.com/p7=true:NoSchedule"
@@ -44,10 +44,10 @@ var http1Only = []func(*tls.Config){func(c *tls.Config) { c.NextProtos = []strin
 // that samples of all variants can be interleaved.
 type arena struct {
 	harness.H
-	dev       *harness.Actor
-	client    *http.Client
-	floorPort int
-	reviews   map[string][]byte
+	dev     *harness.Actor
+	client  *http.Client
+	ports   map[string]int
+	reviews map[string][]byte
 }
 
 // newArena takes further flags of the API server.
@@ -56,17 +56,18 @@ func newArena(b *testing.B, text string, flags ...string) *arena {
 }
 
 func newArenaWith(b *testing.B, writePolicy func(*arena), flags ...string) *arena {
-	a := &arena{H: harness.Own(b, build(b), flags...), floorPort: cluster.FreePort()}
+	a := &arena{H: harness.Own(b, build(b), flags...)}
+	a.ports = map[string]int{ours: a.WebhookPort, floor: cluster.FreePort(), readingFloor: cluster.FreePort()}
 	a.dev = a.As("dev")
 	a.Must(a.Install())
 	a.Serve("--backfill=false") // It would go for the other variants' nodes.
 	writePolicy(a)
-	a.startFloor()
+	a.startFloors()
 	a.Kubectl("patch", "validatingadmissionpolicybinding", names.Gate, "--type=merge", "-p", fmt.Sprintf(
-		`{"spec":{"matchResources":{"objectSelector":{"matchExpressions":[{"key":"variant","operator":"In","values":[%q,%q]}]}}}}`, floor, ours))
+		`{"spec":{"matchResources":{"objectSelector":{"matchExpressions":[{"key":"variant","operator":"In","values":[%q,%q,%q]}]}}}}`, floor, readingFloor, ours))
 	for _, kind := range []string{"mutatingwebhookconfiguration", "validatingwebhookconfiguration"} {
 		stored := a.Kubectl("get", kind, names.App, "-ojson")
-		for variant, port := range map[string]int{ours: a.WebhookPort, floor: a.floorPort} {
+		for variant, port := range a.ports {
 			var configuration struct {
 				metav1.TypeMeta
 				Metadata struct {
@@ -118,8 +119,8 @@ func (a *arena) post(port int, path string, review []byte) ([]byte, error) {
 	return body, err
 }
 
-// startFloor gives the floor taintkeeper's certificate, and its answers to the three writes.
-func (a *arena) startFloor() {
+// startFloors gives the floors taintkeeper's certificate, and its answers to the three writes.
+func (a *arena) startFloors() {
 	secret, err := a.Client.CoreV1().Secrets(names.Namespace).Get(a.T.Context(), names.Secret, metav1.GetOptions{})
 	a.Must(err)
 	roots, err := cert.NewPoolFromBytes(secret.Data["ca.crt"])
@@ -138,10 +139,12 @@ func (a *arena) startFloor() {
 		a.Must(err)
 		a.Write(entry, string(answer))
 	}
-	cmd := exec.Command(os.Args[0])
-	cmd.Env = append(os.Environ(), floorEnv+"="+a.Dir, fmt.Sprint(floorPortEnv, "=", a.floorPort))
-	_, err = a.Spawn(cmd)
-	a.Must(err)
+	for variant, kubeconfig := range map[string]string{floor: "", readingFloor: a.OwnKubeconfig} {
+		cmd := exec.Command(os.Args[0])
+		cmd.Env = append(os.Environ(), floorEnv+"="+a.Dir, fmt.Sprint(floorPortEnv, "=", a.ports[variant]), floorReadsEnv+"="+kubeconfig)
+		_, err = a.Spawn(cmd)
+		a.Must(err)
+	}
 }
 
 // sample takes a node through the three writes, and checks that the variant really did its job.
@@ -194,21 +197,14 @@ func BenchmarkWithLifeFields(b *testing.B) {
 }
 
 func raceTheFloor(a *arena, target float64) {
-	all := a.race(600, none, floor, ours)
+	all := a.race(600, none, floor, readingFloor, ours)
 	for _, write := range []string{create, labelPatch, denial} {
 		of := func(variant string, q float64) float64 { return all[[2]string{variant, write}].quantile(q) }
 		note("%s, medians: no webhook %.2f ms, floor %.2f ms, taintkeeper %.2f ms", write, 1e3*of(none, .5), 1e3*of(floor, .5), 1e3*of(ours, .5))
 		report(write+", 1,000 rules, median against the floor", of(ours, .5)/of(floor, .5), target)
 		report(write+", 1,000 rules, p99 against the floor", of(ours, .99)/of(floor, .99), 1.25)
 	}
-	// The floor does not ask whether the copy that it judged is stale, as a denial's record must say.
-	nodes := metadata.NewForConfigOrDie(a.Config).Resource(corev1.SchemeGroupVersion.WithResource("nodes"))
-	var reads samples
-	for range 300 {
-		reads = append(reads, timed(func() { _, err := nodes.Get(a.T.Context(), "sample", metav1.GetOptions{}); a.Must(err) }))
-	}
-	note("denial, against the floor and the one read that it lacks, of %.2f ms: %.2f", 1e3*reads.quantile(.5),
-		all[[2]string{ours, denial}].quantile(.5)/(all[[2]string{floor, denial}].quantile(.5)+reads.quantile(.5)))
+	note("denial against the floor that reads the Node: %.2f", all[[2]string{ours, denial}].quantile(.5)/all[[2]string{readingFloor, denial}].quantile(.5))
 }
 
 func BenchmarkAgainstBuiltInPolicies(b *testing.B) {
@@ -238,7 +234,10 @@ func BenchmarkStraightToTheServer(b *testing.B) {
 	}
 	for _, entry := range slices.Sorted(maps.Keys(cannedWrites)) {
 		write, path, took := cannedWrites[entry], a.WebhookPaths()[entry], map[target]samples{}
-		targets := []target{{a.floorPort, path}, {a.WebhookPort, path}, {a.floorPort, stockPath}}
+		targets := []target{{a.ports[floor], path}, {a.ports[ours], path}, {a.ports[floor], stockPath}}
+		if write == denial {
+			targets = append(targets, target{a.ports[readingFloor], path})
+		}
 		for range 7 {
 			for _, to := range targets {
 				var group errgroup.Group
@@ -259,6 +258,9 @@ func BenchmarkStraightToTheServer(b *testing.B) {
 		note("%s of %d KB, reviews a second: floor %.0f, taintkeeper %.0f (%.0f%%), controller-runtime's empty handler %.0f",
 			write, len(a.reviews[write])/1000, rate(0), rate(1), 100*rate(1)/rate(0), rate(2))
 		report(write+", per cent of the floor's rate that is lost", 100-100*rate(1)/rate(0), 30)
+		if write == denial {
+			note("the floor that reads the Node: %.0f, of which taintkeeper has %.0f%%", rate(3), 100*rate(1)/rate(3))
+		}
 	}
 }
 
@@ -278,7 +280,7 @@ webhooks:
   objectSelector: {matchLabels: {variant: least}}
   rules: [{apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}]
   matchConditions: [{name: never, expression: "false"}]`)
-	a.Kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", floor)
+	a.Kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", floor, readingFloor)
 	variants, kubelets, took := []string{none, least, ours}, map[string]*harness.Actor{}, map[string]samples{}
 	for _, variant := range variants {
 		// Each has the same taint and ledger, so that only the webhook differs.

@@ -48,6 +48,12 @@ func (c *cpu) add(from, to cpu) cpu {
 	return to
 }
 
+func (f *fleet) noteCPU(what string, used, plain cpu) {
+	each := 1e3 / float64(f.size)
+	note("CPU a node for %s: the API server %.1f ms and taintkeeper %.1f ms; for a plain patch, %.1f ms and %.1f ms",
+		what, each*used.server, each*used.ours, each*plain.server, each*plain.ours)
+}
+
 // fill stores a policy that changes some nodes. It returns the time until the first touch, and that of all the touches.
 func (f *fleet) fill(text string, nodes int) (lead, touches time.Duration) {
 	done := func() float64 { return f.Metric(`taintkeeper_backfill_touches_total\{result="done`) }
@@ -87,9 +93,7 @@ func (f *fleet) raceBackfill() {
 		})
 		at = plainCPU.add(at, f.cpu())
 	}
-	each := 1e3 / float64(f.size)
-	note("CPU a node, with all ten edits: the API server %.1f ms and taintkeeper %.1f ms; for a plain patch, %.1f ms and %.1f ms",
-		each*fillCPU.server, each*fillCPU.ours, each*plainCPU.server, each*plainCPU.ours)
+	f.noteCPU("backfill, with all ten edits", fillCPU, plainCPU)
 	filled += time.Duration(leads.quantile(.5) * float64(time.Second))
 	note("%d nodes: backfill %.1f s, of which %.1f s before the first touch; plain patches %.1f s", f.size, filled.Seconds(), leads.quantile(.5), plain.Seconds())
 	report(fmt.Sprint("backfill against one plain patch a node, ", f.size, " nodes"), filled.Seconds()/plain.Seconds(), 1.15)

@@ -13,6 +13,10 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/tools/clientcmd"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -21,6 +25,8 @@ import (
 const (
 	floorEnv     = "FLOOR_DIR"
 	floorPortEnv = "FLOOR_PORT"
+	// floorReadsEnv is a kubeconfig. With it the floor reads the Node once before it denies, as taintkeeper must to say whether a denial is stale.
+	floorReadsEnv = "FLOOR_KUBECONFIG"
 	// stockPath serves what most webhooks are built on, doing nothing. It is for comparison, and is not the floor.
 	stockPath = "/stock"
 	// cannedUID stands in the canned answers for the request's own.
@@ -39,9 +45,13 @@ func serveFloor(dir string) error {
 	if err != nil {
 		return err
 	}
+	read, err := nodeReader(os.Getenv(floorReadsEnv))
+	if err != nil {
+		return err
+	}
 	server := ctrlwebhook.NewServer(ctrlwebhook.Options{Host: "127.0.0.1", Port: port, CertDir: dir, TLSOpts: http1Only})
 	buffers := sync.Pool{New: func() any { return new(bytes.Buffer) }}
-	for entry := range cannedWrites {
+	for entry, write := range cannedWrites {
 		canned, _ := os.ReadFile(filepath.Join(dir, entry))
 		server.Register("/"+entry+"/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			body, _ := buffers.Get().(*bytes.Buffer)
@@ -49,11 +59,16 @@ func serveFloor(dir string) error {
 			body.Reset()
 			var review struct {
 				Request struct {
-					UID string `json:"uid"`
+					UID  string `json:"uid"`
+					Name string `json:"name"`
 				} `json:"request"`
 			}
 			if _, err := body.ReadFrom(r.Body); err != nil || json.Unmarshal(body.Bytes(), &review, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil {
 				http.Error(w, fmt.Sprint("bad review ", err), http.StatusBadRequest)
+				return
+			}
+			if write == denial && read(r.Context(), review.Request.Name) != nil {
+				http.Error(w, "cannot read the node", http.StatusInternalServerError)
 				return
 			}
 			w.Header().Set("Content-Type", "application/json")
@@ -64,4 +79,21 @@ func serveFloor(dir string) error {
 		return admission.Allowed("")
 	})})
 	return server.Start(context.Background())
+}
+
+// nodeReader reads nothing if there is no kubeconfig.
+func nodeReader(kubeconfig string) (func(ctx context.Context, name string) error, error) {
+	if kubeconfig == "" {
+		return func(context.Context, string) error { return nil }, nil
+	}
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config.QPS = -1
+	nodes := metadata.NewForConfigOrDie(config).Resource(corev1.SchemeGroupVersion.WithResource("nodes"))
+	return func(ctx context.Context, name string) error {
+		_, err := nodes.Get(ctx, name, metav1.GetOptions{})
+		return err
+	}, nil
 }

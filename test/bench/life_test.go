@@ -42,12 +42,7 @@ func BenchmarkUntil(b *testing.B) {
 	without := weigh(harness.Header + "rules: []")
 	report("three awaited DaemonSets on 5,000 nodes, MiB more", weigh(lifeRules)-without, 20)
 
-	took := map[string]samples{}
-	for i := range 100 {
-		for way, duration := range f.timeRemovals(sets, fmt.Sprint("new-", i)) {
-			took[way] = append(took[way], duration)
-		}
-	}
+	took := f.sampleRemovals(sets, nil)
 	plain, relabel := took["plain"].quantile(.5), took["relabel"].quantile(.5)
 	note("medians: a plain patch %.1f ms, a relabel that takes a taint off %.1f ms (%.2f)", 1e3*plain, 1e3*relabel, relabel/plain)
 	for _, cause := range []string{"Ready", "a condition"} {
@@ -55,9 +50,26 @@ func BenchmarkUntil(b *testing.B) {
 		note("from %s to removal %.1f ms", cause, 1e3*removal)
 		report("from "+cause+" to removal, against one plain patch", removal/plain, 1.15)
 	}
+
+	f.Serve("--backfill=false")
+	took = f.sampleRemovals(sets, f.newBareTouch())
+	for _, cause := range []string{"Ready", "a condition"} {
+		note("the floor: the bare touch that follows %s, against one plain patch: %.2f", cause, took[cause].quantile(.5)/took["plain"].quantile(.5))
+	}
 }
 
-func (f *fleet) timeRemovals(sets []*appsv1.DaemonSet, name string) map[string]time.Duration {
+// sampleRemovals waits for backfill to take the taints off, unless it is given a touch to send itself.
+func (f *fleet) sampleRemovals(sets []*appsv1.DaemonSet, touch bareTouch) map[string]samples {
+	took := map[string]samples{}
+	for i := range 100 {
+		for way, duration := range f.timeRemovals(sets, fmt.Sprintf("new-%t-%d", touch == nil, i), touch) {
+			took[way] = append(took[way], duration)
+		}
+	}
+	return took
+}
+
+func (f *fleet) timeRemovals(sets []*appsv1.DaemonSet, name string, touch bareTouch) map[string]time.Duration {
 	ctx, node := f.T.Context(), bigNode(name, 0, ours)
 	node.Labels["labelled"] = "yes"
 	node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: "Bad", Status: corev1.ConditionTrue})
@@ -79,6 +91,16 @@ func (f *fleet) timeRemovals(sets []*appsv1.DaemonSet, name string) map[string]t
 		}
 		f.T.Fatal("the watch has ended")
 	}
+	timeReaction := func(taint string) time.Duration {
+		if touch == nil {
+			return timed(func() { awaitRemoval(taint) })
+		}
+		harness.Eventually(f.H, false, func() bool { return slices.Contains(harness.TaintsOf(f.OK(touch(name, metav1.DryRunAll))), taint) })
+		return timed(func() {
+			f.OK(touch(name))
+			awaitRemoval(taint)
+		})
+	}
 
 	took := map[string]time.Duration{}
 	took["plain"] = timed(func() { f.OK(f.patch(name, "annotations", "note", "x")) })
@@ -87,9 +109,9 @@ func (f *fleet) timeRemovals(sets []*appsv1.DaemonSet, name string) map[string]t
 		awaitRemoval(labelledTaint)
 	})
 	f.OK(f.nodes.PatchStatus(ctx, name, []byte(`{"status":{"conditions":[{"type":"Bad","status":"False"}]}}`)))
-	took["a condition"] = timed(func() { awaitRemoval(badTaint) })
+	took["a condition"] = timeReaction(badTaint)
 	f.Ready(last, time.Now())
-	took["Ready"] = timed(func() { awaitRemoval(startingTaint) })
+	took["Ready"] = timeReaction(startingTaint)
 	f.Must(f.nodes.Delete(ctx, name, metav1.DeleteOptions{}))
 	return took
 }

@@ -36,10 +36,28 @@ func BenchmarkTolerations(b *testing.B) {
 	report("creating a pod with 100 restricted taints, against none", judged/exempt, 1.15)
 }
 
-// BenchmarkPods creates pods in turn on two control planes. One has a default install and no toleratedBy, and the other has no install.
+// idlePolicy is the least that can stand ready to judge pods.
+const idlePolicy = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: idle}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
+  matchConditions: [{name: never, expression: "false"}]
+  validations: [{expression: "true"}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: idle}
+spec: {policyName: idle, validationActions: [Deny]}`
+
+// BenchmarkPods creates pods in turn on three control planes: one with no install, one with
+// a default install and no toleratedBy, and the floor, which has only the idlePolicy.
 func BenchmarkPods(b *testing.B) {
 	binary := build(b)
-	bare, installed := harness.Own(b, binary), harness.Own(b, binary)
+	bare, installed, least := harness.Own(b, binary), harness.Own(b, binary), harness.Own(b, binary)
+	least.Apply(idlePolicy)
 	installed.Must(installed.Install())
 	installed.Serve()
 	installed.Policy(rules(manyRules))
@@ -48,7 +66,11 @@ func BenchmarkPods(b *testing.B) {
 		harness.H
 		namespace string
 		took      samples
-	}{{H: bare, namespace: "default"}, {H: installed, namespace: "default"}, {H: bare, namespace: "kube-system"}, {H: installed, namespace: "kube-system"}}
+	}{
+		{H: bare, namespace: "default"}, {H: installed, namespace: "default"},
+		{H: bare, namespace: "kube-system"}, {H: installed, namespace: "kube-system"},
+		{H: least, namespace: "default"},
+	}
 	const warmUp = 200
 	random := rand.New(rand.NewPCG(1, 1))
 	for range warmUp + 1000 {
@@ -64,4 +86,5 @@ func BenchmarkPods(b *testing.B) {
 	require.Equal(b, "false", installed.Kubectl("get", "validatingadmissionpolicy", names.TolerationPolicy, "-ojsonpath={.spec.matchConditions[*].expression}"))
 	note("a pod, medians: no install %.2f ms, installed %.2f ms; in kube-system the ratio is %.2f", 1e3*of(0), 1e3*of(1), of(3)/of(2))
 	report("creating a pod with no toleratedBy, against no install", of(1)/of(0), 1.03)
+	note("the floor: one admission policy whose condition is false, against no install: %.2f", of(4)/of(0))
 }
