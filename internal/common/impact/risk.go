@@ -137,13 +137,9 @@ func keysOf(p *policy.Policy) sets.Set[string] {
 // leaveOut drops what backfill was going to do anyway.
 func (c changes) leaveOut(plans []schedule.NodePlan) {
 	for _, n := range plans {
-		edits := slices.DeleteFunc(c.byNode[n.Name], func(e planner.Change) bool {
+		c.byNode[n.Name] = slices.DeleteFunc(c.byNode[n.Name], func(e planner.Change) bool {
 			return slices.ContainsFunc(n.Changes, func(due planner.Change) bool { return due.Action == e.Action && due.Taint == e.Taint })
 		})
-		c.byNode[n.Name] = edits
-		if len(edits) == 0 {
-			delete(c.byNode, n.Name)
-		}
 	}
 }
 
@@ -215,10 +211,11 @@ func (c changes) strips() string {
 }
 
 func (c changes) exceeds(most int) string {
-	if len(c.byNode) <= most {
+	n := c.count(func(planner.Change) bool { return true })
+	if n <= most {
 		return ""
 	}
-	return fmt.Sprintf("it changes taints on %s, and confirmAbove allows %d", plaintext.Count(len(c.byNode), "running node"), most)
+	return fmt.Sprintf("it changes taints on %s, and confirmAbove allows %d", plaintext.Count(n, "running node"), most)
 }
 
 func scaled(limit intstr.IntOrString, nodes int) int {

@@ -161,6 +161,8 @@ func TestConfirmAboveAddsToTheRisks(t *testing.T) {
 	current := parse(t, careful+inForce)
 	assert.Empty(t, risksOf(t, current, careful+with("nodeSelector: pool=pci, taints: 'new:NoSchedule'")))
 	assert.Contains(t, risksOf(t, current, careful+edited(db, "")), "changes taints on 2 running nodes, and confirmAbove allows 1")
+	assert.Empty(t, risksOf(t, current, careful+with("allNodes: true, labels: {managed: 'true'}")), "labels do not count")
+	assert.Empty(t, risksOf(t, current, careful+with("nodeSelector: pool=web, taints: 'retired:NoExecute'")), "nor do held taints")
 	assert.Contains(t, risksOf(t, current, "confirmAbove: 2\n"+inForce), "raises confirmAbove")
 	assert.Contains(t, risksOf(t, current, inForce), "drops confirmAbove")
 }
