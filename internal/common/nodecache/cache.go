@@ -9,6 +9,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -55,8 +56,9 @@ type entry struct {
 	// ledgerJoined is that of the latest team's policy in its ledger.
 	ledgerJoined uint64
 	rest, status []byte
-	dropped      fields
-	labels       int
+	// labels is as kubectl writes them. Decoding them from protobuf would be most of the cost of a node.
+	labels  string
+	dropped fields
 }
 
 // New returns an empty Cache.
@@ -235,12 +237,23 @@ func (c *Cache) Forget(node *corev1.Node) {
 func (e *entry) node(p *policy.Policy) *corev1.Node {
 	// These bytes came from Marshal, so they decode.
 	var node corev1.Node
-	if e.labels > 0 {
-		node.Labels = make(map[string]string, e.labels) // Growing it would cost more than filling it.
-	}
 	_ = node.Unmarshal(e.rest)
+	node.Labels = splitLabels(e.labels)
 	if p.Reads.Has("status") {
 		_ = node.Status.Unmarshal(e.status)
 	}
 	return &node
+}
+
+// splitLabels copies no text. The API server lets no label have a comma or an equals sign.
+func splitLabels(text string) map[string]string {
+	if text == "" {
+		return nil
+	}
+	all := make(map[string]string, strings.Count(text, ",")+1)
+	for label := range strings.SplitSeq(text, ",") {
+		key, value, _ := strings.Cut(label, "=")
+		all[key] = value
+	}
+	return all
 }

@@ -158,3 +158,13 @@ func (s slowList) List(ctx context.Context, o metav1.ListOptions) (*corev1.NodeL
 	}
 	return s.NodeInterface.List(ctx, o)
 }
+
+func TestLabelsComeBackAsTheyWereStored(t *testing.T) {
+	for _, labels := range []map[string]string{nil, {"bare": ""}, {"a": "", "example.com/b": "x.y-z", "c": ""}} {
+		synctest.Test(t, func(t *testing.T) {
+			stored := node("a", 1, "")
+			stored.Labels = labels
+			require.Equal(t, labels, follow(t, stored).Get("a", policy.None()).Labels)
+		})
+	}
+}

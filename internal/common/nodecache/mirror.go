@@ -5,6 +5,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
@@ -37,7 +38,8 @@ func (m mirror) Trim(object runtime.Object) *entry {
 	// Generated Marshal methods fail only on a buffer of the wrong size.
 	e := &entry{name: node.Name, providerID: node.Spec.ProviderID, uid: node.UID, revision: kube.Revision(&node), ledgerRevision: stamp.Revision, dropped: dropped}
 	e.ledgerJoined = stamp.Joined
-	e.labels = len(node.Labels)
+	e.labels = labels.Set(node.Labels).String()
+	node.Labels = nil
 	e.rest, _ = node.Marshal()
 	e.status, _ = status.Marshal()
 	return e
