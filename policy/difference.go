@@ -15,7 +15,7 @@ type Difference struct {
 	sides [2]*Policy
 	// everywhere is for an edit of anything but the rules that name their own taints.
 	everywhere bool
-	// rules names those that are not alike on both sides, and keys holds the keys of their taints.
+	// rules names those that may protect differently where they select, and keys the taints that may be protected differently anywhere.
 	rules, keys sets.Set[string]
 }
 
@@ -23,17 +23,23 @@ type Difference struct {
 func Differ(old, edited *Policy) Difference {
 	d := Difference{sides: [2]*Policy{old, edited}, rules: sets.New[string](), keys: sets.New[string]()}
 	var kept [2][]string
+	fresh := NewKeys(old, edited)
 	for i, side := range d.sides {
 		for _, rule := range side.Rules.All {
 			if other := d.sides[1-i].Rules.Named(rule.Clause.Name); other != nil && sameRule(rule, other) {
 				kept[i] = append(kept[i], rule.Clause.Name)
 				continue
 			}
-			d.rules.Insert(rule.Clause.Name)
-			d.everywhere = d.everywhere || rule.Supplies(AnyTaint)
-			for _, w := range rule.Wants {
-				d.keys.Insert(w.Mark.Key)
+			if !rule.givesOnly(fresh) {
+				d.rules.Insert(rule.Clause.Name)
 			}
+			d.everywhere = d.everywhere || rule.Supplies(AnyTaint)
+			d.keys.Insert(rule.keys()...)
+		}
+	}
+	for _, rule := range old.Rules.All {
+		if rule.Until.Watches() && fresh.Len() > 0 { // A new taint can rule an awaited DaemonSet out.
+			d.keys.Insert(rule.keys()...)
 		}
 	}
 	sameOrder := slices.Equal(kept[0], kept[1])
@@ -41,6 +47,34 @@ func Differ(old, edited *Policy) Difference {
 		sameAuthoritative(old.Authoritative, edited.Authoritative)
 	d.everywhere = d.everywhere || !sameOrder || !sameRest
 	return d
+}
+
+// NewKeys returns the keys that the edited policy's rules give, and that no rule of the old one can.
+func NewKeys(old, edited *Policy) sets.Set[string] {
+	keys := sets.New[string]()
+	for _, rule := range edited.Rules.All {
+		keys.Insert(rule.keys()...)
+	}
+	for _, rule := range old.Rules.All {
+		if rule.Supplies(AnyTaint) {
+			return nil
+		}
+		keys.Delete(rule.keys()...)
+	}
+	return keys
+}
+
+func (r *Rule) keys() (all []string) {
+	for _, w := range r.Wants {
+		all = append(all, w.Mark.Key)
+	}
+	return all
+}
+
+// givesOnly reports whether the rule does nothing but give taints with these keys.
+func (r *Rule) givesOnly(keys sets.Set[string]) bool {
+	other := func(w Want) bool { return IsLabel(w.Mark) || !keys.Has(w.Mark.Key) }
+	return r.Source == nil && len(r.Absent) == 0 && !slices.ContainsFunc(r.Wants, other)
 }
 
 // Concerns reports whether the policies may differ on a node. seen is the labels that selection sees there.

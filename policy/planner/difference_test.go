@@ -26,11 +26,13 @@ func drawEdit(t *rapid.T, text string) string {
 	rules := rulesIn(text)
 	at := rapid.IntRange(0, len(rules)).Draw(t, "at")
 	next, added := min(at+1, len(rules)), rulesIn(other)
-	switch pick(t, "edit", "delete", "add", "replace", "reverse", "class", "allow", "mode", "the rest") {
+	switch pick(t, "edit", "delete", "add", "add a new key", "replace", "reverse", "class", "allow", "mode", "the rest") {
 	case "delete":
 		rules = slices.Delete(rules, at, next)
 	case "add":
 		rules = slices.Insert(rules, at, added[:min(1, len(added))]...)
+	case "add a new key":
+		rules = slices.Insert(rules, at, "{name: fresh, allNodes: true, taints: 'fresh:"+pick(t, "effect", "NoSchedule", "NoExecute")+"'}")
 	case "replace":
 		rules = slices.Replace(rules, at, next, added[:min(1, len(added))]...)
 	case "reverse":
@@ -74,4 +76,17 @@ func TestWhichNodesAnEditOfOneRuleConcerns(t *testing.T) {
 	require.True(t, concerns(newSim(t, protected).register(inPool).do(ops, drop(gpu))), "one that it selects")
 	require.True(t, concerns(newSim(t, protected).register(inPool).do(dev, label("pool=web"))), "one that a relabel left its taint on")
 	require.False(t, concerns(newSim(t, protected).register(label("pool=web"))))
+}
+
+func TestANewRuleConcernsOnlyNodesWhereItCanMeetAProtectedTaint(t *testing.T) {
+	concerns := func(s *sim, taint string) bool {
+		edited := strings.Replace(s.text, "rules: [", "rules: [{name: new, allNodes: true, taints: '"+taint+"'}, ", 1)
+		require.NotEqual(t, s.text, edited)
+		return policy.Differ(s.p, mustParse(t, edited)).Concerns(s.node, planner.SelectedLabels(s.node))
+	}
+	const lasting = "rules: [{name: a, allNodes: true, taints: 'a=1:NoSchedule', protected: true}]"
+	const waiting = "rules: [{name: a, allNodes: true, taints: 'a=1:NoSchedule', protected: true, until: {daemonSets: [a/b]}}]"
+	require.False(t, concerns(newSim(t, lasting).register(inPool), "b:NoSchedule"))
+	require.True(t, concerns(newSim(t, lasting).register(inPool), "a=2:NoSchedule"), "it gives the same key")
+	require.True(t, concerns(newSim(t, waiting).register(inPool), "b:NoSchedule"), "it may end the wait")
 }

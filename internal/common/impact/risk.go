@@ -117,21 +117,8 @@ func (report *Report) changes(c Cluster) changes {
 
 // mayBeDue is false if every change adds a taint whose key is new in the edited policy.
 func (c changes) mayBeDue(edited, current *policy.Policy) bool {
-	if len(current.Using(func(r *policy.Rule) bool { return r.Supplies(policy.AnyTaint) })) > 0 {
-		return true
-	}
-	fresh := keysOf(edited).Difference(keysOf(current))
+	fresh := policy.NewKeys(current, edited)
 	return c.count(func(e planner.Change) bool { return e.Action != planner.Add || !fresh.Has(e.Taint.Key) }) > 0
-}
-
-func keysOf(p *policy.Policy) sets.Set[string] {
-	keys := sets.New[string]()
-	for _, rule := range p.Rules.All {
-		for _, w := range rule.Wants {
-			keys.Insert(w.Mark.Key)
-		}
-	}
-	return keys
 }
 
 // leaveOut drops what backfill was going to do anyway.
