@@ -21,13 +21,18 @@ import (
 // steps is how many parts a backfill is cut into, so that what it is compared with can come in between.
 const steps = 10
 
-// upTo returns the rules of the first n pools in force, and the others for no node.
+// upTo returns rules of which only the first n are for running nodes. The gate is the same for any n, so a step does not write it anew.
 func upTo(n int) string {
-	return strings.Replace(strings.ReplaceAll(rules(manyRules), "env=prod", "env=later"), "env=later", "env=prod", n)
+	lines := strings.SplitAfter(rules(manyRules), "\n- ")
+	for i := n; i < manyRules; i++ {
+		lines[1+i] = strings.Replace(lines[1+i], fmt.Sprintf("'example.com/p%d=true:NoSchedule'", i),
+			fmt.Sprintf("{key: example.com/p%d, value: 'true', effect: NoSchedule, propagation: OnInitialization}", i), 1)
+	}
+	return strings.Join(lines, "")
 }
 
 // revalued changes the taint of every node that has had its first.
-var revalued = strings.ReplaceAll(upTo(manyRules), "=true", "=again")
+var revalued = strings.ReplaceAll(rules(manyRules), "=true", "=again")
 
 func (f *fleet) writes() float64 {
 	return harness.Sum(f.Kubectl("get", "--raw=/metrics"), `apiserver_request_total\{\S*dry_run=""\S*resource="nodes"\S*verb="PATCH"`)
@@ -104,7 +109,7 @@ func BenchmarkBackfill(b *testing.B) {
 	f.growTo(manyNodes)
 	f.Must(f.Install())
 	f.serveAll()
-	f.use(upTo(0))
+	f.use(harness.Header + "rules: []")
 	f.raceBackfill()
 	lead, touches := f.fill(revalued, f.size)
 	note("one edit of every node's taint takes %.1f s", (lead + touches).Seconds())
@@ -161,7 +166,7 @@ func BenchmarkLargestCluster(b *testing.B) {
 	f.Budget("app", "app", 1000)
 	f.Must(f.Install())
 	f.serveAll()
-	f.use(upTo(0))
+	f.use(harness.Header + "rules: []")
 	f.raceBackfill()
 	note("serve is resident at %.0f MiB, and its peak so far is %.0f MiB", f.memory("VmRSS"), f.memory("VmHWM"))
 

@@ -84,13 +84,14 @@ func surprises(ctx context.Context, edited, current *policy.Policy, c Cluster) s
 }
 
 func (report *Report) takesLastNode(c Cluster) string {
-	if len(report.Nodes) == 0 || pods.MissingTolerations(c.Own, All(c.Nodes)) != "" {
+	if len(report.Nodes) == 0 {
 		return ""
 	}
-	if missing := pods.MissingTolerations(c.Own, report.nodesAfter(c.Nodes)); missing != "" {
-		return "it takes the last node that taintkeeper's own pods could use, unless the chart's values get " + missing
+	missing := pods.MissingTolerations(c.Own, report.nodesAfter(c.Nodes))
+	if missing == "" || pods.MissingTolerations(c.Own, All(c.Nodes)) != "" {
+		return ""
 	}
-	return ""
+	return "it takes the last node that taintkeeper's own pods could use, unless the chart's values get " + missing
 }
 
 // changes is what an edit does to the taints of running nodes. Taints that are held are not in it.
