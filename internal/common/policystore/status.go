@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,6 +15,14 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+)
+
+// A report changes with every node that is touched, and each write is of the whole ConfigMap. So a long backfill
+// writes once a second, which still saves a new policy within the 2 seconds that are promised.
+const (
+	writeGap   = 200 * time.Millisecond
+	lastingGap = time.Second
+	writeBurst = 10
 )
 
 // Publish offers the leader's report for the status ConfigMap. An empty one
@@ -37,6 +46,7 @@ func (s *Store) Report() string {
 func (s *Store) KeepStatus(ctx context.Context) {
 	failed := kube.LogFailures(s.Log, "cannot write the status ConfigMap")
 	w := statusWriter{store: s, written: map[string]string{}}
+	pace := rate.NewLimiter(rate.Every(lastingGap), writeBurst)
 	for limit, backoff := time.Hour, kube.Backoff(); s.unsaved.Wait(ctx, limit); {
 		if err := w.write(ctx); err == nil {
 			limit, backoff = time.Hour, kube.Backoff()
@@ -47,8 +57,7 @@ func (s *Store) KeepStatus(ctx context.Context) {
 				failed(err)
 			}
 		}
-		// Reports can change with every node that is touched.
-		kube.Sleep(ctx, 200*time.Millisecond)
+		kube.Sleep(ctx, max(writeGap, pace.Reserve().Delay()))
 	}
 }
 

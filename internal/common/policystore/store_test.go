@@ -139,6 +139,8 @@ type silentCluster struct {
 	cutOff   atomic.Bool
 	ledgers  atomic.Pointer[[]uint64]
 	wentBack atomic.Bool
+	// patches holds the bodies of the writes to the status.
+	patches []string
 }
 
 func (c *silentCluster) follow(t *testing.T) *Store {
@@ -149,6 +151,12 @@ func (c *silentCluster) follow(t *testing.T) *Store {
 			list.Items = append(list.Items, *c.policy.Load())
 		}
 		return true, list, nil
+	})
+	client.PrependReactor("patch", "configmaps", func(a k8stesting.Action) (bool, runtime.Object, error) {
+		if patch, _ := a.(k8stesting.PatchAction); patch.GetPatchType() == types.MergePatchType {
+			c.patches = append(c.patches, string(patch.GetPatch()))
+		}
+		return true, configMap(names.StatusConfigMap, 1, nil), nil
 	})
 	versions.PrependReactor("get", "configmaps", func(a k8stesting.Action) (bool, runtime.Object, error) {
 		switch {
@@ -184,6 +192,23 @@ func TestASilentWatchIsFoundOut(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestALongBackfillWritesTheStatusOnceASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var c silentCluster
+		c.policy.Store(policyAt(100, "a"))
+		s := c.follow(t)
+		go s.KeepStatus(t.Context())
+		for i := range 600 {
+			time.Sleep(100 * time.Millisecond)
+			s.Publish(fmt.Sprint("report ", i))
+		}
+		time.Sleep(time.Second)
+		synctest.Wait()
+		require.InDelta(t, 70, len(c.patches), 3)
+		require.Contains(t, c.patches[len(c.patches)-1], "report 599")
+	})
 }
 
 func TestOnlyAConfirmedPolicyDeclaresARevisionLost(t *testing.T) {
