@@ -21,15 +21,14 @@ import (
 // steps is how many parts a backfill is cut into, so that what it is compared with can come in between.
 const steps = 10
 
-// upTo returns rules of which only the first n are for running nodes. The gate is the same for any n, so a step does not write it anew.
+// upTo gives the first n pools a taint. It is only a preference, so that a step does not write the gate anew.
 func upTo(n int) string {
-	lines := strings.SplitAfter(rules(manyRules), "\n- ")
-	for i := n; i < manyRules; i++ {
-		lines[1+i] = strings.Replace(lines[1+i], fmt.Sprintf("'example.com/p%d=true:NoSchedule'", i),
-			fmt.Sprintf("{key: example.com/p%d, value: 'true', effect: NoSchedule, propagation: OnInitialization}", i), 1)
-	}
-	return strings.Join(lines, "")
+	text := strings.Replace(strings.ReplaceAll(rules(manyRules), "env=prod", "env=later"), "env=later", "env=prod", n)
+	return strings.ReplaceAll(text, "NoSchedule", "PreferNoSchedule") + closingRule
 }
+
+// closingRule keeps the gate in use.
+const closingRule = "- {name: closing, nodeSelector: env=later, taints: 'later:NoSchedule'}\n"
 
 // revalued changes the taint of every node that has had its first.
 var revalued = strings.ReplaceAll(rules(manyRules), "=true", "=again")
@@ -109,7 +108,7 @@ func BenchmarkBackfill(b *testing.B) {
 	f.growTo(manyNodes)
 	f.Must(f.Install())
 	f.serveAll()
-	f.use(harness.Header + "rules: []")
+	f.use(upTo(0))
 	f.raceBackfill()
 	lead, touches := f.fill(revalued, f.size)
 	note("one edit of every node's taint takes %.1f s", (lead + touches).Seconds())
@@ -166,7 +165,7 @@ func BenchmarkLargestCluster(b *testing.B) {
 	f.Budget("app", "app", 1000)
 	f.Must(f.Install())
 	f.serveAll()
-	f.use(harness.Header + "rules: []")
+	f.use(upTo(0))
 	f.raceBackfill()
 	note("serve is resident at %.0f MiB, and its peak so far is %.0f MiB", f.memory("VmRSS"), f.memory("VmHWM"))
 
