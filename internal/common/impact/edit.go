@@ -23,7 +23,7 @@ func (report *Report) CheckEdit(ctx context.Context, current *policy.Policy) {
 	}
 	report.Warnings = slices.Insert(report.Warnings, 0, append(lockouts(ctx, report.Policy, current, report.scope), unplannedTeams(report.Policy, current)...)...)
 	for _, r := range report.Counts.Rules {
-		unmatched := r.Matched+r.Frozen == 0 && !r.Retired && r.Kind.InPolicy()
+		unmatched := r.Matched+r.Frozen+r.Waiting == 0 && !r.Retired && r.Kind.InPolicy()
 		if unmatched && ctx.Err() == nil && !report.Policy.Keeps(current, policy.Clause{Kind: r.Kind, Name: r.Name}) {
 			report.Warnings = append(report.Warnings, fmt.Sprintf("%q matches no node", r.Name))
 		}

@@ -156,6 +156,18 @@ func TestWhatWasDueBeforeAnEditIsNoRiskOfIt(t *testing.T) {
 	assert.Equal(t, []string{"it closes 11 of 20 running nodes with NoSchedule"}, risks(closing+"- {name: more, nodeSelector: pool=web, taints: 'more:NoSchedule'}"))
 }
 
+func TestARuleThatWaitsOutItsForIsNotSaidToMatchNoNode(t *testing.T) {
+	current := parse(t, inForce)
+	warnings := func(when string) string {
+		c := cluster(t, current)
+		report := New(t.Context(), parse(t, with("nodeSelector: pool=db, taints: 'new:NoSchedule', for: 1m, when: '"+when+"'")), c.World, c.Nodes)
+		report.CheckEdit(t.Context(), current)
+		return strings.Join(report.Warnings, "\n")
+	}
+	assert.NotContains(t, warnings("true"), "matches no node")
+	assert.Contains(t, warnings("false"), `"new" matches no node`)
+}
+
 func TestConfirmAboveAddsToTheRisks(t *testing.T) {
 	const careful = "confirmAbove: 1\n"
 	current := parse(t, careful+inForce)
