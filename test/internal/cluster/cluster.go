@@ -142,8 +142,8 @@ func (c *Cluster) Stop(keepLogs bool) error {
 	for _, p := range c.processes {
 		p.Kill()
 	}
-	// An API server that is slow to end is killed, which is no fault of taintkeeper's.
-	if err := c.env.Stop(); err != nil {
+	// An API server that is slow to end is killed, and that needs no telling.
+	if err := c.env.Stop(); err != nil && err.Error() != "timeout waiting for process kube-apiserver to stop" {
 		fmt.Fprintln(os.Stderr, "stopping the control plane:", err)
 	}
 	if keepLogs {
