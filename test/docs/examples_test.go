@@ -49,6 +49,8 @@ func pages(t *testing.T) []string {
 type reader struct {
 	harness.H
 	dir string
+	// outdated is whether some output differs from the page's. All are then written anew, so that their times fit together.
+	outdated bool
 }
 
 func TestExamples(t *testing.T) {
@@ -70,7 +72,7 @@ func TestExamples(t *testing.T) {
 				parts := block.FindStringSubmatch(whole)
 				return "```" + parts[1] + "\n" + r.follow(parts[1], parts[2]) + "```"
 			})
-			if *update {
+			if *update && r.outdated {
 				r.Must(os.WriteFile(path, []byte(page), 0o600))
 			}
 		})
@@ -163,11 +165,10 @@ func (r *reader) session(text string) (result string) {
 		if err != nil && onlyReads.MatchString(match[1]) {
 			err = cluster.AwaitUpTo(15*time.Second, matches)
 		}
-		if err == nil {
-			got = outputs[i]
-		} else if !*update {
+		if err != nil && !*update {
 			r.T.Fatal(err)
 		}
+		r.outdated = r.outdated || err != nil
 		result += match[0] + got
 		// A person is slower than the node controller.
 		harness.Eventually(r.H, false, func() bool {
