@@ -26,8 +26,8 @@ const referenceIntro = `<!-- "make docs" generates this page from the commands' 
 - Any error exits with 1.
 - §-f§ takes files and folders. Each file is one key of the ConfigMap, so files are joined in the order of their base names.
   In a folder, hidden files, §kustomization.yaml§ and test cases are passed over.
-- §plan§, §explain§, §status§ and §backfill§ read a policy's sources with your credentials. A rule whose source you cannot
-  read shows as frozen, except in §status§. A rule whose source the replicas cannot read shows as frozen, except in §plan§.
+- §plan§, §explain§, §status§ and §backfill§ read a policy's sources with your credentials. A rule shows as frozen if its source
+  cannot be read: by you in §plan§, by the replicas in §status§, and by either in the other two.
 - §taintkeeper completion bash§ (or §zsh§, §fish§, §powershell§) sets up completion, also of node names and taints.
 - A link named §kubectl-taintkeeper§ on your §PATH§ lets you write §kubectl taintkeeper§.
 - Colour is used only on a terminal, and §NO_COLOR§ turns it off.

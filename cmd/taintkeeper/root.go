@@ -25,7 +25,7 @@ func newRootCommand(program string) *cobra.Command {
 		Use:   "taintkeeper",
 		Short: "Keep Kubernetes nodes tainted as a policy says",
 		Long: `taintkeeper keeps Kubernetes nodes tainted as a policy says. It gives nodes their taints,
-refuses to let protected ones be removed, and records every refusal.
+refuses to let protected ones be removed, and audits its denials.
 
 Commands find the cluster as kubectl does, and take its flags: see "taintkeeper options".`,
 		Version:       buildVersion(),
