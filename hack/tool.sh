@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Prints where a development tool is, and installs it on first use.
 #
-#   hack/tool.sh kubernetes [VERSION]   the folder with etcd, kube-apiserver and kubectl
+#   hack/tool.sh kubernetes [VERSION]   the folder with etcd, kubectl and the control plane's servers
 #   hack/tool.sh node                   the root of containerd, runc, iptables and the CNI plugins
 #   hack/tool.sh helm | golangci-lint | actionlint | promtool   the program
 set -euo pipefail
 
 cache=${TAINTKEEPER_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/taintkeeper}
+hack=$(dirname "$0")
+packaged=1.34.3 # The newest Kubernetes that conda-forge has.
 
 # conda FOLDER PACKAGE... installs from conda-forge, and fails where there is no micromamba.
 conda() {
@@ -27,6 +29,21 @@ built() {
     GOBIN=$folder go install "$2" >&2
   fi
   echo "$folder/$1"
+}
+
+# servers VERSION builds the control plane that hack/kubernetes/go.mod names, and prints its folder.
+# etcd and kubectl are links to those of the packaged version.
+servers() {
+  local folder=$cache/kubernetes-$1/bin minor=${1#*.} stamp=k8s.io/component-base/version others
+  if [ ! -e "$folder/../.complete" ]; then
+    others=$("$0" kubernetes "$packaged")
+    echo "building Kubernetes $1, which takes some minutes the first time" >&2
+    GOBIN=$folder go -C "$hack/kubernetes" install \
+      -ldflags "-s -w -X $stamp.gitVersion=v$1 -X $stamp.gitMajor=1 -X $stamp.gitMinor=${minor%.*}" tool >&2
+    ln -sf "$others"/{etcd,kubectl} "$folder"
+    touch "$folder/../.complete"
+  fi
+  echo "$folder"
 }
 
 # unpacked FOLDER PACKAGE... unpacks Debian packages, and those of their dependencies
@@ -52,9 +69,11 @@ unpacked() {
 
 case ${1:-} in
 kubernetes)
-  version=${2:-${KUBERNETES_VERSION:-1.34.3}}
+  version=${2:-${KUBERNETES_VERSION:-$packaged}}
   if [ -n "${KUBEBUILDER_ASSETS:-}" ]; then
     echo "$KUBEBUILDER_ASSETS"
+  elif grep -qw "k8s.io/kubernetes v$version" "$hack/kubernetes/go.mod"; then
+    servers "$version"
   elif conda "kubernetes-$version" "kubernetes-server=$version" "kubernetes-client=$version" etcd; then
     echo "$cache/kubernetes-$version/bin"
   else
