@@ -57,14 +57,17 @@ type Keeper struct {
 	trusted      []byte
 	trustedSince time.Time
 
-	lock lockPath
+	paths paths
+	// wake has the Secret and the configurations looked at again.
+	wake kube.Signal
 	// announced is whether the API servers have had time to learn of the paths, or those cannot be written.
 	announced atomic.Bool
 }
 
 // NewKeeper returns a Keeper that has nothing until it is Run.
 func NewKeeper(o Options) *Keeper {
-	k := &Keeper{options: o}
+	k := &Keeper{options: o, wake: kube.NewSignal()}
+	k.paths.exposed.Store(true) // This start may end an outage.
 	k.sealKeys.Store(&[][]byte{})
 	return k
 }
@@ -87,7 +90,7 @@ func (k *Keeper) Ready() bool {
 
 // Run works until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
-	cluster, wake := k.options.Cluster, kube.NewSignal()
+	cluster, wake := k.options.Cluster, k.wake
 	failed := kube.LogFailures(k.options.Log, "cannot keep the certificates")
 	var group sync.WaitGroup
 	defer group.Wait()

@@ -28,14 +28,16 @@ type configuration struct {
 }
 
 type entry struct {
-	name   string
-	bundle []byte
+	// name is the first word of fullName, such as "lock".
+	name, fullName string
+	bundle         []byte
 	// path is nil for an entry that does not call a Service.
 	path *string
 }
 
 func entryOf(name string, client admissionregistrationv1.WebhookClientConfig) entry {
-	e := entry{name: name, bundle: client.CABundle}
+	e := entry{fullName: name, bundle: client.CABundle}
+	e.name, _, _ = strings.Cut(name, ".")
 	if client.Service != nil {
 		e.path = new(ptr.Deref(client.Service.Path, ""))
 	}
@@ -94,40 +96,42 @@ func trustedBy(configurations []configuration) []*x509.Certificate {
 // The configurations were read before the Secret, and a patch holds only if they
 // are unchanged, so a slow replica cannot put an older bundle or path back.
 func (k *Keeper) inject(ctx context.Context, configurations []configuration, bundle []byte) (time.Duration, error) {
-	key, next := k.SealKeys()[0], checkPeriod
+	keys, now := k.SealKeys(), time.Now()
+	var stored []generation
+	allValid := true
 	for _, c := range configurations {
-		var lockGeneration uint64
+		for _, e := range c.entries {
+			if e.path == nil {
+				continue
+			}
+			if _, g, ok := parsePath(keys, *e.path); ok {
+				stored = append(stored, g)
+			}
+			name, _, ok := parsePath(keys[:1], *e.path)
+			allValid = allValid && ok && name == e.name
+		}
+	}
+	next := min(checkPeriod, k.paths.saw(stored, now))
+	replacing, fresh := !allValid || k.paths.areDue(now), k.paths.next(now)
+	for _, c := range configurations {
 		wanted := slices.Clone(c.entries)
 		for i, e := range wanted {
 			if bundle != nil {
 				wanted[i].bundle = bundle
 			}
-			if e.path == nil {
-				continue
+			if e.path != nil && replacing {
+				wanted[i].path = new(pathOf(keys[0], e.name, fresh))
 			}
-			name, _, _ := strings.Cut(e.name, ".")
-			var generation uint64
-			if name == lockEntry {
-				lockGeneration = k.lock.next(storedGeneration(key, *e.path), time.Now())
-				generation = lockGeneration
-			}
-			wanted[i].path = new(pathOf(key, name, generation))
 		}
 		if err := c.set(ctx, wanted); err != nil {
 			return 0, fmt.Errorf("setting the webhooks' caBundle and paths: %w", err)
 		}
-		if lockGeneration != 0 && k.lock.saw(lockGeneration, time.Now()) {
-			next = settle
-		}
+	}
+	if replacing && len(configurations) > 0 {
+		k.paths.exposed.Store(false)
+		k.paths.saw([]generation{fresh}, time.Now())
 	}
 	return next, nil
-}
-
-func storedGeneration(key []byte, path string) uint64 {
-	if entry, generation, ok := parsePath([][]byte{key}, path); ok && entry == lockEntry {
-		return generation
-	}
-	return 0
 }
 
 // set patches only what differs, so that a caBundle which cert-manager keeps stays cert-manager's.
@@ -144,7 +148,7 @@ func (c configuration) set(ctx context.Context, wanted []entry) error {
 			client["service"] = map[string]any{"path": e.path}
 		}
 		differs = differs || len(client) > 0
-		hooks = append(hooks, map[string]any{"name": e.name, "clientConfig": client})
+		hooks = append(hooks, map[string]any{"name": e.fullName, "clientConfig": client})
 	}
 	if !differs {
 		return nil

@@ -25,24 +25,58 @@ func TestAPathOpensOnlyItsOwnEntry(t *testing.T) {
 	}
 }
 
-func TestTheLocksPathIsReplacedAtAStartAndFromTimeToTime(t *testing.T) {
-	var l lockPath
-	now := time.Unix(1000, 0)
-	first := l.next(5000, now)
-	require.EqualValues(t, 5001, first)
-	require.False(t, l.saw(first, now))
-	require.Equal(t, first, l.oldest.Load(), "the path that an outage gave away is never answered")
-	require.Equal(t, first, l.next(first, now.Add(lockPeriod-time.Second)))
-	require.Greater(t, l.next(first, now.Add(lockPeriod)), first)
-	require.Greater(t, l.next(0, now), first)
+func at(seconds int64) time.Time { return time.Unix(1_000_000+seconds, 0) }
 
-	// Another replica starts.
-	require.Equal(t, first+1, l.next(first+1, now))
-	require.True(t, l.saw(first+1, now))
-	require.Equal(t, first, l.oldest.Load())
-	require.False(t, l.saw(first+1, now.Add(settle)))
-	require.Equal(t, first+1, l.oldest.Load())
+// replace is what a replica does when the paths are due.
+func replace(p *paths, stored generation, now time.Time) generation {
+	p.saw([]generation{stored}, now)
+	fresh := p.next(now)
+	p.saw([]generation{fresh}, now)
+	return fresh
+}
 
-	l.saw(10, now) // etcd is restored.
-	require.EqualValues(t, 10, l.oldest.Load())
+func answers(p *paths, g generation) bool { return g.written() >= p.oldest.Load() }
+
+func TestReplacedPathsAreAnsweredOnlyForAWhile(t *testing.T) {
+	var running paths
+	first := running.next(at(0))
+	second := replace(&running, first, at(100))
+	require.True(t, answers(&running, first))
+	require.Equal(t, time.Second, running.saw([]generation{second}, at(119)))
+	require.True(t, answers(&running, first))
+	running.saw([]generation{second}, at(120))
+	require.False(t, answers(&running, first))
+	require.True(t, answers(&running, second))
+
+	require.False(t, running.areDue(at(100).Add(pathPeriod-time.Second)))
+	require.True(t, running.areDue(at(100).Add(pathPeriod)))
+	replace(&running, second, at(2000))
+	require.False(t, answers(&running, first), "a later overlap brings no older path back")
+}
+
+func TestAReplicaThatStartsAnswersWhatAnAPIServerMayStillCall(t *testing.T) {
+	first := new(paths).next(at(0))
+	second := replace(new(paths), first, at(100))
+	var soon, late paths
+	third := replace(&soon, second, at(100))
+	require.Greater(t, third, second)
+	require.True(t, answers(&soon, first))
+	replace(&late, third, at(200))
+	require.True(t, answers(&late, third))
+	require.False(t, answers(&late, second))
+}
+
+func TestWhateverIsStoredIsAnswered(t *testing.T) {
+	var p paths
+	old := new(paths).next(at(0))
+	fresh := replace(&p, old, at(100))
+	p.saw([]generation{fresh}, at(200))
+	require.False(t, answers(&p, old))
+
+	p.saw([]generation{fresh, old}, at(300)) // One configuration is restored.
+	require.False(t, p.areDue(at(300)), "whatever put it back must not be fought in a tight loop")
+	p.saw([]generation{fresh, old}, at(400))
+	require.True(t, answers(&p, old))
+	require.True(t, p.areDue(at(400)))
+	require.Greater(t, p.next(at(-5000)), fresh, "even with a clock that is behind")
 }

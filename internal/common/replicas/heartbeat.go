@@ -59,6 +59,12 @@ func (h Heartbeat) dueIn(now time.Time) time.Duration {
 	return period - now.Sub(h.Probed).Abs()
 }
 
+// endsOutage reports whether the probes pass, after some that failed or a time with none.
+func (h Heartbeat) endsOutage(probes []Probe, now time.Time) bool {
+	wasOut := anyFailed(h.Probes) || now.Sub(h.Probed) > 2*BeatPeriod
+	return wasOut && !h.Began.IsZero() && !anyFailed(probes)
+}
+
 func (h Heartbeat) after(probes []Probe, now time.Time) Heartbeat {
 	h.Version, h.Probed, h.Probes = heartbeatVersion, now, probes
 	if h.Began.IsZero() {
@@ -90,8 +96,9 @@ func ReadHeartbeat(ctx context.Context, cluster kube.Cluster) (Heartbeat, error)
 	return heartbeatIn(lease), nil
 }
 
-// Beat probes and stores the result, unless another replica has just done so. It returns how long to wait before the next call.
-func Beat(ctx context.Context, cluster kube.Cluster, probe func(context.Context) []Probe) (time.Duration, error) {
+// Beat probes and stores the result, unless another replica has just done so. It calls recovered
+// if the probes show the end of an outage, however short. It returns how long to wait before the next call.
+func Beat(ctx context.Context, cluster kube.Cluster, probe func(context.Context) []Probe, recovered func()) (time.Duration, error) {
 	leases := cluster.CoordinationV1().Leases(cluster.Namespace)
 	lease, err := leases.Get(ctx, names.HeartbeatLease, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
@@ -105,6 +112,9 @@ func Beat(ctx context.Context, cluster kube.Cluster, probe func(context.Context)
 		return wait, nil
 	}
 	probes := probe(ctx)
+	if h.endsOutage(probes, time.Now()) {
+		recovered()
+	}
 	h = h.after(probes, time.Now().UTC())
 	text, _ := json.Marshal(h) // Strings and times from the clock cannot fail to encode.
 	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, heartbeatKey, string(text))

@@ -24,3 +24,13 @@ func TestTheHeartbeatNotesEachOutage(t *testing.T) {
 	require.Equal(t, at(30), h.Outages[0].From, "old outages are joined, and not forgotten")
 	require.Equal(t, audit.Gap{From: at(100_005), To: at(100_100)}, h.Outages[199])
 }
+
+func TestTheEndOfAnOutageIsNoticed(t *testing.T) {
+	start, passed, failed := time.Unix(1000, 0), []Probe{{Result: Reached}}, []Probe{{Result: Failed}}
+	h := Heartbeat{}.after(passed, start)
+	require.False(t, Heartbeat{}.endsOutage(passed, start))
+	require.False(t, h.endsOutage(passed, start.Add(BeatPeriod)))
+	require.False(t, h.endsOutage(failed, start.Add(time.Hour)))
+	require.True(t, h.endsOutage(passed, start.Add(3*BeatPeriod)), "every replica hung")
+	require.True(t, h.after(failed, start.Add(BeatPeriod)).endsOutage(passed, start.Add(BeatPeriod+time.Second)))
+}
