@@ -34,9 +34,6 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 	if h := p.firstOverBudget(); h != nil {
 		warn(h, "on a typical node the whens exceed one write's CEL budget, so rules are frozen from %s on", h.Clause)
 	}
-	if all := p.Restrictions(); len(all) > MaxRestrictions {
-		warn(&p.Rules.Named(all[MaxRestrictions].Rule).Header, "toleratedBy covers %d taints; past the limit of %d, CEL's cost limit can let a pod through", len(all), MaxRestrictions)
-	}
 	all = append(all, p.grantedSelectors()...)
 	const lifted = "%s is protected but its when reads more than metadata: whoever can change that can lift it"
 	for _, r := range p.Rules.All {

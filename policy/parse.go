@@ -28,7 +28,16 @@ var documentFields = []string{
 // Parse joins the documents of all files, in the order of the files' names. Its
 // error has a line for every mistake, in the form FILE:LINE:COLUMN: MESSAGE.
 func Parse(files map[string][]byte) (*Policy, error) {
-	return newParser("").parse(files, func(documents []fields) { limitWhens(documents, maxWhens, maxWhenText) })
+	ps := newParser("")
+	p, err := ps.parse(files, func(documents []fields) { limitWhens(documents, maxWhens, maxWhenText) })
+	if err != nil {
+		return nil, err
+	}
+	limitRestrictions(p, &ps.errs)
+	if err := ps.errs.Err(); err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 // ParseAccepted is Parse for a policy that has been in force. It must load again, whatever the limits are by now.

@@ -6,6 +6,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -78,8 +79,30 @@ func (r Restriction) ToleratedBy(t corev1.Toleration) bool {
 	return t.Key == "" || cmp.Or(t.Operator, corev1.TolerationOpEqual) != corev1.TolerationOpEqual || t.Value == r.Taint.Value
 }
 
-// MaxRestrictions is how many restricted taints fit in the API server's CEL budget for one request.
-const MaxRestrictions = 1200
+// These keep the admission policies of toleratedBy inside etcd's limit on an object, and the API server's CEL budget for a request.
+const (
+	maxRestrictions    = 1200
+	maxRestrictionText = 300_000
+)
+
+// limitRestrictions reports the rule that takes the policy past a limit.
+func limitRestrictions(p *Policy, errs *yamldoc.Errors) {
+	size := 0
+	for i, r := range p.Restrictions() {
+		at := p.Rules.Named(r.Rule).place
+		size += len(strconv.QuoteToASCII(r.Rule)) + len(r.Taint.ToString()) + r.size()
+		switch {
+		case i == maxRestrictions:
+			errs.Add(at.File, at.Line, at.Column, "toleratedBy covers more than the limit of %d taints; take it off some rules, or let pools share a taint", maxRestrictions)
+			return
+		case size > maxRestrictionText:
+			errs.Add(at.File, at.Line, at.Column, "toleratedBy is longer than the limit of %d characters for all of its taints together; use a pattern or a label", maxRestrictionText)
+			return
+		}
+	}
+}
+
+func (t Tolerators) size() int { return len(fmt.Sprint(t.Namespaces, t.ServiceAccounts, t.Selector)) }
 
 // Restrictions returns one for each taint of each rule that has toleratedBy.
 func (p *Policy) Restrictions() (all []Restriction) {
@@ -126,7 +149,7 @@ func readTolerators(v yamldoc.Value) *Tolerators {
 		}
 		t.ServiceAccounts = append(t.ServiceAccounts, account)
 	})
-	if size := len(fmt.Sprint(t.Namespaces, t.ServiceAccounts, t.Selector)); size > 20_000 {
+	if t.size() > 20_000 {
 		v.Errorf("toleratedBy is longer than the limit of 20,000 characters; use a pattern or a label")
 	}
 	return t

@@ -1,0 +1,30 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestToleratedByPastItsLimitsIsRefusedButStillLoads(t *testing.T) {
+	files := func(n int, namespaces string) map[string][]byte {
+		text := "apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\nclasses: {c: {toleratedBy: {namespaces: '" + namespaces + "'}}}\nrules:\n"
+		for i := range n {
+			text += fmt.Sprintf("- {name: r%d, allNodes: true, class: c, taints: 't%[1]d:NoSchedule'}\n", i)
+		}
+		return map[string][]byte{"p.yaml": []byte(text)}
+	}
+	_, err := Parse(files(1200, "a"))
+	require.NoError(t, err)
+	for want, tooMuch := range map[string]map[string][]byte{
+		"p.yaml:1205:3: toleratedBy covers more than the limit of 1200": files(1201, "a"),
+		"longer than the limit of 300000":                               files(20, strings.Repeat("namespace,", 1900)),
+	} {
+		_, err = Parse(tooMuch)
+		require.ErrorContains(t, err, want)
+		_, err = ParseAccepted(tooMuch)
+		require.NoError(t, err)
+	}
+}
