@@ -57,6 +57,9 @@ metadata:
     app.kubernetes.io/name: taintkeeper
     app.kubernetes.io/instance: "taintkeeper"
     app.kubernetes.io/version: "v0.1.0"
+  annotations:
+    # The replicas generate their admission policies by these values. This object owns those policies, so they go when it does.
+    taintkeeper.io/admission-policies: "{\"birth\":true,\"exemptGroups\":[],\"gate\":true,\"gateTimeout\":\"5m\",\"tolerations\":true}"
 rules:
 - apiGroups: [""]
   resources: [nodes]
@@ -75,14 +78,22 @@ rules:
 - apiGroups: [karpenter.sh]
   resources: [nodepools]
   verbs: [list, watch]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [taintkeeper]
+  verbs: [get, list, watch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingadmissionpolicies]
+  resourceNames: [taintkeeper-birth]
+  verbs: [get, list, watch, delete, create, patch, update]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies]
   resourceNames: [taintkeeper-gate]
-  verbs: [get, list, watch, patch]
+  verbs: [get, list, watch, delete, create, patch, update]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies]
   resourceNames: [taintkeeper, taintkeeper-warnings]
-  verbs: [get, patch]
+  verbs: [get, list, watch, delete, create, patch, update]
 # A RuntimeClass adds tolerations to a pod.
 - apiGroups: [node.k8s.io]
   resources: [runtimeclasses]
@@ -145,8 +156,13 @@ rules:
   verbs: [list]
 # Not the webhook configurations: whoever reads their secret paths can forge audit records.
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [taintkeeper, taintkeeper-gate]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+  resourceNames: [taintkeeper, taintkeeper-gate, taintkeeper-birth]
+  verbs: [get]
+# It says which of those are turned on.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [taintkeeper]
   verbs: [get]
 # To say which pods, disruption budgets and DaemonSets a policy would affect.
 - apiGroups: [""]
@@ -759,97 +775,6 @@ spec:
         (oldObject == null ? object.metadata.labels.size() == 1 : object.metadata.labels == oldObject.metadata.labels) &&
         'taintkeeper.io/team' in object.metadata.labels)
 ---
-# Source: taintkeeper/templates/gate.yaml
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: taintkeeper-gate
-  labels:
-    app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/instance: "taintkeeper"
-    app.kubernetes.io/version: "v0.1.0"
-spec:
-  # A fault here must not keep nodes closed.
-  failurePolicy: Ignore
-  matchConstraints:
-    matchPolicy: Equivalent
-    namespaceSelector: {}
-    objectSelector: {}
-    resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
-  matchConditions:
-  # One condition, because the API server evaluates all of them for every write.
-  - name: opens-a-node-that-has-no-ledger
-    expression: |-
-      oldObject.spec.?taints.orValue([]).exists(t, t.key == 'node.kubernetes.io/not-ready' && t.effect == 'NoSchedule' && !has(t.timeAdded)) &&
-      !object.spec.?taints.orValue([]).exists(t, t.key == 'node.kubernetes.io/not-ready' && t.effect == 'NoSchedule' && !has(t.timeAdded)) &&
-      ![object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].exists(all,
-        size(all) > 2000 || all.map(key, size(string(key)) + size(bytes(string(all[key])))).sum() > 196608) &&
-      ![oldObject, object].map(node, string(node.metadata.?annotations[?'taintkeeper.io/ledger'].orValue(''))).exists(text, text != '' && (
-        text.indexOf('"node":"' + oldObject.metadata.uid + '"') >= 0 ||
-        text.indexOf('"node":"' + oldObject.metadata.name + '"') >= 0 && text.findAll('"born":[0-9]{1,12}', 1).exists(born,
-          int(born.substring(7)) + 3 >= int(timestamp(oldObject.metadata.creationTimestamp)))))
-  variables:
-  - name: labels
-    expression: object.metadata.?labels.orValue({})
-  # CEL has no clock, so the kubelet's last heartbeat stands in for one.
-  - name: timedOut
-    expression: |-
-      oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'Ready' && c.status == 'True' &&
-        type(dyn(c).?lastHeartbeatTime.orValue(null)) == string && type(dyn(c).?lastTransitionTime.orValue(null)) == string &&
-        timestamp(c.lastHeartbeatTime) - timestamp(c.lastTransitionTime) >= duration("5m"))
-  # A policy must have this or a validation. It records nothing.
-  auditAnnotations:
-  - {key: none, valueExpression: "null"}
----
-# Source: taintkeeper/templates/tolerations.yaml
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: taintkeeper
-  labels:
-    app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/instance: "taintkeeper"
-    app.kubernetes.io/version: "v0.1.0"
-spec:
-  failurePolicy: Ignore
-  matchConstraints:
-    matchPolicy: Equivalent
-    objectSelector: {}
-    namespaceSelector:
-      matchExpressions:
-      - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "taintkeeper-system"]}
-    resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE], scope: Namespaced}
-  # A policy must have this or a validation. It records nothing.
-  auditAnnotations:
-  - {key: none, valueExpression: "null"}
----
-# Source: taintkeeper/templates/tolerations.yaml
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: taintkeeper-warnings
-  labels:
-    app.kubernetes.io/name: taintkeeper
-    app.kubernetes.io/instance: "taintkeeper"
-    app.kubernetes.io/version: "v0.1.0"
-spec:
-  failurePolicy: Ignore
-  matchConstraints:
-    matchPolicy: Equivalent
-    objectSelector: {}
-    namespaceSelector:
-      matchExpressions:
-      - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "taintkeeper-system"]}
-    resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods, replicationcontrollers], operations: [CREATE, UPDATE], scope: Namespaced}
-    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, replicasets, statefulsets, daemonsets], operations: [CREATE, UPDATE], scope: Namespaced}
-    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE], scope: Namespaced}
-  # A policy must have this or a validation. It records nothing.
-  auditAnnotations:
-  - {key: none, valueExpression: "null"}
----
 # Source: taintkeeper/templates/confine.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -889,7 +814,7 @@ metadata:
 spec:
   policyName: taintkeeper-gate
   validationActions: [Deny]
-  # taintkeeper may write the policy, so the binding is what keeps it to nodes.
+  # taintkeeper writes the policy, so the binding is what keeps it to nodes.
   matchResources:
     matchPolicy: Equivalent
     namespaceSelector: {}
@@ -910,7 +835,7 @@ metadata:
 spec:
   policyName: taintkeeper
   validationActions: [Deny]
-  # taintkeeper may write the policy, so the binding is what keeps it to these requests.
+  # taintkeeper writes the policy, so the binding is what keeps it to these requests.
   matchResources:
     matchPolicy: Equivalent
     objectSelector: {}
@@ -932,7 +857,7 @@ metadata:
 spec:
   policyName: taintkeeper-warnings
   validationActions: [Warn]
-  # taintkeeper may write the policy, so the binding is what keeps it to these requests.
+  # taintkeeper writes the policy, so the binding is what keeps it to these requests.
   matchResources:
     matchPolicy: Equivalent
     objectSelector: {}

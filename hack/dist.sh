@@ -15,6 +15,7 @@ done
 "$(hack/tool.sh helm)" package deploy/chart --destination dist --version "${version#v}" --app-version "$version"
 hack/render.sh --set-string "image.tag=$version" >dist/install.yaml
 cp deploy/namespace.yaml dist/
+cp deploy/birth/binding.yaml dist/birth.yaml
 cd dist
 files=(*)
 if command -v sha256sum >/dev/null; then sha256sum "${files[@]}"; else shasum -a 256 "${files[@]}"; fi >checksums.txt

@@ -21,8 +21,7 @@ type Joined struct {
 
 	mainHash string
 	// parts has an entry, which may be nil, for each team whose policy is known.
-	parts        map[string]*TeamPolicy
-	teamClosings []*Selection
+	parts map[string]*TeamPolicy
 }
 
 // Join returns the policy with these teams' policies in place of any that it has. That of a team which has none is nil.
@@ -36,7 +35,7 @@ func (p *Policy) Join(parts map[string]*TeamPolicy) *Policy {
 	hashes := map[string][]byte{}
 	order := math.MinInt32 // The main policy's come later, and so win.
 	for _, name := range slices.Sorted(maps.Keys(p.Teams)) {
-		grant, part, first := p.Teams[name], parts[name], len(rules)
+		grant, part := p.Teams[name], parts[name]
 		if part == nil {
 			continue
 		}
@@ -57,7 +56,6 @@ func (p *Policy) Join(parts map[string]*TeamPolicy) *Policy {
 			}
 		}
 		hashes[name], j.Latest = []byte(part.Hash), max(j.Latest, part.Revision)
-		j.teamClosings = append(j.teamClosings, closingsOf(grant, rules[first:])...)
 	}
 	whole := p.withClauses(append(rules, ofTeam(p.Rules.All, "")...), append(guards, ofTeam(p.Guards.All, "")...))
 	whole.Joined, whole.ID = j, p.mainHash

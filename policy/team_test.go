@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/labels"
 )
 
 const mlGrant = "teams: [{name: ml, namespace: ml, nodeSelector: pool=gpu, keys: ['ml.example.com/*']}]\n"
@@ -104,21 +103,6 @@ guards: [{name: g, taints: '*:NoSchedule, bb'}]`)
 	for name, selected := range map[string]bool{"gpu-1": true, "gpu-2": false, "web-1": false} {
 		require.Equal(t, selected, p.Rules.All[0].SelectsName(name), name)
 	}
-}
-
-func TestATeamClosesTheGateOnlyForAWhileAndWithLittleText(t *testing.T) {
-	rules := func(n int) (text string) {
-		for i := range n {
-			text += fmt.Sprintf("- {name: r%d, nodeSelector: rack=r%[1]d, taints: 'ml.example.com/a:NoSchedule'}\n", i)
-		}
-		return "rules:\n" + text
-	}
-	few, many := joinedWith(t, mlGrant, rules(10)), joinedWith(t, mlGrant, rules(200))
-	require.Len(t, few.Closings(), 10)
-	require.Empty(t, few.Closings()[0].Certain)
-	require.Equal(t, []Closing{{Selector: many.Teams["ml"].Selector}}, many.Closings())
-	other := labels.Set{"pool": "gpu", "rack": "none"}
-	require.Equal(t, []bool{false, true, false}, []bool{few.Gates("n", other), many.Gates("n", other), many.Gates("n", labels.Set{"rack": "r1"})})
 }
 
 func TestAnEditIsJudgedWithoutTheTeamsThatItLeavesAlone(t *testing.T) {

@@ -72,6 +72,9 @@ func printStatus(out printer, s checkup.Status) {
 	if s.Gate != "" {
 		rows = append(rows, []string{"Gate:", s.Gate})
 	}
+	if s.BirthPolicy != "" {
+		rows = append(rows, []string{"Birth policy:", s.BirthPolicy})
+	}
 	if s.Tolerations != "" {
 		rows = append(rows, []string{"toleratedBy:", s.Tolerations})
 	}

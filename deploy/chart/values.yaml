@@ -46,8 +46,12 @@ lock:
   # taintkeeper is up they are judged like anyone else.
   exemptGroups: []
 
+birthPolicy:
+  # On Kubernetes 1.36 and later, have the API server itself give new nodes their taints during an outage.
+  enabled: true
+
 gate:
-  # Keep a node that registers during an outage closed until it has its taints.
+  # Keep any other node that registers during an outage closed until it has its taints.
   enabled: true
   # Only these nodes: a map of labels, or matchLabels and matchExpressions. Empty means all.
   nodeSelector: {}
@@ -55,7 +59,7 @@ gate:
   timeout: 5m
 
 tolerationPolicy:
-  # Enforce the policy's toleratedBy, with two ValidatingAdmissionPolicies that the leader keeps up to date.
+  # Enforce the policy's toleratedBy, with two ValidatingAdmissionPolicies that exist only while a rule has it.
   enabled: true
 
 certManager:

@@ -23,11 +23,9 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/common/gate"
 	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
-	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -67,13 +65,9 @@ func (s *server) campaign(ctx context.Context) {
 func (s *server) lead(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
-	restrictions := &tolerations.Keeper{Cluster: s.Cluster, Policy: s.Policy}
-	group.Go(func() { restrictions.Run(ctx) })
-	gatekeeper := &gate.Keeper{State: s.State, Pod: s.pod.Load}
 	if s.Backfill {
-		gatekeeper.Open = func(ctx context.Context, node string) error { return backfill.Open(ctx, s.State, node) }
+		group.Go(func() { backfill.OpenStranded(ctx, s.State, s.admissionPolicies.GateChanges) })
 	}
-	group.Go(func() { gatekeeper.Run(ctx) })
 	var faults atomic.Pointer[[]string]
 	group.Go(func() { s.checkConfigurations(ctx, &faults) })
 
@@ -82,7 +76,7 @@ func (s *server) lead(ctx context.Context) {
 		exportCounts(progress.Summary)
 		logged = s.logNewTrouble(progress, logged)
 		s.Policies.Publish(replicas.Publish(p, progress.Summary, replicas.Report{
-			Problems: s.problems(progress, restrictions.Problem(), gatekeeper.Problem(), s.Pools.Problem()), Sources: replicas.SourceFailures(s.Sources.Failures()),
+			Problems: s.problems(progress), Sources: replicas.SourceFailures(s.Sources.Failures()),
 			Workloads: s.Workloads.FailureTexts(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
 			Unconfirmed: s.teams.Refusals(),
 		}))
@@ -99,9 +93,9 @@ func (s *server) lead(ctx context.Context) {
 	exportCounts(schedule.Summary{})
 }
 
-func (s *server) problems(progress schedule.Progress, others ...error) []string {
+func (s *server) problems(progress schedule.Progress) []string {
 	problems := s.Sources.Problems()
-	for _, err := range others {
+	for _, err := range append(s.admissionPolicies.Problems(), s.Pools.Problem()) {
 		if err != nil {
 			problems = append(problems, err.Error())
 		}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/certs"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/common/archive"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
@@ -56,6 +57,8 @@ type server struct {
 	archive  *archive.Keeper
 	teams    *teams.Keeper
 	hooks    *drainingServer
+
+	admissionPolicies *admissionpolicy.Keeper
 	// pod is how the Deployment places the replicas.
 	pod atomic.Pointer[corev1.PodSpec]
 }
@@ -84,6 +87,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	s.archive = archive.NewKeeper(cluster, log)
 	s.setUpPolicies()
 	defer s.archive.Start()()
+	s.admissionPolicies = &admissionpolicy.Keeper{Cluster: cluster, Log: log, Policy: s.Policy, Own: s.pod.Load, IsCurrent: s.IsCurrent}
 	s.pod.Store(pods.OwnDefault())
 	if err := s.setUpWebhooks(); err != nil {
 		return err
@@ -111,6 +115,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 		}
 		// The port opens only now: an answer from an empty cache would be wrong, where no answer is safe.
 		group.Go(func() error { return s.hooks.serve(ctx, o.WebhookAddress, s.tlsConfig()) })
+		background(s.admissionPolicies.Run)
 		group.Go(func() error { s.beat(working); return nil })
 		s.campaign(working)
 		// The Service goes on sending requests here until it has heard that the pod is ending.

@@ -149,7 +149,7 @@ func (m *model) running(node *corev1.Node) bool {
 // gated stands in for the gate's CEL.
 func (m *model) gated(node *corev1.Node) bool {
 	return unfinished(node) && slices.ContainsFunc(m.policy.rules, func(r rule) bool {
-		closing := r.gives() && !r.warn && r.taint != repels && (r.when == "" || r.protected)
+		closing := r.gives() && !r.warn && !r.waitsFor && r.taint != repels && (r.when == "" || r.protected)
 		return closing && selects(r, node)
 	})
 }

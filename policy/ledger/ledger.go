@@ -29,7 +29,10 @@ type Ledger struct {
 
 	// Own is whether the node holds a readable ledger that was written for it.
 	Own bool
-	// Unfinished is whether the node has its birth taint and no ledger of its own. It is still to get what it would have got at registration.
+	// Provisional is whether the birth policy wrote it for this node, and no replica has replaced it yet.
+	Provisional bool
+	// Unfinished is whether the node has its birth taint, and the mutating webhook missed its registration or the end of
+	// its initialization. The node is still to get what it would have got then.
 	Unfinished bool
 	// Problem is why the stored ledger, or a part of it, could not be used.
 	Problem error
@@ -218,7 +221,7 @@ func (e Entry) AfterRemoval() Entry {
 // no reason to write a node.
 type Stamp struct {
 	// Node is the Node's UID. At creation there is none yet, so it is the name, and
-	// Born, the Unix time, tells this Node from a later one of that name.
+	// Born, the Unix time, tells this Node from a later one of that name. The birth policy has no clock, and leaves Born out.
 	Node string `json:"node"`
 	Born int64  `json:"born,omitzero"`
 	// Revision is a resourceVersion of the policy ConfigMap, and can be compared with no other.
@@ -232,6 +235,10 @@ type Stamp struct {
 const birthSlack = 3
 
 func (s Stamp) hasUIDOf(node *corev1.Node) bool { return s.Node != "" && s.Node == string(node.UID) }
+
+func (s Stamp) isProvisionalFor(node *corev1.Node) bool {
+	return s.Node != "" && s.Node == node.Name && s.Born == 0
+}
 
 func (s Stamp) isFor(node *corev1.Node) bool {
 	bornAs := s.Node == node.Name && node.CreationTimestamp.Unix() <= s.Born+birthSlack

@@ -17,15 +17,17 @@ func Read(node *corev1.Node) Ledger {
 	if newer && !forNode {
 		l = unreadable(errors.New("it is in an unknown format, and was not written for this node"))
 	}
-	l.Own = forNode && !newer
-	l.Unfinished = !forNode && taint.Unopened(node.Spec.Taints)
+	l.Own, l.Provisional = forNode && !newer, l.Stamp.isProvisionalFor(node)
 	if !l.Own {
 		l.Stamp.Revision, l.Stamp.Joined = 0, 0
 		l.Initializing, l.Rules, l.Absent = true, nil, nil
 	}
-	if l.Initializing && !taint.Starting(node.Spec.Taints) {
+	endedUnseen := l.Initializing && !taint.Starting(node.Spec.Taints)
+	if endedUnseen {
 		l.Initializing, l.corrected = false, true
 	}
+	missed := !forNode || l.Own && endedUnseen
+	l.Unfinished = missed && taint.Unopened(node.Spec.Taints, node.CreationTimestamp.Time)
 
 	for id, e := range l.Entries {
 		// A release or a timer counts only for the Node that it was made on.
@@ -37,6 +39,9 @@ func Read(node *corev1.Node) Ledger {
 		if !l.Own {
 			e.Given, e.Relabel = Cause{}, Cause{}
 		}
+		if l.Provisional && e.Ours() {
+			e.Given = Cause{At: node.CreationTimestamp.Unix(), Birth: true}
+		}
 		value, present := valueOn(node, id)
 		plain := present && value == e.Value && !hasGrant
 		l.corrected = l.corrected || !plain
@@ -44,7 +49,7 @@ func Read(node *corev1.Node) Ledger {
 		case present:
 			l.Entries[id] = e.foundWith(value, id)
 		case e.State == Released:
-		case e.Once && l.Own && l.Initializing:
+		case e.Once && (l.Own || l.Provisional) && l.New():
 			l.Entries[id] = Entry{State: Spent, Once: true, unknown: e.unknown}
 		default:
 			delete(l.Entries, id)
@@ -68,10 +73,11 @@ func (e Entry) foundWith(value string, id taint.ID) Entry {
 
 // Brought returns what counts of a ledger in a request to create a node: which of
 // its marks came from taintkeeper, what they replaced, and what was taken off. Such a ledger is from
-// an earlier call in the same request, or from a backup.
+// the birth policy, from an earlier call in the same request, or from a backup.
 func Brought(node *corev1.Node) Ledger {
 	brought := Decode(node.Annotations)
 	l := Ledger{Initializing: true, Entries: map[taint.ID]Entry{}, Absent: brought.Absent}
+	l.Provisional = brought.Stamp.isProvisionalFor(node)
 	for id, e := range brought.Entries {
 		if value, present := valueOn(node, id); present && value == e.Value && e.Ours() {
 			l.Entries[id] = Entry{Value: value, Rule: e.Rule, Origin: e.Origin, Previous: e.Previous, Sourced: e.Sourced}

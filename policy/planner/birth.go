@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
@@ -11,9 +12,30 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// A node with its birth taint has never been open to ordinary pods. If it has no ledger
-// either, it is unfinished: any write that the mutating webhook sees gives it what it would
-// have got at registration. The ledger then shows that this was done, and the gate lets the node open.
+// A node with its birth taint has never been open to ordinary pods. If the mutating webhook missed its registration,
+// or the end of its initialization, it is unfinished: any write that the webhook sees gives it what it would have got
+// then. A write that changes the ledger passes the gate, and so does any later one.
+
+// Gate tells of the gate as it is written, which may hold more nodes than the policy calls for.
+type Gate interface {
+	// Widens reports whether the gate holds a node with this name and these labels in place of a rule that is too large for it.
+	Widens(name string, set labels.Set) bool
+}
+
+// gates reports whether the gate holds a node with this name and these labels until the webhook has seen it.
+func gates(p *policy.Policy, world World, name string, set labels.Set) bool {
+	return p.Closes(name, set) || world.Gate != nil && world.Gate.Widens(name, set)
+}
+
+func unopened(node *corev1.Node) bool {
+	return taint.Unopened(node.Spec.Taints, node.CreationTimestamp.Time)
+}
+
+// beforeBirthPolicy returns a registration without the birth policy's work, which the webhook then does
+// again. So the result and its audit record are the same with that policy, without it, and when it is out of date.
+func beforeBirthPolicy(node *corev1.Node, brought ledger.Ledger) *corev1.Node {
+	return nodeWith(node, state{marksOf(node), brought}.withoutEntries(), withoutOurs(node.Annotations))
+}
 
 // awaitsFinishing reports whether a stored node is closed until the mutating webhook has seen it.
 func awaitsFinishing(node *corev1.Node) bool {
@@ -22,32 +44,46 @@ func awaitsFinishing(node *corev1.Node) bool {
 
 // mustRecordBirth reports whether the node needs a ledger, even an empty one, so that it does not pass for unfinished.
 func mustRecordBirth(r request, stored ledger.Ledger, after *version) bool {
-	unopened := taint.Unopened(after.marks.taints)
-	isNew := r.write.Old == nil || stored.Unfinished
-	if !isNew {
-		// It has been finished, or is a running node that somebody gives a taint just like the birth taint.
-		return unopened
+	old, created := r.write.Old, r.world.Now
+	if old != nil {
+		created = old.CreationTimestamp.Time
 	}
-	if !unopened && r.write.Old == nil {
+	staysUnopened := taint.Unopened(after.marks.taints, created)
+	switch {
+	case old == nil && !staysUnopened:
+		return false
+	case old == nil || stored.Unfinished:
+	case staysUnopened: // It has been finished, or is a running node that somebody gives a taint just like the birth taint.
+		return true
+	case stored.Initializing && !taint.Starting(after.marks.taints) && r.touch == nil: // The gate looks at a provisioner's write too.
+		return !ledger.Present(old.Annotations) && gates(r.policy, r.world, old.Name, after.marks.labels)
+	default:
 		return false
 	}
 	if r.touch != nil && r.touch.Open {
 		return true
 	}
 	for _, d := range after.demands {
-		if unopened && d.once() != nil { // Once its agent has taken it off, it must not be given again.
+		if staysUnopened && d.once() != nil { // Once its agent has taken it off, it must not be given again.
 			return true
 		}
 	}
-	return r.policy.Gates(r.write.New.Name, after.marks.labels)
+	return gates(r.policy, r.world, r.write.New.Name, after.marks.labels)
 }
 
 // Gated reports whether the gate holds a stored node, if it covers the node and has not given way.
-func Gated(p *policy.Policy, node *corev1.Node) bool {
-	return Unfinished(node) && !crowded(node.Annotations) && p.Gates(node.Name, node.Labels)
+func Gated(p *policy.Policy, world World, node *corev1.Node) bool {
+	if !Unfinished(node) || crowded(node.Annotations) || !gates(p, world, node.Name, node.Labels) {
+		return false
+	}
+	if l := ledger.Read(node); !l.Own && !l.Provisional {
+		return true
+	}
+	// It has had taints, and is held only if labels that came later call for more.
+	return slices.ContainsFunc(PlanNode(p, world, node).Changes, func(c Change) bool {
+		return c.Action != Remove && policy.Closes(c.Taint.Effect)
+	})
 }
 
-// Unfinished reports whether a stored node has its birth taint and no ledger of its own.
-func Unfinished(node *corev1.Node) bool {
-	return taint.Unopened(node.Spec.Taints) && ledger.Read(node).Unfinished
-}
+// Unfinished reports whether a stored node has its birth taint, and is still to get what it would have got as it joined.
+func Unfinished(node *corev1.Node) bool { return unopened(node) && ledger.Read(node).Unfinished }

@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -36,7 +35,7 @@ func ledgerToStore(p *policy.Policy, stored ledger.Ledger, after *version, may p
 	}
 	for _, g := range restrictingAdditions(after.guards) {
 		for _, pattern := range g.Patterns {
-			guarded = append(guarded, pattern.Key+":"+cmp.Or(string(pattern.Effect), "*"))
+			guarded = append(guarded, pattern.ForTheLock())
 		}
 	}
 	slices.Sort(guarded)

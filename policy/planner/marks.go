@@ -97,16 +97,7 @@ func (s marks) reverted(m mark, earlier marks) marks {
 // visible returns the marks as they would be without taintkeeper. Selection sees
 // only these, so that rules cannot feed on themselves.
 func (s state) visible() marks {
-	seen := s.marks
-	for m, e := range s.ledger.Entries {
-		switch {
-		case !e.Ours() || !seen.get(m).present:
-		case e.Origin == ledger.Added:
-			seen = seen.with(m, value{})
-		default:
-			seen = seen.with(m, valued(e.Previous))
-		}
-	}
+	seen := s.withoutEntries()
 	for _, m := range sortedMarks(s.ledger.Absent) {
 		if !seen.get(m).present {
 			seen = seen.with(m, valued(s.ledger.Absent[m].Value))
@@ -118,6 +109,21 @@ func (s state) visible() marks {
 		}
 	}
 	return seen
+}
+
+// withoutEntries returns the marks with what the ledger's entries record undone.
+func (s state) withoutEntries() marks {
+	found := s.marks
+	for m, e := range s.ledger.Entries {
+		switch {
+		case !e.Ours() || !found.get(m).present:
+		case e.Origin == ledger.Added:
+			found = found.with(m, value{})
+		default:
+			found = found.with(m, valued(e.Previous))
+		}
+	}
+	return found
 }
 
 // SelectedLabels returns a stored node's labels as selection sees them.

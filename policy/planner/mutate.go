@@ -64,6 +64,16 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 	if !w.mutable() {
 		return Mutation{Node: w.New}
 	}
+	if w.Old == nil {
+		switch l := broughtLedger(w); {
+		case !l.Provisional:
+		case p.ID == "": // The birth policy knows the rules, and this replica does not.
+			kept := withStoredLedger(Write{Old: w.New, New: w.New})
+			return Mutation{Node: nodeWith(w.New, marksOf(w.New), kept)}
+		default:
+			w.New = beforeBirthPolicy(w.New, l)
+		}
+	}
 	r, brought := newRequest(p, world, w, touchIn(p, w)), marksOf(w.New)
 	if r.touch == nil && w.touches() && timedIn(w) == nil && brought.same(marksOf(w.Old)) {
 		// Backfill planned from another policy. It sees that nothing was done, and tries again.

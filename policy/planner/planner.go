@@ -37,6 +37,8 @@ type World struct {
 	Workloads policy.Workloads
 	// Pools may be nil, which means that there are none.
 	Pools NodePools
+	// Gate may be nil, which means that the gate holds just the nodes of the closing rules.
+	Gate Gate
 	// LostRevisions lists revisions of the policy that some ledgers name, but that
 	// this cluster does not have, as after a restore. They count as older than any.
 	// It may be nil, and is a pointer so that Worlds can be compared.

@@ -116,5 +116,5 @@ func Distinguishes(p *policy.Policy, a, b *corev1.Node) bool {
 	return a.UID != b.UID || a.Spec.ProviderID != b.Spec.ProviderID || !marksOf(a).same(marksOf(b)) ||
 		!ledger.Same(a.Annotations, b.Annotations) || !ledger.SameAnnotation(a.Annotations, b.Annotations, names.Touch) ||
 		!taint.SameClaims(a.Annotations, b.Annotations) || p.Reads.Differ(a, b) ||
-		crowded(a.Annotations) != crowded(b.Annotations) || taint.Unopened(a.Spec.Taints) != taint.Unopened(b.Spec.Taints)
+		crowded(a.Annotations) != crowded(b.Annotations) || unopened(a) != unopened(b)
 }

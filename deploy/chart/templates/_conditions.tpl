@@ -1,5 +1,5 @@
 {{/*
-The CEL that picks the writes for each validating entry, and for the gate. An error in the lock's
+The CEL that picks the writes for each validating entry. An error in the lock's
 would refuse the write, so it parses nothing, and its cost is bounded whatever
 the annotations hold.
 */}}
@@ -103,20 +103,4 @@ request.userInfo.?username.orValue('') == {{ printf "system:serviceaccount:%s:ta
 object.metadata.?annotations[?'taintkeeper.io/seal'].hasValue() &&
 object.metadata.annotations[?'taintkeeper.io/seal'] != oldObject.metadata.?annotations[?'taintkeeper.io/seal'] && !(
 {{ include "taintkeeper.shedsProtected" . }})
-{{- end }}
-
-{{/* Takes "object" or "oldObject". The node controller's own not-ready taints have a timeAdded. */}}
-{{- define "taintkeeper.hasBirthTaint" -}}
-{{ . }}.spec.?taints.orValue([]).exists(t, t.key == 'node.kubernetes.io/not-ready' && t.effect == 'NoSchedule' && !has(t.timeAdded))
-{{- end }}
-
-{{/*
-Before or after the write, the node has a ledger that was written for it. That names its UID or, if it
-was written at registration, its name and a time that is at most 3 s before its creation.
-*/}}
-{{- define "taintkeeper.hasOwnLedger" -}}
-[oldObject, object].map(node, string(node.metadata.?annotations[?'taintkeeper.io/ledger'].orValue(''))).exists(text, text != '' && (
-  text.indexOf('"node":"' + oldObject.metadata.uid + '"') >= 0 ||
-  text.indexOf('"node":"' + oldObject.metadata.name + '"') >= 0 && text.findAll('"born":[0-9]{1,12}', 1).exists(born,
-    int(born.substring(7)) + 3 >= int(timestamp(oldObject.metadata.creationTimestamp)))))
 {{- end }}

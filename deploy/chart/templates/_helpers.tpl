@@ -32,6 +32,11 @@ metadata:
     {{- include "taintkeeper.labels" (index . 0) | nindent 4 }}
 {{- end }}
 
+{{/* Is not empty unless the value is false. An upgrade with --reuse-values may leave it unset. */}}
+{{- define "taintkeeper.birthEnabled" -}}
+{{ if ne (toString (.Values.birthPolicy).enabled) "false" }}true{{ end }}
+{{- end }}
+
 {{/* What the replicas and the backfill Jobs have in common. */}}
 {{- define "taintkeeper.pod" -}}
 serviceAccountName: taintkeeper

@@ -9,13 +9,30 @@ subjects:
   namespace: {{ (index . 0).Release.Namespace | quote }}
 {{- end -}}
 
+{{- /*
+Takes (list ENABLED RESOURCE NAMES). A policy that is turned off can only be deleted. With a name, create
+covers server-side apply only. The replicas cannot write the bindings, which keep each policy to its requests.
+*/}}
+{{- define "taintkeeper.keepsPolicies" }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [{{ index . 1 }}]
+  resourceNames: [{{ index . 2 }}]
+  verbs: [get, list, watch, delete{{ if first . }}, create, patch, update{{ end }}]
+{{- end -}}
+
 apiVersion: v1
 kind: ServiceAccount
 {{ include "taintkeeper.metadata" (list . "taintkeeper") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
+{{- $birth := not (empty (include "taintkeeper.birthEnabled" .)) }}
+{{- $gate := not (empty .Values.gate.enabled) }}
+{{- $tolerations := not (empty (.Values.tolerationPolicy).enabled) }}
 {{ include "taintkeeper.clusterMetadata" (list . "taintkeeper") }}
+  annotations:
+    # The replicas generate their admission policies by these values. This object owns those policies, so they go when it does.
+    taintkeeper.io/admission-policies: {{ dict "birth" $birth "gate" $gate "tolerations" $tolerations "gateTimeout" (.Values.gate.timeout | default "5m") "exemptGroups" (.Values.lock.exemptGroups | default list) | toJson | quote }}
 rules:
 - apiGroups: [""]
   resources: [nodes]
@@ -35,17 +52,14 @@ rules:
   resources: [nodepools]
   verbs: [list, watch]
 {{- include "taintkeeper.readSources" . }}
-{{- if .Values.gate.enabled }}
-- apiGroups: [admissionregistration.k8s.io]
-  resources: [validatingadmissionpolicies]
-  resourceNames: [taintkeeper-gate]
-  verbs: [get, list, watch, patch]
-{{- end }}
-{{- if (.Values.tolerationPolicy).enabled }}
-- apiGroups: [admissionregistration.k8s.io]
-  resources: [validatingadmissionpolicies]
-  resourceNames: [taintkeeper, taintkeeper-warnings]
-  verbs: [get, patch]
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [taintkeeper]
+  verbs: [get, list, watch]
+{{- include "taintkeeper.keepsPolicies" (list $birth "mutatingadmissionpolicies" "taintkeeper-birth") }}
+{{- include "taintkeeper.keepsPolicies" (list $gate "validatingadmissionpolicies" "taintkeeper-gate") }}
+{{- include "taintkeeper.keepsPolicies" (list $tolerations "validatingadmissionpolicies" "taintkeeper, taintkeeper-warnings") }}
+{{- if $tolerations }}
 # A RuntimeClass adds tolerations to a pod.
 - apiGroups: [node.k8s.io]
   resources: [runtimeclasses]

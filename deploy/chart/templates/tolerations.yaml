@@ -15,19 +15,8 @@ resourceRules:
 {{- end }}
 
 {{- if (.Values.tolerationPolicy).enabled }}
-{{- /* The leader writes match conditions, variables and validations, which are not rendered, so Helm and Argo CD have nothing to undo. */}}
+{{- /* The replicas write the policies themselves, and only while some rule has toleratedBy. */}}
 {{- range $name, $warns := dict "taintkeeper" false "taintkeeper-warnings" true }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-{{ include "taintkeeper.clusterMetadata" (list $ $name) }}
-spec:
-  failurePolicy: Ignore
-  matchConstraints:
-    {{- include "taintkeeper.tolerators" (list $ $warns) | nindent 4 }}
-  # A policy must have this or a validation. It records nothing.
-  auditAnnotations:
-  - {key: none, valueExpression: "null"}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -35,7 +24,7 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: {{ $name }}
   validationActions: [{{ ternary "Warn" "Deny" $warns }}]
-  # taintkeeper may write the policy, so the binding is what keeps it to these requests.
+  # taintkeeper writes the policy, so the binding is what keeps it to these requests.
   matchResources:
     {{- include "taintkeeper.tolerators" (list $ $warns) | nindent 4 }}
 {{- end }}

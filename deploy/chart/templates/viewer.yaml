@@ -20,8 +20,13 @@ rules:
   verbs: [list]
 # Not the webhook configurations: whoever reads their secret paths can forge audit records.
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [taintkeeper, taintkeeper-gate]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+  resourceNames: [taintkeeper, taintkeeper-gate, taintkeeper-birth]
+  verbs: [get]
+# It says which of those are turned on.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [taintkeeper]
   verbs: [get]
 {{ include "taintkeeper.listWorkloads" . }}
 # To explain a workload, and to find those that toleratedBy would refuse.

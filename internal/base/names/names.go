@@ -13,6 +13,8 @@ const (
 	// PodSelector selects the replicas, and not the backfill Jobs.
 	PodSelector = "app.kubernetes.io/name=taintkeeper,app.kubernetes.io/component=webhook"
 
+	// Birth names the MutatingAdmissionPolicy that gives new nodes their taints during an outage, and its binding.
+	Birth = "taintkeeper-birth"
 	// Gate names the ValidatingAdmissionPolicy that keeps new nodes closed during an outage, and its binding.
 	Gate = "taintkeeper-gate"
 
@@ -70,6 +72,14 @@ const (
 	Confirm = Prefix + "confirm"
 	// Paused pauses the policy without changing its text.
 	Paused = Prefix + "paused"
+)
+
+// Annotations for the generated admission policies.
+const (
+	// AdmissionPolicies is on the ClusterRole, and holds the chart's values for them.
+	AdmissionPolicies = Prefix + "admission-policies"
+	// GeneratedFrom is on the gate and the birth policy, and holds the ID of the policy that they follow.
+	GeneratedFrom = Prefix + "generated-from"
 )
 
 // The label and the annotations of a team's ControllerRevision. Events have User too.

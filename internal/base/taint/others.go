@@ -3,6 +3,7 @@ package taint
 import (
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -88,6 +89,14 @@ func Owner(key string) string {
 	return ownerIn(wellKnown, key)
 }
 
+// OwnedKeys returns the pattern of every key that has an [Owner].
+func OwnedKeys() (patterns []string) {
+	for _, row := range slices.Concat(reserved, wellKnown) {
+		patterns = append(patterns, row.keys...)
+	}
+	return patterns
+}
+
 // IsOwnRole reports whether a key is a node role that Kubernetes does not set, so that the admin must have.
 func IsOwnRole(key string) bool {
 	role, isRole := strings.CutPrefix(key, "node-role.kubernetes.io/")
@@ -105,21 +114,29 @@ var passing = []owned{{"an agent", []string{
 }}}
 
 // StartupKeys are the keys of the taints that mark a node as not yet initialized.
-var StartupKeys = []string{cloudUninitialized, capiUninitialized, "karpenter.sh/unregistered", names.PendingTaint}
+var StartupKeys = slices.Concat(ProvisionerKeys, []string{names.PendingTaint})
+
+// ProvisionerKeys are the startup taints that a provisioner takes off, often in the write that labels the node.
+var ProvisionerKeys = []string{cloudUninitialized, capiUninitialized, "karpenter.sh/unregistered"}
 
 // Starting reports whether the list holds a startup taint.
 func Starting(taints []corev1.Taint) bool {
 	return slices.ContainsFunc(taints, func(t corev1.Taint) bool { return slices.Contains(StartupKeys, t.Key) })
 }
 
-// IsBirth reports whether it is the birth taint, which the API server gives every new
-// Node. The node controller's own not-ready taints have a timeAdded.
-func IsBirth(t corev1.Taint) bool {
-	return t.Key == corev1.TaintNodeNotReady && t.Effect == corev1.TaintEffectNoSchedule && t.TimeAdded == nil
-}
+// BirthSlack is how long after a Node's creation the API server may stamp its birth taint. Both times are in whole seconds.
+const BirthSlack = time.Second
 
-// Unopened reports whether the list holds the birth taint, so that its node has never been open to ordinary pods.
-func Unopened(taints []corev1.Taint) bool { return slices.ContainsFunc(taints, IsBirth) }
+// Unopened reports whether the taints of a Node hold the birth taint, which the API server gives every new Node.
+// That Node has never been open to ordinary pods. The node controller's own not-ready taints have a later timeAdded.
+func Unopened(taints []corev1.Taint, created time.Time) bool {
+	i := Index(taints, ID{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule})
+	if i < 0 {
+		return false
+	}
+	added := taints[i].TimeAdded
+	return added == nil || !added.After(created.Add(BirthSlack))
+}
 
 // KarpenterPoolLabel names the NodePool that a node came from.
 const KarpenterPoolLabel = "karpenter.sh/nodepool"

@@ -47,6 +47,9 @@ func ParsePattern(text string) (Pattern, error) {
 // String returns KEY or KEY:EFFECT.
 func (p Pattern) String() string { return strings.TrimSuffix(ID(p).String(), ":") }
 
+// ForTheLock returns KEY:EFFECT or KEY:*, as a ledger lists the patterns that are guarded.
+func (p Pattern) ForTheLock() string { return p.Key + ":" + cmp.Or(string(p.Effect), "*") }
+
 // Wild reports whether the pattern can match more than one key.
 func (p Pattern) Wild() bool { return strings.Contains(p.Key, "*") }
 

@@ -44,6 +44,8 @@ type Status struct {
 	Gate string `json:"gate,omitempty"`
 	// Gated names the nodes that it keeps closed.
 	Gated []string `json:"gated,omitempty"`
+	// BirthPolicy says the same of the birth policy.
+	BirthPolicy string `json:"birthPolicy,omitempty"`
 	// Tolerations says whether toleratedBy is enforced. It is empty if no rule has that.
 	Tolerations string `json:"tolerations,omitempty"`
 	// Problems is empty if all is well. Warnings are risks, and what could not be checked.
@@ -97,7 +99,7 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	c.checkConfigurations(ctx, report)
 	firstHand := c.checkProbes(ctx, view)
 	c.checkLeader(ctx, !firstHand)
-	c.checkGate(ctx, p)
+	c.checkOutagePolicies(ctx, s)
 	c.checkTolerations(ctx, p)
 	c.checkAutoscalers(ctx, s)
 	return c.Status, ctx.Err()

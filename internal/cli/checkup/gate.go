@@ -3,6 +3,7 @@ package checkup
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -12,49 +13,101 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/common/gate"
+	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
 )
 
-// checkGate says whether the gate would keep a new node closed, and names the nodes that it holds now.
-func (c *checker) checkGate(ctx context.Context, p *policy.Policy) {
-	stored, err := c.cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, names.Gate, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
+// What status says of the gate and of the birth policy.
+const (
+	working     = "working"
+	outOfDate   = "out of date"
+	doesNothing = "does nothing"
+)
+
+// checkOutagePolicies says what would become of a node that registers during an outage.
+func (c *checker) checkOutagePolicies(ctx context.Context, s *state.State) {
+	settings, err := admissionpolicy.ReadSettings(ctx, c.cluster)
+	if err != nil {
+		c.warnf("the gate and the birth policy were not checked: %v", err)
 		return
 	}
-	var holds func(*corev1.Node) bool
-	if err == nil {
-		holds, err = gate.Holds(ctx, c.cluster, p)
+	if settings.Gate {
+		if err := c.checkGate(ctx, s); err != nil {
+			c.warnf("the gate was not checked: %v", err)
+		}
 	}
-	const open = "nodes that register during an outage are open to every pod: "
-	switch {
-	case err != nil:
-		c.warnf("the gate, if there is one, was not checked: %v", err)
-	case holds == nil:
-		c.Gate = "does nothing"
-		c.problem(open+"the gate's binding "+names.Gate+" is missing", "install the chart again")
-	case len(p.Closings()) > 0 && !c.gateFilledIn(ctx, stored):
-		c.Gate = "does nothing"
-		c.problem(open+"no leader has filled the gate in", "read the logs: "+c.logs())
-	default:
-		c.Gate = "working"
-		c.nameGated(holds)
+	if err := c.checkBirthPolicy(ctx, s, settings.Birth); err != nil {
+		c.warnf("the birth policy was not checked: %v", err)
+	}
+	if tooLarge := s.Table().TooLarge; len(tooLarge) > 0 && settings.Gate {
+		c.warnf("the gate has no room for %s (%s). In an outage it holds other nodes too, and any of them only for gate.timeout. "+
+			"Select by a shared label in place of long lists", plaintext.Count(len(tooLarge), "rule"), plaintext.Some(tooLarge, 3))
 	}
 }
 
-// gateFilledIn gives the leader a moment to follow an edit that was made just now.
-func (c *checker) gateFilledIn(ctx context.Context, stored *admissionv1.ValidatingAdmissionPolicy) bool {
-	for deadline := time.Now().Add(catchUp); len(stored.Spec.Validations) == 0; {
-		if time.Now().After(deadline) || !kube.Sleep(ctx, catchUp/8) {
-			return false
-		}
-		if again, err := c.cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get(ctx, names.Gate, metav1.GetOptions{}); err == nil {
-			stored = again
+// checkGate also names the nodes that the gate holds now.
+func (c *checker) checkGate(ctx context.Context, s *state.State) error {
+	const open = "nodes that register during an outage may be open to every pod: "
+	holds, err := admissionpolicy.Holds(ctx, c.cluster, s.Policy(), s.World())
+	if err != nil {
+		return err
+	}
+	if holds == nil {
+		c.Gate = doesNothing
+		c.problem(open+"the gate's binding "+names.Gate+" is missing", "install the chart again")
+		return nil
+	}
+	c.Gate, err = stateOf(ctx, s, s.Table().Closes(), c.cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get, names.Gate)
+	if c.Gate == outOfDate {
+		c.problem(open+"the gate has not been written for the policy in force", "read the logs: "+c.logs())
+	}
+	c.nameGated(holds)
+	return err
+}
+
+func (c *checker) checkBirthPolicy(ctx context.Context, s *state.State, enabled bool) error {
+	served, err := c.cluster.Discovery().ServerResourcesForGroupVersion(admissionv1.SchemeGroupVersion.String())
+	if err != nil || !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Kind == "MutatingAdmissionPolicy" }) {
+		return err
+	}
+	const waits = "the birth policy is off, so tainted pools cannot grow during an outage; "
+	if !enabled {
+		c.warnf(waits + "set the chart value birthPolicy.enabled: true")
+		return nil
+	}
+	admission := c.cluster.AdmissionregistrationV1()
+	_, err = admission.MutatingAdmissionPolicyBindings().Get(ctx, names.Birth, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		c.BirthPolicy = doesNothing
+		c.warnf(waits+"its binding %s is missing: upgrade the chart, or add deploy/birth to the manifests", names.Birth)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	c.BirthPolicy, err = stateOf(ctx, s, s.Table().Serves(), admission.MutatingAdmissionPolicies().Get, names.Birth)
+	if c.BirthPolicy == outOfDate {
+		c.problem("the birth policy has not been written for the policy in force", "read the logs: "+c.logs())
+	}
+	return err
+}
+
+// stateOf says whether an admission policy follows the policy in force, and gives the replicas a moment to follow
+// an edit that was made just now. One that has nothing to say should not exist.
+func stateOf[T metav1.Object](ctx context.Context, s *state.State, hasASay bool, get func(context.Context, string, metav1.GetOptions) (T, error), name string) (string, error) {
+	id := s.Policy().ID
+	for deadline := time.Now().Add(2 * catchUp); ; {
+		stored, err := get(ctx, name, metav1.GetOptions{})
+		switch {
+		case err != nil && !apierrors.IsNotFound(err):
+			return "", err
+		case id == "", err != nil && !hasASay, err == nil && stored.GetAnnotations()[names.GeneratedFrom] == id:
+			return working, nil
+		case time.Now().After(deadline) || !kube.Sleep(ctx, catchUp/16):
+			return outOfDate, nil
 		}
 	}
-	return true
 }
 
 func (c *checker) nameGated(holds func(*corev1.Node) bool) {

@@ -6,20 +6,21 @@ import (
 	"time"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// checkTolerations proves toleratedBy with a pod that must be refused. Its policy fails open, and so silently.
+// checkTolerations proves toleratedBy with a pod that must be refused. Its admission policy or binding can be missing, and nothing else would show that.
 func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
 	judge := tolerations.NewJudge(p, c.cluster.Namespace)
 	if judge.Idle() {
 		return
 	}
-	if tolerations.NotEnforced(ctx, c.cluster, p, false) != nil {
+	if admissionpolicy.NotEnforced(ctx, c.cluster, p) {
 		c.Tolerations = "not enforced"
-		if problem := tolerations.ErrNotEnforced.Error(); !slices.ContainsFunc(c.Problems, func(known Problem) bool { return known.Summary == problem }) {
+		if problem := admissionpolicy.ErrNotEnforced.Error(); !slices.ContainsFunc(c.Problems, func(known Problem) bool { return known.Summary == problem }) {
 			c.problem(problem, "upgrade the chart with that value, or take toleratedBy out")
 		}
 		return
@@ -40,6 +41,6 @@ func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
 	default:
 		c.Tolerations = "not enforced"
 		c.problem("toleratedBy is not enforced: a dry run of a pod that it forbids was admitted",
-			"check that the ValidatingAdmissionPolicyBinding "+names.TolerationPolicy+" exists, and read the leader's log: "+c.logs())
+			"check that the ValidatingAdmissionPolicyBinding "+names.TolerationPolicy+" exists, and read the logs: "+c.logs())
 	}
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/cli/offline"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/common/archive"
-	"github.com/taintkeeper/taintkeeper/internal/common/gate"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
@@ -41,7 +41,7 @@ type View struct {
 	workload func(ctx context.Context, kind *workloads.Kind, namespace, name string) (*workloads.Workload, error)
 	// history is nil for a cluster that is not live.
 	history func(ctx context.Context, team string) (*archive.History, error)
-	// gated is gate.Holds. Only a live cluster has it, and only such a one is listed.
+	// gated is admissionpolicy.Holds. Only a live cluster has it, and only such a one is listed.
 	gated func(context.Context) (func(*corev1.Node) bool, error)
 }
 
@@ -65,7 +65,7 @@ func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
 		return found, err
 	}
 	v.gated = func(ctx context.Context) (func(*corev1.Node) bool, error) {
-		return gate.Holds(ctx, s.Cluster, v.policy)
+		return admissionpolicy.Holds(ctx, s.Cluster, v.policy, v.world)
 	}
 	v.nodes = func(ctx context.Context) (impact.Nodes, error) { return s.Nodes, s.ReadNodes(ctx, v.policy) }
 	v.pods = func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error {

@@ -20,7 +20,6 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
@@ -147,18 +146,6 @@ func (t *toucher) send(ctx context.Context, name, annotation string) (*corev1.No
 		_, _ = patch(ctx, nodes, name, nil, metav1.PatchOptions{})
 	}
 	return node, err
-}
-
-// Open gives an unfinished node a ledger, whether or not it needs one.
-func Open(ctx context.Context, s *state.State, name string) error {
-	_, annotation := planner.TouchAnnotation(s.Policy(), planner.Touch{Open: true})
-	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
-	defer cancel()
-	node, err := patch(ctx, s.Cluster.CoreV1().Nodes(), name, &annotation, metav1.PatchOptions{})
-	if err == nil && planner.Unfinished(node) {
-		return errors.New("the replica that answered has another policy")
-	}
-	return err
 }
 
 // Reach makes a dry run of a touch that asks for nothing. It fails with ErrUnreachable unless the mutating webhook handles it.

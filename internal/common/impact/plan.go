@@ -9,10 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -37,7 +37,9 @@ func OfCluster(ctx context.Context, s *state.State, p, current *policy.Policy) (
 	r.CheckPlacement(ctx, c, unread)
 
 	a := NewAssessor(r, s.Nodes, s.Cluster.Namespace)
-	r.Warnings = append(r.Warnings, tolerations.NotEnforced(ctx, s.Cluster, p.Shown(), false)...)
+	if admissionpolicy.NotEnforced(ctx, s.Cluster, p.Shown()) {
+		r.Warnings = append(r.Warnings, admissionpolicy.ErrNotEnforced.Error())
+	}
 	r.Warnings = append(r.Warnings, a.readTemplates(ctx, s.Cluster)...)
 	if len(r.Nodes) > 0 || !a.Judge.Idle() {
 		if err := a.readControllers(ctx, s.Cluster, metav1.ListOptions{}); err != nil {

@@ -13,10 +13,10 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -144,7 +144,7 @@ func lacking(ctx context.Context, s *state.State, p, current *policy.Policy) (re
 		{"NoExecute without \"drain: false\"", "rbac.drain", func(r *policy.Rule) bool { return r.Drain != nil }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
 		{"NoExecute with maxUnavailable", "rbac.drain", func(r *policy.Rule) bool { return r.Rolls() && r.Evicts() }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
 		{"toleratedBy", "tolerationPolicy.enabled", func(r *policy.Rule) bool { return r.ToleratedBy != nil },
-			func() bool { return tolerations.NotEnforced(ctx, s.Cluster, p, true) != nil }},
+			func() bool { return admissionpolicy.NotEnforced(ctx, s.Cluster, p) }},
 	} {
 		rules := p.Using(f.uses)
 		if len(rules) == 0 || !f.off() {

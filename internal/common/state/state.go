@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -45,6 +46,8 @@ type State struct {
 	team *teamView
 	// using keeps the watches from being set for an older policy after a newer one.
 	using sync.Mutex
+	// gate is made when it is first needed under a policy.
+	gate atomic.Pointer[gateTable]
 }
 
 // New returns a State that holds nothing yet. Its watches end with ctx.
@@ -103,7 +106,7 @@ func (s *State) Policy() *policy.Policy {
 
 // World returns what planning needs now, besides the policy and the node.
 func (s *State) World() planner.World {
-	return planner.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, LostRevisions: new(s.Policies.LostRevisions())}
+	return planner.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, Gate: s, LostRevisions: new(s.Policies.LostRevisions())}
 }
 
 // FollowPolicy keeps the policy in force up to date until ctx ends.

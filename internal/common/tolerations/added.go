@@ -1,6 +1,7 @@
 package tolerations
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,8 +10,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -19,6 +22,12 @@ import (
 
 // Classes holds what each RuntimeClass adds, by its name.
 type Classes map[string]nodev1.Scheduling
+
+// ReadClasses may be answered from the API server's cache.
+func ReadClasses(ctx context.Context, cluster kube.Cluster) (Classes, error) {
+	classes := Classes{}
+	return classes, kube.Each(ctx, cluster.NodeV1().RuntimeClasses(), metav1.ListOptions{ResourceVersion: "0"}, classes.add)
+}
 
 func (c Classes) add(class *nodev1.RuntimeClass) error {
 	if class.Scheduling != nil {

@@ -1,8 +1,8 @@
 // Package tolerations enforces toleratedBy with two ValidatingAdmissionPolicies, so that
 // no webhook is called for a pod and it holds while taintkeeper is down.
 //
-// The chart makes the policies and their bindings. The leader fills in their CEL, with
-// the data as literals: a policy's parameters can go on being served out of date.
+// Their CEL has the data as literals, since a policy's parameters can go on being served
+// out of date. Package admissionpolicy stores them.
 package tolerations
 
 import (
@@ -22,34 +22,44 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// CEL allows an expression 100,000 characters and a cost of a million. A part of the
-// restrictions costs its size times the tolerations that concern it, times about 25.
+// CEL allows an expression 100,000 characters and a cost of a million, and a request ten million. A part of the
+// restrictions costs its size times the tolerations that concern it, times about 7. The message costs that again.
+// These limits keep ordinary pods far inside the budget. A pod that passes it all the same is refused.
 const (
 	partSize     = 100
 	partText     = 60_000
 	maxConcerned = 150
-	// maxTolerations bounds the cost of finding those. Past either limit a pod is refused,
-	// since a pod that made the CEL fail would be admitted.
+	// maxTolerations bounds the cost of finding those.
 	maxTolerations = 10_000
 )
 
-// Rules is the part of a policy's spec that the leader owns.
-type Rules struct {
-	// MatchConditions spare most pods the rest, for which the API server converts the pod three more times.
-	MatchConditions []admissionv1.MatchCondition `json:"matchConditions"`
-	Variables       []admissionv1.Variable       `json:"variables"`
-	Validations     []admissionv1.Validation     `json:"validations"`
+// Generate returns each admission policy that has anything to say, by its name.
+func Generate(all []policy.Restriction, classes Classes) map[string]admissionv1.ValidatingAdmissionPolicySpec {
+	specs := map[string]admissionv1.ValidatingAdmissionPolicySpec{}
+	enforced := slices.DeleteFunc(slices.Clone(all), func(r policy.Restriction) bool { return r.Warn })
+	if len(enforced) > 0 {
+		// With Ignore, a pod that is too costly to judge would be admitted.
+		specs[names.TolerationPolicy] = generate(enforced, admissionv1.Fail, []admissionv1.NamedRuleWithOperations{writesOf("", "pods")}, "true", "")
+	}
+	if len(all) > 0 {
+		warned := []admissionv1.NamedRuleWithOperations{
+			writesOf("", "replicationcontrollers"), writesOf("apps", "deployments", "replicasets", "statefulsets", "daemonsets"), writesOf("batch", "jobs", "cronjobs"),
+		}
+		if len(enforced) < len(all) {
+			warned = append(warned, writesOf("", "pods"))
+		}
+		// A pod that the first refuses needs no warning.
+		const counts = "(request.resource.resource != 'pods' || r[0][5] == 'warn')"
+		specs[names.TolerationWarnings] = generate(all, admissionv1.Ignore, warned, counts, addedCEL(all, classes))
+	}
+	return specs
 }
 
-// Generate returns the rules of each policy, by its name.
-func Generate(all []policy.Restriction, classes Classes) map[string]Rules {
-	enforced := slices.DeleteFunc(slices.Clone(all), func(r policy.Restriction) bool { return r.Warn })
-	warned := fmt.Sprintf("(request.resource.resource != 'pods' || %t)", len(enforced) < len(all))
-	return map[string]Rules{
-		names.TolerationPolicy: generate(enforced, "true", "true", ""),
-		// A pod that the first refuses needs no warning.
-		names.TolerationWarnings: generate(all, warned, "(request.resource.resource != 'pods' || r[0][5] == 'warn')", addedCEL(all, classes)),
-	}
+func writesOf(group string, resources ...string) admissionv1.NamedRuleWithOperations {
+	return admissionv1.NamedRuleWithOperations{RuleWithOperations: admissionv1.RuleWithOperations{
+		Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
+		Rule:       admissionv1.Rule{APIGroups: []string{group}, APIVersions: []string{"v1"}, Resources: resources, Scope: new(admissionv1.NamespacedScope)},
+	}}
 }
 
 const (
@@ -58,21 +68,22 @@ const (
 	mirror = `(request.userInfo.?username.orValue('').startsWith('system:node:') && 'system:nodes' in request.userInfo.?groups.orValue([]) &&
  'kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({}))`
 
-	// A toleration becomes [key, value or *, effect], which leaves out its tolerationSeconds.
-	concerned = `.map(t, t.?key.orValue('') in KEYS, [string(t.?key.orValue('')),
- t.?operator.orValue('') in ['', 'Equal'] && t.?key.orValue('') != '' ? string(t.?value.orValue('')) : '*', string(t.?effect.orValue(''))])`
+	// A toleration becomes KEY=VALUE:EFFECT, with * for any value, which leaves out its tolerationSeconds.
+	concerned = `.map(t, t.?key.orValue('') in KEYS, string(t.?key.orValue('')) + '=' +
+ (t.?operator.orValue('') in ['', 'Equal'] && t.?key.orValue('') != '' ? string(t.?value.orValue('')) : '*') + ':' + string(t.?effect.orValue('')))`
 
 	// A restriction r is [[key, value, effect, pattern of NAMESPACE/ACCOUNT, message, mode], then [operator, label, values] for each requirement].
-	tolerates = `(t[0] == r[0][0] || t[0] == '') && (t[1] == '*' || t[1] == r[0][1]) && (t[2] == '' || t[2] == r[0][2])`
-	allowed   = `variables.account.matches(r[0][3]) || size(r) > 1 && r.all(q, size(q) > 3 ||
+	tolerations = `[r[0][0] + '=' + r[0][1] + ':' + r[0][2], r[0][0] + '=' + r[0][1] + ':', r[0][0] + '=*:' + r[0][2], r[0][0] + '=*:', '=*:' + r[0][2], '=*:']`
+	allowed     = `variables.account.matches(r[0][3]) || size(r) > 1 && r.all(q, size(q) > 3 ||
  (q[1] in variables.labels && (q[2] == '' || q[2].contains(',' + variables.labels[q[1]] + ','))) == (q[0] == 'has'))`
 )
 
-// generate takes CEL for the requests that it applies to, for the restrictions that count, and for what admission adds to a template.
-func generate(all []policy.Restriction, applies, counts, added string) (rules Rules) {
-	if len(all) == 0 {
-		return Rules{MatchConditions: []admissionv1.MatchCondition{{Name: "nothing-is-restricted", Expression: "false"}}}
-	}
+// generate takes CEL for the restrictions that count, and for what admission adds to a template.
+func generate(all []policy.Restriction, onError admissionv1.FailurePolicyType, writes []admissionv1.NamedRuleWithOperations, counts, added string) admissionv1.ValidatingAdmissionPolicySpec {
+	// The binding leaves out the exempt namespaces. Defaults are written out, so that what is stored equals what is generated.
+	rules := admissionv1.ValidatingAdmissionPolicySpec{FailurePolicy: &onError, MatchConstraints: &admissionv1.MatchResources{
+		ResourceRules: writes, MatchPolicy: new(admissionv1.Equivalent), NamespaceSelector: &metav1.LabelSelector{}, ObjectSelector: &metav1.LabelSelector{},
+	}}
 	variable := func(name, format string, args ...any) {
 		rules.Variables = append(rules.Variables, admissionv1.Variable{Name: name, Expression: fmt.Sprintf(format, args...)})
 	}
@@ -83,10 +94,13 @@ func generate(all []policy.Restriction, applies, counts, added string) (rules Ru
 		}
 		return fmt.Sprintf("[%s].map(spec, spec.?tolerations.orValue([]) + (request.resource.resource == 'pods' ? dyn([]) : %s))[0]", spec, added)
 	}
-	condition := applies
-	if keys := keysOf(all); len(keys) < partText {
-		condition += fmt.Sprintf(" && [%s].exists(all, size(all) > %d || all.exists(t, t.?key.orValue('') in %s))", tolerationsOf("object"), maxConcerned, keys)
+	// This spares most pods the rest, for which the API server converts the pod three more times. An update
+	// that adds no toleration, and a mirror pod, can so never be refused for their cost.
+	condition := fmt.Sprintf("[%s].exists(all, size(all) > 0", tolerationsOf("object"))
+	if keys := keysOf(all); len(keys) < partText/2 {
+		condition += fmt.Sprintf(" && (size(all) > %d || all.exists(t, t.?key.orValue('') in %s))", maxConcerned, keys)
 	}
+	condition += fmt.Sprintf(" &&\n(oldObject == null || all != %s)) &&\n!%s", tolerationsOf("oldObject"), mirror)
 	rules.MatchConditions = []admissionv1.MatchCondition{{Name: "may-tolerate", Expression: condition}}
 	variable("before", "oldObject == null ? [] : %s", tolerationsOf("oldObject"))
 	variable("now", "%s", tolerationsOf("object"))
@@ -99,13 +113,13 @@ func generate(all []policy.Restriction, applies, counts, added string) (rules Ru
 		variable(fmt.Sprint("now", i), "variables.now%s", pick)
 		variable(fmt.Sprint("before", i), "variables.before%s", pick)
 		variable(fmt.Sprint("new", i), "variables.now%d.filter(t, !(t in variables.before%[1]d))", i)
-		variable(fmt.Sprint("refused", i), "size(variables.now%d) == 0 ? [] : size(variables.now%[1]d) > %d ? [%q] :\n[%s].map(r, %s && variables.new%[1]d.exists(t, %[6]s) && !(%s), r[0][4])",
-			i, maxConcerned, fmt.Sprintf("more than %d of its tolerations are for restricted taints", maxConcerned), literals(part), counts, tolerates, allowed)
+		variable(fmt.Sprint("refused", i), "size(variables.now%d) == 0 ? [] : size(variables.now%[1]d) > %d ? [%q] :\n[%s].map(r, %s && sets.intersects(variables.new%[1]d, %[6]s) && !(%s), r[0][4])",
+			i, maxConcerned, fmt.Sprintf("more than %d of its tolerations are for restricted taints", maxConcerned), literals(part), counts, tolerations, allowed)
 		refusals = append(refusals, fmt.Sprint("variables.refused", i))
 	}
 	variable("refused", "size(variables.now) > %d ? [%q] : %s", maxTolerations, fmt.Sprintf("it has more than %d tolerations", maxTolerations), strings.Join(refusals, " + "))
 	rules.Validations = []admissionv1.Validation{{
-		Expression:        "variables.now == variables.before || size(variables.refused) == 0 || " + mirror,
+		Expression:        "size(variables.refused) == 0",
 		MessageExpression: "size(variables.refused) == 0 ? '' : 'in namespace ' + request.namespace + ', ' + string(variables.refused[0])",
 		Message:           "the pod tolerates a taint that its namespace may not",
 		Reason:            new(metav1.StatusReasonForbidden),

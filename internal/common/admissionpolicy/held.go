@@ -1,4 +1,4 @@
-package gate
+package admissionpolicy
 
 import (
 	"context"
@@ -15,7 +15,7 @@ import (
 )
 
 // Holds returns a test of whether the gate holds a stored node. The test is nil if the gate has no binding, and so holds none.
-func Holds(ctx context.Context, cluster kube.Cluster, p *policy.Policy) (func(*corev1.Node) bool, error) {
+func Holds(ctx context.Context, cluster kube.Cluster, p *policy.Policy, world planner.World) (func(*corev1.Node) bool, error) {
 	binding, err := cluster.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Get(ctx, names.Gate, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
@@ -30,6 +30,6 @@ func Holds(ctx context.Context, cluster kube.Cluster, p *policy.Policy) (func(*c
 		}
 	}
 	return func(node *corev1.Node) bool {
-		return planner.Gated(p, node) && covered.Matches(labels.Set(node.Labels))
+		return planner.Gated(p, world, node) && covered.Matches(labels.Set(node.Labels))
 	}, nil
 }

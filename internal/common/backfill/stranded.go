@@ -1,0 +1,82 @@
+package backfill
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// A node is stranded if the gate held it for a rule that no longer selects it. Updating the gate does not open
+// such a node, because the node controller tries again only when a node changes. So the leader writes to it.
+
+// searches says how long after a change of the gate the nodes are searched. An API server can go on running the
+// old gate for a while, and refuse a node that has registered since.
+var searches = []time.Duration{0, 3 * time.Second, 15 * time.Second}
+
+// OpenStranded runs until ctx ends. gateChanges grows whenever the gate changes.
+func OpenStranded(ctx context.Context, s *state.State, gateChanges func() int64) {
+	var changed time.Time
+	var left []time.Duration
+	for known, pause := int64(-1), time.Duration(0); kube.Sleep(ctx, pause); {
+		pause = 100 * time.Millisecond
+		if now := gateChanges(); now != known {
+			known, changed, left = now, time.Now(), searches
+		}
+		if len(left) == 0 || time.Since(changed) < left[0] || !s.Nodes.Serves(policy.None()) {
+			continue
+		}
+		if openStranded(ctx, s) {
+			left = left[1:]
+		} else { // A replica can lead before the API server reaches it.
+			pause = 2 * time.Second
+		}
+	}
+}
+
+// openStranded reports whether it has left none.
+func openStranded(ctx context.Context, s *state.State) (done bool) {
+	done = true
+	for _, name := range s.Nodes.Names() {
+		node := s.Nodes.Get(name, policy.None())
+		if node == nil || !planner.Unfinished(node) || planner.Gated(s.Policy(), s.World(), node) {
+			continue
+		}
+		if err := openIfReady(ctx, s, name); err != nil && !apierrors.IsNotFound(err) && ctx.Err() == nil {
+			s.Log.Warn("cannot open a node that the gate held for a rule that has ended; retrying", "node", name, "error", err)
+			done = false
+		}
+	}
+	return done
+}
+
+// openIfReady gives an unfinished node a ledger, whether or not it needs one. A node that is not Ready will change anyway before it opens.
+func openIfReady(ctx context.Context, s *state.State, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
+	defer cancel()
+	nodes := s.Cluster.CoreV1().Nodes()
+	node, err := nodes.Get(ctx, name, metav1.GetOptions{}) // The cached one may have no status.
+	if err != nil || !planner.Unfinished(node) || !slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status != corev1.ConditionFalse
+	}) {
+		return err
+	}
+	_, annotation := planner.TouchAnnotation(s.Policy(), planner.Touch{Open: true})
+	if err := Reach(ctx, nodes, name); err != nil {
+		return err
+	}
+	node, err = patch(ctx, nodes, name, &annotation, metav1.PatchOptions{})
+	if err == nil && planner.Unfinished(node) {
+		return errors.New("the replica that answered has another policy")
+	}
+	return err
+}
