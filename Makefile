@@ -37,7 +37,7 @@ test: test-unit test-guards test-integration ## Run all but the long tests; take
 
 # The tests of these packages run in one goroutine, so the race detector would only slow them.
 pure = ./policy/planner ./internal/common/schedule ./internal/simulation
-long = TestFaults|TestTheCheckerFails|TestUpgrading
+long = TestFaults|TestTheCheckerFails|TestUpgrading|TestALargePolicy|TestTheSecretPaths|TestAdmissionPolicies
 
 test-unit: ## Run the unit and property tests, and the simulation
 	go test $(pure)
@@ -49,7 +49,7 @@ test-guards: ## Check that the simulation fails when the code is broken
 test-integration: ## Run the tests that need a control plane, with the race detector
 	go -C test test -race -count=1 -timeout=40m -p=1 -parallel=3 -skip='$(long)' $(TEST_FLAGS) ./integration ./certmanager ./docs
 
-test-faults: ## Run the long tests: replicas under load through faults, an upgrade and a rollback
+test-faults: ## Run the long tests: faults under load, an upgrade and a rollback, and outages that take long
 	go -C test test -race -count=1 -timeout=40m -run='$(long)' $(TEST_FLAGS) ./integration
 
 test-cluster: ## Run the image and the chart on three real kubelets; needs Linux, root and buildah
@@ -77,14 +77,16 @@ lint: ## Run golangci-lint and go vet, lint the workflow, and check that the man
 	go vet ./... && go -C test vet ./...
 	$$(hack/tool.sh actionlint) .github/workflows/*.yaml
 	hack/render.sh | diff -u deploy/install.yaml -
+	hack/render.sh birth | diff -u deploy/birth/binding.yaml -
 
 docs: ## Generate the command reference, and the output in the docs' console examples
 	go test ./cmd/taintkeeper -run TestTheCommandReference -update
 	go -C test test -count=1 ./docs -update
 
-manifests: ## Generate deploy/install.yaml from the chart
+manifests: ## Generate deploy/install.yaml and deploy/birth from the chart
 	go test ./internal/base/taint -run TestTheChartKnows -update
 	hack/render.sh >deploy/install.yaml
+	hack/render.sh birth >deploy/birth/binding.yaml
 
 image: ## Build IMAGE with CONTAINER_TOOL
 	$(CONTAINER_TOOL) build --build-arg VERSION=$(VERSION) $(BUILD_FLAGS) --tag $(IMAGE) .

@@ -63,8 +63,10 @@ func newArenaWith(b *testing.B, writePolicy func(*arena), flags ...string) *aren
 	a.Serve("--backfill=false") // It would go for the other variants' nodes.
 	writePolicy(a)
 	a.startFloors()
-	a.Kubectl("patch", "validatingadmissionpolicybinding", names.Gate, "--type=merge", "-p", fmt.Sprintf(
-		`{"spec":{"matchResources":{"objectSelector":{"matchExpressions":[{"key":"variant","operator":"In","values":[%q,%q,%q]}]}}}}`, floor, readingFloor, ours))
+	a.Kubectl("patch", "validatingadmissionpolicybinding", names.Gate, "--type=merge", "-p", forVariants(floor, readingFloor, ours))
+	if cluster.HasBirthPolicy() {
+		a.Kubectl("patch", "mutatingadmissionpolicybinding", names.Birth, "--type=merge", "-p", forVariants(floor, readingFloor, ours))
+	}
 	for _, kind := range []string{"mutatingwebhookconfiguration", "validatingwebhookconfiguration"} {
 		stored := a.Kubectl("get", kind, names.App, "-ojson")
 		for variant, port := range a.ports {
@@ -86,6 +88,12 @@ func newArenaWith(b *testing.B, writePolicy func(*arena), flags ...string) *aren
 		}
 	}
 	return a
+}
+
+// forVariants is a patch that keeps a binding to the nodes of some variants.
+func forVariants(variants ...string) string {
+	list, _ := json.Marshal(variants)
+	return fmt.Sprintf(`{"spec":{"matchResources":{"objectSelector":{"matchExpressions":[{"key":"variant","operator":"In","values":%s}]}}}}`, list)
 }
 
 func (a *arena) use(text string) {
@@ -209,7 +217,7 @@ func raceTheFloor(a *arena, target float64) {
 
 func BenchmarkAgainstBuiltInPolicies(b *testing.B) {
 	a := newArena(b, rules(100), "feature-gates=MutatingAdmissionPolicy=true", "runtime-config=admissionregistration.k8s.io/v1beta1=true")
-	require.Equal(b, 34, a.Minor, "builtin.yaml is written for this version")
+	require.GreaterOrEqual(b, a.Minor, 34, "builtin.yaml needs MutatingAdmissionPolicy")
 	params := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: builtin}, Data: map[string]string{}}
 	for i := range 100 {
 		params.Data[fmt.Sprint("pool.p", i)] = fmt.Sprintf("example.com/p%d true NoSchedule", i)

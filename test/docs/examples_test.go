@@ -148,7 +148,8 @@ var (
 )
 
 func steady(output string) string {
-	return spaces.ReplaceAllString(varying.ReplaceAllString(output, "*"), " ")
+	output = strings.ReplaceAll(spaces.ReplaceAllString(output, " "), "Birth policy: working\n", "") // Only Kubernetes 1.36 and later have it.
+	return varying.ReplaceAllString(output, "*")
 }
 
 func (r *reader) session(text string) (result string) {

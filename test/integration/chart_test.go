@@ -26,6 +26,8 @@ func TestTheChartRendersTheSameAndDoesNotDrift(t *testing.T) {
 	require.Equal(t, strings.TrimSpace(h.Read(filepath.Join(cluster.Root(), "deploy", "install.yaml"))), first, `run "make manifests"`)
 	require.NotRegexp(t, `caBundle:|path: /(create|update|lock|validate|mutate|policy)`, first)
 	require.NotContains(t, first, "kind: ConfigMap")
+	require.NotContains(t, first, "kind: MutatingAdmissionPolicy", "Kubernetes 1.30 must take these manifests")
+	require.Contains(t, h.Kubectl("kustomize", filepath.Join(cluster.Root(), "deploy", "birth")), "policyName: "+names.Birth)
 
 	// What a GitOps controller does: apply again, and see whether anything would change.
 	_, err = h.Cluster.Kubectl(strings.ReplaceAll(first, "9443", fmt.Sprint(h.WebhookPort)), "diff", "--server-side", "-f-")
@@ -62,6 +64,8 @@ func TestTheServiceAccountMayDoNoMore(t *testing.T) {
 	for _, request := range []string{
 		"delete nodes", "create nodes", "list secrets", "get secrets -n kube-system", "create secrets", "get secrets/other", "delete pods -A",
 		"patch validatingadmissionpolicies/taintkeeper-confine", "patch validatingadmissionpolicybindings/" + names.Gate,
+		"create validatingadmissionpolicies", "delete validatingadmissionpolicies/taintkeeper-confine", "patch clusterroles/" + names.App,
+		"create mutatingadmissionpolicies.admissionregistration.k8s.io", "patch mutatingadmissionpolicybindings.admissionregistration.k8s.io/" + names.Birth,
 		"patch configmaps/" + names.PolicyConfigMap, "patch validatingwebhookconfigurations/other", "delete mutatingwebhookconfigurations/" + names.App,
 	} {
 		out, _ := h.Cluster.Kubectl("", append([]string{"-n", names.Namespace, "--kubeconfig", h.OwnKubeconfig, "auth", "can-i"}, strings.Fields(request)...)...)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
@@ -83,6 +84,27 @@ var faults = []fault{
 			f.load.advance(100)
 			resume()
 		}
+	}},
+	{"an API server is behind while a replica is replaced and the policy is edited", func(f *fleet) {
+		f.expectNoFailedCall(func() {
+			// It is stopped between writes, since one that spans the stop would time out in the API server itself.
+			f.load.apiDown.Lock()
+			f.Must(f.second.Cmd.Process.Signal(syscall.SIGSTOP))
+			f.load.secondStopped.Store(true)
+			f.load.apiDown.Unlock()
+			paths, i := f.WebhookPaths(), f.random.IntN(2)
+			old := f.replicas[i]
+			f.start(i)
+			f.load.editPolicy(func(p *policyState) { p.web++ })
+			f.load.advance(100)
+			require.NotEqual(f.T, paths, f.WebhookPaths())
+			// Its first writes come while it still has the old paths.
+			f.load.secondStopped.Store(false)
+			f.load.advance(3)
+			f.Must(f.second.Cmd.Process.Signal(syscall.SIGCONT))
+			f.load.advance(30)
+			old.Stop()
+		})
 	}},
 	{"the API server restarts", func(f *fleet) {
 		f.load.apiDown.Lock()
@@ -175,6 +197,9 @@ type fleet struct {
 	logs     []string
 	load     *workload
 	checker  *checker
+	// second is a further API server on the same etcd, and viaSecond the way to it. Only newFleet starts one.
+	second    *cluster.Process
+	viaSecond harness.H
 }
 
 type replica struct {
@@ -187,20 +212,30 @@ func newFleet(t *testing.T) *fleet {
 	f.Must(f.Helm())
 	f.service = newService(t, f.WebhookPort)
 	f.checker = newChecker(f.H)
-	f.load = newWorkload(f.H, f.checker)
+	other := *f.Cluster
+	var err error
+	f.second, other.Config, err = f.AddAPIServer()
+	f.Must(err)
+	other.Client = kubernetes.NewForConfigOrDie(other.Config)
+	f.viaSecond = harness.H{Installation: &harness.Installation{Cluster: &other}, T: t}
+	f.load = newWorkload(f.H, f.viaSecond, f.checker)
 	f.load.editPolicy(func(*policyState) {})
 
 	// Only a node that registers in an outage shows that the API server runs the gate.
 	f.start(0)
 	f.AwaitGate("gpu")
 	f.replicas[0].Stop()
-	f.Join(harness.Node("gate", "pool=gpu"))
+	unserved := harness.Node("gate", "pool=gpu")
+	unserved.Annotations = map[string]string{names.Probe: "x"} // This keeps the birth policy away.
+	f.Join(unserved)
 	f.AwaitHeld("gate")
+	f.viaSecond.AwaitHeld("gate")
 	f.Kubectl("delete", "node", "gate")
 
 	f.start(0)
 	f.start(1)
 	f.Await(f.Reached)
+	f.Await(f.viaSecond.Reached)
 	return f
 }
 
@@ -235,8 +270,17 @@ func (f *fleet) leader() (leader int) {
 }
 
 func (f *fleet) expectNoFailedCall(during func()) {
-	failed := func() float64 {
-		return f.FailedOpen() + harness.Sum(f.Kubectl("get", "--raw=/metrics"), `apiserver_admission_webhook_rejection_count\{error_type="calling_webhook_error"`)
+	failed := func() (calls float64) {
+		servers := []harness.H{f.H}
+		if f.second != nil {
+			servers = append(servers, f.viaSecond)
+		}
+		for _, server := range servers {
+			page, err := server.Client.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(f.T.Context())
+			f.Must(err)
+			calls += harness.Sum(string(page), `apiserver_admission_webhook_(fail_open_count\{name="\w+\.taintkeeper\.io|rejection_count\{error_type="calling_webhook_error")`)
+		}
+		return calls
 	}
 	before := failed()
 	during()

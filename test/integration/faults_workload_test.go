@@ -44,6 +44,10 @@ func (p policyState) String() string {
 // workload is kubelets, controllers, admins and an intruder, all at work at once.
 type workload struct {
 	harness.H
+	// second leads to the other API server. It takes every second step, unless it is stopped.
+	second        harness.H
+	secondStopped atomic.Bool
+
 	checker *checker
 	writes  atomic.Int64
 	// apiDown is locked while the API server is away, when no write can be expected to work.
@@ -56,7 +60,9 @@ type workload struct {
 	denials []string
 }
 
-func newWorkload(h harness.H, c *checker) *workload { return &workload{H: h, checker: c} }
+func newWorkload(h, second harness.H, c *checker) *workload {
+	return &workload{H: h, second: second, checker: c}
+}
 
 func (w *workload) start() {
 	ctx, cancel := context.WithCancel(context.Background())
@@ -92,17 +98,20 @@ func (w *workload) editPolicy(edit func(*policyState)) {
 }
 
 func (w *workload) step(random *rand.Rand, name string) {
-	n := w.writes.Add(1)
+	n, via := w.writes.Add(1), w.H
+	if n%2 == 0 && !w.secondStopped.Load() {
+		via = w.second
+	}
 	pool := []string{"gpu", "gpu", "web"}[random.IntN(3)]
-	node, err := w.Client.CoreV1().Nodes().Get(context.Background(), name, metav1.GetOptions{})
+	node, err := via.Client.CoreV1().Nodes().Get(context.Background(), name, metav1.GetOptions{})
 	if err != nil {
-		w.register(name, pool)
+		w.register(via, name, pool)
 		return
 	}
 	update := func(user string, edit func()) {
 		edit()
 		user = fmt.Sprint(user, "-", n)
-		if _, err := w.As(user).CoreV1().Nodes().Update(context.Background(), node, metav1.UpdateOptions{}); err != nil && strings.Contains(err.Error(), "denied the request") {
+		if _, err := via.As(user).CoreV1().Nodes().Update(context.Background(), node, metav1.UpdateOptions{}); err != nil && strings.Contains(err.Error(), "denied the request") {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			w.denials = append(w.denials, user)
@@ -111,9 +120,9 @@ func (w *workload) step(random *rand.Rand, name string) {
 	without := func(match func(corev1.Taint) bool) { node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, match) }
 	switch choice := random.IntN(40); {
 	case choice < 8:
-		w.heartbeat(name)
+		w.heartbeat(via, name)
 	case choice < 12:
-		if _, err := w.Kubelet(name).Label(name, "pool", pool); err != nil {
+		if _, err := via.Kubelet(name).Label(name, "pool", pool); err != nil {
 			w.checker.violate("a kubelet's relabel was refused: %v", err)
 		}
 	case choice < 17:
@@ -136,12 +145,12 @@ func (w *workload) step(random *rand.Rand, name string) {
 	case choice < 37:
 		w.editPolicy(func(p *policyState) { p.web++ })
 	case !strings.HasSuffix(name, "-0") && !strings.HasSuffix(name, "-1"):
-		_ = w.Client.CoreV1().Nodes().Delete(context.Background(), name, metav1.DeleteOptions{})
+		_ = via.Client.CoreV1().Nodes().Delete(context.Background(), name, metav1.DeleteOptions{})
 	}
 }
 
-func (w *workload) register(name, pool string) {
-	node, err := w.Kubelet(name).Create(harness.Node(name, "pool="+pool))
+func (w *workload) register(via harness.H, name, pool string) {
+	node, err := via.Kubelet(name).Create(harness.Node(name, "pool="+pool))
 	if err != nil {
 		w.checker.violate("a registration was refused: %v", err)
 		return
@@ -149,18 +158,18 @@ func (w *workload) register(name, pool string) {
 	// Only this pod fits the node, and only for as long as the node is in the pool that it was born in.
 	p := pod(fmt.Sprint("pod-", node.UID), "")
 	p.Spec.NodeSelector = map[string]string{"pool": pool, "uid": string(node.UID)}
-	if _, err := w.Kubelet(name).Label(name, "uid", string(node.UID)); err != nil {
+	if _, err := via.Kubelet(name).Label(name, "uid", string(node.UID)); err != nil {
 		w.checker.violate("a kubelet's relabel was refused: %v", err)
 	}
 	if pool == "web" { // These show that the scheduler does bind pods.
 		p.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 	}
-	_, _ = w.Client.CoreV1().Pods("default").Create(context.Background(), p, metav1.CreateOptions{})
-	w.heartbeat(name)
+	_, _ = via.Client.CoreV1().Pods("default").Create(context.Background(), p, metav1.CreateOptions{})
+	w.heartbeat(via, name)
 }
 
-func (w *workload) heartbeat(name string) {
-	if _, err := w.Kubelet(name).Patch(name+"/status", fmt.Sprintf(
+func (w *workload) heartbeat(via harness.H, name string) {
+	if _, err := via.Kubelet(name).Patch(name+"/status", fmt.Sprintf(
 		`{"status":{"allocatable":{"pods":"10"},"conditions":[{"type":"Ready","status":"True","lastHeartbeatTime":%q}]}}`, time.Now().UTC().Format(time.RFC3339))); err != nil {
 		w.checker.violate("a heartbeat was refused: %v", err)
 	}

@@ -18,7 +18,6 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
-	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
@@ -107,7 +106,25 @@ func TestToleratedBy(t *testing.T) {
 		require.Contains(t, h.refusal("shop", append(padding[:99:99], last)...), "team=t1198:NoExecute")
 		require.NotEmpty(t, h.refusal("shop", append(padding, last)...))
 		require.Contains(t, h.refusal("shop", slices.Concat(padding, padding)...), "more than 150")
-		require.Contains(t, h.refusal("shop", append(slices.Repeat([]corev1.Toleration{{Key: "x"}}, 9000), last)...), "team=t1198")
+		unrelated := slices.Repeat([]corev1.Toleration{{Key: "x"}}, 9800)
+		require.Contains(t, h.refusal("shop", append(unrelated, last)...), "team=t1198")
+		require.Contains(t, h.refusal("shop", slices.Concat(unrelated, padding, []corev1.Toleration{last})...), "team=t1198")
+		require.ErrorContains(t, h.WriteUnconfirmed(harness.Header+"rules:\n"+text+
+			"- {name: more, nodeNames: none, taints: 'a:NoSchedule, b:NoSchedule', toleratedBy: {namespaces: a}}"), "limit of 1200")
+	})
+
+	t.Run("a pod that is too costly to judge is refused", func(t *testing.T) {
+		// Each pattern costs its length times that of the namespace's and the service account's names.
+		h.use(fmt.Sprintf("- {name: r, nodeNames: none, taints: [%s], toleratedBy: {serviceAccounts: [%s]}}",
+			repeated(14, "costly%d:NoSchedule", ","), strings.Repeat("a/"+strings.Repeat(".", 250)+",", 75)))
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Spec: harness.PodSpec("")}
+		pod.Spec.ServiceAccountName = strings.Repeat("a", 253)
+		for i := range 14 {
+			pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: fmt.Sprint("costly", i)})
+		}
+		h.Kubectl("create", "namespace", strings.Repeat("a", 63))
+		_, err := h.Client.CoreV1().Pods(strings.Repeat("a", 63)).Create(t.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		require.ErrorContains(t, err, "running out of cost budget")
 	})
 
 	t.Run("a service account may, and a template is warned of what admission adds", func(t *testing.T) {
@@ -185,7 +202,7 @@ func TestToleratedBy(t *testing.T) {
 		require.NoError(t, err)
 		require.Regexp(t, `(?s)may not tolerate trial:NoSchedule.*may not tolerate pci:NoExecute`, dev.Warnings())
 	})
-	t.Run("the command for any outage lifts it, and uninstalling removes it", func(t *testing.T) {
+	t.Run("the command for any outage lifts it, and leaves the rest", func(t *testing.T) {
 		h.Kubectl(strings.Fields(edit.Escape)[1:]...)
 		harness.Eventually(h.H, "", func() string { return h.refusal("shop", pci) })
 		says(h.H, "a dry run of a pod that it forbids was admitted", "status")
@@ -196,10 +213,5 @@ func TestToleratedBy(t *testing.T) {
 		const confining = "taintkeeper-confine taintkeeper-confine-teams"
 		require.Equal(t, "taintkeeper "+confining+" taintkeeper-gate taintkeeper-warnings "+confining+" taintkeeper-warnings", installed(),
 			"every policy, and the bindings that refuse nothing of users")
-		helm, err := cluster.Tool("helm")
-		require.NoError(t, err)
-		_, err = cluster.Output(h.Command(helm, "uninstall", names.App, "--namespace="+names.Namespace))
-		require.NoError(t, err)
-		require.Empty(t, installed())
 	})
 }

@@ -3,6 +3,8 @@ package integration
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -69,12 +71,10 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 	f.start(1)
 	f.Await(f.Reached)
 	still := stillNodes(f.H)
-	// The last edit dropped a protected rule, which the last release let pass unconfirmed.
-	f.Kubectl("annotate", "configmap", names.PolicyConfigMap, names.Confirm+"-")
 	f.Denied(f.As("before-the-upgrade").SetTaints("born"))
 	says(f.H, "before-the-upgrade", "audit")
 	history, _ := f.Run(0, "history", "-o=json")
-	versions := f.WatchNodes()
+	versions, oldPath := f.WatchNodes(), f.WebhookPaths()["policy"]
 
 	// exercise makes writes whose two webhook calls are dealt out to any replica, and
 	// then has the leader look at every node.
@@ -91,20 +91,32 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 		says(f.H, "before-the-upgrade", "audit")
 	}
 
-	f.Must(f.Helm())
-	f.Binary = binary
-	for i, old := range f.replicas {
-		// The old replicas do not know the secret paths, so calls fail. Protection must hold all the same.
-		_, err := f.As("dev").SetTaints("born")
-		require.Error(t, err)
-		f.start(i)
-		old.Stop()
-	}
+	// These are the changelog's steps.
+	generatedBefore := []string{"validatingadmissionpolicy", names.Gate, names.TolerationPolicy, names.TolerationWarnings}
+	f.Kubectl(slices.Concat([]string{"annotate"}, generatedBefore, []string{"helm.sh/resource-policy=keep"})...)
+	f.expectNoFailedCall(func() {
+		f.UnderLoad(func() {
+			f.Must(f.Helm())
+			require.NotEmpty(t, f.Kubectl("get", "validatingadmissionpolicy", names.Gate, "-ojsonpath={.spec.validations}"))
+			f.Binary = binary
+			for i, old := range f.replicas {
+				f.start(i)
+				f.mixedWrites(fmt.Sprint("mixed-", i), still)
+				old.Stop()
+			}
+			// The paths of the old release are replaced, and their overlap ends.
+			f.Replica = f.replicas[0].Replica
+			harness.Eventually(f.H, http.StatusNotFound, func() int { return forgeDenial(f.H, oldPath) })
+		})
+	})
 	exercise("upgraded")
+	awaitGenerated(f.H, names.Gate, names.Birth)
+	statusSays(f.H, 1, "working")
 
 	for _, r := range f.replicas {
 		r.Stop()
 	}
+	f.Kubectl(slices.Concat([]string{"delete", "--ignore-not-found"}, generatedBefore)...)
 	f.Must(f.HelmFrom(oldTree, "--force-conflicts"))
 	f.Binary = oldBinary
 	f.start(0)
@@ -116,11 +128,7 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 			require.Equal(t, harness.TaintsOf(versions.First(name)), harness.TaintsOf(version), name)
 			require.Equal(t, versions.First(name).Labels, version.Labels, name)
 		}
-		if name == "relabelled" {
-			require.Len(t, versions.States(name), 2, "the earlier relabel is noted in the ledger, once")
-		} else {
-			require.Len(t, versions.States(name), 1, "the ledger of %s changed", name)
-		}
+		require.Len(t, versions.States(name), 1, "the ledger of %s changed", name)
 	}
 }
 

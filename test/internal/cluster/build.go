@@ -8,7 +8,7 @@ import (
 )
 
 // LastRelease is the commit that upgrades are tested from.
-const LastRelease = "323cf6b"
+const LastRelease = "bf1c19f"
 
 // Build compiles cmd/taintkeeper into a folder, and returns the binary's path.
 func Build(dir string, flags ...string) (string, error) { return BuildFrom(Root(), dir, flags...) }

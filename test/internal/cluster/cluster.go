@@ -68,6 +68,18 @@ func Tool(name string) (string, error) {
 	return strings.TrimSpace(string(out)), nil
 }
 
+var minor = sync.OnceValues(func() (minor int, err error) {
+	programs, err := Tool("kubernetes")
+	if err != nil {
+		return 0, err
+	}
+	version, err := Output(exec.Command(filepath.Join(programs, "kube-apiserver"), "--version"))
+	if _, scanErr := fmt.Sscanf(version, "Kubernetes v1.%d", &minor); errors.Join(err, scanErr) != nil {
+		return 0, fmt.Errorf("kube-apiserver --version gave %q: %w", version, errors.Join(err, scanErr))
+	}
+	return minor, nil
+})
+
 const auditPolicy = `
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -96,9 +108,8 @@ func StartWith(adjust func(*envtest.APIServer) error, flags ...string) (_ *Clust
 	if c.Dir, err = os.MkdirTemp("", "taintkeeper-"); err != nil {
 		return nil, err
 	}
-	version, err := Output(exec.Command(filepath.Join(c.Programs, "kube-apiserver"), "--version"))
-	if _, scanErr := fmt.Sscanf(version, "Kubernetes v1.%d", &c.Minor); errors.Join(err, scanErr) != nil {
-		return nil, fmt.Errorf("kube-apiserver --version gave %q: %w", version, errors.Join(err, scanErr))
+	if c.Minor, err = minor(); err != nil {
+		return nil, err
 	}
 	if err := errors.Join(os.WriteFile(c.Path("audit-policy.yaml"), []byte(auditPolicy), 0o600), os.Mkdir(c.Path("pki"), 0o700)); err != nil {
 		return nil, err
@@ -160,6 +171,25 @@ func (c *Cluster) RestartAPIServer() error {
 	return server.Start()
 }
 
+// AddAPIServer starts another on the same etcd, with the same certificates. It returns an admin's way to it.
+func (c *Cluster) AddAPIServer() (*Process, *rest.Config, error) {
+	port, config := FreePort(), rest.CopyConfig(c.Config)
+	config.Host = "https://" + Address(port)
+	signer := c.Path("pki/sa-signer")
+	flags := c.env.ControlPlane.GetAPIServer().Configure().AsStrings(map[string][]string{
+		"etcd-servers": {c.EtcdURL()}, "cert-dir": {c.Path("pki")}, "service-cluster-ip-range": {"10.0.0.0/24"},
+		"disable-admission-plugins": {"ServiceAccount"}, "service-account-issuer": {c.Config.Host},
+		"service-account-key-file": {signer + ".crt"}, "service-account-signing-key-file": {signer + ".key"},
+	})
+	flags = append(flags, "--bind-address=127.0.0.1", fmt.Sprint("--secure-port=", port), "--audit-log-path="+c.Path("apiserver-audit-2.log"))
+	server, err := c.Spawn(exec.Command(filepath.Join(c.Programs, "kube-apiserver"), flags...))
+	if err != nil {
+		return nil, nil, err
+	}
+	client := kubernetes.NewForConfigOrDie(config).Discovery().RESTClient()
+	return server, config, Await(func() error { return client.Get().AbsPath("/readyz").Do(context.Background()).Error() })
+}
+
 // WriteKubeconfig writes a file with the credentials embedded, and returns its path.
 func (c *Cluster) WriteKubeconfig(name string, config *rest.Config) (string, error) {
 	path := c.Path(name + ".kubeconfig")
@@ -217,9 +247,22 @@ func Output(cmd *exec.Cmd) (string, error) {
 	return stdout, err
 }
 
-// Install applies deploy/namespace.yaml and deploy/install.yaml, with only the webhook's port changed.
+// BirthBinding is the manifest, under deploy, that only a cluster with MutatingAdmissionPolicy takes.
+const BirthBinding = "birth/binding.yaml"
+
+// HasBirthPolicy reports whether the version of Kubernetes that is tested can have one.
+func HasBirthPolicy() bool {
+	version, _ := minor() // Starting a cluster reports a failure.
+	return version >= 36
+}
+
+// Install applies the plain manifests, with only the webhook's port changed.
 func (c *Cluster) Install() error {
-	for _, name := range []string{"namespace.yaml", "install.yaml"} {
+	files := []string{"namespace.yaml", "install.yaml"}
+	if HasBirthPolicy() {
+		files = append(files, BirthBinding)
+	}
+	for _, name := range files {
 		manifests, err := os.ReadFile(filepath.Join(Root(), "deploy", name))
 		if err == nil {
 			_, err = c.Kubectl(strings.ReplaceAll(string(manifests), "9443", strconv.Itoa(c.WebhookPort)), "apply", "--server-side", "-f-")

@@ -18,10 +18,13 @@ import (
 // These stand in for the node controller, without which a node would keep its birth taint for ever.
 
 // Closed reports whether a node has the taint that the API server gives every new node.
-func Closed(node *corev1.Node) bool { return slices.ContainsFunc(node.Spec.Taints, isBirthTaint) }
+func Closed(node *corev1.Node) bool { return slices.ContainsFunc(node.Spec.Taints, birthTaintOf(node)) }
 
-func isBirthTaint(t corev1.Taint) bool {
-	return t.Key == corev1.TaintNodeNotReady && t.Effect == corev1.TaintEffectNoSchedule && t.TimeAdded == nil
+func birthTaintOf(node *corev1.Node) func(corev1.Taint) bool {
+	return func(t corev1.Taint) bool {
+		isFirst := t.TimeAdded == nil || !t.TimeAdded.After(node.CreationTimestamp.Time)
+		return t.Key == corev1.TaintNodeNotReady && t.Effect == corev1.TaintEffectNoSchedule && isFirst
+	}
 }
 
 // Open takes a node's birth taint off, as the node controller does once the node is Ready.
@@ -36,7 +39,7 @@ func (c *Cluster) Open(ctx context.Context, name string, options metav1.PatchOpt
 		}
 		patch, _ := json.Marshal(map[string]any{ // Strings and times cannot fail to encode.
 			"metadata": map[string]any{"resourceVersion": node.ResourceVersion},
-			"spec":     map[string]any{"taints": slices.DeleteFunc(node.Spec.Taints, isBirthTaint)},
+			"spec":     map[string]any{"taints": slices.DeleteFunc(node.Spec.Taints, birthTaintOf(node))},
 		})
 		_, err = nodes.Patch(ctx, name, types.MergePatchType, patch, options)
 		return err

@@ -32,3 +32,14 @@ func (a *Actor) WriteTeam(namespace, text, confirm string) (string, error) {
 func TeamHash(text string) string {
 	return policy.Hash(map[string][]byte{"team.yaml": []byte(Header + text)})
 }
+
+// TeamPolicy stores the policy of a team that has the name of its namespace, confirmed, and waits until it is in force.
+func (h H) TeamPolicy(team, text string) {
+	h.T.Helper()
+	_, err := h.As("admin").WriteTeam(team, text, TeamHash(text))
+	h.Must(err)
+	h.AwaitText(TeamHash(text), func() string {
+		out, _ := h.Command(h.Binary, "history", "--team="+team).Output() // It fails until the team has a policy.
+		return string(out)
+	})
+}
