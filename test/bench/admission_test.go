@@ -60,13 +60,13 @@ func newArenaWith(b *testing.B, writePolicy func(*arena), flags ...string) *aren
 	a.ports = map[string]int{ours: a.WebhookPort, floor: cluster.FreePort(), readingFloor: cluster.FreePort()}
 	a.dev = a.As("dev")
 	a.Must(a.Install())
+	if cluster.HasBirthPolicy() { // The floor's fixed answer would add its taints a second time. BenchmarkBirthPolicy has its cost.
+		a.Kubectl("delete", "mutatingadmissionpolicybinding", names.Birth)
+	}
 	a.Serve("--backfill=false") // It would go for the other variants' nodes.
 	writePolicy(a)
 	a.startFloors()
 	a.Kubectl("patch", "validatingadmissionpolicybinding", names.Gate, "--type=merge", "-p", forVariants(floor, readingFloor, ours))
-	if cluster.HasBirthPolicy() {
-		a.Kubectl("patch", "mutatingadmissionpolicybinding", names.Birth, "--type=merge", "-p", forVariants(floor, readingFloor, ours))
-	}
 	for _, kind := range []string{"mutatingwebhookconfiguration", "validatingwebhookconfiguration"} {
 		stored := a.Kubectl("get", kind, names.App, "-ojson")
 		for variant, port := range a.ports {
