@@ -153,6 +153,31 @@ func (b heldBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// lateNews returns a flag that leads an API server to etcd through a relay, for its webhook configurations and
+// admission policies. While held is locked, that server goes on with the ones that it has.
+func lateNews(h harness.H, held *sync.RWMutex) string {
+	listener, err := net.Listen("tcp", cluster.Address(cluster.FreePort()))
+	h.Must(err)
+	h.T.Cleanup(func() { _ = listener.Close() })
+	relay := func(client net.Conn) {
+		defer client.Close()
+		if etcd, err := net.Dial("tcp", strings.TrimPrefix(h.EtcdURL(), "http://")); err == nil {
+			go func() { _, _ = io.Copy(etcd, client); _ = etcd.Close() }()
+			_, _ = io.Copy(client, heldBody{etcd, held})
+		}
+	}
+	go func() {
+		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
+			go relay(client)
+		}
+	}()
+	var overrides []string
+	for _, resource := range []string{"mutatingwebhookconfigurations", "validatingwebhookconfigurations", "mutatingadmissionpolicies", "validatingadmissionpolicies"} {
+		overrides = append(overrides, "admissionregistration.k8s.io/"+resource+"#http://"+listener.Addr().String())
+	}
+	return "--etcd-servers-overrides=" + strings.Join(overrides, ",")
+}
+
 // meddle installs a webhook that runs after ours. It labels every node, and takes
 // the protected taint out of other controllers' writes.
 func (f *fleet) meddle() (remove func()) {

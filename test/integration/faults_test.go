@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -85,25 +86,15 @@ var faults = []fault{
 			resume()
 		}
 	}},
-	{"an API server is behind while a replica is replaced and the policy is edited", func(f *fleet) {
+	{"an API server is behind while the replicas are replaced and the policy is edited", func(f *fleet) {
 		f.expectNoFailedCall(func() {
-			// It is stopped between writes, since one that spans the stop would time out in the API server itself.
-			f.load.apiDown.Lock()
-			f.Must(f.second.Cmd.Process.Signal(syscall.SIGSTOP))
-			f.load.secondStopped.Store(true)
-			f.load.apiDown.Unlock()
-			paths, i := f.WebhookPaths(), f.random.IntN(2)
-			old := f.replicas[i]
-			f.start(i)
+			paths := f.WebhookPaths()
+			f.behind.Lock()
+			defer f.behind.Unlock()
+			f.replaceAll(func(int) []string { return nil })
 			f.load.editPolicy(func(p *policyState) { p.web++ })
 			f.load.advance(100)
-			require.NotEqual(f.T, paths, f.WebhookPaths())
-			// Its first writes come while it still has the old paths.
-			f.load.secondStopped.Store(false)
-			f.load.advance(3)
-			f.Must(f.second.Cmd.Process.Signal(syscall.SIGCONT))
-			f.load.advance(30)
-			old.Stop()
+			require.NotEqual(f.T, paths["lock"], f.WebhookPaths()["lock"])
 		})
 	}},
 	{"the API server restarts", func(f *fleet) {
@@ -197,9 +188,9 @@ type fleet struct {
 	logs     []string
 	load     *workload
 	checker  *checker
-	// second is a further API server on the same etcd, and viaSecond the way to it. Only newFleet starts one.
-	second    *cluster.Process
+	// viaSecond leads to a second API server on the same etcd, which only newFleet starts. Locking behind makes that fall behind.
 	viaSecond harness.H
+	behind    sync.RWMutex
 }
 
 type replica struct {
@@ -214,7 +205,7 @@ func newFleet(t *testing.T) *fleet {
 	f.checker = newChecker(f.H)
 	other := *f.Cluster
 	var err error
-	f.second, other.Config, err = f.AddAPIServer()
+	other.Config, err = f.AddAPIServer(lateNews(f.H, &f.behind))
 	f.Must(err)
 	other.Client = kubernetes.NewForConfigOrDie(other.Config)
 	f.viaSecond = harness.H{Installation: &harness.Installation{Cluster: &other}, T: t}
@@ -272,7 +263,7 @@ func (f *fleet) leader() (leader int) {
 func (f *fleet) expectNoFailedCall(during func()) {
 	failed := func() (calls float64) {
 		servers := []harness.H{f.H}
-		if f.second != nil {
+		if f.viaSecond.Installation != nil {
 			servers = append(servers, f.viaSecond)
 		}
 		for _, server := range servers {

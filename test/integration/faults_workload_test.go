@@ -44,9 +44,8 @@ func (p policyState) String() string {
 // workload is kubelets, controllers, admins and an intruder, all at work at once.
 type workload struct {
 	harness.H
-	// second leads to the other API server. It takes every second step, unless it is stopped.
-	second        harness.H
-	secondStopped atomic.Bool
+	// second leads to the other API server. It takes every second step.
+	second harness.H
 
 	checker *checker
 	writes  atomic.Int64
@@ -99,7 +98,7 @@ func (w *workload) editPolicy(edit func(*policyState)) {
 
 func (w *workload) step(random *rand.Rand, name string) {
 	n, via := w.writes.Add(1), w.H
-	if n%2 == 0 && !w.secondStopped.Load() {
+	if n%2 == 0 {
 		via = w.second
 	}
 	pool := []string{"gpu", "gpu", "web"}[random.IntN(3)]

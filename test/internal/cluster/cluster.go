@@ -172,7 +172,7 @@ func (c *Cluster) RestartAPIServer() error {
 }
 
 // AddAPIServer starts another on the same etcd, with the same certificates. It returns an admin's way to it.
-func (c *Cluster) AddAPIServer() (*Process, *rest.Config, error) {
+func (c *Cluster) AddAPIServer(moreFlags ...string) (*rest.Config, error) {
 	port, config := FreePort(), rest.CopyConfig(c.Config)
 	config.Host = "https://" + Address(port)
 	signer := c.Path("pki/sa-signer")
@@ -182,12 +182,11 @@ func (c *Cluster) AddAPIServer() (*Process, *rest.Config, error) {
 		"service-account-key-file": {signer + ".crt"}, "service-account-signing-key-file": {signer + ".key"},
 	})
 	flags = append(flags, "--bind-address=127.0.0.1", fmt.Sprint("--secure-port=", port), "--audit-log-path="+c.Path("apiserver-audit-2.log"))
-	server, err := c.Spawn(exec.Command(filepath.Join(c.Programs, "kube-apiserver"), flags...))
-	if err != nil {
-		return nil, nil, err
+	if _, err := c.Spawn(exec.Command(filepath.Join(c.Programs, "kube-apiserver"), append(flags, moreFlags...)...)); err != nil {
+		return nil, err
 	}
 	client := kubernetes.NewForConfigOrDie(config).Discovery().RESTClient()
-	return server, config, Await(func() error { return client.Get().AbsPath("/readyz").Do(context.Background()).Error() })
+	return config, Await(func() error { return client.Get().AbsPath("/readyz").Do(context.Background()).Error() })
 }
 
 // WriteKubeconfig writes a file with the credentials embedded, and returns its path.
