@@ -37,7 +37,7 @@ test: test-unit test-guards test-integration ## Run all but the long tests; take
 
 # The tests of these packages run in one goroutine, so the race detector would only slow them.
 pure = ./policy/planner ./internal/common/schedule ./internal/simulation
-long = TestFaults|TestTheCheckerFails|TestUpgrading|TestALargePolicyLeaves|TestTheSecretPaths|TestAdmissionPolicies
+long = TestFaults|TestTheCheckerFails|TestUpgrading|TestALargePolicyLeaves|TestTheSecretPaths|TestAdmissionPolicies|TestTheGateFollows
 
 test-unit: ## Run the unit and property tests, and the simulation
 	go test $(pure)
