@@ -31,7 +31,7 @@ const (
 	owners = `variables.says.transformMap(id, all, all.filter(i, i.$isTaint)).transformMap(id, all,
  size(all) > 0 && !(id in variables.found && (all[0].$keeps || all[0].$isOnce && variables.found[id] == all[0].$value)), all[0])`
 
-	// entries is the ledger's record of each taint. See [ledger.Entry].
+	// entries is the ledger's record of each taint. See ledger.Entry.
 	entries = `variables.ids.map(id, size(variables.says[id]) > 0, '"' + id + '":{' + (id in variables.owners ?
  [variables.owners[id]].map(w, '"value":"' + w.$value + '","rule":"' + w.$rule + '","origin":"' +
   (id in variables.found ? (w.$adopts ? 'adopted' : 'overrode') + '","previous":"' + variables.found[id] : 'added') + '",' +

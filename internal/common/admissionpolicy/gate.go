@@ -23,7 +23,7 @@ const (
 
 	ledger = "string(object.metadata.?annotations[?'" + names.Ledger + "'].orValue(''))"
 
-	// isOwn is whether the webhook wrote a ledger's text for this Node, and isProvisional whether the birth policy did. See [ledger.Stamp].
+	// isOwn is whether the webhook wrote a ledger's text for this Node, and isProvisional whether the birth policy did. See ledger.Stamp.
 	namesNode = `text.contains('"node":"' + oldObject.metadata.name + '"')`
 	isOwn     = `(text.contains('"node":"' + oldObject.metadata.uid + '"') || ` + namesNode + ` &&
  text.findAll('"born":[0-9]{1,12}', 1).exists(born, int(born.substring(7)) + 3 >= int(timestamp(oldObject.metadata.creationTimestamp))))`

@@ -64,7 +64,7 @@ func (k *Keeper) Problems() (all []error) {
 	return all
 }
 
-// GateChanges grows whenever the gate is written or deleted.
+// GateChanges grows whenever the gate is seen to be written or deleted.
 func (k *Keeper) GateChanges() int64 { return k.gateChanges.Load() }
 
 // Run returns when ctx ends.
@@ -186,32 +186,41 @@ func (k *Keeper) isSettled(o *object) bool {
 func (k *Keeper) writeAll(ctx context.Context, p *policy.Policy, due []*object) bool {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
-	// These are taken first, so a write fails if another replica has since stored a later policy's.
-	seen := make([]**unstructured.Unstructured, len(due))
-	for i, o := range due {
-		seen[i] = o.stored.Load()
-	}
+	var failed atomic.Bool
+	// They are read first, so a write fails if another replica has since stored a later policy's.
+	due = slices.DeleteFunc(due, func(o *object) bool {
+		err := o.read(ctx)
+		if err != nil {
+			failed.Store(true)
+			k.fail(o, err)
+		}
+		return err != nil
+	})
 	if current, err := k.IsCurrent(ctx, p); !current {
 		return err == nil
 	}
 	var group sync.WaitGroup
-	var failed atomic.Bool
-	for i, o := range due {
+	for _, o := range due {
 		group.Go(func() {
-			switch err := o.write(ctx, *seen[i]); {
+			switch err := o.write(ctx); {
 			case err == nil:
-				o.settled = seen[i] // The watch brings the result.
 				k.problems.Delete(o.name)
-			case apierrors.IsConflict(err), apierrors.IsNotFound(err), errors.Is(err, context.Canceled): // Another replica got there first.
+			case apierrors.IsConflict(err), apierrors.IsNotFound(err): // Another replica got there first.
 			default:
 				failed.Store(true)
-				problem := fmt.Errorf("the admission policy %s is not up to date: %w", o.name, err)
-				if known, _ := k.problems.Swap(o.name, problem); known == nil {
-					k.Log.Error("cannot write an admission policy; retrying", "name", o.name, "error", plaintext.Clip(err.Error(), 1000))
-				}
+				k.fail(o, err)
 			}
 		})
 	}
 	group.Wait()
 	return !failed.Load()
+}
+
+func (k *Keeper) fail(o *object, err error) {
+	if errors.Is(err, context.Canceled) {
+		return
+	}
+	if known, _ := k.problems.Swap(o.name, fmt.Errorf("the admission policy %s is not up to date: %w", o.name, err)); known == nil {
+		k.Log.Error("cannot write an admission policy; retrying", "name", o.name, "error", plaintext.Clip(err.Error(), 1000))
+	}
 }

@@ -8,6 +8,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -28,6 +29,9 @@ type object struct {
 	wanted *unstructured.Unstructured
 	// settled is the value of stored that was last found to need no write.
 	settled **unstructured.Unstructured
+	// live is the object as read returned it, and replaces is the value of stored at that time.
+	live     *unstructured.Unstructured
+	replaces **unstructured.Unstructured
 }
 
 func (o *object) want(generated metav1.Object, settings *Settings) {
@@ -56,18 +60,33 @@ func (o *object) isAsWanted(stored *unstructured.Unstructured) bool {
 		equality.Semantic.DeepEqual(stored.Object["spec"], o.wanted.Object["spec"])
 }
 
-// write replaces the object whole, unless it has changed since it was stored as given.
-func (o *object) write(ctx context.Context, stored *unstructured.Unstructured) (err error) {
+// read asks the API server, since a watch can be silently behind, as after a restore of etcd.
+func (o *object) read(ctx context.Context) (err error) {
+	o.replaces = o.stored.Load()
+	o.live, err = o.client.Get(ctx, o.name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		o.live, err = nil, nil
+	}
+	return err
+}
+
+// write replaces the object whole, unless it has changed since it was read.
+func (o *object) write(ctx context.Context) (err error) {
+	result := o.live
 	switch {
-	case o.isAsWanted(stored):
+	case o.isAsWanted(o.live):
 	case o.wanted == nil:
-		err = o.client.Delete(ctx, o.name, *metav1.NewRVDeletionPrecondition(stored.GetResourceVersion()))
-	case stored == nil: // Unlike a create, RBAC can limit this to one name.
-		_, err = o.client.Apply(ctx, o.name, o.wanted, metav1.ApplyOptions{FieldManager: names.App, Force: true})
+		result, err = nil, o.client.Delete(ctx, o.name, *metav1.NewRVDeletionPrecondition(o.live.GetResourceVersion()))
+	case o.live == nil: // Unlike a create, RBAC can limit this to one name.
+		result, err = o.client.Apply(ctx, o.name, o.wanted, metav1.ApplyOptions{FieldManager: names.App, Force: true})
 	default:
 		next := o.wanted.DeepCopy()
-		next.SetResourceVersion(stored.GetResourceVersion())
-		_, err = o.client.Update(ctx, next, metav1.UpdateOptions{FieldManager: names.App})
+		next.SetResourceVersion(o.live.GetResourceVersion())
+		result, err = o.client.Update(ctx, next, metav1.UpdateOptions{FieldManager: names.App})
 	}
+	if err == nil && o.stored.CompareAndSwap(o.replaces, &result) { // If the watch has brought news meanwhile, that is looked at next.
+		o.settled = &result
+	}
+	o.live = nil
 	return err
 }
