@@ -85,6 +85,9 @@ func (d drawer) policy(round int) drawn {
 	for i := range 2 {
 		p.team += d.rule(&p, fmt.Sprint("r", i), "ml/")
 	}
+	if p.plain { // The main policy can overrule a team's NoExecute in ways that the birth policy leaves to the gate.
+		p.team = strings.ReplaceAll(p.team, ":NoExecute", ":NoSchedule")
+	}
 	guarded := d.one("a", "b:NoSchedule", "'o*'", "'*/own'")
 	if !p.plain {
 		p.text += fmt.Sprintf("- {name: off, %s, absent: [%s]}\n", d.selection(), d.one("own", "'ml/*'", "a:NoExecute"))

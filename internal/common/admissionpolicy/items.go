@@ -132,11 +132,23 @@ func (rr *ruleReader) itemsOf(r *policy.Rule) (items []item) {
 	}
 }
 
-// mayBeOverruled reports whether a guard of the main policy could keep a team's rule from giving the taint.
+// mayBeOverruled reports whether the main policy could keep a team's rule from giving the taint, on some node.
+// A NoExecute also gives way where the main policy would not let a drain close the node with the same key.
 func (rr *ruleReader) mayBeOverruled(r *policy.Rule, w policy.Want) bool {
-	return r.Defers() && slices.ContainsFunc(rr.policy.Guards.All, func(g *policy.Guard) bool {
-		return !g.Defers() && !g.Warn && g.Covers(w.Mark)
-	})
+	if !r.Defers() {
+		return false
+	}
+	drains, closing := r.Drains(w.Mark), policy.DrainTaintOf(w.Mark)
+	covers := func(g *policy.Guard) bool {
+		concerned := g.Covers(w.Mark) || drains && g.Covers(closing)
+		return concerned && !g.Defers() && !g.Warn
+	}
+	stopsDrain := func(other *policy.Rule) bool {
+		declared, _ := other.Declares(closing)
+		concerned := declared.Once || other.KeepsOff(closing)
+		return concerned && !other.Defers() && !other.Warn
+	}
+	return slices.ContainsFunc(rr.policy.Guards.All, covers) || drains && slices.ContainsFunc(rr.policy.Rules.All, stopsDrain)
 }
 
 func (rr *ruleReader) itemOf(r *policy.Rule, w policy.Want) item {

@@ -159,3 +159,21 @@ func TestAPolicyThatHasNothingToSayIsLeftOut(t *testing.T) {
 		require.ElementsMatch(t, c.want, slices.Collect(maps.Keys(generated)), c.rule)
 	}
 }
+
+func TestATeamsTaintThatTheMainPolicyMayOverruleIsLeftToThePlanner(t *testing.T) {
+	const grant = "teams: [{name: ml, namespace: ml, allNodes: true, keys: 'ml/*', effects: [NoSchedule, NoExecute]}]\n"
+	for main, isUnsure := range map[string]bool{
+		"rules: [{name: r, allNodes: true, taints: 'ml/a:NoSchedule'}]":                            false,
+		"rules: [{name: r, allNodes: true, taints: 'ml/a:NoSchedule', until: {when: 'true'}}]":     true,
+		"rules: [{name: r, allNodes: true, absent: 'ml/a:NoSchedule'}]":                            true,
+		"guards: [{name: g, taints: 'ml/a:NoSchedule', restrict: [Add]}]":                          true,
+		"guards: [{name: g, taints: 'ml/a:NoExecute', restrict: [Add]}]":                           true,
+		"guards: [{name: g, taints: 'ml/b'}, {name: w, taints: '*', restrict: [Add], mode: Warn}]": false,
+	} {
+		p := parse(t, grant+main)
+		part, err := policy.ParseTeam(p.Teams["ml"], files("rules: [{name: r, allNodes: true, taints: 'ml/a:NoExecute'}]"))
+		require.NoError(t, err)
+		table := NewTable(p.Join(map[string]*policy.TeamPolicy{"ml": part}), &corev1.PodSpec{})
+		require.Equal(t, isUnsure, strings.Contains(itemsOf(table, "ml/r"), "|"+unsure), main)
+	}
+}

@@ -68,18 +68,6 @@ func Tool(name string) (string, error) {
 	return strings.TrimSpace(string(out)), nil
 }
 
-var minor = sync.OnceValues(func() (minor int, err error) {
-	programs, err := Tool("kubernetes")
-	if err != nil {
-		return 0, err
-	}
-	version, err := Output(exec.Command(filepath.Join(programs, "kube-apiserver"), "--version"))
-	if _, scanErr := fmt.Sscanf(version, "Kubernetes v1.%d", &minor); errors.Join(err, scanErr) != nil {
-		return 0, fmt.Errorf("kube-apiserver --version gave %q: %w", version, errors.Join(err, scanErr))
-	}
-	return minor, nil
-})
-
 const auditPolicy = `
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -248,12 +236,6 @@ func Output(cmd *exec.Cmd) (string, error) {
 
 // BirthBinding is the manifest, under deploy, that only a cluster with MutatingAdmissionPolicy takes.
 const BirthBinding = "birth/binding.yaml"
-
-// HasBirthPolicy reports whether the version of Kubernetes that is tested can have one.
-func HasBirthPolicy() bool {
-	version, _ := minor() // Starting a cluster reports a failure.
-	return version >= 36
-}
 
 // Install applies the plain manifests, with only the webhook's port changed.
 func (c *Cluster) Install() error {
