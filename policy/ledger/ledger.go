@@ -237,7 +237,7 @@ const birthSlack = 3
 func (s Stamp) hasUIDOf(node *corev1.Node) bool { return s.Node != "" && s.Node == string(node.UID) }
 
 func (s Stamp) isProvisionalFor(node *corev1.Node) bool {
-	return s.Node != "" && s.Node == node.Name && s.Born == 0
+	return s.Node != "" && s.Node == node.Name && s.Born == 0 && !s.hasUIDOf(node)
 }
 
 func (s Stamp) isFor(node *corev1.Node) bool {
