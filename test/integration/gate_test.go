@@ -292,7 +292,8 @@ func TestALargePolicyLeavesNoHoleInTheGate(t *testing.T) {
 		h.Policy(protected + c.rules)
 		h.Await(func() error { _, err := cluster.Output(h.Command(h.Binary, "status")); return err })
 		require.Equal(t, c.tooLarge, strings.Contains(statusSays(h, 0, "working"), "the gate has no room for"))
-		h.Must(h.Open(t.Context(), h.Join(harness.Node("while-up", host)).Name, metav1.PatchOptions{}))
+		// While a replica is up, a node that only a stand-in selects gets the ledger that lets it open.
+		require.Equal(t, c.tooLarge, len(harness.LedgerOf(h.Register("while-up", "host=ip-10-0-1.example"))) > 0)
 		h.StopServing()
 		for name, labelText := range map[string]string{"gpu": "pool=gpu", c.name: c.labels, "web": "host=ip-10-0-1.example"} {
 			node := harness.Node(name, labelText)
