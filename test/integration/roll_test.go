@@ -12,7 +12,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -61,12 +60,10 @@ func TestNoStoredVersionExceedsARollsLimitBesideJobs(t *testing.T) {
 	for i := range nodes {
 		h.Register(fmt.Sprintf("n%02d", i), fmt.Sprint("rack=r1,third=", i*3/nodes))
 	}
-	changes, err := h.Client.CoreV1().Nodes().Watch(t.Context(), metav1.ListOptions{})
-	h.Must(err)
-	defer changes.Stop()
+	running, stop := context.WithTimeout(t.Context(), 2*time.Minute)
+	_, changes := harness.Watch[*corev1.Node](running, h, h.Client.CoreV1().Nodes())
 	h.Policy(strings.Replace(rolling, evict, hand, 1))
 
-	running, stop := context.WithCancel(t.Context())
 	var jobs sync.WaitGroup
 	defer jobs.Wait()
 	defer stop()
@@ -78,14 +75,7 @@ func TestNoStoredVersionExceedsARollsLimitBesideJobs(t *testing.T) {
 		})
 	}
 	closed, done, most := sets.New[string](), sets.New[string](), 0
-	for done.Len() < nodes {
-		var event watch.Event
-		select {
-		case event = <-changes.ResultChan():
-		case <-time.After(time.Minute):
-			t.Fatalf("the roll has stopped, with %v closed", sets.List(closed))
-		}
-		node, _ := event.Object.(*corev1.Node)
+	for _, node := range changes {
 		switch tainted := len(harness.TaintsOf(node)) > 0; {
 		case tainted:
 			closed.Insert(node.Name)
@@ -94,12 +84,16 @@ func TestNoStoredVersionExceedsARollsLimitBesideJobs(t *testing.T) {
 			done.Insert(node.Name)
 		}
 		most = max(most, closed.Len())
+		if done.Len() == nodes {
+			break
+		}
 		if closed.Len() == min(3, nodes-done.Len()) { // All finish at once, so that the processes race for their places.
 			for name := range closed {
 				h.OK(h.As("job").Label(name, "firmware", "new"))
 			}
 		}
 	}
+	require.Equal(t, nodes, done.Len(), "the roll has stopped, with %v closed", sets.List(closed))
 	require.Equal(t, 3, most)
 }
 

@@ -3,6 +3,7 @@
 package kubelets
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,10 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
-	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
@@ -30,27 +28,24 @@ func slowPod(app string, seconds int, more string) string {
 
 // watchPods shows check the pods of the namespace default after every change, until stop is called.
 func (s site) watchPods(check func(all map[string]*corev1.Pod)) (stop func()) {
-	client, all := s.Client.CoreV1().Pods("default"), map[string]*corev1.Pod{}
-	list, err := client.List(s.T.Context(), metav1.ListOptions{})
-	s.Must(err)
+	ctx, cancel := context.WithCancel(s.T.Context())
+	list, changes := harness.Watch[*corev1.Pod](ctx, s.H, s.Client.CoreV1().Pods("default"))
+	all := map[string]*corev1.Pod{}
 	for i, pod := range list.Items {
 		all[pod.Name] = &list.Items[i]
 	}
-	changes, err := watchtools.NewRetryWatcherWithContext(s.T.Context(), list.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: client.Watch})
-	s.Must(err)
 	var group sync.WaitGroup
 	group.Go(func() {
-		for event := range changes.ResultChan() {
-			if pod, ok := event.Object.(*corev1.Pod); ok {
-				if all[pod.Name] = pod; event.Type == watch.Deleted {
-					delete(all, pod.Name)
-				}
-				check(all)
+		for change, pod := range changes {
+			all[pod.Name] = pod
+			if change == watch.Deleted {
+				delete(all, pod.Name)
 			}
+			check(all)
 		}
 	})
 	return func() {
-		changes.Stop()
+		cancel()
 		group.Wait()
 	}
 }
