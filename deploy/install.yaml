@@ -728,16 +728,13 @@ spec:
   matchConditions:
   - name: by-taintkeeper
     expression: request.userInfo.?username.orValue('') == "system:serviceaccount:taintkeeper-system:taintkeeper"
-  variables:
-  - {name: now, expression: "dyn(object).?webhooks.orValue([])"}
-  - {name: before, expression: "dyn(oldObject).?webhooks.orValue([])"}
   validations:
   - message: taintkeeper may change only the caBundle and the paths of its webhooks
     reason: Forbidden
     expression: |-
       dyn(object.metadata).all(f, f in ["managedFields","generation","resourceVersion"] || f in dyn(oldObject.metadata) && dyn(object.metadata)[f] == dyn(oldObject.metadata)[f]) && dyn(oldObject.metadata).all(f, f in ["managedFields","generation","resourceVersion"] || f in dyn(object.metadata)) &&
-      variables.now.map(hook, hook.name) == variables.before.map(hook, hook.name) &&
-      variables.now.all(new, variables.before.all(old, new.name != old.name ||
+      dyn(object).?webhooks.orValue([]).map(hook, hook.name) == dyn(oldObject).?webhooks.orValue([]).map(hook, hook.name) &&
+      dyn(object).?webhooks.orValue([]).all(new, dyn(oldObject).?webhooks.orValue([]).all(old, new.name != old.name ||
         new.all(f, f in ["clientConfig"] || f in old && new[f] == old[f]) && old.all(f, f in ["clientConfig"] || f in new) &&
         new.clientConfig.all(f, f in ["caBundle","service"] || f in old.clientConfig && new.clientConfig[f] == old.clientConfig[f]) && old.clientConfig.all(f, f in ["caBundle","service"] || f in new.clientConfig) &&
         has(new.clientConfig.service) == has(old.clientConfig.service) && (!has(new.clientConfig.service) ||

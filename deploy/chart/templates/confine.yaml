@@ -25,16 +25,16 @@ spec:
   matchConditions:
   - name: by-taintkeeper
     expression: request.userInfo.?username.orValue('') == {{ printf "system:serviceaccount:%s:taintkeeper" .Release.Namespace | toJson }}
-  variables:
-  - {name: now, expression: "dyn(object).?webhooks.orValue([])"}
-  - {name: before, expression: "dyn(oldObject).?webhooks.orValue([])"}
+  {{- /* No CEL variables, since those can crash an API server before Kubernetes 1.36. */}}
+  {{- $now := "dyn(object).?webhooks.orValue([])" }}
+  {{- $before := "dyn(oldObject).?webhooks.orValue([])" }}
   validations:
   - message: taintkeeper may change only the caBundle and the paths of its webhooks
     reason: Forbidden
     expression: |-
       {{ include "taintkeeper.sameBut" (list "dyn(object.metadata)" "dyn(oldObject.metadata)" "managedFields" "generation" "resourceVersion") }} &&
-      variables.now.map(hook, hook.name) == variables.before.map(hook, hook.name) &&
-      variables.now.all(new, variables.before.all(old, new.name != old.name ||
+      {{ $now }}.map(hook, hook.name) == {{ $before }}.map(hook, hook.name) &&
+      {{ $now }}.all(new, {{ $before }}.all(old, new.name != old.name ||
         {{ include "taintkeeper.sameBut" (list "new" "old" "clientConfig") }} &&
         {{ include "taintkeeper.sameBut" (list "new.clientConfig" "old.clientConfig" "caBundle" "service") }} &&
         has(new.clientConfig.service) == has(old.clientConfig.service) && (!has(new.clientConfig.service) ||

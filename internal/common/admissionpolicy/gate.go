@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/celvariables"
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 )
@@ -67,8 +68,9 @@ func opensUnseen(exemptGroups []string) string {
 // gate holds a node for as long as it takes only if taintkeeper's own pods could never run there. Any
 // other may be the one that they need, so the gate gives way there once the timeout has passed.
 func gate(t *Table, s *Settings) admissionv1.ValidatingAdmissionPolicySpec {
+	cel := func(template string) string { return celvariables.Untyped(named(template)) }
 	refuseUnless := func(expression, message string) admissionv1.Validation {
-		return admissionv1.Validation{Expression: named(expression), Message: message + remedy, Reason: new(metav1.StatusReasonForbidden)}
+		return admissionv1.Validation{Expression: cel(expression), Message: message + remedy, Reason: new(metav1.StatusReasonForbidden)}
 	}
 	return admissionv1.ValidatingAdmissionPolicySpec{
 		FailurePolicy:    new(admissionv1.Ignore), // A fault here must not keep nodes closed.
@@ -78,9 +80,9 @@ func gate(t *Table, s *Settings) admissionv1.ValidatingAdmissionPolicySpec {
 			variable("timedOut", fmt.Sprintf(timedOut, s.GateTimeout.Duration)),
 			variable("ledger", ledger),
 			// Such a node has had the taints for the labels that it had then. It is held only if it now lacks some.
-			variable("hasHadTaints", fmt.Sprintf("[variables.ledger].exists(text, size(text) <= %s && (%s ||\n%s)) &&\n%s", ledgerText, isOwn, isProvisional, small)),
-			variable("wanted", named("variables.said.split('|').map(i, i != '', i.split(' ')).filter(i, i.$isTaint && !i.$subject.endsWith(':PreferNoSchedule'))")),
-			variable("lacking", named(lacking))),
+			variable("hasHadTaints", cel(fmt.Sprintf("[variables.ledger].exists(text, size(text) <= %s && (%s ||\n%s)) &&\n%s", ledgerText, isOwn, isProvisional, small))),
+			variable("wanted", cel("variables.said.split('|').map(i, i != '', i.split(' ')).filter(i, i.$isTaint && !i.$subject.endsWith(':PreferNoSchedule'))")),
+			variable("lacking", cel(lacking))),
 		Validations: []admissionv1.Validation{
 			refuseUnless("!(variables.hasHadTaints ? variables.lacking.exists(w, w.$kind == '$firm') : variables.said.contains('|$firm'))", refusal),
 			refuseUnless("variables.timedOut || (variables.hasHadTaints ? size(variables.lacking) == 0 && !variables.said.contains('|$unsure') : variables.said == '')",

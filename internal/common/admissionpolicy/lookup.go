@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/celvariables"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -188,7 +189,7 @@ func (t *Table) selecting(wanted func(row) bool) []admissionv1.Variable {
 			size += entries[n].size()
 		}
 		name := fmt.Sprint("part", len(parts))
-		variables, parts = append(variables, variable(name, lookupIn(entries[:n]))), append(parts, "variables."+name)
+		variables, parts = append(variables, variable(name, lookupIn(entries[:n]))), append(parts, celvariables.Untyped("variables."+name))
 		entries = entries[n:]
 	}
 	return append(variables, variable("said", strings.Join(parts, " + ")),
@@ -209,7 +210,7 @@ func lookupIn(entries []entry) string {
 	for _, key := range slices.Sorted(maps.Keys(filed)) {
 		pairs = append(pairs, fmt.Sprintf("%+q:%+q", key, strings.Join(filed[key], "")))
 	}
-	return fmt.Sprintf(lookup, quoted(sets.List(labelKeys)...), strings.Join(sets.List(lengths), ","), strings.Join(pairs, ",\n"))
+	return fmt.Sprintf(celvariables.Untyped(lookup), quoted(sets.List(labelKeys)...), strings.Join(sets.List(lengths), ","), strings.Join(pairs, ",\n"))
 }
 
 // crowded is CEL for annotations that may have no room for a ledger, as the planner and the lock have it.

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/celvariables"
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
@@ -85,7 +86,7 @@ func generate(all []policy.Restriction, onError admissionv1.FailurePolicyType, w
 		ResourceRules: writes, MatchPolicy: new(admissionv1.Equivalent), NamespaceSelector: &metav1.LabelSelector{}, ObjectSelector: &metav1.LabelSelector{},
 	}}
 	variable := func(name, format string, args ...any) {
-		rules.Variables = append(rules.Variables, admissionv1.Variable{Name: name, Expression: fmt.Sprintf(format, args...)})
+		rules.Variables = append(rules.Variables, admissionv1.Variable{Name: name, Expression: fmt.Sprintf(celvariables.Untyped(format), args...)})
 	}
 	tolerationsOf := func(object string) string {
 		spec := strings.ReplaceAll(specOf, "X", "dyn("+object+")")
@@ -114,13 +115,13 @@ func generate(all []policy.Restriction, onError admissionv1.FailurePolicyType, w
 		variable(fmt.Sprint("before", i), "variables.before%s", pick)
 		variable(fmt.Sprint("new", i), "variables.now%d.filter(t, !(t in variables.before%[1]d))", i)
 		variable(fmt.Sprint("refused", i), "size(variables.now%d) == 0 ? [] : size(variables.now%[1]d) > %d ? [%q] :\n[%s].map(r, %s && sets.intersects(variables.new%[1]d, %[6]s) && !(%s), r[0][4])",
-			i, maxConcerned, fmt.Sprintf("more than %d of its tolerations are for restricted taints", maxConcerned), literals(part), counts, tolerations, allowed)
-		refusals = append(refusals, fmt.Sprint("variables.refused", i))
+			i, maxConcerned, fmt.Sprintf("more than %d of its tolerations are for restricted taints", maxConcerned), literals(part), counts, tolerations, celvariables.Untyped(allowed))
+		refusals = append(refusals, celvariables.Untyped(fmt.Sprint("variables.refused", i)))
 	}
 	variable("refused", "size(variables.now) > %d ? [%q] : %s", maxTolerations, fmt.Sprintf("it has more than %d tolerations", maxTolerations), strings.Join(refusals, " + "))
 	rules.Validations = []admissionv1.Validation{{
-		Expression:        "size(variables.refused) == 0",
-		MessageExpression: "size(variables.refused) == 0 ? '' : 'in namespace ' + request.namespace + ', ' + string(variables.refused[0])",
+		Expression:        celvariables.Untyped("size(variables.refused) == 0"),
+		MessageExpression: celvariables.Untyped("size(variables.refused) == 0 ? '' : 'in namespace ' + request.namespace + ', ' + string(variables.refused[0])"),
 		Message:           "the pod tolerates a taint that its namespace may not",
 		Reason:            new(metav1.StatusReasonForbidden),
 	}}
