@@ -66,8 +66,8 @@ func TestEveryMetricThatTheChartNamesIsServed(t *testing.T) {
 	}
 
 	// One alert reads the API server's own metric.
-	before := h.FailedOpen()
 	h.StopServing()
+	before := h.FailedOpen()
 	h.Join(harness.Node("n", ""))
 	require.Equal(t, before+1, h.FailedOpen())
 }

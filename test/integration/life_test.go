@@ -206,7 +206,7 @@ func TestAFieldWhoseChartValueIsOff(t *testing.T) {
 	for value := range rules {
 		says(h, value+": true", "status")
 	}
-	h.Settle()
+	h.SettleWithFrozen(1)
 	require.NotContains(t, harness.TaintsOf(h.Get("n")), evict)
 
 	h.Policy("rules: []")

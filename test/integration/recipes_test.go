@@ -59,7 +59,7 @@ spec: {providerID: "metal://1", taints: [` + taints + `]}`)
 	secret(strings.Replace(management.Read(management.Kubeconfig), management.Config.Host, "https://"+cluster.Address(cluster.FreePort()), 1))
 	h.AwaitText("connection refused", h.Status)
 	machine(`{key: c, effect: NoSchedule, propagation: Always}`)
-	h.Settle()
+	h.SettleWithFrozen(1)
 	h.Must(h.Replica.Ready())
 	h.Has(h.Get("n"), "b:NoSchedule", "once:NoSchedule", hand)
 	secret(management.Read(management.Kubeconfig))
@@ -161,7 +161,6 @@ func TestANodePoolWithNoNodesIsCompared(t *testing.T) {
 		h.Apply("apiVersion: karpenter.sh/v1\nkind: NodePool\nmetadata: {name: big}\nspec:\n template:\n  metadata: {labels: {pool: gpu}}\n  spec:\n   taints:\n   " + taints)
 	}
 	pool("- {key: other, effect: NoSchedule}")
-	h.Settle()
 	var line string
 	for _, command := range []string{"plan", "status"} {
 		out, _ := h.Run(0, command)

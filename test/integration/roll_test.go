@@ -101,6 +101,7 @@ func TestAbsentOnARealAPIServer(t *testing.T) {
 	h := shared(t)
 	h.Register("old", "pool=batch", hand)
 	h.Register("doomed", "pool=batch", evict)
+	h.Settle()
 	const text = "rules: [{name: clean, nodeSelector: pool=batch, absent: 'example.com/*'}]"
 	require.ErrorContains(t, h.WriteUnconfirmed(harness.Header+text), "it makes absent remove taints from 2 nodes")
 	h.Policy(text)

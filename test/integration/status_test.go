@@ -138,6 +138,7 @@ func TestCommandsGoByTheSourcesThatTheReplicasCanRead(t *testing.T) {
 	h.Apply("apiVersion: nodemaintenance.medik8s.io/v1beta1\nkind: NodeMaintenance\nmetadata: {name: m}\nspec: {nodeName: 'n'}")
 	h.Policy(example(h, "maintenance.yaml"))
 	h.AwaitText("forbidden", h.Status)
+	h.SettleWithFrozen(1)
 	h.Kubectl("create", "clusterrole", "viewer", "--verb=get,list,watch", "--resource=nodes,configmaps,leases")
 	h.Kubectl("create", "clusterrolebinding", "viewer", "--clusterrole=viewer", "--user=viewer", "--user=reader")
 	h.Kubectl("create", "clusterrole", "reader", "--verb=list,watch", "--resource=nodemaintenances.nodemaintenance.medik8s.io")

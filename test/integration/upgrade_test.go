@@ -51,7 +51,7 @@ func stillNodes(h harness.H) []string {
 	h.Register("plain", "")
 	h.Policy(strings.Replace(everyLedgerState, "mode: Enforce", "mode: Warn", 1))
 	h.Gets("evicted", evict)
-	h.Settle()
+	h.SettleWithFrozen(1)
 
 	var all []string
 	for _, node := range h.Nodes() {
@@ -85,7 +85,7 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 			f.mixedWrites(fmt.Sprint(name, "-", round), still)
 		}
 		f.leader()
-		f.Settle()
+		f.SettleWithFrozen(1)
 		f.Run(0, "backfill")
 		says(f.H, strings.TrimSpace(history), "history", "-o=json")
 		says(f.H, "before-the-upgrade", "audit")

@@ -215,9 +215,15 @@ func (h H) Status() string {
 	return fmt.Sprint(status.Data)
 }
 
-// Settle waits until the replica has planned under the policy in force, has seen all
-// nodes, and finds nothing due. What has not happened by then is not going to.
+// Settle waits until the leader reports on the policy in force and on all nodes, with none due or frozen.
+// The report is up to a second late. So Settle waits for a change only if the report from before it fails those tests.
 func (h H) Settle() {
+	h.T.Helper()
+	h.SettleWithFrozen(0)
+}
+
+// SettleWithFrozen is Settle for a cluster in which a rule is frozen on so many nodes.
+func (h H) SettleWithFrozen(frozen int) {
 	h.T.Helper()
 	h.Await(func() error {
 		status, err := h.Client.CoreV1().ConfigMaps(names.Namespace).Get(context.Background(), names.StatusConfigMap, metav1.GetOptions{})
@@ -225,13 +231,13 @@ func (h H) Settle() {
 			return err
 		}
 		var report struct {
-			Policy     string
-			Nodes, Due int
+			Policy             string
+			Nodes, Due, Frozen int
 		}
 		if err := json.Unmarshal([]byte(status.Data["report.json"]), &report); err != nil {
 			return err
 		}
-		if report.Policy != h.PolicyHash() || report.Due > 0 || report.Nodes != len(h.Nodes()) {
+		if report.Policy != h.PolicyHash() || report.Due > 0 || report.Frozen != frozen || report.Nodes != len(h.Nodes()) {
 			return fmt.Errorf("not settled: %v", status.Data)
 		}
 		return nil
