@@ -140,8 +140,8 @@ func (r *reader) ledger(text string) {
 }
 
 var (
-	// Reading may be repeated until the cluster has caught up. Writing may not.
-	onlyReads = regexp.MustCompile(`^taintkeeper (status|explain|nodes|audit|history)\b`)
+	// Reading and a dry run may be repeated until the cluster has caught up. Writing may not.
+	onlyReads = regexp.MustCompile(`^taintkeeper (status|explain|nodes|audit|history)\b|--dry-run=server`)
 	// varying is what differs from run to run: ports, times, ages, and the name of a replica.
 	varying = regexp.MustCompile(`127\.0\.0\.1:\d+|\d{4}-\d\d-\d\d(T[\d:]+Z)?|\b(\d+[dhms])+\b|(?m)^\S+ +\S+ +[0-9a-f]{16} +\S+ ago$`)
 	spaces  = regexp.MustCompile(` +`)

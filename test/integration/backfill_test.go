@@ -165,6 +165,7 @@ func TestBackfillSeesWhatWhenReadsOfImages(t *testing.T) {
 	h := shared(t)
 	h.Register("n", "")
 	h.OK(h.Kubelet("n").Patch("n/status", `{"status":{"images":[{"names":["cuda"]}]}}`))
+	h.Settle()
 	require.Contains(t, h.Policy(`rules: [{name: i, allNodes: true, when: "node.status.images.exists(i, 'cuda' in i.names)", taints: '`+gpu+`'}]`), "partial")
 	h.Gets("n", gpu)
 }

@@ -1,7 +1,10 @@
 package harness
 
 import (
+	"bytes"
 	"context"
+	"fmt"
+	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -38,8 +41,13 @@ func (h H) TeamPolicy(team, text string) {
 	h.T.Helper()
 	_, err := h.As("admin").WriteTeam(team, text, TeamHash(text))
 	h.Must(err)
-	h.AwaitText(TeamHash(text), func() string {
-		out, _ := h.Command(h.Binary, "history", "--team="+team).Output() // It fails until the team has a policy.
-		return string(out)
+	// The policy is stored as a revision first, and the replica enforces it only when its watch brings that revision.
+	stored := regexp.MustCompile(`(?m)^` + team + ` +` + team + ` +` + TeamHash(text))
+	h.Await(func() error {
+		out, _ := h.Command(h.Binary, "status").Output() // Other problems do not matter here.
+		if !stored.Match(out) || bytes.Contains(out, []byte("does not have the latest policy of every team")) {
+			return fmt.Errorf("the policy of team %s is not in force:\n%s", team, out)
+		}
+		return nil
 	})
 }
