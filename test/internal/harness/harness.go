@@ -216,7 +216,8 @@ func (h H) Status() string {
 }
 
 // Settle waits until the leader reports on the policy in force and on all nodes, with none due or frozen.
-// The report is up to a second late. So Settle waits for a change only if the report from before it fails those tests.
+// The report is up to a second late, so an old report can satisfy Settle. It is sure to wait only for a change
+// of the policy, of the number of nodes, or of the number of frozen nodes.
 func (h H) Settle() {
 	h.T.Helper()
 	h.SettleWithFrozen(0)
