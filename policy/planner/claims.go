@@ -20,7 +20,7 @@ const (
 	lingering
 	// frozen means that whether it applies is not known.
 	frozen
-	// warnOnly means that the rule set the mark, and has since been switched to Warn.
+	// warnOnly means that the rule is in Warn mode, and leaves in place a mark that it or an ended rule had set.
 	warnOnly
 )
 

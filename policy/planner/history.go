@@ -65,22 +65,27 @@ func couldSet(rule *policy.Rule, m mark, e ledger.Entry) bool {
 	return e.Sourced && rule.Supplies(m)
 }
 
-// warnOnlyRule returns the rule that set the mark and has since been switched to Warn, or nil.
+// warnOnlyRule returns the Warn rule that leaves a mark of ours in place, or nil. That is the rule that set the mark,
+// or any Warn rule that declares the mark once an edit has ended the rule that set it.
 func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Entry, d demand) *policy.Rule {
-	if !e.Ours() && !e.HasRelease() {
+	named := p.Rules.Named(e.Rule)
+	switch {
+	case !e.Ours() && !e.HasRelease():
+		return nil
+	case named != nil && named.Warn:
+		return named
+	case named != nil && d.recordedRuleFits && (named.SelectsLabels(subject.Labels) || selectedEarlier(named, subject, e)):
 		return nil
 	}
-	named, enforcedAgain := p.Rules.Named(e.Rule), false
-	if named != nil && named.Warn {
-		return named
-	}
-	if named != nil && d.recordedRuleFits {
-		enforcedAgain = named.SelectsLabels(subject.Labels) || selectedEarlier(named, subject, e)
-	}
-	if e.WarnOnly && !enforcedAgain { // It may have been renamed since.
-		all := p.Rules.All
-		if i := slices.IndexFunc(all, func(rule *policy.Rule) bool { return rule.Warn && couldSet(rule, m, e) }); i >= 0 {
-			return all[i]
+	for _, rule := range p.Rules.All {
+		if !rule.Warn {
+			continue
+		}
+		_, declares := rule.Declares(m)
+		inherits, renamed := declares && len(d.claims) == 0, e.WarnOnly && couldSet(rule, m, e)
+		withinGrant := !rule.Defers() || rule.Team == p.TeamOf(e.Rule) && p.Teams[rule.Team].Selects(subject.Node.Name, subject.Labels)
+		if (inherits || renamed) && withinGrant {
+			return rule
 		}
 	}
 	return nil

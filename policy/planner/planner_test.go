@@ -301,6 +301,20 @@ func TestNoExecute(t *testing.T) {
 	})
 }
 
+func TestAWarnRuleLeavesInPlaceWhatAnEndedRuleHadSet(t *testing.T) {
+	const trial = "{name: trial, nodeSelector: pool=gpu, taints: '" + gpu + "', protected: true, mode: Warn}"
+	imported := func() *sim {
+		return newSim(t, "rules: [{name: imported, allNodes: true, taints: '"+gpu+"', existing: Adopt}]").register(inPool, put(gpu))
+	}
+	imported().use("rules: ["+trial+"]").backfill().has(gpu).quiet().do(dev, drop(gpu)).has()
+	imported().use("rules: [" + trial + ", {name: imported, nodeSelector: other, taints: '" + gpu + "'}]").backfill().has(gpu).quiet()
+	imported().use("rules: [" + trial + "]").backfill().use(none).backfill().has().noLedger()
+
+	// It does not keep the taint of a rule that is still enforced, and only stops applying.
+	sick := `{name: sick, allNodes: true, when: "'sick' in node.metadata.labels", taints: '` + gpu + "'}"
+	newSim(t, "rules: ["+trial+", "+sick+"]").register(inPool, label("sick=")).has(gpu).do(dev, label("sick")).backfill().has()
+}
+
 func TestWarnMode(t *testing.T) {
 	warn := gpuRule("protected: true, mode: Warn")
 	newSim(t, warn).register(inPool).warned("would add").has().noLedger().
