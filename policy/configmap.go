@@ -32,6 +32,9 @@ func Files(configMap *corev1.ConfigMap) map[string][]byte {
 	return files
 }
 
+// hashLength is in hex digits.
+const hashLength = 16
+
 // Hash identifies a text, valid or not, by its keys and their bytes.
 func Hash(files map[string][]byte) string {
 	digest := sha256.New()
@@ -39,7 +42,7 @@ func Hash(files map[string][]byte) string {
 		digest.Write(fmt.Appendf(nil, "%q %d\n", key, len(files[key])))
 		digest.Write(files[key])
 	}
-	return hex.EncodeToString(digest.Sum(nil)[:8])
+	return hex.EncodeToString(digest.Sum(nil)[:hashLength/2])
 }
 
 // Text is the content of a ConfigMap, which keeps UTF-8 apart from other bytes.
@@ -82,11 +85,6 @@ func Paused(configMap *corev1.ConfigMap, was bool) bool {
 		return was
 	}
 	return !strings.EqualFold(value, "false") // Whoever mistypes the value in a hurry still gets a pause.
-}
-
-// Confirmed reports whether the policy ConfigMap, which may be nil, has the annotation that confirms the policy with this hash.
-func Confirmed(configMap *corev1.ConfigMap, hash string) bool {
-	return configMap != nil && configMap.Annotations[names.Confirm] == hash
 }
 
 // NearMiss returns the warning for a ConfigMap of another name that holds a policy.

@@ -21,8 +21,7 @@ type Policy struct {
 	// Revision is the resourceVersion of the ConfigMap, or 0 if that is not known. Ledgers record it,
 	// and a policy never gives up a taint that a later revision protected.
 	Revision uint64
-	// Previous is the hash of the policy that was in force just before this one, if that is known.
-	Previous string
+	Lineage
 
 	Derived
 	// Authoritative is nil unless the policy has it.
@@ -65,12 +64,6 @@ func (p *Policy) Resume() *Policy {
 // AtRevision returns the same policy with its Revision set.
 func (p Policy) AtRevision(revision uint64) *Policy {
 	p.Revision = revision
-	return &p
-}
-
-// After returns the same policy with its Previous set.
-func (p Policy) After(previous string) *Policy {
-	p.Previous = previous
 	return &p
 }
 

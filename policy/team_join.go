@@ -14,7 +14,7 @@ import (
 // Joined is what a policy knows of the teams' policies that are joined to it. Their rules and guards
 // are among its own, narrowed to their grants.
 type Joined struct {
-	// Team is set if the policy is seen as one team's. Hash and Previous are then that team's.
+	// Team is set if the policy is seen as one team's. Hash and Lineage are then that team's.
 	Team string
 	// Latest is their highest Revision, which ledgers record. Every one up to Seen is known, where 0 stands for all.
 	Latest, Seen uint64
@@ -75,7 +75,7 @@ func (p *Policy) For(team string) *Policy {
 		return p
 	}
 	seen, part := *p, ptr.Deref(p.parts[team], TeamPolicy{})
-	seen.Team, seen.Hash, seen.Previous = team, part.Hash, part.Previous
+	seen.Team, seen.Hash, seen.Lineage = team, part.Hash, part.Lineage
 	return &seen
 }
 
@@ -169,7 +169,7 @@ func Apart(edited, current *Policy) (_, _ *Policy) {
 	without := func(p *Policy) *Policy {
 		parts := maps.Clone(p.parts)
 		maps.DeleteFunc(parts, untouched)
-		return p.Join(parts).After(p.Previous)
+		return p.Join(parts).After(p.Lineage)
 	}
 	return without(edited), without(current)
 }

@@ -30,8 +30,9 @@ var wholePolicyFields = []string{"allow", "evictionInterval", "paused", "confirm
 
 // TeamPolicy is a team's own policy, before it is narrowed to its grant.
 type TeamPolicy struct {
-	// Hash and Previous are as for a Policy.
-	Hash, Previous string
+	// Hash and Lineage are as for a Policy.
+	Hash string
+	Lineage
 	// Revision orders the policies of all teams by when they came into force.
 	Revision uint64
 

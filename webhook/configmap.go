@@ -72,7 +72,7 @@ func (o Options) validateEdit(ctx context.Context, req *request[corev1.ConfigMap
 		return o.recordEdit(req, current, nil, admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\""))
 	}
 	found := o.reviewInTime(ctx, req, current)
-	return o.recordEdit(req, current, found.proposed, judgeEdit(req, current.Team, found.Review, found.err))
+	return o.recordEdit(req, current, found.proposed, judgeEdit(req, current.After(current.Seeing(req.OldObject)), found.Review, found.err))
 }
 
 func admit(warnings ...string) admissionv1.AdmissionResponse {
@@ -98,11 +98,11 @@ func hashOf(configMap *corev1.ConfigMap) string {
 	return policy.Hash(policy.Files(configMap))
 }
 
-func judgeEdit(req *request[corev1.ConfigMap], team string, review Review, err error) admissionv1.AdmissionResponse {
+func judgeEdit(req *request[corev1.ConfigMap], current *policy.Policy, review Review, err error) admissionv1.AdmissionResponse {
 	hash := hashOf(req.Object)
 	// A policy that got in during an outage must not stop a pause, or a finalizer's removal.
 	sameText := hash == hashOf(req.OldObject)
-	unconfirmed := len(review.ToConfirm) > 0 && !policy.Confirmed(req.Object, hash)
+	unconfirmed := len(review.ToConfirm) > 0 && !current.Confirms(req.Object, hash)
 	switch {
 	case err != nil && sameText:
 		return admit("the policy in this ConfigMap is invalid, and is not in force; see taintkeeper status")
@@ -115,7 +115,8 @@ func judgeEdit(req *request[corev1.ConfigMap], team string, review Review, err e
 	case unconfirmed:
 		response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf(
 			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan%[4]s -f FILE\". To go ahead, use \"taintkeeper apply%[4]s --confirm %[2]s\", "+
-				"or give the ConfigMap this annotation in the same edit:\n  %[3]s: %[2]q", strings.Join(review.ToConfirm, "; "), hash, names.Confirm, policy.TeamFlag(team)))
+				"or give the ConfigMap this annotation in the same edit:\n  %[3]s: %[5]q",
+			strings.Join(review.ToConfirm, "; "), hash, names.Confirm, policy.TeamFlag(current.Team), current.Confirmation(hash)))
 		response.Warnings = review.Warnings
 		return response
 	}
@@ -178,9 +179,9 @@ func (o Options) review(ctx context.Context, current *policy.Policy, edited, old
 		proposed = proposed.Pause()
 	}
 	// A confirmed policy is in force, even if this replica has not heard of it yet. Any other may never be.
-	if hash := hashOf(old); hash != current.Hash && policy.Confirmed(old, hash) {
+	if hash := hashOf(old); hash != current.Hash && current.Confirms(old, hash) {
 		if stored, err := current.Edited(policy.Files(old)); err == nil {
-			current = stored.After(current.Hash)
+			current = current.ReplacedBy(stored, old, time.Now())
 		}
 	}
 	return reviewed{Review: o.Review(ctx, proposed, current), proposed: proposed}

@@ -87,6 +87,7 @@ const (
 	Team     = Prefix + "team"
 	User     = Prefix + "user"
 	Disputed = Prefix + "disputed"
+	Spent    = Prefix + "spent"
 )
 
 // LockProbe is the touch of a dry run that the mutating webhook passes on, so that the lock answers it.

@@ -39,7 +39,8 @@ type Proposal struct {
 
 	configMap *corev1.ConfigMap
 	// inForce is whether the policy is that already.
-	inForce bool
+	inForce      bool
+	confirmation string
 }
 
 // Propose sets the keys, and drops those others for which drop is true. The state must have read the policy.
@@ -70,7 +71,10 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 		p = p.Pause()
 	}
 	delete(configMap.Annotations, names.Confirm)
-	return &Proposal{Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap, inForce: p.Hash == s.Policy().Hash}, nil
+	return &Proposal{
+		Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap, inForce: p.Hash == s.Policy().Hash,
+		confirmation: s.Policy().Seeing(s.Subject().ConfigMap()).Confirmation(p.Hash),
+	}, nil
 }
 
 func describe(before, after map[string][]byte) (lines []string) {
@@ -108,7 +112,7 @@ func (p *Proposal) Writes() bool {
 
 // Confirm adds the annotation that lets a risky edit through.
 func (p *Proposal) Confirm() {
-	metav1.SetMetaDataAnnotation(&p.configMap.ObjectMeta, names.Confirm, p.Policy.Hash)
+	metav1.SetMetaDataAnnotation(&p.configMap.ObjectMeta, names.Confirm, p.confirmation)
 }
 
 // Store writes the ConfigMap, unless it has changed since it was read.

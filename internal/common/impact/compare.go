@@ -54,8 +54,7 @@ func (report *Report) Compare(ctx context.Context, current *policy.Policy, c Clu
 	if len(report.Weakened) > 0 {
 		risks = slices.Insert(risks, 0, fmt.Sprintf("it weakens protection (%s)", report.Weakened[0]))
 	}
-	goesBack := report.Hash == current.Previous
-	if !goesBack {
+	if !current.Undoes(report.Hash, c.World.Now) {
 		report.ToConfirm = risks
 	}
 }

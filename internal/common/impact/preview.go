@@ -36,7 +36,7 @@ type Review struct {
 // Unfinished is the Review of an edit whose effects could not be worked out in time.
 func Unfinished(current *policy.Policy, hash string) Review {
 	r := Review{Warnings: []string{"the policy could not be checked in time, so it is checked as it loads" + seePlan}}
-	if current.ConfirmAbove != nil && hash != current.Hash && hash != current.Previous {
+	if current.ConfirmAbove != nil && hash != current.Hash && !current.Undoes(hash, time.Now()) {
 		r.ToConfirm = []string{"it could not be fully previewed in time"}
 	}
 	return r
@@ -49,7 +49,7 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 	var lines []string
 	review.Lacking, lines = lacking(ctx, s, p.Shown(), current)
 	if !s.Nodes.Serves(p) {
-		if len(planner.WeakenedTerms(current, p)) > 0 && p.Hash != current.Previous {
+		if len(planner.WeakenedTerms(current, p)) > 0 && !current.Undoes(p.Hash, time.Now()) {
 			review.ToConfirm = append(review.ToConfirm, "it weakens protection")
 		}
 		partial := "the policy is valid; counts would be partial, as what it reads of nodes is not cached yet" + seePlan

@@ -142,7 +142,7 @@ func TestDangerousEditsMustBeConfirmed(t *testing.T) {
 		"authoritative removing a taint":        {inForce + "authoritative: {allNodes: true}\n", "authoritative remove taints from 1 node"},
 	} {
 		assert.Contains(t, risksOf(t, parse(t, inForce), c[0]), c[1], name)
-		assert.Empty(t, risksOf(t, parse(t, inForce).After(parse(t, c[0]).Hash), c[0]), "%s, as a return to the previous policy", name)
+		assert.Empty(t, risksOf(t, parse(t, inForce).After(policy.Lineage{Previous: parse(t, c[0]).Hash, Since: time.Now()}), c[0]), "%s, as a return to the previous policy", name)
 	}
 }
 

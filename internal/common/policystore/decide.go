@@ -2,6 +2,7 @@ package policystore
 
 import (
 	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -47,6 +48,9 @@ type decision struct {
 // decide puts in force the policy ConfigMap if that is valid and safe or confirmed, and otherwise the last good policy.
 func decide(previous decision, now stored) decision {
 	d := choose(previous, now)
+	if d.good != nil {
+		d.good = d.good.after(d.good.policy.Seeing(now.policy))
+	}
 	// The annotation pauses the last good policy too.
 	if d.good != nil && now.policy != nil {
 		d.good = d.good.with(d.good.Revision, policy.Paused(now.policy, wasPaused(previous, now)))
@@ -88,7 +92,8 @@ func choose(previous decision, now stored) decision {
 			d.problem = d.objection(d.candidate)
 		}
 		if d.problem == nil {
-			d.good, d.candidate = d.candidate.after(d.inForce().Hash), nil
+			d.good = d.candidate.after(d.inForce().ReplacedBy(d.candidate.parsed, now.policy, time.Now().UTC()).Lineage)
+			d.candidate = nil
 		}
 	}
 	return d
@@ -125,7 +130,10 @@ func lastGood(previous decision, now stored) (*version, error) {
 			return previous.good, err
 		}
 	}
-	return v.after(saved.previous).with(saved.revision, saved.paused), nil
+	if v == previous.good && v.Revision == saved.revision { // This process has seen later versions of the ConfigMap.
+		saved.lineage = v.parsed.Lineage
+	}
+	return v.after(saved.lineage).with(saved.revision, saved.paused), nil
 }
 
 // mustSave reports whether the status lacks the policy in force. confirmed is whether

@@ -28,7 +28,7 @@ const (
 // version is one valid state of the policy ConfigMap.
 type version struct {
 	Version
-	// parsed is what the text says, with the hash of the policy before it. policy has the revision and any pause too.
+	// parsed is what the text says, with its Lineage. policy has the revision and any pause too.
 	parsed, policy *policy.Policy
 	// paused is whether the annotation pauses it.
 	paused bool
@@ -48,8 +48,8 @@ func newVersion(parse func(map[string][]byte) (*policy.Policy, error), files map
 	return (&version{Version: Version{Files: files}, parsed: p}).with(revision, false), nil
 }
 
-func (v *version) after(previous string) *version {
-	return (&version{Version: v.Version, parsed: v.parsed.After(previous)}).with(v.Revision, v.paused)
+func (v *version) after(l policy.Lineage) *version {
+	return (&version{Version: v.Version, parsed: v.parsed.After(l)}).with(v.Revision, v.paused)
 }
 
 func (v *version) with(revision uint64, paused bool) *version {
@@ -79,13 +79,12 @@ type savedFormat struct {
 	UID types.UID `json:"uid,omitempty"`
 	// Paused keeps a pause in force if the ConfigMap with its annotation is deleted.
 	Paused bool `json:"paused,omitempty"`
-	// Previous is the hash of the policy that was in force just before, to which an edit may return unconfirmed.
-	Previous string `json:"previous,omitempty"`
+	policy.Lineage
 	policy.Text
 }
 
 func (v *version) pack(status types.UID) ([]byte, error) {
-	return kube.Pack(savedFormat{Version: 1, Revision: v.Revision, UID: status, Paused: v.paused, Previous: v.parsed.Previous, Text: policy.TextOf(v.Files)})
+	return kube.Pack(savedFormat{Version: 1, Revision: v.Revision, UID: status, Paused: v.paused, Lineage: v.parsed.Lineage, Text: policy.TextOf(v.Files)})
 }
 
 // saved is the policy in a status ConfigMap.
@@ -94,7 +93,7 @@ type saved struct {
 	revision uint64
 	origin   origin
 	paused   bool
-	previous string
+	lineage  policy.Lineage
 }
 
 // origin says whether a saved policy's revision can be compared with this cluster's.
@@ -125,7 +124,7 @@ func unpack(status *corev1.ConfigMap) (*saved, error) {
 	if err := kube.Unpack(savedBytes(status), &format); err != nil {
 		return nil, fmt.Errorf("the saved policy cannot be read: %w", err)
 	}
-	s := &saved{files: format.Files(), revision: format.Revision, paused: format.Paused, previous: format.Previous}
+	s := &saved{files: format.Files(), revision: format.Revision, paused: format.Paused, lineage: format.Lineage}
 	switch {
 	case format.Revision > kube.Revision(status), format.UID != "" && format.UID != status.UID:
 		// It was restored from a backup. Its revision means nothing here, so it gets the lowest.

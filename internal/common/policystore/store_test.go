@@ -91,6 +91,61 @@ func TestWhichPolicyIsInForce(t *testing.T) {
 	}
 }
 
+func TestAReturnToThePreviousPolicyNeedsNoConfirmingForAnHour(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := decide(decide(decision{}, stored{policy: policyAt(1, "a")}), stored{policy: policyAt(2, "b")})
+		undo := stored{unconfirmedAt(4, "a"), configMap(names.StatusConfigMap, 3, nil)}
+		saved, err := d.good.pack("here")
+		require.NoError(t, err)
+		undo.status.BinaryData = map[string][]byte{keySaved: saved}
+		time.Sleep(59 * time.Minute)
+		require.NoError(t, decide(decision{}, undo).problem)
+		time.Sleep(2 * time.Minute)
+		require.ErrorIs(t, decide(d, undo).problem, ErrUnjudged)
+		require.ErrorIs(t, decide(decision{}, undo).problem, ErrUnjudged, "a restart does not begin the hour anew")
+	})
+}
+
+func TestAHashThatHasStoodSinceItsPolicyWasInForceConfirmsNothing(t *testing.T) {
+	hash := func(rule string) string { return policy.Hash(policy.Files(policyAt(0, rule))) }
+	a, b, c := hash("a"), hash("b"), hash("c")
+	listed := [][2]string{{"a", a}, {"b", a + ", " + b}, {"c", a + "," + b + "," + c}}
+	for name, test := range map[string]struct {
+		then    [][2]string
+		inForce string
+	}{
+		"it has stood there":            {[][2]string{{"a", a + "," + b + "," + c}}, "c"},
+		"only the others have gone":     {[][2]string{{"a", a}}, "c"},
+		"it is listed once more":        {[][2]string{{"a", a + "," + a}}, "a"},
+		"it was taken out in between":   {[][2]string{{"c", c}, {"a", a}}, "a"},
+		"also while the edit waited":    {[][2]string{{"a", a}, {"a", ""}, {"a", a}}, "a"},
+		"it was put there for the edit": {[][2]string{{"c", hash("d")}, {"d", hash("d")}}, "d"},
+	} {
+		for _, restarts := range []bool{false, true} {
+			var d decision
+			status := configMap(names.StatusConfigMap, 100, nil)
+			for i, edit := range slices.Concat(listed, test.then) {
+				written := unconfirmedAt(i+1, edit[0])
+				written.Annotations = map[string]string{names.Confirm: edit[1]}
+				if restarts && i == len(listed) {
+					d = decision{}
+				}
+				if d = decide(d, stored{written, status}); d.mustSave(false) {
+					status = status.DeepCopy()
+					status.BinaryData = map[string][]byte{}
+					status.BinaryData[keySaved], _ = d.good.pack("here")
+				}
+			}
+			require.Equal(t, []string{test.inForce}, d.inForce().Names(), "%s; with a restart: %t", name, restarts)
+		}
+	}
+
+	old := unconfirmedAt(1, "c")
+	old.Annotations = map[string]string{names.Confirm: a}
+	upgraded := &policy.Policy{Hash: c, Lineage: policy.Lineage{Previous: b}}
+	require.Equal(t, a+","+a, upgraded.Seeing(old).Confirmation(a), "an earlier release kept no list, so any hash may be spent")
+}
+
 func TestTheAnnotationPausesWhicheverPolicyIsInForce(t *testing.T) {
 	paused := func(configMap *corev1.ConfigMap) *corev1.ConfigMap {
 		configMap.Annotations[names.Paused] = "true"

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -13,7 +14,7 @@ import (
 )
 
 // An edit can be stored with no webhook to judge it, as in an outage. So a new policy comes
-// into force at once only if it is confirmed, or goes back to the previous one. Any other
+// into force at once only if it is confirmed, or undoes a recent edit. Any other
 // is a candidate until a replica has judged it. Commands go by what the replicas have saved.
 
 // ErrUnjudged is the problem while the policy ConfigMap holds a candidate.
@@ -58,7 +59,7 @@ func refusalText(problem error) string {
 // objection says why a valid policy may not replace the one in force, or returns nil.
 func (d decision) objection(candidate *version) error {
 	hash := candidate.policy.Hash
-	if policy.Confirmed(d.policy, hash) || hash == d.inForce().Previous {
+	if current := d.inForce(); current.Confirms(d.policy, hash) || current.Undoes(hash, time.Now()) {
 		return nil
 	}
 	// Replicas can disagree about an edit that is on the line. If one puts it in force and saves it, all follow.

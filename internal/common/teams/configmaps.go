@@ -44,7 +44,7 @@ func Problem(whole *policy.Policy, team string, configMap *corev1.ConfigMap, ref
 		return policystore.ErrMissing
 	case hash == whole.For(team).Hash:
 		return nil
-	case refusal != nil && refusal.Policy == hash && !policy.Confirmed(configMap, hash):
+	case refusal != nil && refusal.Policy == hash && !whole.For(team).Confirms(configMap, hash):
 		return refusal
 	}
 	_, err := policy.ParseTeam(whole.Teams[team], files)

@@ -178,12 +178,12 @@ func (k *Keeper) check(ctx context.Context, team string) error {
 		}
 		problem = k.objection(ctx, configMap, current)
 		if problem == nil {
-			err = k.accept(ctx, p, h, current, files)
+			err = k.accept(ctx, p, h, current, configMap)
 		}
 	} else if configMap == nil && h.inForce != nil {
 		problem = policystore.ErrMissing
 	}
-	if err := cmp.Or(ctx.Err(), err, k.tidy(ctx, p, h)); err != nil {
+	if err := cmp.Or(ctx.Err(), err, k.tidy(ctx, p, h, current.Seeing(configMap))); err != nil {
 		return err
 	}
 	p.checked = now
@@ -194,7 +194,7 @@ func (k *Keeper) check(ctx context.Context, team string) error {
 // objection says why the ConfigMap may not replace the team's policy in force, or returns nil.
 func (k *Keeper) objection(ctx context.Context, configMap *corev1.ConfigMap, current *policy.Policy) error {
 	edited, err := current.Edited(policy.Files(configMap))
-	if err != nil || policy.Confirmed(configMap, edited.Hash) || edited.Hash == current.Previous {
+	if err != nil || current.Confirms(configMap, edited.Hash) || current.Undoes(edited.Hash, time.Now()) {
 		return err
 	}
 	reasons := k.judge(ctx, edited, current)

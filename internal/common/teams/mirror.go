@@ -102,6 +102,10 @@ func (s *Store) hold(records []*record, was held) held {
 		}
 		if was.inForce != nil && was.inForce.name == r.name && was.inForce.Hash == r.Hash {
 			h.inForce, h.policy = r, was.policy
+			if h.policy.Lineage != r.lineage {
+				h.policy = new(*h.policy)
+				h.policy.Lineage = r.lineage
+			}
 			continue
 		}
 		p, err := policy.ParseAcceptedTeam(r.team, r.Files())
@@ -109,7 +113,7 @@ func (s *Store) hold(records []*record, was held) held {
 			s.Log.Error("a team's stored policy is of no use", "team", r.team, "name", r.name, "error", err)
 			continue
 		}
-		p.Previous, p.Revision = r.Previous, r.resourceVersion
+		p.Lineage, p.Revision = r.lineage, r.resourceVersion
 		h.inForce, h.policy = r, p
 		s.Log.Info("policy in force", "team", r.team, "policy", p.Hash)
 	}

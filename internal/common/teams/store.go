@@ -114,7 +114,7 @@ func (s *Store) remembered(main *policy.Policy) *policy.Policy {
 	if j == nil || j.generation != s.current.Load().generation {
 		return nil
 	}
-	sameText := j.main.Hash == main.Hash && j.main.Previous == main.Previous
+	sameText := j.main.Hash == main.Hash && j.main.Lineage == main.Lineage
 	if !sameText || j.main.Revision != main.Revision || j.main.Paused != main.Paused {
 		return nil
 	}

@@ -28,7 +28,7 @@ const formatVersion = 1
 // format is the data of a ControllerRevision.
 type format struct {
 	Version int `json:"version"`
-	// Previous is the hash of the team's policy before it, to which an edit may return unconfirmed.
+	// Previous is the hash of the team's policy before it.
 	Previous string `json:"previous,omitempty"`
 	// Main is the revision of the main policy that granted it.
 	Main uint64 `json:"main"`
@@ -42,6 +42,8 @@ type record struct {
 	// resourceVersion orders it among those of all teams.
 	resourceVersion uint64
 	format
+	// lineage has its Spent from an annotation, since the object's data cannot change.
+	lineage policy.Lineage
 	// err is why it cannot be read.
 	err error
 }
@@ -56,29 +58,31 @@ func recordOf(object *appsv1.ControllerRevision) *record {
 		Hash: policy.Hash(r.Files()), Time: object.CreationTimestamp.UTC(), Revision: uint64(max(object.Revision, 0)),
 		User: object.Annotations[names.User], Disputed: object.Annotations[names.Disputed] != "",
 	}
+	r.lineage = policy.Lineage{Previous: r.Previous, Since: r.Time}
+	r.lineage.Spent, r.lineage.Tracked = object.Annotations[names.Spent]
 	return r
 }
 
 // newObject names the object by its number, so that of two replicas which would add to the same history only one does.
-func newObject(team string, e archive.Entry, f format) *appsv1.ControllerRevision {
+func newObject(team string, e archive.Entry, spent string, f format) *appsv1.ControllerRevision {
 	f.Version = formatVersion
 	data, _ := json.Marshal(f) // Strings and numbers cannot fail to encode.
 	return &appsv1.ControllerRevision{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        fmt.Sprintf("%s%s-%d", names.TeamRevisions, team, e.Revision),
 			Labels:      map[string]string{names.Team: team},
-			Annotations: labels.Merge(kube.Unpruned, signature(e)),
+			Annotations: labels.Merge(kube.Unpruned, annotationsOf(e, spent)),
 		},
 		Revision: int64(e.Revision), //nolint:gosec // It counts edits.
 		Data:     runtime.RawExtension{Raw: data},
 	}
 }
 
-func signature(e archive.Entry) map[string]string {
+func annotationsOf(e archive.Entry, spent string) map[string]string {
 	if e.Disputed {
-		return map[string]string{names.User: "", names.Disputed: "true"}
+		return map[string]string{names.Spent: spent, names.User: "", names.Disputed: "true"}
 	}
-	return map[string]string{names.User: e.User}
+	return map[string]string{names.Spent: spent, names.User: e.User}
 }
 
 func byNumber(a, b *record) int { return cmp.Compare(a.Revision, b.Revision) }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -27,11 +29,13 @@ func (k *Keeper) signed(p *progress, e archive.Entry) archive.Entry {
 }
 
 // accept adds a record, which the Store's watch then puts in force.
-func (k *Keeper) accept(ctx context.Context, p *progress, h held, current *policy.Policy, files map[string][]byte) error {
+func (k *Keeper) accept(ctx context.Context, p *progress, h held, current *policy.Policy, configMap *corev1.ConfigMap) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
+	files := policy.Files(configMap)
 	e := k.signed(p, archive.Entry{Hash: policy.Hash(files), Revision: h.number() + 1})
-	object := newObject(current.Team, e, format{Previous: current.Hash, Main: current.Revision, Text: policy.TextOf(files)})
+	spent := current.ReplacedBy(&policy.Policy{Hash: e.Hash}, configMap, time.Now()).Spent
+	object := newObject(current.Team, e, spent, format{Previous: current.Hash, Main: current.Revision, Text: policy.TextOf(files)})
 	_, err := k.revisions().Create(ctx, object, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) { // Another replica was first. Its record has this team checked again.
 		return nil
@@ -39,13 +43,14 @@ func (k *Keeper) accept(ctx context.Context, p *progress, h held, current *polic
 	return err
 }
 
-// tidy drops the oldest records. It also names the author of the one in force, who may be known only to this replica.
-func (k *Keeper) tidy(ctx context.Context, p *progress, h held) error {
+// tidy drops the oldest records. It also gives the one in force its Lineage as that is now,
+// and its author, who may be known only to this replica.
+func (k *Keeper) tidy(ctx context.Context, p *progress, h held, lineage policy.Lineage) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	if r := h.inForce; r != nil {
-		if e := r.Joined(k.signed(p, archive.Entry{Hash: r.Hash, Revision: r.Revision})); e != r.Entry {
-			patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": signature(e)}}) // Strings cannot fail to encode.
+		if e := r.Joined(k.signed(p, archive.Entry{Hash: r.Hash, Revision: r.Revision})); e != r.Entry || lineage != r.lineage {
+			patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": annotationsOf(e, lineage.Spent)}}) // Strings cannot fail to encode.
 			if _, err := k.revisions().Patch(ctx, r.name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil && !apierrors.IsNotFound(err) {
 				return err
 			}
