@@ -72,7 +72,7 @@ func (s *server) lead(ctx context.Context) {
 	group.Go(func() { s.checkConfigurations(ctx, &faults) })
 
 	var logged sets.Set[string]
-	o := backfill.Options{QPS: s.QPS, Warned: s.auditFindings, Overdue: s.reportOverdue, Report: func(p *policy.Policy, progress schedule.Progress) bool {
+	o := backfill.Options{QPS: s.QPS, Found: s.auditFinding, Overdue: s.reportOverdue, Report: func(p *policy.Policy, progress schedule.Progress) bool {
 		exportCounts(progress.Summary)
 		logged = s.logNewTrouble(progress, logged)
 		s.Policies.Publish(replicas.Publish(p, progress.Summary, replicas.Report{
@@ -146,11 +146,15 @@ func (s *server) logNewTrouble(progress schedule.Progress, logged sets.Set[strin
 	return now
 }
 
-// auditFindings records what backfill would have done for Warn rules. No webhook
-// can, since a node that needs nothing is never touched.
-func (s *server) auditFindings(p *policy.Policy, node string, findings []planner.Change) {
-	record := audit.Record{Time: time.Now().UTC(), Node: node, User: names.App, Operation: "BACKFILL", Would: audit.WouldChange, Policy: p.Hash}
-	s.auditor.Record(record.With(audit.Warned, findings).Under(p))
+// auditFinding records what the leader has seen on a node. No webhook can, since no write is behind it.
+func (s *server) auditFinding(p *policy.Policy, node *corev1.Node, what audit.Decision, changes []planner.Change) {
+	r := audit.Record{Time: time.Now().UTC(), Node: node.Name, NodeUID: node.UID, Operation: "BACKFILL", Policy: p.Hash}
+	if what == audit.Warned {
+		r.User, r.Would = names.App, audit.WouldChange
+	} else {
+		r.Message = "found afterwards, since no webhook saw the write"
+	}
+	s.audit(r.With(what, changes))
 }
 
 func (s *server) reportOverdue(node *corev1.Node, w planner.Wait) {

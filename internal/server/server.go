@@ -165,12 +165,7 @@ func (s *server) setUpWebhooks() error {
 	s.hooks = newDrainingServer(webhook.Options{
 		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, Replaced: stale.replaced,
 		State: func() *metav1.StatusDetails { return s.replicaState().Details() },
-		Audit: func(r audit.Record) {
-			r = r.Under(s.Policy())
-			s.teams.Record(r)
-			s.archive.Record(r)
-			s.auditor.Record(r)
-		},
+		Audit: s.audit,
 		Review: func(ctx context.Context, proposed, current *policy.Policy) webhook.Review {
 			return webhook.Review(impact.Preview(ctx, s.State, proposed, current, s.pod.Load()))
 		},
@@ -179,4 +174,11 @@ func (s *server) setUpWebhooks() error {
 		},
 	}, s.keeper.Entry)
 	return nil
+}
+
+func (s *server) audit(r audit.Record) {
+	r = r.Under(s.Policy())
+	s.teams.Record(r)
+	s.archive.Record(r)
+	s.auditor.Record(r)
 }

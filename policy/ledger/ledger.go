@@ -34,6 +34,8 @@ type Ledger struct {
 	// Unfinished is whether the node has its birth taint, and the mutating webhook missed its registration or the end of
 	// its initialization. The node is still to get what it would have got then.
 	Unfinished bool
+	// Lost holds the entries of protected taints that a write which no webhook saw has removed or changed.
+	Lost map[taint.ID]Entry
 	// Problem is why the stored ledger, or a part of it, could not be used.
 	Problem error
 

@@ -42,6 +42,12 @@ func Read(node *corev1.Node) Ledger {
 			e.Given = Cause{At: node.CreationTimestamp.Unix(), Birth: true}
 		}
 		value, present := valueOn(node, id)
+		if asRecorded := present && value == e.Value; e.Protected && !asRecorded && (l.Own || l.Provisional) {
+			if l.Lost == nil {
+				l.Lost = map[taint.ID]Entry{}
+			}
+			l.Lost[id] = e
+		}
 		switch {
 		case present:
 			l.Entries[id] = e.foundWith(value, id)

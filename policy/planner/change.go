@@ -24,7 +24,7 @@ const (
 	Update Action = "update"
 	// Restore puts back what the same write removed or changed.
 	Restore Action = "restore"
-	// Keep leaves a protected taint on a node that no longer matches.
+	// Keep leaves a taint on a node that no longer matches, or where the taint is no longer protected.
 	Keep Action = "keep"
 )
 
@@ -39,7 +39,7 @@ type Change struct {
 	Replaces bool
 	// By is the rule or guard behind the change.
 	By policy.Clause
-	// Reason is set on the removal of a taint that is somebody else's.
+	// Reason is set on a change that the journal keeps.
 	Reason Reason
 	// Attempted marks an actor's own update of a protected taint, which is known by the taint that it is done to.
 	Attempted bool

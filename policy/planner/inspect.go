@@ -69,7 +69,7 @@ func Inspect(p *policy.Policy, world World, node *corev1.Node) Inspection {
 	}
 	due, needs := map[mark]*Change{}, needsOf(o)
 	limited := slices.DeleteFunc(slices.Clone(needs), func(n Need) bool { return n.Kind != Give })
-	for _, c := range append(o.moved.changes(before.marks, before.marks, after.marks), Changes(limited)...) {
+	for _, c := range append(o.moved.changes(before.state, before.marks, after.marks), Changes(limited)...) {
 		due[taint.IDOf(c.Taint)] = &c
 	}
 	all := slices.Concat(sortedMarks(due), sortedMarks(entries), sortedMarks(after.ledger.Entries), sortedMarks(before.ledger.Absent))

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
 // moves is what the planner itself did to the marks.
@@ -107,18 +109,21 @@ func (mv *mover) situationOf(from *version, m mark, firstPass bool) situation {
 }
 
 // changes lists what the moves did to the marks that a write brought.
-func (did moves) changes(stored, brought, next marks) (all []Change) {
+func (did moves) changes(stored state, brought, next marks) (all []Change) {
 	for _, m := range sortedMarks(did.changedBy) {
 		e := edit{m, brought.get(m), next.get(m)}
 		if e.from == e.to {
 			continue
 		}
 		c := e.planned(did.changedBy[m])
-		if !e.to.present {
-			c.Reason = did.obeyed[m].reason
-		}
-		if e.to.present && e.to == stored.get(m) {
+		switch {
+		case e.to.present && e.to == stored.marks.get(m):
 			c.Action = Restore
+		case e.to.present || c.IsLabel():
+		case stored.ledger.Entries[m].Origin == ledger.Adopted:
+			c.Reason = cmp.Or(did.obeyed[m].reason, Adopted)
+		default:
+			c.Reason = did.obeyed[m].reason
 		}
 		all = append(all, c)
 	}

@@ -22,7 +22,7 @@ type Mutation struct {
 	// Refused is whether the write is left as it is, for the validating webhook to deny.
 	Refused bool
 
-	// Changes is what was done to the node that the write brought.
+	// Changes is what was done to the node that the write brought, and what else has become of a protected taint.
 	Changes []Change
 	// Released is what an allowed actor did to protected taints.
 	Released []Change
@@ -83,7 +83,7 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 	before, after := o.before, o.after
 	m := Mutation{
 		Node: nodeWith(w.New, after.marks, o.annotations), NeedsSeal: o.ledgerChanged && ledger.Present(o.annotations), Touched: r.touch != nil,
-		Changes: o.moved.changes(before.marks, brought, after.marks), Released: o.judged.released, Allowed: o.judged.permitted,
+		Changes: o.moved.changes(before.state, brought, after.marks), Released: o.judged.released, Allowed: o.judged.permitted,
 		Warnings: undoneWarnings(o.judged, o.moved.putBack), Problems: problemsOf(after), Refused: o.judged.refused(),
 	}
 	notes, warnings := o.moved.told()
@@ -104,6 +104,7 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 		m.RelabelledUnseen = len(o.left) > 0 && after.ledger.Entries[taint.IDOf(o.left[0].Taint)].Relabel.By == ""
 		m.Ended = endings(before.state, after.state)
 		m.Notes = append(beginnings(after.progress.waits, before.ledger.Rules), notes...)
+		m.tellOfProtection(o)
 	}
 	if r.touch == nil && !o.judged.refused() {
 		m.Warnings = slices.Concat(m.Warnings, warnings, releaseWarnings(grants, timedIn(w)), relabelWarnings(before.demands, after))

@@ -38,6 +38,8 @@ type Plan struct {
 
 	// Findings is what Warn rules would do.
 	Findings []Change
+	// Lost is what writes that no webhook saw have done to protected taints.
+	Lost []Change
 	// Overlaps describes marks that two rules declare.
 	Overlaps []string
 	Problems []Problem
@@ -54,10 +56,10 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 	o := run(r)
 	stored, after := o.before.marks, o.after
 	plan := Plan{
-		Changes: o.moved.changes(stored, stored, after.marks), Needs: needsOf(o),
+		Changes: o.moved.changes(o.before.state, stored, after.marks), Needs: needsOf(o),
 		Initializing: o.may.initializing, Finishing: awaitsFinishing(node),
 		Waits: after.progress.waits, Recheck: after.progress.recheck, Interrupted: after.progress.interrupted,
-		Overlaps: after.progress.overlaps, Findings: simulateWarnRules(r, o).changes, Problems: problemsOf(after),
+		Overlaps: after.progress.overlaps, Findings: simulateWarnRules(r, o).changes, Problems: problemsOf(after), Lost: lossesIn(o.before.state),
 	}
 	plan.Counts = countsOf(p, o, plan.Needs, world.Now)
 	plan.Unused = slices.ContainsFunc(plan.Needs, func(n Need) bool { return slices.Contains(t.Permits, n.Permit(n.Kind)) })

@@ -64,7 +64,7 @@ func Uninstall(last *policy.Policy, world World, node *corev1.Node, undo bool) (
 	for _, rule := range unexplained {
 		c.Stranded = append(c.Stranded, fmt.Sprintf("the taints that %s was waiting to take off", ruleNamed(rule)))
 	}
-	c.Changes = did.changes(marksOf(node), marksOf(node), next.marks)
+	c.Changes = did.changes(state{marks: marksOf(node)}, marksOf(node), next.marks)
 	c.Taints = next.marks.taints
 	return c, nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// Reason classifies a [Denial], or a removal of a taint that somebody else set.
+// Reason classifies a [Denial], or a [Change] that the journal keeps.
 type Reason string
 
 // The reasons for a [Denial].

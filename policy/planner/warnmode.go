@@ -35,11 +35,11 @@ func simulateWarnRules(r request, actual *outcome) (f findings) {
 	if f.denied {
 		return f
 	}
-	stored, brought := actual.before.marks, marksOf(r.write.New)
+	stored, brought := actual.before.state, marksOf(r.write.New)
 	done := actual.moved.changes(stored, brought, actual.after.marks)
 	would := append(simulated.moved.changes(stored, brought, simulated.after.marks), Changes(needsOf(simulated))...)
 	if simulated.may.record {
-		would = append(would, newlyUndeclared(stored, simulated.after, r.write.New, r.world.Pools)...)
+		would = append(would, newlyUndeclared(stored.marks, simulated.after, r.write.New, r.world.Pools)...)
 	}
 	for _, c := range would {
 		doneAnyway := slices.ContainsFunc(done, func(d Change) bool { return d.Action == c.Action && d.Taint == c.Taint })

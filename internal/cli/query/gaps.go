@@ -56,7 +56,7 @@ func coverage(journal archive.Journal, heartbeat replicas.Heartbeat, f Filter, n
 // firstSign is where a period with no start begins: when taintkeeper is first known to have run.
 func firstSign(journal archive.Journal, heartbeat replicas.Heartbeat, began time.Time) time.Time {
 	first := times.Earliest(began, times.Earliest(journal.Began, heartbeat.Began))
-	for _, r := range journal.Records {
+	for _, r := range journal.All() {
 		first = times.Earliest(first, cmp.Or(r.First, r.Time))
 	}
 	for _, g := range journal.Dropped {

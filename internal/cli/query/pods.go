@@ -25,7 +25,7 @@ func (q *Query) ReadCluster(ctx context.Context, cluster kube.Cluster) error {
 	if journal == nil {
 		return errors.Join(err, journalErr)
 	}
-	q.addJournal(journal.Records)
+	q.addJournal(journal.All())
 	if errors.Is(err, errNoPods) {
 		return nil
 	}

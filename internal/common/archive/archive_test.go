@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -24,6 +25,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -68,6 +70,39 @@ func TestAStormPushesNothingOut(t *testing.T) {
 		}
 		require.Equal(t, dropped, j.Dropped, name)
 	}
+}
+
+func TestAnEditOfEveryNodePushesOutNoDenial(t *testing.T) {
+	loss := func(node int, after time.Duration) audit.Record {
+		r := denial("backfill", fmt.Sprintf("ip-10-%d-%d.eu-west-1.compute.internal", node/250, node%250), after)
+		r.Reason, r.RequestUID = planner.Protected, rand.Text()
+		return r.With(audit.Backfilled, []planner.Change{{Action: planner.Remove, Taint: corev1.Taint{Key: "pci", Effect: "NoSchedule"}}})
+	}
+	var j Journal
+	var records []audit.Record
+	for i := range JournalSize {
+		records = append(records, denial("alice", fmt.Sprint("n", i), time.Duration(i)))
+	}
+	for i := range spreadSize {
+		records = append(records, loss(i, time.Minute+time.Duration(i)*7654321))
+	}
+	j.add("a", Batch{Records: records}, start)
+	j.add("b", Batch{Records: slices.Repeat([]audit.Record{loss(0, 59*time.Minute)}, 5000)}, start)
+	data, err := fit(&j)
+	require.NoError(t, err)
+	var read Journal
+	require.NoError(t, decode(data, &read))
+	require.Len(t, read.Records, JournalSize)
+	require.Len(t, read.All(), JournalSize+spreadSize)
+	require.Empty(t, read.Dropped)
+	want := loss(0, 59*time.Minute)
+	want.RequestUID, want.First, want.Count = "", start.Add(time.Minute), 5001
+	require.Contains(t, read.All(), want, "repeats are counted")
+
+	read.add("c", Batch{Records: []audit.Record{loss(1, 2*time.Hour)}}, start)
+	require.Len(t, read.Records, JournalSize)
+	oldest := start.Add(time.Minute + 7654321)
+	require.Equal(t, []audit.Gap{{From: oldest, To: oldest}}, read.Dropped)
 }
 
 func TestATeamPushesNobodyElseOutOfTheJournal(t *testing.T) {

@@ -17,8 +17,8 @@ const (
 	JournalSize = 2000
 	// teamsSize is how many more it keeps that are only about one team, for all teams together.
 	teamsSize = 1000
-	// fewOfTeams is how many of those stay when the journal is short of bytes.
-	fewOfTeams = 50
+	// fewKept is how many of those, and how many nodes of spreads, stay when the journal is short of bytes.
+	fewKept = 50
 	// repeatGap is how soon a record must follow the last like it to count as a repeat.
 	repeatGap = time.Hour
 	// maxBatches is many more than the replicas write while one of them retries.
@@ -39,6 +39,8 @@ type Journal struct {
 type Batch struct {
 	// Records is in order of time.
 	Records []audit.Record `json:"records"`
+	// Spreads is keyed by a digest of each one's record.
+	Spreads map[string]Spread `json:"spreads,omitempty"`
 	// Dropped holds the periods of the records for which there was no room.
 	Dropped []audit.Gap `json:"dropped,omitempty"`
 }
@@ -55,21 +57,28 @@ func ReadJournal(ctx context.Context, cluster kube.Cluster) (*Journal, error) {
 
 // add takes in a batch, unless it has done so before. An empty one only begins the journal.
 func (j *Journal) add(name string, b Batch, now time.Time) bool {
-	nothingNew := len(b.Records) == 0 && !j.Began.IsZero()
+	nothingNew := len(b.Records)+len(b.Spreads) == 0 && !j.Began.IsZero()
 	if nothingNew || slices.Contains(j.Batches, name) {
 		return false
 	}
 	j.Version, j.Began = formatVersion, cmp.Or(j.Began, now.UTC())
 	j.Batches = append(j.Batches[max(len(j.Batches)-maxBatches+1, 0):], name)
-	j.Records, j.Dropped = slices.Concat(j.Records, b.Records), slices.Concat(j.Dropped, b.Dropped)
+	j.Records, j.Dropped = slices.Concat(j.Records, b.All()), slices.Concat(j.Dropped, b.Dropped)
+	j.fold(spreadSize)
 	j.condense(JournalSize, teamsSize)
 	return true
 }
 
+// shrink drops from the spreads first, then from the teams' records, and last from the others.
 func (j *Journal) shrink() bool {
-	if rest, ofTeams := splitOffTeams(j.Records); len(ofTeams) > fewOfTeams {
+	rest, ofTeams := splitOffTeams(j.Records)
+	switch visits := len(j.visits()); {
+	case visits > fewKept:
+		j.fold(visits * 3 / 4)
+		return true
+	case len(ofTeams) > fewKept:
 		j.condense(len(rest), len(ofTeams)*9/10)
-	} else {
+	default:
 		j.condense(len(rest)*9/10, len(ofTeams)*min(len(rest), 1))
 	}
 	return len(j.Records) > 0

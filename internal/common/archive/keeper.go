@@ -62,6 +62,7 @@ func (k *Keeper) Record(r audit.Record) {
 	defer k.mu.Unlock()
 	k.pending.Records = append(k.pending.Records, r)
 	if len(k.pending.Records) >= 2*(JournalSize+teamsSize) {
+		k.pending.fold(spreadSize)
 		k.pending.condense(JournalSize, teamsSize)
 	}
 	if r.Team == "" {
@@ -167,7 +168,7 @@ func (k *Keeper) writeHistory(ctx context.Context) (bool, error) {
 func (k *Keeper) journalDue() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.batch != nil || len(k.pending.Records) > 0
+	return k.batch != nil || len(k.pending.Records)+len(k.pending.Spreads) > 0
 }
 
 func (k *Keeper) writeJournal(ctx context.Context) (bool, error) {

@@ -1,5 +1,5 @@
 // Package archive keeps two things in the cluster that must outlive the replicas: the
-// history of policies, and the journal of denials, releases and policy edits.
+// history of policies, and the journal of denials, policy edits and what became of protected taints.
 //
 // Each is one ConfigMap that every replica adds to by compare-and-swap.
 package archive

@@ -50,6 +50,9 @@ func eventKey(e *corev1.Event) string {
 
 // NewAuditor returns an Auditor that sends Events in the background until ctx ends.
 func NewAuditor(ctx context.Context, log *Log, client corev1client.EventsGetter) *Auditor {
+	for _, d := range Decisions { // With no series at 0, rate() would miss the first record.
+		metrics.Decisions.WithLabelValues(string(d))
+	}
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(byUser))
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.Events("")})
 	return &Auditor{log: log, denials: lru.New(1000), events: broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: names.App})}
@@ -69,6 +72,8 @@ func (a *Auditor) Record(r Record) {
 		a.sendEvent(r, corev1.EventTypeNormal, "TaintReleased", "Released by "+r.User+": "+r.Summary())
 	case Relabelled:
 		a.sendEvent(r, corev1.EventTypeNormal, "ProtectedTaintStays", r.Summary())
+	case Lost:
+		a.sendEvent(r, corev1.EventTypeWarning, "ProtectedTaintLost", r.Summary())
 	case Allowed:
 		a.sendEvent(r, corev1.EventTypeNormal, "TaintAdded", "Added by "+r.User+": "+r.Summary())
 	case Ended:

@@ -35,13 +35,15 @@ const (
 	Ended Decision = "ended"
 	// Relabelled is a relabel that left a protected taint behind.
 	Relabelled Decision = "relabelled"
+	// Lost is a protected taint that the leader found gone or changed, by a write that no webhook saw.
+	Lost Decision = "lost"
 
 	PolicyChanged Decision = "policy-changed"
 	PolicyDenied  Decision = "policy-denied"
 )
 
 // Decisions lists them all.
-var Decisions = []Decision{Denied, Released, Mutated, Backfilled, Warned, Allowed, Ended, Relabelled, PolicyChanged, PolicyDenied}
+var Decisions = []Decision{Denied, Released, Mutated, Backfilled, Warned, Allowed, Ended, Relabelled, Lost, PolicyChanged, PolicyDenied}
 
 // IsDenial reports whether the write was refused.
 func (d Decision) IsDenial() bool { return d == Denied || d == PolicyDenied }
@@ -158,9 +160,14 @@ func (r Record) OnlyOfTeam() bool {
 }
 
 // Lasting reports whether the journal keeps the record. Of the changes that the policy makes,
-// it keeps only those that have a reason: they take somebody else's taint away.
+// it keeps only those that have a reason: they take somebody else's taint away, or are about a protected one.
 func (r Record) Lasting() bool {
 	return r.Reason != "" || !slices.Contains([]Decision{Mutated, Backfilled, Warned}, r.Decision)
+}
+
+// ByPolicy reports whether the record is of a kind that one edit of the policy can make for every node.
+func (r Record) ByPolicy() bool {
+	return slices.Contains([]Decision{Mutated, Backfilled, Ended}, r.Decision)
 }
 
 // Attempt identifies who tried to do what to which node.

@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
@@ -49,8 +50,8 @@ type Options struct {
 
 	// Report is told of progress, and ends the run by returning false.
 	Report func(*policy.Policy, schedule.Progress) bool
-	// Warned, if set, is told when what Warn rules would do to a node has changed.
-	Warned func(p *policy.Policy, node string, findings []planner.Change)
+	// Found, if set, is told what no webhook sees: what Warn rules would do to a node, and protected taints that it has lost.
+	Found func(p *policy.Policy, node *corev1.Node, what audit.Decision, changes []planner.Change)
 	// Overdue, if set, is told when an until or a roll has passed its timeout on a node.
 	Overdue func(node *corev1.Node, w planner.Wait)
 }
@@ -70,8 +71,8 @@ type run struct {
 }
 
 type memory struct {
-	findings []planner.Change
-	overdue  []string
+	findings, lost []planner.Change
+	overdue        []string
 	// places holds the keys of those in its ledger.
 	places []string
 }
@@ -175,13 +176,17 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 	plan := r.scheduler.Plan(r.World(), node, r.Selector == nil || r.Selector.Matches(labels.Set(node.Labels)))
 	metrics.Plans.Inc()
 
-	is := memory{findings: plan.Findings}
+	is := memory{findings: plan.Findings, lost: plan.Lost}
 	if len(p.Rolls) > 0 {
 		is.places = planner.Places(node.Annotations)
 	}
-	if r.Warned != nil && len(is.findings) > 0 && !slices.Equal(was.findings, is.findings) {
-		r.Warned(p, name, plan.Findings)
+	tell := func(what audit.Decision, told, changes []planner.Change) {
+		if r.Found != nil && len(changes) > 0 && !slices.Equal(told, changes) {
+			r.Found(p, node, what, changes)
+		}
 	}
+	tell(audit.Warned, was.findings, is.findings)
+	tell(audit.Lost, was.lost, is.lost)
 	for _, w := range plan.Waits {
 		if !w.Overdue || w.Phase == planner.Draining { // That is told with its cause.
 			continue
@@ -192,7 +197,7 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 		}
 	}
 	delete(r.memories, name)
-	if len(is.findings)+len(is.overdue)+len(is.places) > 0 {
+	if len(is.findings)+len(is.lost)+len(is.overdue)+len(is.places) > 0 {
 		r.memories[name] = is
 	}
 }

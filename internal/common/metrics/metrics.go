@@ -12,8 +12,7 @@ var factory = promauto.With(ctrlmetrics.Registry)
 
 // The metrics. Their help texts describe them.
 var (
-	Decisions = counters("decisions_total", "Admission decisions, dry runs aside.",
-		"decision", "denied", "released", "mutated", "backfilled", "warned", "allowed", "ended", "policy-changed", "policy-denied")
+	Decisions         = counters("decisions_total", "Admission decisions, dry runs aside.", "decision")
 	AdmissionDuration = factory.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "taintkeeper_admission_duration_seconds", Help: "Time to answer an admission review.",
 		Buckets: prometheus.ExponentialBuckets(0.000125, 2, 15),
