@@ -82,6 +82,11 @@ rules:
   resources: [clusterroles]
   resourceNames: [taintkeeper]
   verbs: [get, list, watch]
+# To count the nodes that the gate holds.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicybindings]
+  resourceNames: [taintkeeper-gate]
+  verbs: [get]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingadmissionpolicies]
   resourceNames: [taintkeeper-birth]

@@ -51,9 +51,9 @@ func (s Selection) Cases() []Selection {
 	return byName
 }
 
-// Covering returns, in policy order, the enforced rules or guards that select every node that s does.
-func (x *Index[T]) Covering(s Selection) []T {
-	name, set := "", labels.Set{}
+// Example returns the name and the labels of a node that the selection is likely to select.
+func (s Selection) Example() (name string, set labels.Set) {
+	set = labels.Set{}
 	if len(s.Names) > 0 {
 		name = s.Names[0]
 	}
@@ -62,7 +62,12 @@ func (x *Index[T]) Covering(s Selection) []T {
 			set[n.key] = append(n.values, "")[0]
 		}
 	}
-	return slices.DeleteFunc(x.Candidates(name, set), func(c T) bool { return c.header().Warn || !c.header().covers(s) })
+	return name, set
+}
+
+// Covering returns, in policy order, the enforced rules or guards that select every node that s does.
+func (x *Index[T]) Covering(s Selection) []T {
+	return slices.DeleteFunc(x.Candidates(s.Example()), func(c T) bool { return c.header().Warn || !c.header().covers(s) })
 }
 
 func (s *Selection) covers(other Selection) bool {
@@ -74,12 +79,6 @@ func (s *Selection) covers(other Selection) bool {
 	}
 	coversNames := func(wide []string) bool { return namesCover(wide, other.Names) || namesCover(wide, other.Within) }
 	return implies(other.Selector, s.Selector) && coversNames(s.Names) && coversNames(s.Within)
-}
-
-// SameScope reports whether two selections are sure to select the same nodes by labels and names.
-func (s *Selection) SameScope(other *Selection) bool {
-	sameNames := slices.Equal(s.Names, other.Names) && slices.Equal(s.Within, other.Within)
-	return sameNames && implies(s.Selector, other.Selector) && implies(other.Selector, s.Selector)
 }
 
 // namesCover takes nil for every name.
@@ -144,17 +143,6 @@ func (u *Until) EndsNoSooner(other *Until) bool {
 	dropsWhen := other.When != nil && !other.When.Same(u.When)
 	waitsForAll := sets.New(u.DaemonSets...).HasAll(other.DaemonSets...) && sets.New(u.CSIDrivers...).HasAll(other.CSIDrivers...)
 	return waitsForAll && !timesOutSooner && !skipsReboots && !dropsWhen
-}
-
-// Reselected returns the enforced rules of an old policy that this one keeps, with other labels or names.
-func (p *Policy) Reselected(old *Policy) (all []Clause) {
-	for _, was := range old.Rules.All {
-		is := p.Rules.Named(was.Clause.Name)
-		if is != nil && !was.Warn && !is.SameScope(&was.Selection) {
-			all = append(all, was.Clause)
-		}
-	}
-	return all
 }
 
 // Keeps reports whether this policy has a clause just as an old one had it.

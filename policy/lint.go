@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy/when"
@@ -141,23 +139,4 @@ func (p *Policy) firstOverBudget() *Header {
 // Unlimited names the rules that have a when and keep taints on nodes, but have no maxNodes.
 func (p *Policy) Unlimited() []string {
 	return p.Own().Using(func(r *Rule) bool { return r.When != nil && r.MaxNodes == nil && r.keepsTaints() && !r.Rolls() })
-}
-
-// Startup is a taint that a rule keeps on a new node until some DaemonSets, and perhaps more, are ready.
-type Startup struct {
-	Rule       string
-	Taint      corev1.Taint
-	DaemonSets []string
-}
-
-// Startups returns the taints of every enforced rule that has an until.
-func (p *Policy) Startups() (all []Startup) {
-	for _, r := range p.Rules.All {
-		for _, w := range r.Wants {
-			if r.Until != nil && w.Once && !r.Warn {
-				all = append(all, Startup{r.Clause.Name, w.Mark.With(w.Value), r.Until.DaemonSets})
-			}
-		}
-	}
-	return all
 }

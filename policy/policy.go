@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
@@ -123,12 +122,6 @@ func (p *Policy) Header(c Clause) *Header {
 		return &p.Authoritative.Header
 	}
 	return nil
-}
-
-// Selects reports whether a rule's or a guard's labels and names select a node.
-func (p *Policy) Selects(c Clause, node *corev1.Node) bool {
-	h := p.Header(c)
-	return h != nil && h.SelectsLabels(node.Labels) && h.SelectsName(node.Name)
 }
 
 // Using names the rules that pass a test.

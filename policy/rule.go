@@ -42,6 +42,15 @@ func (c Clause) String() string {
 	return string(c.Kind) + ` "` + c.Name + `"`
 }
 
+// MarshalText gives only the name.
+func (c Clause) MarshalText() ([]byte, error) { return []byte(c.Name), nil }
+
+// UnmarshalText leaves the Kind empty.
+func (c *Clause) UnmarshalText(name []byte) error {
+	*c = Clause{Name: string(name)}
+	return nil
+}
+
 // Header is what rules, guards and authoritative have in common.
 type Header struct {
 	Clause Clause

@@ -157,21 +157,12 @@ func (p *Policy) WithTeamsOf(other *Policy) *Policy {
 	return p.Join(other.parts)
 }
 
-// Apart returns the two sides of an edit without the teams that it leaves as they are,
-// so that judging it takes no longer for what those have written.
-func Apart(edited, current *Policy) (_, _ *Policy) {
-	allowsMore := len(edited.Allow.Beyond(current.Allow)) > 0
-	untouched := func(team string, _ *TeamPolicy) bool {
-		was, is := current.Teams[team], edited.Teams[team]
-		sameGrant := was != nil && is != nil && was.Digest == is.Digest
-		return sameGrant && !allowsMore && team != edited.Team
+// Alone returns a team's view of the policy without the other teams, which can neither affect its edit nor slow that down.
+func (p *Policy) Alone() *Policy {
+	if p.Team == "" {
+		return p
 	}
-	without := func(p *Policy) *Policy {
-		parts := maps.Clone(p.parts)
-		maps.DeleteFunc(parts, untouched)
-		return p.Join(parts).After(p.Lineage)
-	}
-	return without(edited), without(current)
+	return p.Join(map[string]*TeamPolicy{p.Team: p.parts[p.Team]}).After(p.Lineage)
 }
 
 func (t *Team) narrow(s Selection) Selection {

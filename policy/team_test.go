@@ -104,16 +104,3 @@ guards: [{name: g, taints: '*:NoSchedule, bb'}]`)
 		require.Equal(t, selected, p.Rules.All[0].SelectsName(name), name)
 	}
 }
-
-func TestAnEditIsJudgedWithoutTheTeamsThatItLeavesAlone(t *testing.T) {
-	current := joinedWith(t, mlGrant, teamRule("taints: 'ml.example.com/a:NoSchedule'"))
-	for text, kept := range map[string]bool{
-		mlGrant + "guards: [{name: g, taints: a}]": false, mlGrant + "allow: {users: a}": true, strings.Replace(mlGrant, "gpu", "tpu", 1): true, "rules: []": true,
-	} {
-		edited, err := current.Edited(teamFiles(text))
-		require.NoError(t, err)
-		edited, was := Apart(edited, current)
-		require.Equal(t, kept, was.Rules.Named("ml/r") != nil, text)
-		require.Equal(t, kept, edited.Shows("ml/r"), text)
-	}
-}

@@ -96,7 +96,7 @@ func (o Options) auditMutation(record audit.Record, w planner.Write, m planner.M
 	}
 	didSomething := rewritten || len(m.Changes) > 0
 	for _, problem := range m.Problems {
-		if problem.Rule == "" && didSomething {
+		if problem.State == planner.Damaged && didSomething {
 			record.Message = problem.Message
 			o.Log.Warn(problem.Message, "node", record.Node)
 		}

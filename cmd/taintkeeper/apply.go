@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,9 +19,9 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // applyFlags are those that apply and rollback share.
@@ -120,9 +121,6 @@ are enough.`,
 }
 
 func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.Keys, drop func(string) bool) error {
-	if err := replicas.InstalledElsewhere(cmd.Context(), s.Cluster); err != nil {
-		return fmt.Errorf("%w; pass the right --namespace", err)
-	}
 	out := newPrinter(cmd.OutOrStdout())
 	proposal, err := edit.Propose(s, keys, drop)
 	if err != nil {
@@ -201,9 +199,9 @@ func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) erro
 	out.linef("Policy %s is in force. %s: %d held, %d still due", s.Policy().Hash, nodes, outcome.Held, outcome.Waiting)
 	switch {
 	case outcome.OnlyFailures() && outcome.Paused == 0:
-		return errors.New("backfill keeps failing:\n" + strings.Join(outcome.Leader.Problems, "\n"))
-	case outcome.Total.Frozen > 0:
-		return fmt.Errorf("a rule is frozen on %s, so the policy is not wholly carried out", plaintext.Count(outcome.Total.Frozen, "node"))
+		return errors.New("backfill keeps failing:\n" + strings.Join(slices.Concat(outcome.Leader.Problems, outcome.Leader.Failures, outcome.Causes(planner.Overdue)), "\n"))
+	case outcome.Total[planner.Frozen] > 0:
+		return fmt.Errorf("a rule is frozen on %s, so the policy is not wholly carried out", plaintext.Count(outcome.Total[planner.Frozen], "node"))
 	case outcome.Waiting > 0 && outcome.Leader.BackfillOff:
 		out.stylef(color.FgYellow, "Continuous backfill is off; \"taintkeeper backfill\" does the rest.")
 		return exitHeld

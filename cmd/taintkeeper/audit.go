@@ -21,6 +21,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cli/query"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 )
 
 type auditCommand struct {
@@ -213,8 +214,17 @@ func (a *auditCommand) read(cmd *cobra.Command, paths []string, notices printer)
 	return nil
 }
 
-func (a *auditCommand) readCluster(cmd *cobra.Command, notices printer) error {
+// connect does without an installation, since the journal outlasts it.
+func (a *auditCommand) connect(cmd *cobra.Command) (kube.Cluster, error) {
 	cluster, err := a.cluster.connect()
+	if err != nil {
+		return cluster, err
+	}
+	return cluster, requireInstalled(cmd, cluster, true)
+}
+
+func (a *auditCommand) readCluster(cmd *cobra.Command, notices printer) error {
+	cluster, err := a.connect(cmd)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ func (a *auditCommand) listGaps(cmd *cobra.Command, paths []string) error {
 			return fmt.Errorf("--gaps lists periods, so it takes --since and --until, but not --%s", name)
 		}
 	}
-	cluster, err := a.cluster.connect()
+	cluster, err := a.connect(cmd)
 	if err != nil {
 		return err
 	}

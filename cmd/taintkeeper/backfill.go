@@ -15,8 +15,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
-	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 const exitHeld = exitCode(3)
@@ -83,8 +83,10 @@ Exit status:
 				return err
 			}
 			if dryRun {
-				report := impact.New(cmd.Context(), s.Policy(), world(), s.Nodes)
-				report.Narrow(s.Nodes, selector)
+				cluster := impact.ClusterOf(cmd.Context(), s, nil)
+				cluster.World = world()
+				report := impact.Compare(cmd.Context(), s.Policy(), nil, cluster)
+				report.Narrow(selector)
 				printImpact(newPrinter(cmd.OutOrStdout()), report)
 				return nil
 			}
@@ -141,15 +143,15 @@ func printOutcome(out printer, s *backfill.Outcome, err error) error {
 // printStandstills says what keeps backfill from finishing, short of a failure.
 func printStandstills(out printer, s *backfill.Outcome) {
 	for _, r := range s.Rules {
-		if r.Held > 0 && s.Held > 0 {
-			out.stylef(color.FgYellow, "held: %s", replicas.HoldText(r))
+		if r.Counts[planner.Held] > 0 && s.Held > 0 {
+			out.stylef(color.FgYellow, "%s", r.Causes[planner.Held])
 		}
-		if r.Queued+r.InProgress > 0 {
-			out.linef("Rule %q goes on rolling, with %d in progress and %d queued. Follow it with \"taintkeeper nodes --state drained,draining,queued\".", r.Name, r.InProgress, r.Queued)
+		if queued, placed := r.Counts[planner.Queued], r.Counts[planner.Placed]; queued+placed > 0 {
+			out.linef("Rule %q goes on rolling, with %d in progress and %d queued. Follow it with \"taintkeeper nodes --state drained,draining,queued\".", r.Name, placed, queued)
 		}
-		if r.Frozen > 0 {
-			out.stylef(color.FgYellow, "%s", replicas.FreezeText(r))
-		}
+	}
+	for _, cause := range s.Causes(planner.Frozen, planner.Blocked) {
+		out.stylef(color.FgYellow, "%s", cause)
 	}
 	if s.Paused > 0 {
 		out.stylef(color.FgYellow, "paused: the policy stops backfill, with %s due", plaintext.Count(s.Paused, "node"))

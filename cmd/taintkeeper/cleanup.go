@@ -28,7 +28,7 @@ which taints are the policy's. The webhooks must be gone:
   ` + edit.Escape,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := flags.open(cmd)
+			s, err := flags.load(cmd)
 			if err != nil && !apierrors.IsForbidden(err) { // The ledgers say nearly all that the policy would.
 				return err
 			}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 )
 
@@ -119,18 +121,66 @@ func (f *clusterFlags) inCluster(run func(*cobra.Command, []string, *state.State
 	}
 }
 
-// open connects, and reads the policy in force. What it starts ends with the command.
+// open is load for a command that is about an installation. One that is given a policy can do without that.
 func (f *clusterFlags) open(cmd *cobra.Command) (*state.State, error) {
 	if f.opened != nil {
 		return f.opened, nil
 	}
-	cluster, err := f.connect()
-	if err != nil {
+	s, err := f.load(cmd)
+	if s == nil {
 		return nil, err
 	}
-	s, err := state.OpenFor(cmd.Context(), cluster, f.team)
+	if missing := requireInstalled(cmd, s.Cluster, cmd.Flags().Changed("filename") || s.Policies.Policy().Hash != ""); missing != nil {
+		return nil, missing
+	}
 	if err == nil {
 		f.opened = s
 	}
 	return s, err
+}
+
+// load connects, and reads the policy in force. What it starts ends with the command.
+func (f *clusterFlags) load(cmd *cobra.Command) (*state.State, error) {
+	cluster, err := f.connect()
+	if err != nil {
+		return nil, err
+	}
+	return state.OpenFor(cmd.Context(), cluster, f.team)
+}
+
+// requireInstalled says so if the namespace has no taintkeeper. That is only a warning if it is optional, and no other namespace has one.
+func requireInstalled(cmd *cobra.Command, cluster kube.Cluster, optional bool) error {
+	switch missing := replicas.Missing(cmd.Context(), cluster); {
+	case missing == nil:
+	case missing.Home != "" || !optional:
+		return fmt.Errorf("%w; pass the right --namespace", missing)
+	default:
+		newPrinter(cmd.ErrOrStderr()).warnings([]string{missing.Error()})
+	}
+	return nil
+}
+
+// workloadNamespace returns the namespace that kubectl would look in, unless one is named. A --namespace
+// that is the workload's says nothing of taintkeeper's, so that is looked for.
+func (f *clusterFlags) workloadNamespace(cmd *cobra.Command, named string) string {
+	given := f.namespace()
+	if !cmd.Flag("namespace").Changed {
+		ofContext, _, _ := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.files, &clientcmd.ConfigOverrides{CurrentContext: f.overrides.CurrentContext}).Namespace()
+		return cmp.Or(named, ofContext, metav1.NamespaceDefault)
+	}
+	if named == "" || named == given && !cmd.Flags().Changed("nodes") {
+		f.overrides.Context.Namespace = f.findHome(cmd)
+	}
+	return cmp.Or(named, given)
+}
+
+func (f *clusterFlags) findHome(cmd *cobra.Command) string {
+	cluster, err := f.connect()
+	if err != nil || cmd.Flags().Changed("nodes") {
+		return names.Namespace
+	}
+	if _, err := replicas.Deployment(cmd.Context(), cluster); err == nil {
+		return cluster.Namespace
+	}
+	return cmp.Or(ptr.Deref(replicas.Missing(cmd.Context(), cluster), replicas.NotHere{}).Home, names.Namespace)
 }

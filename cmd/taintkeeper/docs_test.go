@@ -22,7 +22,7 @@ const referenceIntro = `<!-- "make docs" generates this page from the commands' 
 # Command reference
 
 - Commands find the cluster as kubectl does, and take its flags. §--namespace§ is the one that taintkeeper is installed in,
-  and defaults to §taintkeeper-system§.
+  and defaults to §taintkeeper-system§. Only for §explain KIND/NAME§ is it the workload's.
 - Any error exits with 1.
 - §-f§ takes files and folders. Each file is one key of the ConfigMap, so files are joined in the order of their base names.
   In a folder, hidden files, §kustomization.yaml§ and test cases are passed over.

@@ -13,6 +13,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 func printPodExplanation(out printer, x *explain.PodExplanation) {
@@ -20,12 +21,25 @@ func printPodExplanation(out printer, x *explain.PodExplanation) {
 		out.linef("%s %s is bound to node %s.", x.Kind, x.Pod, x.Node)
 	}
 	out.linef("%s %s selects %s. Taints keep it off %d.", x.Kind, x.Pod, plaintext.Count(x.Selected, "node"), x.Selected-x.Open)
+	switch {
+	case x.Selected == 0:
+		out.linef("Taints are not the cause: no node matches its node selector and affinity.")
+	case x.Open > 0 && x.Node == "":
+		out.linef("If it cannot be scheduled on the %s left, taints are not the cause.", plaintext.Count(x.Open, "node"))
+	}
+	if x.Scheduler != "" {
+		out.linef("The scheduler says: %s", x.Scheduler)
+	}
 	for i, o := range x.Obstacles {
 		if i == 0 || x.Obstacles[i-1].Rule != o.Rule || x.Obstacles[i-1].Owner != o.Owner {
 			out.blank()
 			out.stylef(color.Bold, "%s%s", cmp.Or(o.Owner, fmt.Sprintf("rule %q", o.Rule)), aside(o.Description))
 		}
 		out.linef("  %s  on %s: %s", o.Taint, plaintext.Count(len(o.Nodes), "node"), plaintext.Some(o.Nodes, namesShown))
+		if o.Toleration == nil {
+			out.linef("    it is meant to come off again, so do not tolerate it; see \"taintkeeper explain %s\"", o.Nodes[0])
+			continue
+		}
 		out.linef("    needs the toleration {key: %q, operator: Equal, value: %q, effect: %s}", o.Toleration.Key, o.Toleration.Value, o.Toleration.Effect)
 		if o.Refusal != "" {
 			out.stylef(color.FgYellow, "    but toleratedBy would refuse that: %s", o.Refusal)
@@ -52,17 +66,23 @@ func printExplanation(out printer, x *explain.Explanation) {
 		whose = "in the files"
 	}
 	out.linef("Node %s is %s. Policy %s: %s", x.Node, state, whose, orNone(x.Policy))
-	out.warnings(x.Overlaps)
+	out.warnings(x.Warnings)
 	out.blank()
 	if len(x.Taints) == 0 {
-		out.linef("It has no taints, and none is due.")
+		out.linef("It has no taints.")
 	}
 	for _, t := range x.Taints {
-		printTaint(out, t, x.Holds)
+		printTaint(out, t)
 	}
-	for _, w := range x.Waits {
+	if len(x.Details)+len(x.Later) > 0 {
 		out.blank()
-		out.stylef(color.FgYellow, "%s", explain.WaitText(w))
+		out.stylef(color.Bold, "Going on:")
+	}
+	for _, s := range x.Details {
+		out.stylef(color.FgYellow, "  %s", statusText(s))
+	}
+	for _, l := range x.Later {
+		out.linef("  later: %s will %s, %s", l.Change.By, l.Change, laterText(l))
 	}
 	for _, section := range []struct {
 		heading string
@@ -80,14 +100,9 @@ func printExplanation(out printer, x *explain.Explanation) {
 			out.table(rows)
 		}
 	}
-	for _, problem := range x.Problems {
-		if problem.Rule == "" {
-			out.warnings([]string{problem.Message})
-		}
-	}
 }
 
-func printTaint(out printer, t explain.TaintExplanation, holds map[string]string) {
+func printTaint(out printer, t explain.TaintExplanation) {
 	if t.Present {
 		out.stylef(color.Bold, "%s", t.Taint)
 	} else {
@@ -96,8 +111,6 @@ func printTaint(out printer, t explain.TaintExplanation, holds map[string]string
 	switch {
 	case t.Rule != "":
 		out.linef("  set by rule %q%s", t.Rule, aside(t.Description))
-	case t.Timer != nil:
-		out.stylef(color.FgYellow, "  added %s", grantText(t.Timer, "with no end"))
 	case t.Owner != "":
 		out.linef("  belongs to %s", t.Owner)
 	default:
@@ -118,32 +131,35 @@ func printTaint(out printer, t explain.TaintExplanation, holds map[string]string
 	if t.Present && len(t.Protection) == 0 {
 		out.linef("  not protected")
 	}
-	if t.Left {
-		relabel := "a relabel"
-		if t.Relabel != nil && t.Relabel.By != "" {
-			relabel += " by " + t.Relabel.By + " at " + times.Text(t.Relabel.At)
-		}
-		out.stylef(color.FgYellow, "  left after %s: the node no longer matches, but a relabel does not lift protection", relabel)
-	}
-	if t.Release != nil {
-		out.stylef(color.FgYellow, "  released %s", grantText(t.Release, "until it is put back"))
-	}
-	if t.Due != nil && holds[t.Due.Text()] != "" {
-		out.stylef(color.FgMagenta, "  held: %s", holds[t.Due.Text()])
-	} else if t.Due != nil {
-		out.stylef(color.FgYellow, "  due: backfill will %s, for %s", t.Due, t.Due.By)
-	}
 }
 
-func grantText(g *explain.Release, lasts string) string {
-	switch left := time.Until(g.Until); {
-	case g.Until.IsZero():
-	case left > 0:
-		lasts = fmt.Sprintf("until %s (%s from now)", times.Text(g.Until), duration.HumanDuration(left))
-	default:
-		lasts = fmt.Sprintf("until %s (the time is up)", times.Text(g.Until))
+// statusText tells all of a status.
+func statusText(s planner.Status) string {
+	text := string(s.State) + ": " + s.String()
+	if !strings.Contains(text, s.Taint) {
+		text = string(s.State) + " " + s.Taint + ": " + s.String()
 	}
-	return strings.TrimSuffix(fmt.Sprintf("by %s at %s, %s: %s", g.By, times.Text(g.At), lasts, g.Reason), ": ")
+	if s.By != "" {
+		text += ", by " + s.By
+	}
+	if !s.Since.IsZero() {
+		text += ", since " + times.Text(s.Since) + aside(age(s.Since)+" ago")
+	}
+	if s.Overdue {
+		text += ", past its timeout"
+	} else if !s.Until.IsZero() {
+		text += ", until " + times.Text(s.Until) + aside(timeLeft(s.Until))
+	}
+	return strings.TrimSuffix(text+": "+s.Reason, ": ")
+}
+
+func age(since time.Time) string { return duration.HumanDuration(max(time.Since(since), 0)) }
+
+func timeLeft(until time.Time) string {
+	if left := time.Until(until); left > 0 {
+		return duration.HumanDuration(left) + " left"
+	}
+	return "the time is up"
 }
 
 func orNone(text string) string { return cmp.Or(text, "none") }

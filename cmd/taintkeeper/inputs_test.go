@@ -55,8 +55,7 @@ func TestWhatIsNotReadAsItIsMeantIsRefused(t *testing.T) {
 		"is larger than the limit":                     {"import", "kubespray", huge},
 		"it is a Table":                                {"plan", "-f", policy, "--nodes", nodes, "--pods", file(t, `{"kind": "Table", "apiVersion": "meta.k8s.io/v1", "rows": [{}]}`)},
 		"kubectl cluster-info dump":                    {"plan", "-f", policy, "--nodes", file(t, "{}\n==== START logs for container c of pod default/p ====\n")},
-		`explain pod/shop/till"`:                       {"explain", "pod/till", "-n", "shop"},
-		`explain deploy/NAMESPACE/till"`:               {"explain", "deploy", "till"},
+		`"pod/a/b/c" is not NODE`:                      {"explain", "pod/a/b/c"},
 		"--selector is empty":                          {"taint", "-l", "", "a:NoSchedule", "--server=https://127.0.0.1:1"},
 		"--for is empty":                               {"release", "n", "a", "--for="},
 	} {

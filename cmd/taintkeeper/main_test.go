@@ -90,7 +90,7 @@ Workloads that could no longer be scheduled on any node:
   shop Pod/db: db
 
 warning: 1 running node will get NoExecute, one every 10s; pods that do not tolerate it are evicted within their budgets
-warning: NoExecute is held: 2 running nodes, more than maxEvictingNodes (1) of rule "wide"
+warning: rule "wide" is held: it would give NoExecute to 2 nodes, more than its maxEvictingNodes (1)
 warning: rule "idle": when reads the unknown field 'unschedulabel' (at 1:10 of the expression)
 warning: "idle" has a when but no maxNodes, so one bad condition could taint all of its nodes
 warning: "idle" matches no node

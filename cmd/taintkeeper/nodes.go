@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,28 +11,36 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 func newNodesCommand(flags *clusterFlags) *cobra.Command {
 	var selectorText string
 	var o explain.ListOptions
 	var output *format
+	var states []string
+	for _, s := range planner.States {
+		states = append(states, string(s))
+	}
 	cmd := &cobra.Command{
-		Use:   "nodes",
+		Use:   "nodes [NODE]...",
 		Short: "List the nodes with their taints, and what is going on with each",
-		Long: `The states are ` + strings.Join(explain.States, ", ") + `.
+		Long: `The states are ` + strings.Join(states, ", ") + `.
 It also names the pods on a node that do not tolerate its protected taints.
--o name prints node/NAME, as kubectl does.`,
-		Example: "  taintkeeper nodes --state released,timed\n  taintkeeper nodes -l pool=gpu -o json\n  taintkeeper nodes --taint example.com/repair -o name",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+Rows are cut to fit 120 columns, and -o wide has the rest. -o name prints node/NAME, as kubectl does.`,
+		Example:           "  taintkeeper nodes --state released,timed\n  taintkeeper nodes -l pool=gpu -o json\n  taintkeeper nodes --taint example.com/repair -o name",
+		ValidArgsFunction: flags.completeNodes,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			for _, name := range args {
+				o.Names = append(o.Names, strings.TrimPrefix(name, "node/"))
+			}
 			o.Selector, err = labels.Parse(selectorText)
 			if err != nil {
 				return fmt.Errorf("--selector: %w", err)
 			}
 			for _, s := range o.States {
-				if !slices.Contains(explain.States, s) {
-					return fmt.Errorf("--state %q: %s", s, plaintext.Hint(s, explain.States))
+				if !slices.Contains(states, s) {
+					return fmt.Errorf("--state %q: %s", s, plaintext.Hint(s, states))
 				}
 			}
 			if err := checkTaintNames("--taint", o.Taints); err != nil {
@@ -57,7 +64,7 @@ It also names the pods on a node that do not tolerate its protected taints.
 					newPrinter(cmd.OutOrStdout()).linef("node/%s", n.Name)
 				}
 			default:
-				printNodes(cmd, list.Nodes)
+				printNodes(cmd, list.Nodes, output.name == "wide")
 			}
 			return nil
 		},
@@ -66,28 +73,9 @@ It also names the pods on a node that do not tolerate its protected taints.
 	cmd.Flags().StringSliceVar(&o.States, "state", nil, "Only the nodes in one of these states")
 	cmd.Flags().StringSliceVar(&o.Taints, "taint", nil, "Only the nodes that have one of these taints: KEY, KEY:EFFECT or KEY=VALUE:EFFECT")
 	cmd.Flags().BoolVar(&o.Pods, "pods", true, "Look for pods that do not tolerate protected taints")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(explain.States, cobra.ShellCompDirectiveNoFileComp)))
-	output = addFormatFlag(cmd, "name")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp)))
+	output = addFormatFlag(cmd, "wide", "name")
 	return cmd
-}
-
-func printNodes(cmd *cobra.Command, nodes []explain.Row) {
-	if len(nodes) == 0 {
-		newPrinter(cmd.ErrOrStderr()).linef("No node matches.")
-		return
-	}
-	rows := [][]string{{"NODE", "TAINTS", "STATES", "DETAILS"}}
-	for _, n := range nodes {
-		var details []string
-		for _, d := range n.Details {
-			details = append(details, d.String())
-		}
-		if len(n.Intolerant) > 0 {
-			details = append(details, "pods that do not tolerate its protected taints: "+plaintext.Some(n.Intolerant, 3))
-		}
-		rows = append(rows, []string{n.Name, cmp.Or(strings.Join(n.Taints, ","), "-"), cmp.Or(strings.Join(n.States, ","), "-"), strings.Join(details, "; ")})
-	}
-	newPrinter(cmd.OutOrStdout()).table(rows)
 }
 
 // checkTaintNames refuses a value of --taint that could match no taint.

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
@@ -54,7 +55,7 @@ pods at once, so one that would break a disruption budget needs --force.`,
 	return cmd
 }
 
-func checkBudgets(ctx context.Context, cluster kube.Cluster, t corev1.Taint, nodes impact.Snapshot) error {
+func checkBudgets(ctx context.Context, cluster kube.Cluster, t corev1.Taint, nodes forecast.Snapshot) error {
 	const remedy = "drain with kubectl first, or pass --force"
 	broken, err := impact.BrokenBy(ctx, cluster, t, nodes)
 	if err != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
@@ -58,7 +58,7 @@ func lasting(g ledger.Grant, forEver string) string {
 }
 
 // open checks the flags, connects, and returns the nodes that the command names.
-func (o *callFlags) open(cmd *cobra.Command, args []string) (impact.Snapshot, error) {
+func (o *callFlags) open(cmd *cobra.Command, args []string) (forecast.Snapshot, error) {
 	if cmd.Flags().Changed("for") && o.Request.For == "" {
 		return nil, errors.New("--for is empty; leave it out if there is to be no end")
 	}
@@ -78,12 +78,12 @@ func (o *callFlags) open(cmd *cobra.Command, args []string) (impact.Snapshot, er
 	}
 	if len(args) == 2 {
 		node, err := cluster.CoreV1().Nodes().Get(cmd.Context(), strings.TrimPrefix(args[0], "node/"), metav1.GetOptions{})
-		return impact.Snapshot{node.Name: node}, err
+		return forecast.Snapshot{node.Name: node}, err
 	}
 	return selectNodes(cmd.Context(), cluster, o.selector)
 }
 
-func selectNodes(ctx context.Context, cluster kube.Cluster, text string) (impact.Snapshot, error) {
+func selectNodes(ctx context.Context, cluster kube.Cluster, text string) (forecast.Snapshot, error) {
 	selector, err := labels.Parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("--selector: %w", err)
@@ -91,7 +91,7 @@ func selectNodes(ctx context.Context, cluster kube.Cluster, text string) (impact
 	if selector.Empty() {
 		return nil, errors.New("--selector is empty, which never means all nodes")
 	}
-	nodes := impact.Snapshot{}
+	nodes := forecast.Snapshot{}
 	err = kube.Each(ctx, cluster.CoreV1().Nodes(), metav1.ListOptions{LabelSelector: text}, func(node *corev1.Node) error {
 		node.ManagedFields, node.Status = nil, corev1.NodeStatus{}
 		nodes[node.Name] = node
@@ -104,7 +104,7 @@ func selectNodes(ctx context.Context, cluster kube.Cluster, text string) (impact
 }
 
 // each writes the nodes one by one, and prints what write says of each. A failure on one does not stop the rest.
-func (o *callFlags) each(cmd *cobra.Command, nodes impact.Snapshot, write func(node string) (string, error)) error {
+func (o *callFlags) each(cmd *cobra.Command, nodes forecast.Snapshot, write func(node string) (string, error)) error {
 	var done, failed int
 	for _, name := range nodes.Names() {
 		switch text, err := write(name); {

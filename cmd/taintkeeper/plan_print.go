@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/fatih/color"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
-	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -23,6 +25,8 @@ const namesShown = 8
 type diffLine struct {
 	planner.Change
 	held bool
+	// after is how long the change takes to come, if it waits. It is as people read it.
+	after string
 }
 
 // label is empty for a taint, so that taints come first.
@@ -38,7 +42,7 @@ func printPlan(out printer, r *impact.Report) {
 	printImpact(out, r)
 	printRisks(out, r)
 	if len(r.ToConfirm) > 0 {
-		out.linef("\"taintkeeper apply\" asks about that. With another tool, give the ConfigMap the annotation %s: %q", names.Confirm, r.Hash)
+		out.linef("\"taintkeeper apply\" asks about that. With another tool, give the ConfigMap the annotation %s: %q", names.Confirm, r.Confirmation)
 	}
 }
 
@@ -54,19 +58,24 @@ func printRisks(out printer, r *impact.Report) {
 func printImpact(out printer, f *impact.Report) {
 	nodes := map[diffLine][]string{}
 	for _, n := range f.Nodes {
-		for i, c := range slices.Concat(n.Changes, n.HeldChanges) {
-			c.Drains = false // The line is the same either way.
-			line := diffLine{c, i >= len(n.Changes)}
+		add := func(line diffLine) {
+			line.Drains = false // The line is the same either way.
 			nodes[line] = append(nodes[line], n.Name)
+		}
+		for i, c := range slices.Concat(n.Changes, n.HeldChanges) {
+			add(diffLine{Change: c, held: i >= len(n.Changes)})
+		}
+		for _, l := range n.Later {
+			add(diffLine{Change: l.Change, after: laterText(l)})
 		}
 	}
 	retired := map[policy.Clause]bool{}
-	for _, r := range f.Counts.Rules {
+	for _, r := range f.Edited.Counts.Rules {
 		retired[policy.Clause{Kind: r.Kind, Name: r.Name}] = r.Retired
 	}
 	lines := slices.SortedFunc(maps.Keys(nodes), func(a, b diffLine) int {
 		return cmp.Or(cmp.Compare(a.By.Name, b.By.Name), cmp.Compare(a.By.Kind, b.By.Kind), cmp.Compare(a.label(), b.label()), cmp.Compare(a.Text(), b.Text()),
-			cmp.Compare(a.Action, b.Action), cmp.Compare(a.PreviousText(), b.PreviousText()))
+			cmp.Compare(a.Action, b.Action), cmp.Compare(a.PreviousText(), b.PreviousText()), cmp.Compare(a.after, b.after))
 	})
 	for i, line := range lines {
 		if i == 0 || lines[i-1].By != line.By {
@@ -77,6 +86,7 @@ func printImpact(out printer, f *impact.Report) {
 			out.stylef(color.Bold, "%s", heading)
 		}
 		style, text := line.describe()
+		text += aside(line.after)
 		out.stylef(style, "  %s  on %s: %s", text, plaintext.Count(len(nodes[line]), "node"), plaintext.Some(nodes[line], namesShown))
 	}
 	if len(lines) > 0 {
@@ -89,6 +99,7 @@ func printImpact(out printer, f *impact.Report) {
 		printWorkloads(out, "Pods that would be evicted if their rule were not held:", f.HeldEvictions)
 		printWorkloads(out, "Workloads whose next pods would be refused:", f.Refused)
 		printSection(out, "Disruption budgets that would be broken:", f.Budgets)
+		printSection(out, "Disruption budgets that would stop a drain:", f.Blocking)
 		printSection(out, "DaemonSets that would be shut out:", f.DaemonSets)
 		printWorkloads(out, "Workloads that could no longer be scheduled on any node:", f.Unschedulable)
 	}
@@ -101,10 +112,14 @@ func printImpact(out printer, f *impact.Report) {
 	out.stylef(color.Bold, "%s", f.Summary())
 }
 
+func laterText(l impact.Later) string {
+	return "in about " + duration.HumanDuration(time.Duration(l.AfterSeconds)*time.Second)
+}
+
 // rollShown is how many nodes of a roll's queue are named. -o json has them all.
 const rollShown = 50
 
-func printRolls(out printer, rolls []schedule.Roll) {
+func printRolls(out printer, rolls []forecast.Roll) {
 	for _, r := range rolls {
 		if len(r.InProgress)+len(r.Next)+len(r.Queued) == 0 {
 			continue

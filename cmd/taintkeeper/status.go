@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -13,7 +14,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
-	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 func newStatusCommand(flags *clusterFlags) *cobra.Command {
@@ -27,14 +29,18 @@ you may not make those, it goes by the ones that the replicas make every few sec
 
 If something is wrong, it says what to do, and exits with 1.`,
 		Args: cobra.NoArgs,
-		RunE: flags.inCluster(func(cmd *cobra.Command, _ []string, s *state.State) error {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			s, err := flags.load(cmd)
+			if err != nil {
+				return err
+			}
 			status, err := checkup.Check(cmd.Context(), s)
 			err = show(cmd, output, status, err, printStatus)
 			if err == nil && len(status.Problems) > 0 {
 				return exitCode(1)
 			}
 			return err
-		}),
+		},
 	}
 	output = addFormatFlag(cmd)
 	return cmd
@@ -43,7 +49,7 @@ If something is wrong, it says what to do, and exits with 1.`,
 func printStatus(out printer, s checkup.Status) {
 	inForce := orNone(s.Policy)
 	if s.Paused {
-		inForce += ", paused: no change spreads, with " + plaintext.Count(s.Due, "node") + " due"
+		inForce += ", paused: no change spreads, with " + plaintext.Count(s.Counts[planner.Due], "node") + " due"
 	}
 	certificate := "managed by " + s.Certificate.Manager + ", expiry unknown"
 	if end := s.Certificate.NotAfter; !end.IsZero() {
@@ -68,7 +74,7 @@ func printStatus(out printer, s checkup.Status) {
 	if s.Tolerations != "" {
 		rows = append(rows, []string{"toleratedBy:", s.Tolerations})
 	}
-	out.table(append(rows, []string{"Nodes:", fmt.Sprintf("%d, of which %d due", s.Nodes, s.Due)}))
+	out.table(append(rows, []string{"Nodes:", fmt.Sprintf("%d, of which %d due", s.Nodes, s.Counts[planner.Due])}))
 
 	if len(s.Replicas) > 0 {
 		rows = [][]string{{"REPLICA", "NODE", "POLICY", "CONFIRMED"}}
@@ -89,23 +95,10 @@ func printStatus(out printer, s checkup.Status) {
 		out.table(rows)
 	}
 
-	if len(s.Rules) > 0 {
-		rows = [][]string{{"RULE", "MATCHED", "DUE", "HELD", "RELEASED", "FROZEN", "WAITING", "DRAINING"}}
-		for _, r := range s.Rules {
-			row := []string{r.Name}
-			for _, n := range []int{r.Matched, r.Due, r.Held, r.Released, r.Frozen, r.Waiting, r.Draining} {
-				row = append(row, strconv.Itoa(n))
-			}
-			rows = append(rows, row)
-		}
-		out.blank()
-		out.table(rows)
-	}
+	printRules(out, s)
 	out.blank()
-	for _, r := range s.Rules {
-		if r.MaxUnavailable > 0 {
-			out.linef("%s", replicas.RollText(r))
-		}
+	for _, line := range s.Lines {
+		out.linef("%s", line)
 	}
 	out.warnings(s.Warnings)
 	for _, problem := range s.Problems {
@@ -125,4 +118,27 @@ func printStatus(out printer, s checkup.Status) {
 			out.linef("  %s", command)
 		}
 	}
+}
+
+// printRules has a column for each state that some rule has a node in.
+func printRules(out printer, s checkup.Status) {
+	if len(s.Rules) == 0 {
+		return
+	}
+	rows := [][]string{{"RULE"}}
+	for _, r := range s.Rules {
+		rows = append(rows, []string{r.Name})
+	}
+	for _, state := range slices.Concat([]planner.State{planner.Matched}, planner.States, []planner.State{planner.Warned}) {
+		used := slices.ContainsFunc(s.Rules, func(r schedule.RuleCounts) bool { return r.Counts[state] > 0 })
+		if !used && state != planner.Matched && state != planner.Due {
+			continue
+		}
+		rows[0] = append(rows[0], strings.ToUpper(string(state)))
+		for i, r := range s.Rules {
+			rows[i+1] = append(rows[i+1], strconv.Itoa(r.Counts[state]))
+		}
+	}
+	out.blank()
+	out.table(rows)
 }

@@ -43,7 +43,7 @@ With --team it reads the team's grant from the cluster, unless you pass --main.`
 			if err != nil {
 				return err
 			}
-			report, err := policytest.Run(p, cases)
+			report, err := policytest.Run(cmd.Context(), p, cases)
 			err = show(cmd, output, report, err, printTestReport)
 			if err == nil && report.Failed > 0 {
 				return exitCode(1)

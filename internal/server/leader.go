@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -21,6 +20,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/base/times"
+	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
 	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
@@ -72,17 +73,23 @@ func (s *server) lead(ctx context.Context) {
 	group.Go(func() { s.checkConfigurations(ctx, &faults) })
 
 	var logged sets.Set[string]
-	o := backfill.Options{QPS: s.QPS, Found: s.auditFinding, Overdue: s.reportOverdue, Report: func(p *policy.Policy, progress schedule.Progress) bool {
-		exportCounts(progress.Summary)
+	o := backfill.Options{QPS: s.QPS, Found: s.auditFinding, Stuck: s.reportStuck, Earlier: s.Report().Past()}
+	o.Report = func(p *policy.Policy, progress schedule.Progress) bool {
+		s.counts.export(progress.Summary)
 		logged = s.logNewTrouble(progress, logged)
 		s.Policies.Publish(replicas.Publish(p, progress.Summary, replicas.Report{
-			Problems: s.problems(progress), Sources: replicas.SourceFailures(s.Sources.Failures()),
+			Problems: s.problems(), Failures: failures(progress), Sources: replicas.SourceFailures(s.Sources.Failures()),
 			Workloads: s.Workloads.FailureTexts(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
 			Unconfirmed: s.teams.Refusals(),
 		}))
 		return true
-	}}
-	o.Earlier = s.Report().Past()
+	}
+	gate, _ := admissionpolicy.GateCovers(ctx, s.Cluster) // Without it, only the count of gated nodes is missing.
+	o.World = func() planner.World {
+		world := s.World()
+		world.GateCovers = gate
+		return world
+	}
 	if s.Backfill {
 		o.Concurrency = s.Concurrency
 		metrics.Leader.Set(1)
@@ -90,10 +97,10 @@ func (s *server) lead(ctx context.Context) {
 	backfill.Run(ctx, s.State, o)
 	metrics.Leader.Set(0)
 	s.Policies.Publish("")
-	exportCounts(schedule.Summary{})
+	s.counts.export(schedule.Summary{})
 }
 
-func (s *server) problems(progress schedule.Progress) []string {
+func (s *server) problems() []string {
 	problems := s.Sources.Problems()
 	for _, err := range append(s.admissionPolicies.Problems(), s.Pools.Problem()) {
 		if err != nil {
@@ -103,45 +110,37 @@ func (s *server) problems(progress schedule.Progress) []string {
 	if err := s.Nodes.Err(); err != nil && !apierrors.IsResourceExpired(err) {
 		problems = append(problems, "the leader cannot follow the nodes: "+err.Error())
 	}
-	for _, name := range slices.Sorted(maps.Keys(progress.Failing)) {
-		problems = append(problems, "node "+name+" cannot be backfilled: "+progress.Failing[name].Error())
-	}
 	return problems
 }
 
-func exportCounts(s schedule.Summary) {
-	c := s.Total
-	for state, n := range map[string]int{
-		"all": s.Nodes, "due": c.Due, "held": c.Held, "released": c.Released, "frozen": c.Frozen,
-		"waiting": c.Waiting, "draining": c.Draining, "overdue": c.Overdue, "queued": c.Queued, "in_progress": c.InProgress, "drained": c.Drained,
-	} {
-		metrics.Nodes.WithLabelValues(state).Set(float64(n))
+// failures says why nodes cannot be backfilled. A drain that is overdue shows in its rule's counts.
+func failures(progress schedule.Progress) (all []string) {
+	for _, name := range slices.Sorted(maps.Keys(progress.Failing)) {
+		if err := progress.Failing[name]; !errors.Is(err, schedule.ErrDrainOverdue) {
+			all = append(all, "node "+name+" cannot be backfilled: "+err.Error())
+		}
 	}
+	return all
 }
 
-// logNewTrouble logs each hold, freeze and failing node when it begins, and returns those that there are now.
+// logNewTrouble logs each trouble of a rule and each failing node when it begins, and returns those that there are now.
 func (s *server) logNewTrouble(progress schedule.Progress, logged sets.Set[string]) sets.Set[string] {
 	now := sets.New[string]()
-	warn := func(message, what, name string, more ...any) (isNew bool) {
+	warn := func(message, what, name string, more ...any) {
 		now.Insert(message + name)
 		if !logged.Has(message + name) {
 			s.Log.Warn(message, append([]any{what, name}, more...)...)
 		}
-		return !logged.Has(message + name)
 	}
 	for _, r := range progress.Rules {
-		if r.Held > 0 {
-			warn("a rule is held", "rule", r.Name, "cause", replicas.HoldText(r))
-		}
-		if r.Frozen > 0 {
-			warn("a rule is frozen", "rule", r.Name, "nodes", r.Frozen, "problem", r.Problem)
+		for _, state := range schedule.Troubles {
+			if r.Counts[state] > 0 {
+				warn("a rule is "+string(state), "rule", r.Name, "nodes", r.Counts[state], "cause", r.Causes[state])
+			}
 		}
 	}
 	for name, err := range progress.Failing {
-		isNew := warn("cannot backfill a node; retrying", "node", name, "error", err)
-		if node := s.Nodes.Get(name, policy.None()); isNew && node != nil && errors.Is(err, schedule.ErrDrainOverdue) {
-			s.auditor.Warn(node, "DrainOverdue", "This node is not empty yet: "+err.Error())
-		}
+		warn("cannot backfill a node; retrying", "node", name, "error", err)
 	}
 	return now
 }
@@ -157,6 +156,14 @@ func (s *server) auditFinding(p *policy.Policy, node *corev1.Node, what audit.De
 	s.audit(r.With(what, changes))
 }
 
-func (s *server) reportOverdue(node *corev1.Node, w planner.Wait) {
-	s.auditor.Warn(node, "WaitOverdue", fmt.Sprintf("Past its timeout, %s, since %s", w, w.Since.Format(time.RFC3339)))
+// reportStuck makes an Event on the Node.
+func (s *server) reportStuck(node *corev1.Node, status planner.Status) {
+	what, how, text := "Wait", "Blocked", "Since "
+	if status.State == planner.Draining {
+		what = "Drain"
+	}
+	if status.Overdue {
+		how, text = "Overdue", "Past its timeout. Since "
+	}
+	s.auditor.Warn(node, what+how, text+times.Text(status.Since)+", "+status.String())
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/internal/common/teams"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -57,6 +58,7 @@ type server struct {
 	archive  *archive.Keeper
 	teams    *teams.Keeper
 	hooks    *drainingServer
+	counts   countExporter
 
 	admissionPolicies *admissionpolicy.Keeper
 	// pod is how the Deployment places the replicas.
@@ -89,6 +91,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	defer s.archive.Start()()
 	s.admissionPolicies = &admissionpolicy.Keeper{Cluster: cluster, Log: log, Policy: s.Policy, Own: s.pod.Load, IsCurrent: s.IsCurrent}
 	s.pod.Store(pods.OwnDefault())
+	s.counts.export(schedule.Summary{})
 	if err := s.setUpWebhooks(); err != nil {
 		return err
 	}

@@ -168,7 +168,7 @@ func (c *cluster) write(actor, name, subresource string, change func(*corev1.Nod
 
 // shownAs is "taintkeeper nodes --state", for the states of a roll.
 func (c *cluster) shownAs(node *corev1.Node, state string) bool {
-	return c.policy.Rolls != nil && slices.ContainsFunc(planner.PlanNode(c.policy, c.world(), node).Waits, func(w planner.Wait) bool { return w.State() == state })
+	return c.policy.Rolls != nil && slices.ContainsFunc(planner.PlanNode(c.policy, c.world(), node).Statuses, func(s planner.Status) bool { return string(s.State) == state })
 }
 
 func (c *cluster) admit(w planner.Write) (stored *corev1.Node, refusal string) {

@@ -180,9 +180,10 @@ type Progress struct {
 	// StaysClosed is whether the NoSchedule is to stay beside the NoExecute.
 	StaysClosed bool `json:"staysClosed,omitzero"`
 
-	// These are for a roll. Taints holds its taints as KEY:EFFECT, and Staying names the pods that its NoExecute leaves on the node.
-	Taints  []string `json:"taints,omitempty"`
-	Staying string   `json:"staying,omitempty"`
+	// Taints holds a roll's taints as KEY:EFFECT.
+	Taints []string `json:"taints,omitempty"`
+	// Staying says what keeps pods from leaving the node or, once a roll has drained it, which pods stay.
+	Staying string `json:"staying,omitempty"`
 
 	Unknown jsontext.Value `json:",embed"`
 }

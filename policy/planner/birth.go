@@ -71,18 +71,27 @@ func mustRecordBirth(r request, stored ledger.Ledger, after *version) bool {
 	return gates(r.policy, r.world, r.write.New.Name, after.marks.labels)
 }
 
-// Gated reports whether the gate holds a stored node, if it covers the node and has not given way.
-func Gated(p *policy.Policy, world World, node *corev1.Node) bool {
-	if !Unfinished(node) || crowded(node.Annotations) || !gates(p, world, node.Name, node.Labels) {
-		return false
+// gateStatus says that the gate holds a stored node, if it covers the node and has not given way. due is what a touch changes.
+func gateStatus(r request, due []Change) []Status {
+	node := r.write.Old
+	if !Unfinished(node) || crowded(node.Annotations) || !gates(r.policy, r.world, node.Name, node.Labels) {
+		return nil
 	}
-	if l := ledger.Read(node); !l.Own && !l.Provisional {
-		return true
+	// A node that has had taints is held only if labels that came later call for more.
+	i := slices.IndexFunc(due, func(c Change) bool { return c.Action != Remove && policy.Closes(c.Taint.Effect) })
+	if l := ledger.Read(node); i < 0 && (l.Own || l.Provisional) {
+		return nil
 	}
-	// It has had taints, and is held only if labels that came later call for more.
-	return slices.ContainsFunc(PlanNode(p, world, node).Changes, func(c Change) bool {
-		return c.Action != Remove && policy.Closes(c.Taint.Effect)
-	})
+	s := Status{State: Gated, Message: "the gate keeps the node closed until backfill has finished it", Since: node.CreationTimestamp.UTC()}
+	if i >= 0 {
+		s.Rule, s.Message = due[i].By, "has the gate keep the node closed until backfill has given it its taints"
+	}
+	return []Status{s}
+}
+
+// GateHolds reports whether the gate would hold a stored node, if it covered every node.
+func GateHolds(p *policy.Policy, world World, node *corev1.Node) bool {
+	return Unfinished(node) && gateStatus(touchOf(p, world, node, nil), PlanNode(p, world, node).Changes) != nil
 }
 
 // Unfinished reports whether a stored node has its birth taint, and is still to get what it would have got as it joined.

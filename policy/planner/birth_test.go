@@ -27,9 +27,9 @@ func TestFinishingANode(t *testing.T) {
 	run(t, map[string]func(*testing.T){
 		"it gets what it would have got at registration": func(t *testing.T) {
 			s := missed(t, everything)
-			require.True(t, planner.Gated(s.p, s.world(), s.node))
+			require.True(t, planner.GateHolds(s.p, s.world(), s.node))
 			s.touch(planner.Touch{}).has(append(all, birth)...)
-			require.False(t, planner.Gated(s.p, s.world(), s.node))
+			require.False(t, planner.GateHolds(s.p, s.world(), s.node))
 		},
 		"during a pause too": func(t *testing.T) {
 			missed(t, everything+"paused: true").touch(planner.Touch{}).has(append(all, birth)...)
@@ -92,14 +92,14 @@ func TestANodeWhoseLabelsComeDuringAnOutage(t *testing.T) {
 		"it is finished, though it has a ledger": func(t *testing.T) {
 			s := newSim(t, rules).register(put(birth, joining))
 			s.store(changed(s.node, []change{inPool, drop(joining), drop("agent:NoSchedule")}))
-			require.True(t, planner.Gated(s.p, s.world(), s.node))
+			require.True(t, planner.GateHolds(s.p, s.world(), s.node))
 			s.touch(planner.Touch{}).has(birth, "once:NoSchedule", evict)
 			require.False(t, planner.Unfinished(s.node))
 		},
 		"it is not held if they call for nothing more": func(t *testing.T) {
 			s := newSim(t, rules).register(put(birth, joining))
 			s.store(changed(s.node, []change{label("pool=web"), drop(joining)}))
-			require.False(t, planner.Gated(s.p, s.world(), s.node))
+			require.False(t, planner.GateHolds(s.p, s.world(), s.node))
 		},
 		"the write that ends its initialization changes the ledger, to pass the gate": func(t *testing.T) {
 			s := newSim(t, protectedWhen("node.spec.unschedulable", "")).register(put(birth, joining)).do(dev, drop(birth)).backfill().noLedger()
@@ -139,7 +139,7 @@ func TestTheBirthPolicysLedger(t *testing.T) {
 		},
 		"after an outage the taints are ours and protected": func(t *testing.T) {
 			s := newSim(t, rules).registerUnseen(served)
-			require.False(t, planner.Gated(s.p, s.world(), s.node))
+			require.False(t, planner.GateHolds(s.p, s.world(), s.node))
 			s.backfill().denied(planner.Forbidden, dev, drop(gpu)).use(none).backfill().has(birth, "gpu=old:NoSchedule", "once:NoSchedule")
 		},
 		"a taint that its agent took off meanwhile is not given again": func(t *testing.T) {

@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -153,6 +154,32 @@ func (e edit) planned(by policy.Clause) Change {
 	default:
 		return Change{Action: Update, Taint: e.mark.With(e.to.text), Previous: e.from.text, Replaces: true, By: by}
 	}
+}
+
+// Net returns the changes that take a node from one version to a later one. steps holds those that were made on the way.
+func Net(from, to *corev1.Node, steps []Change) (all []Change) {
+	for i, c := range steps {
+		m := taint.IDOf(c.Taint)
+		isLast := !slices.ContainsFunc(steps[i+1:], func(later Change) bool { return taint.IDOf(later.Taint) == m })
+		if e := (edit{m, marksOf(from).get(m), marksOf(to).get(m)}); isLast && e.from != e.to {
+			all = append(all, e.planned(c.By))
+			all[len(all)-1].Reason = c.Reason
+		}
+	}
+	return all
+}
+
+// Applied returns a node with the taints and labels that it has after some changes.
+func Applied(node *corev1.Node, changes []Change) *corev1.Node {
+	s := marksOf(node)
+	for _, c := range changes {
+		v := valued(c.Taint.Value)
+		if c.Action == Remove {
+			v = value{}
+		}
+		s = s.with(taint.IDOf(c.Taint), v)
+	}
+	return nodeWith(node, s, node.Annotations)
 }
 
 // attempted describes an edit of the actor's.

@@ -50,7 +50,7 @@ func TestTwoRulesGiveOneTaint(t *testing.T) {
 
 	s := newSim(t, two("maxNodes: 1")).registerUnseen().due("slow=1:NoSchedule", "slow=2:NoSchedule")
 	require.Equal(t, 2, s.counts(planner.Tainting))
-	s.touch(planner.Granting(s.needs(planner.Give)[:1])).has("slow=1:NoSchedule")
+	s.touch(granting(s.needs(planner.Give)[:1])).has("slow=1:NoSchedule")
 }
 
 func TestANodeThatIsReleasedForATimeKeepsItsPlace(t *testing.T) {

@@ -12,11 +12,11 @@ var delayStage = stage{verdict: delayedVerdict}
 
 // The phases of for and clearAfter.
 const (
-	// Starting means that the rule's condition holds, but has not for as long as its for.
-	Starting Phase = "starting"
-	active   Phase = "active"
-	// Clearing means that the condition is false, but has not been false for as long as its clearAfter.
-	Clearing Phase = "clearing"
+	// starting means that the rule's condition holds, but has not for as long as its for.
+	starting phase = "starting"
+	active   phase = "active"
+	// clearing means that the condition is false, but has not been false for as long as its clearAfter.
+	clearing phase = "clearing"
 )
 
 func delayedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ policy.Verdict, p progress) {
@@ -39,18 +39,18 @@ func delayedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ poli
 	if broken || from.edited {
 		from = from.restarted(holds, now)
 	}
-	stoppedHolding := stored.is(Starting) && !holds
-	holdsAgain := stored.is(Clearing) && holds
+	stoppedHolding := stored.is(starting) && !holds
+	holdsAgain := stored.is(clearing) && holds
 	if broken || stoppedHolding || holdsAgain {
 		p.interrupted = []string{stored.id()}
 	}
 
 	switch r := from.advanced(rule.Life, holds, now); {
-	case r.is(Starting):
-		p.await(r, Wait{Ends: r.Since.Add(rule.For), text: "matches, and starts once its for has passed"}, now)
+	case r.is(starting):
+		p.await(r, waitUntil(r.Since.Add(rule.For), "matches, and starts once its for has passed"), now)
 		return policy.Verdict{Failed: policy.PartFor}, p
-	case r.is(Clearing):
-		p.await(r, Wait{Ends: r.Since.Add(rule.ClearAfter), text: "no longer matches, and ends once its clearAfter has passed"}, now)
+	case r.is(clearing):
+		p.await(r, waitUntil(r.Since.Add(rule.ClearAfter), "no longer matches, and ends once its clearAfter has passed"), now)
 		return policy.Verdict{Lingering: true, Sourced: recordedWants(in.policy, rule, in.ledger)}, p
 	default:
 		p.keep(r)
@@ -61,7 +61,7 @@ func delayedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ poli
 // restarted returns the record without any wait that it was in. An edit takes effect at once, so no clearAfter follows one.
 func (r record) restarted(holds bool, now time.Time) record {
 	endsAtOnce := r.edited && !holds
-	if endsAtOnce || r.is(Starting) || r.Phase == "" {
+	if endsAtOnce || r.is(starting) || r.Phase == "" {
 		r.Phase = ""
 		return r
 	}
@@ -70,18 +70,18 @@ func (r record) restarted(holds bool, now time.Time) record {
 
 // advanced is the state machine of for and clearAfter.
 func (r record) advanced(life policy.Life, holds bool, now time.Time) record {
-	applied := r.is(active) || r.is(Clearing)
+	applied := r.is(active) || r.is(clearing)
 	switch {
 	case holds && applied:
 		return r.in(active, now)
 	case holds:
-		r = r.in(Starting, now)
+		r = r.in(starting, now)
 		if now.Before(r.Since.Add(life.For)) {
 			return r
 		}
 		return r.in(active, now)
 	case applied:
-		r = r.in(Clearing, now)
+		r = r.in(clearing, now)
 		if now.Before(r.Since.Add(life.ClearAfter)) {
 			return r
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -15,10 +16,10 @@ var drainStage = stage{wants: drainWants}
 
 // The phases of a drain.
 const (
-	// Draining means that the node's pods are being evicted.
-	Draining Phase = "draining"
+	// draining means that the node's pods are being evicted.
+	draining phase = "draining"
 	// closed means that the node has its NoExecute, and keeps the NoSchedule because pods would come back.
-	closed Phase = "closed"
+	closed phase = "closed"
 )
 
 func drainWants(in *stageInput) (p progress) {
@@ -32,23 +33,23 @@ func drainWants(in *stageInput) (p progress) {
 			p.keep(r)
 			continue
 		}
-		var phase Phase
+		var reached phase
 		for _, w := range wantsOf(rule, found.Verdict) {
 			c := in.demands[w.Mark].last(func(c claim) bool { return c.rule == rule && !c.Once })
 			if c == nil || !rule.Drains(w.Mark) {
 				continue
 			}
 			r.StaysClosed = r.StaysClosed || in.touch.permit(KeepClosed, rule, w.Mark.String()) != nil
-			if next := drainFor(in, c, r, &p); next != "" && phase != Draining {
-				phase = next
+			if next := drainFor(in, c, r, &p); next != "" && reached != draining {
+				reached = next
 			}
 		}
-		switch now := in.world.Now; phase {
-		case Draining:
-			r = withPauses(r.in(Draining, now), in.may.paused, now)
+		switch now := in.world.Now; reached {
+		case draining:
+			r = withPauses(r.in(draining, now), in.may.paused, now).withNamedPods(in, rule)
 			p.await(r, drainWait(rule.Drain, r, now), now)
 		case closed:
-			r.PausedAt, r.PausedSeconds = time.Time{}, 0
+			r.PausedAt, r.PausedSeconds, r.Staying = time.Time{}, 0, ""
 			p.keep(r.in(closed, now))
 		}
 	}
@@ -56,7 +57,7 @@ func drainWants(in *stageInput) (p progress) {
 }
 
 // drainFor adds what is wanted on account of a rule's claim on one NoExecute taint, and returns the phase that this puts the rule in.
-func drainFor(in *stageInput, c *claim, r record, p *progress) Phase {
+func drainFor(in *stageInput, c *claim, r record, p *progress) phase {
 	interim := claim{Want: policy.Want{Mark: policy.DrainTaintOf(c.Mark), Value: c.Value, Interim: true}, rule: c.rule}
 	if c.rule.Protected { // A relabel may not lift it.
 		interim.matched = c.matched
@@ -93,11 +94,11 @@ func drainFor(in *stageInput, c *claim, r record, p *progress) Phase {
 	err := in.world.Workloads.MayDrain()
 	if err != nil {
 		withhold()
-		p.problems = append(p.problems, problemOf(c.rule.Clause, "its NoExecute waits: "+err.Error()))
+		p.problems = append(p.problems, frozenBy(c.rule.Clause, "its NoExecute waits: "+err.Error()))
 	}
-	if r.is(Draining) || in.touch.permit(Drain, c.rule, c.Mark.String()) != nil {
+	if r.is(draining) || in.touch.permit(Drain, c.rule, c.Mark.String()) != nil {
 		closeNode()
-		return Draining
+		return draining
 	}
 	if c.rule.DrainsEveryNode() && err == nil {
 		closeNode()
@@ -136,12 +137,29 @@ func withPauses(r record, paused bool, now time.Time) record {
 	return r
 }
 
-func drainWait(drain *policy.Drain, r record, now time.Time) Wait {
-	w := Wait{text: "is draining the node", event: "DrainStarted"}
+// maxPodsText bounds what a touch can put into a ledger.
+const maxPodsText = 2000
+
+// withNamedPods returns the record with what backfill has to say of the node's pods, if the touch has anything.
+func (r record) withNamedPods(in *stageInput, rule *policy.Rule) record {
+	if named := in.touch.permit(NamePods, rule, ""); named != nil {
+		r.Staying = plaintext.Clip(named.Pods, maxPodsText)
+	}
+	return r
+}
+
+// waitForPods describes a wait for pods to leave, with what the record says is in their way.
+func waitForPods(r record, message string) wait {
+	return wait{Status: Status{State: Draining, Message: message, Cause: r.Staying, Blocked: r.Staying != ""}, pods: r.Staying}
+}
+
+func drainWait(drain *policy.Drain, r record, now time.Time) wait {
+	w := waitForPods(r, "is draining the node")
+	w.event = "DrainStarted"
 	if r.PausedAt.IsZero() {
-		w.Ends = r.Since.Add(drain.Timeout + time.Duration(r.PausedSeconds)*time.Second)
-		late := !now.Before(w.Ends)
-		w.Overdue, w.Forced = late && !drain.EvictOnTimeout, late && drain.EvictOnTimeout
+		w.Until = r.Since.Add(drain.Timeout + time.Duration(r.PausedSeconds)*time.Second)
+		late := !now.Before(w.Until)
+		w.Overdue, w.forced = late && !drain.EvictOnTimeout, late && drain.EvictOnTimeout
 	}
 	return w
 }
@@ -163,8 +181,8 @@ func withDrain(n Need, o *outcome) Need {
 		return n
 	}
 	for _, w := range o.after.progress.waits {
-		if w.Phase == Draining && w.Rule == n.By.Name {
-			n.DrainSince, n.Overdue, n.Forced = w.Since, w.Overdue, w.Forced
+		if w.phase == draining && w.Rule == n.By {
+			n.DrainSince, n.Overdue, n.Forced, n.Pods = w.Since, w.Overdue, w.forced, w.pods
 		}
 	}
 	closing := policy.DrainTaintOf(m)

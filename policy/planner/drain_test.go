@@ -41,7 +41,7 @@ func TestDrain(t *testing.T) {
 	retire := retireRule("drain: {timeout: 1m}")
 	selected := func(t *testing.T, text string) *sim { return newSim(t, text).register().do(dev, inPool).has() }
 	draining := func(t *testing.T, text string) *sim { return selected(t, text).startDrain().has(closing) }
-	wait := func(s *sim) planner.Wait { return planner.PlanNode(s.p, s.world(), s.node).Waits[0] }
+	wait := (*sim).wait
 	run(t, map[string]func(*testing.T){
 		"NoSchedule comes first, and goes with the NoExecute": func(t *testing.T) {
 			s := selected(t, retire).due(closing, evict).startDrain().waits("is draining").quiet().do(dev, drop(closing)).has(closing).backfill().has(evict).quiet()
@@ -73,7 +73,7 @@ func TestDrain(t *testing.T) {
 		"the timeout runs from the ledger": func(t *testing.T) {
 			s := draining(t, retire).after(time.Minute)
 			require.True(t, wait(s).Overdue)
-			require.True(t, wait(s.use(retireRule("drain: {timeout: 1m, onTimeout: Evict}"))).Forced)
+			require.False(t, wait(s.use(retireRule("drain: {timeout: 1m, onTimeout: Evict}"))).Overdue, "it is not stuck, since its NoExecute comes now")
 		},
 		"and stands still in a pause": func(t *testing.T) {
 			s := draining(t, retire).after(30*time.Second).use(retire+"paused: true").touch(planner.Touch{}).due().after(time.Hour).do(dev, label("x=y")).has(closing)
@@ -83,7 +83,7 @@ func TestDrain(t *testing.T) {
 		"without the right to evict its NoExecute waits": func(t *testing.T) {
 			s := draining(t, retire)
 			s.workloads.err = errors.New("set rbac.drain")
-			require.Contains(t, planner.PlanNode(s.due().backfill().has(closing).p, s.world(), s.node).Problems[0].Message, "set rbac.drain")
+			require.Contains(t, s.due().backfill().has(closing).statuses(planner.Frozen)[0].Message, "set rbac.drain")
 		},
 		"a protected rule's NoSchedule is protected, from a relabel too": func(t *testing.T) {
 			draining(t, retireRule("protected: true")).denied(planner.Forbidden, dev, drop(closing)).denied(planner.Forbidden, dev, drop(closing), asking(closing, "1h")).

@@ -42,7 +42,7 @@ func TestWhatAnEditWeakens(t *testing.T) {
 				"tainted": newSim(t, c.old).register(inPool), "not backfilled yet": newSim(t, c.old).registerUnseen(inPool),
 			} {
 				var got []string
-				for _, w := range planner.Weakened(s.p, mustParse(t, c.edited), s.world(), s.node) {
+				for _, w := range s.weakenedBy(mustParse(t, c.edited)) {
 					got = append(got, w.By.Name+" "+w.Change)
 				}
 				require.Equal(t, c.want, got, state)
@@ -53,8 +53,8 @@ func TestWhatAnEditWeakens(t *testing.T) {
 
 func TestAReleasedTaintCanBeWeakenedToo(t *testing.T) {
 	s := newSim(t, protected).register(inPool).do(ops, drop(gpu))
-	require.Empty(t, planner.Weakened(s.p, s.p, s.world(), s.node))
-	require.Len(t, planner.Weakened(s.p, mustParse(t, plain), s.world(), s.node), 1)
+	require.Empty(t, s.weakenedBy(s.p))
+	require.Len(t, s.weakenedBy(mustParse(t, plain)), 1)
 }
 
 // Whatever an edit lets somebody newly remove must be reported.
@@ -62,7 +62,7 @@ func TestNoWeakeningGoesUnreported(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s := newSim(t, drawPolicy(t, features{})).register(drawChanges(t, 5)...).backfill()
 		text, actor := drawPolicy(t, features{}), pick(t, "actor", dev, ops)
-		if len(planner.Weakened(s.p, mustParse(t, text), s.world(), s.node)) > 0 {
+		if len(s.weakenedBy(mustParse(t, text))) > 0 {
 			return
 		}
 		after := *s

@@ -178,12 +178,14 @@ func TestNamesAreNoMarkers(t *testing.T) {
 - {name: authoritative, allNodes: true, taints: 'a:NoSchedule'}
 - {name: gate, allNodes: true, mode: Warn, taints: 'g:NoSchedule'}
 authoritative: {allNodes: true}`).registerUnseen(put(pending, "stale:NoSchedule"))
-	c := schedule.PlanCluster(s.p, s.world(), slices.Values([]*corev1.Node{s.node}))
-	require.Equal(t, []schedule.RuleCounts{
-		{Name: "authoritative", Kind: policy.KindRule, Counts: schedule.Counts{Matched: 1, Due: 1}}, {Name: "gate", Kind: policy.KindRule, Counts: schedule.Counts{Matched: 1}},
-		{Name: "authoritative", Kind: policy.KindAuthoritative, Counts: schedule.Counts{Matched: 1, Due: 1}}, {Name: "gate", Kind: policy.KindGate, Counts: schedule.Counts{Due: 1}},
-	}, c.Rules)
-	require.Equal(t, []planner.Change{{Taint: parsed("g:NoSchedule"), Action: planner.Add, By: policy.Clause{Kind: policy.KindRule, Name: "gate"}}}, c.Plans[0].Plan.Findings)
+	plan, tally := planner.PlanNode(s.p, s.world(), s.node), schedule.NewTally(s.p)
+	tally.Set("n", plan)
+	var rows []string
+	for _, r := range tally.Summary().Rules {
+		rows = append(rows, fmt.Sprint(r.Kind, " ", r.Name, " ", r.Counts[planner.Matched], r.Counts[planner.Due]))
+	}
+	require.Equal(t, []string{"rule authoritative 1 1", "rule gate 1 0", "authoritative authoritative 1 1", "gate gate 0 1"}, rows)
+	require.Equal(t, []planner.Change{{Taint: parsed("g:NoSchedule"), Action: planner.Add, By: policy.Clause{Kind: policy.KindRule, Name: "gate"}}}, plan.Findings)
 	s.backfill().has("a:NoSchedule").
 		use("authoritative: {nodeNames: other, mode: Warn}").backfill().has()
 }

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 
@@ -12,106 +13,101 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// Inspection is what the planner knows of a stored node, for the commands to put into words.
-type Inspection struct {
-	Initializing bool
-	// Subject is the node as selection sees it.
-	Subject policy.Subject
-	// Taints holds those on the node, and those that are released or due.
-	Taints []TaintFacts
-	Waits  []Wait
-	// Needs and Counts are as in a [Plan], but the counts are only the stages'.
-	Needs  []Need
-	Counts []Count
-	// Verdicts holds what counts for each rule that applies or is frozen, which its selection alone does not say.
-	Verdicts map[policy.Clause]policy.Verdict
+// This file gives what lies behind a plan, for the forecast and for the commands to put into words.
+
+// Selected is a rule or guard whose labels and names select a node.
+type Selected struct {
+	*policy.Header
+	// Applies is whether the rest of its selection holds too.
+	Applies bool
 }
 
-// TaintFacts is what the planner knows of one taint.
+// Selection returns the rules and guards that select the node, in policy order.
+func (p Plan) Selection() (all []Selected) {
+	after, in := p.outcome.after, p.request.policy
+	name, seen, verdicts := after.subject.Node.Name, after.subject.Labels, maps.Collect(after.verdicts())
+	add := func(h *policy.Header) {
+		if v, counts := verdicts[h.Clause]; counts || h.SelectsLabels(seen) && h.SelectsName(name) {
+			all = append(all, Selected{h, counts && v.Applies()})
+		}
+	}
+	for _, rule := range in.Rules.Candidates(name, seen) {
+		add(&rule.Header)
+	}
+	for _, guard := range in.Guards.Candidates(name, seen) {
+		add(&guard.Header)
+	}
+	return all
+}
+
+// Verdicts yields every clause of the policy, with what counts for it on the node.
+func (p Plan) Verdicts() iter.Seq2[*policy.Header, policy.Verdict] {
+	return func(yield func(*policy.Header, policy.Verdict) bool) {
+		node, in, counted := p.request.write.Old, p.request.policy, maps.Collect(p.outcome.after.verdicts())
+		subject := touchOf(in, p.request.world, node, nil).subjectOf(node, p.outcome.before.seen) // It has a CEL budget of its own.
+		for _, h := range in.Headers() {
+			v, counts := counted[h.Clause]
+			if !counts {
+				v = h.Test(subject)
+				v.Failed = cmp.Or(v.Failed, policy.PartFor)
+			}
+			if !yield(h, v) {
+				return
+			}
+		}
+	}
+}
+
+// TaintFacts is what the planner knows of one taint of the stored node.
 type TaintFacts struct {
-	// Taint has the stored value or, if it is not Present, the one that its rule wants.
+	// Taint has the stored value or, if it is not Present, the one that it would come back with.
 	Taint   corev1.Taint
 	Present bool
 	// OfPool is whether the node's Karpenter NodePool declares it.
 	OfPool bool
 	// Absent is set if a rule has taken it off, and remembers it.
 	Absent *ledger.Absent
-	// Entry is from the stored ledger.
-	Entry ledger.Entry
+	Entry  ledger.Entry
 	// Rule is the rule that keeps it on or gave it, and Want what that declares. It may be nil.
 	Rule *policy.Rule
 	Want policy.Want
 	// At most one of these is set.
-	Frozen, WarnOnly, Relabelled bool
+	Frozen, WarnOnly bool
 
 	Protectors []Protector
-	// Release is nil unless one stands. Its Until is when it runs out for any reason.
-	Release *ledger.Grant
-	// Due is what backfill is going to do to the taint, or nil.
-	Due *Change
 }
 
 // Protector is a rule or guard that must allow a removal.
 type Protector struct {
-	// Name is as in `rule "gpu"`.
-	Name, Description string
-	Allow             policy.Actors
+	// By is as in `rule "gpu"`, and Allowed says whom that allows.
+	By          string `json:"by"`
+	Allowed     string `json:"allowed"`
+	Description string `json:"description,omitempty"`
 }
 
-// Inspect plans a touch of the node, and returns what lies behind the result.
-func Inspect(p *policy.Policy, world World, node *corev1.Node) Inspection {
-	o := run(touchOf(p.Resume(), world, node, &Touch{}))
-	before, after := o.before, o.after
-	// Where the ledger cannot be written, it stays as it is.
-	entries := after.ledger.Entries
-	if !o.may.record {
-		entries = before.ledger.Entries
-	}
-	due, needs := map[mark]*Change{}, needsOf(o)
-	limited := slices.DeleteFunc(slices.Clone(needs), func(n Need) bool { return n.Kind != Give })
-	for _, c := range append(o.moved.changes(before.state, before.marks, after.marks), Changes(limited)...) {
-		due[taint.IDOf(c.Taint)] = &c
-	}
-	all := slices.Concat(sortedMarks(due), sortedMarks(entries), sortedMarks(after.ledger.Entries), sortedMarks(before.ledger.Absent))
+// Taints describes those on the stored node, and those that its ledger remembers.
+func (p Plan) Taints() (facts []TaintFacts) {
+	before, pool := p.outcome.before, poolClaimOn(p.request.write.Old, p.request.world.Pools)
+	all := slices.Concat(sortedMarks(before.ledger.Entries), sortedMarks(before.ledger.Absent))
 	for _, t := range before.marks.taints {
 		all = append(all, taint.IDOf(t))
 	}
 	slices.SortFunc(all, taint.Compare)
-
-	x := Inspection{
-		Initializing: o.may.initializing, Waits: after.progress.waits, Verdicts: maps.Collect(after.verdicts()),
-		Needs: needs, Counts: after.progress.counts,
-		Subject: touchOf(p, world, node, nil).subjectOf(node, before.seen), // It has a CEL budget of its own.
-	}
-	pool := poolClaimOn(node, world.Pools)
 	for _, m := range slices.DeleteFunc(slices.Compact(all), policy.IsLabel) {
-		f := factsOf(before, m, entries[m])
-		f.Due, f.OfPool = due[m], !pool.unknown && pool.spares(m)
-		x.Taints = append(x.Taints, f)
+		d, stored := before.demands[m], before.marks.get(m)
+		f := TaintFacts{Taint: m.With(stored.text), Present: stored.present, Entry: before.ledger.Entries[m], Frozen: d.protectedByNewerPolicy}
+		f.OfPool = !pool.unknown && pool.spares(m)
+		if a, keptOff := before.ledger.Absent[m]; keptOff && !stored.present {
+			f.Absent, f.Taint.Value = &a, a.Value
+		}
+		if c := cmp.Or(d.winner(f.Entry.Value), d.once()); c != nil {
+			f.Rule, f.Want, f.Frozen, f.WarnOnly = c.rule, c.Want, c.state == frozen, c.state == warnOnly
+			f.Taint.Value = cmp.Or(stored, valued(c.Value)).text
+		}
+		for _, by := range d.protectors() {
+			f.Protectors = append(f.Protectors, Protector{by.String(), p.request.policy.Allowed(by.allow), by.description})
+		}
+		facts = append(facts, f)
 	}
-	return x
-}
-
-// factsOf describes a taint of the stored node. next is its entry once backfill has been there.
-func factsOf(before *version, m mark, next ledger.Entry) TaintFacts {
-	d, stored := before.demands[m], before.marks.get(m)
-	f := TaintFacts{Taint: m.With(stored.text), Present: stored.present, Entry: before.ledger.Entries[m]}
-	if a, keptOff := before.ledger.Absent[m]; keptOff && !stored.present {
-		f.Absent, f.Taint.Value = &a, a.Value
-	}
-	if c := cmp.Or(d.winner(f.Entry.Value), d.once()); c != nil {
-		f.Rule, f.Want = c.rule, c.Want
-		f.Frozen, f.WarnOnly, f.Relabelled = c.state == frozen, c.state == warnOnly, c.state == relabelled
-		f.Taint.Value = cmp.Or(stored, valued(c.Value)).text
-	} else {
-		f.Frozen, f.Relabelled = d.protectedByNewerPolicy, d.isRelabelled()
-	}
-	for _, p := range d.protectors() {
-		f.Protectors = append(f.Protectors, Protector{p.String(), p.description, p.allow})
-	}
-	if next.HasRelease() {
-		f.Release = &next.Release
-		f.Release.Until = d.releaseEnd(next.Release)
-	}
-	return f
+	return facts
 }

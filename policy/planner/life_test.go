@@ -11,8 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
-	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -44,12 +42,13 @@ func (s *sim) quiet() *sim {
 }
 
 func (s *sim) waits(text string) *sim {
-	require.Contains(s.t, fmt.Sprint(explain.OfNode(s.p, s.world(), s.node).Waits), text)
+	require.Contains(s.t, fmt.Sprint(s.statuses(waitStates...)), text)
 	return s
 }
 
 func needsFastNIC(s *sim) *sim {
 	s.workloads.template.NodeSelector = map[string]string{"nic": "fast"}
+	s.workloads.template.Tolerations = []corev1.Toleration{{Key: "starting", Operator: corev1.TolerationOpExists}}
 	return s
 }
 
@@ -113,6 +112,13 @@ func TestUntil(t *testing.T) {
 			s.register(inPool).backfill().has(starting)
 			s.use(agents).register(inPool, put(cloud)).backfill().has(starting, cloud)
 		},
+		"one that another rule's taint keeps off is, and the status says so": func(t *testing.T) {
+			s := newSim(t, strings.Replace(agents, "}]\n", "}, {name: gpu, allNodes: true, taints: '"+gpu+"'}]", 1))
+			s.workloads.template.Tolerations = []corev1.Toleration{{Key: "starting", Operator: corev1.TolerationOpExists}}
+			s.register(inPool).backfill().has(starting, gpu).waits("it does not tolerate the policy's taint " + gpu)
+			require.True(t, s.wait().Blocked)
+			s.pod("a").backfill().has(gpu)
+		},
 		"a joining node is not given it twice": func(t *testing.T) {
 			newSim(t, agents).register(inPool, put(cloud)).pod("a").backfill().pod("").do(dev, drop(cloud)).has()
 			// Here the same write also brings another rule's taint.
@@ -128,7 +134,7 @@ func TestUntil(t *testing.T) {
 			s.workloads.err = errors.New("it does not exist")
 			defer func() { s.after(time.Minute).backfill().has() }()
 			s.register(inPool).has(starting).quiet().denied(planner.Forbidden, dev, drop(starting))
-			require.Equal(t, []planner.Problem{{Rule: "agents", By: policy.Clause{Kind: policy.KindRule, Name: "agents"}, Message: "until: DaemonSet sys/driver: it does not exist"}}, planner.PlanNode(s.p, s.world(), s.node).Problems)
+			require.Equal(t, `[rule "agents" is frozen: until: DaemonSet sys/driver: it does not exist]`, fmt.Sprint(s.statuses(planner.Frozen)))
 		},
 		"a when that fails still lets a new node have the taint": func(t *testing.T) {
 			s := newSim(t, untilRule(`when: "node.metadata.labels.gpu == 'ready'"`, "")).register(inPool).has(starting)
@@ -138,7 +144,7 @@ func TestUntil(t *testing.T) {
 		"a timeout is reported, or removes the taint": func(t *testing.T) {
 			s := newSim(t, untilRule(driver+", timeout: 10m", "")).register(inPool)
 			require.Equal(t, s.now.Add(10*time.Minute), planner.PlanNode(s.p, s.world(), s.node).Recheck)
-			require.True(t, planner.PlanNode(s.p, s.after(10*time.Minute).quiet().world(), s.node).Waits[0].Overdue)
+			require.True(t, s.after(10*time.Minute).quiet().wait().Overdue)
 			s.use(untilRule(driver+", timeout: 11m, onTimeout: Remove", "")).backfill().has(starting).after(time.Minute).backfill().has()
 			require.Equal(t, "WaitTimedOut", s.last.Notes[0].Event)
 		},

@@ -125,9 +125,9 @@ func (s state) withoutEntries() marks {
 	return found
 }
 
-// SelectedLabels returns a stored node's labels as selection sees them.
-func SelectedLabels(node *corev1.Node) labels.Set {
-	return state{marksOf(node), ledger.Read(node)}.visible().labels
+// AsSelected returns a stored node as selection sees it: as it would be without taintkeeper.
+func AsSelected(node *corev1.Node) *corev1.Node {
+	return nodeWith(node, state{marksOf(node), ledger.Read(node)}.visible(), node.Annotations)
 }
 
 // edit is a change to one mark.

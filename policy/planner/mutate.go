@@ -43,20 +43,7 @@ type Mutation struct {
 	// Warnings are for the actor.
 	Warnings []string
 	// Problems are for the admin: frozen rules, and a ledger that cannot be used.
-	Problems []Problem
-}
-
-// Problem is something that kept the planner from doing all of its work on a node.
-type Problem struct {
-	// Rule names the rule that is frozen. It is empty for a problem with the ledger.
-	Rule    string `json:"rule,omitempty"`
-	Message string `json:"message"`
-	// By is the clause of that name.
-	By policy.Clause `json:"-"`
-}
-
-func problemOf(by policy.Clause, message string) Problem {
-	return Problem{Rule: by.Name, By: by, Message: message}
+	Problems []Status
 }
 
 // Mutate plans a write. It never refuses one: a forbidden edit is left as it is, for Validate to deny.
@@ -118,18 +105,6 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 	m.Findings, m.WouldDeny = warned.changes, warned.denied
 	m.Warnings = append(m.Warnings, warned.warnings...)
 	return m
-}
-
-func problemsOf(v *version) (all []Problem) {
-	if v.ledger.Problem != nil {
-		all = append(all, Problem{Message: v.ledger.Problem.Error()})
-	}
-	for clause, verdict := range v.verdicts() {
-		if verdict.Unknown != nil {
-			all = append(all, problemOf(clause, verdict.Unknown.Error()))
-		}
-	}
-	return append(all, v.progress.problems...)
 }
 
 // undoneWarnings tells the actor which of their edits did not stand.

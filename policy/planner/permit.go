@@ -29,7 +29,7 @@ const (
 	Drain PermitKind = "drain"
 	// KeepClosed keeps that NoSchedule on once the drain is over.
 	KeepClosed PermitKind = "keepClosed"
-	// NamePods records the pods that stay on a node in a roll.
+	// NamePods records what keeps pods from leaving a node, or which pods stay on a node that a roll has drained.
 	NamePods PermitKind = "namePods"
 )
 
@@ -76,11 +76,12 @@ type Need struct {
 
 	// Open is whether the node has yet to be closed for its drain.
 	Open bool
-	// DrainSince is when that drain began, if it has. Past its timeout the drain is Overdue or Forced, as a [Wait] is.
+	// DrainSince is when that drain began, if it has. Past its timeout the drain is Overdue or Forced.
 	DrainSince      time.Time
 	Overdue, Forced bool
-	// These are for CallDrained. Pods is what NamePods last recorded, and Others holds the rule's further NoExecute taints.
-	Pods   string
+	// Pods is what NamePods last recorded.
+	Pods string
+	// Others holds, for CallDrained, the rule's further NoExecute taints.
 	Others []corev1.Taint
 }
 
@@ -90,14 +91,6 @@ func (n Need) Evicting() []corev1.Taint { return append([]corev1.Taint{n.Taint},
 // Permit returns a permit of a kind, for the need's rule and taint.
 func (n Need) Permit(kind PermitKind) Permit {
 	return Permit{Kind: kind, Rule: n.By.Name, Taint: taint.IDOf(n.Taint).String()}
-}
-
-// Granting returns a touch that takes a node straight to where backfill would bring it by turns.
-func Granting(needs []Need) (t Touch) {
-	for _, n := range needs {
-		t.Permits = appendNew(t.Permits, n.Permit(n.Kind), n.Permit(Give))
-	}
-	return t
 }
 
 // needsOf lists what the node needs: what its stages ask for, and the taints that wait for backfill unless a stage withholds them.
@@ -125,31 +118,26 @@ func Changes(needs []Need) (all []Change) {
 	return all
 }
 
-// Role is a way in which a node counts for a rule.
-type Role string
-
-// The roles that a plan gives.
+// The states that only counts have.
 const (
 	// InScope means that the rule has maxNodes, and its labels and names select the node.
-	InScope Role = "in scope"
+	InScope State = "inScope"
 	// Matched means that the rule or guard selects it.
-	Matched Role = "matched"
-	// Released means that one of the rule's taints is released on it.
-	Released Role = "released"
+	Matched State = "matched"
 	// Evicting means that it is due the rule's NoExecute, or that backfill has given it.
-	Evicting Role = "evicting"
+	Evicting State = "evicting"
 	// Tainting means that the rule has maxNodes, and that the node has or is due its taints.
-	Tainting Role = "tainting"
+	Tainting State = "tainting"
 	// Placed means that it has a place in the rule's roll.
-	Placed Role = "placed"
+	Placed State = "inProgress"
 	// Unavailable means that it has a place, or that the roll selects it and it is not available.
-	Unavailable Role = "unavailable"
+	Unavailable State = "unavailable"
 	// Skipped means that it has been released from the roll, and has no place.
-	Skipped Role = "skipped"
+	Skipped State = "skipped"
 )
 
-// Count is one role of a node, for one rule.
+// Count is one state of a node, for one rule.
 type Count struct {
 	Rule policy.Clause
-	As   Role
+	As   State
 }

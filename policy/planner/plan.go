@@ -25,12 +25,10 @@ type Plan struct {
 	// Unused is whether the node would still need a permit that the touch has, as when its ledger cannot be written.
 	Unused bool
 
-	// Initializing is whether the node is, as opposed to running.
-	Initializing bool
-	// Finishing is whether the node is unfinished, or has the pending taint.
-	Finishing bool
-	// Waits is what rules are waiting for, once the touch is made.
-	Waits []Wait
+	// New is whether the node is initializing, is unfinished or has the pending taint, as opposed to running.
+	New bool
+	// Statuses lacks only what comes of the Needs, which the scheduler knows.
+	Statuses []Status
 	// Recheck is when time alone next changes the plan, or the zero time.
 	Recheck time.Time
 	// Interrupted is for the next [Touch] of the node.
@@ -42,7 +40,9 @@ type Plan struct {
 	Lost []Change
 	// Overlaps describes marks that two rules declare.
 	Overlaps []string
-	Problems []Problem
+
+	request request
+	outcome *outcome
 }
 
 // PlanNode says what is due on a node, whether or not the policy is paused. It grants no permit.
@@ -54,12 +54,12 @@ func PlanNode(p *policy.Policy, world World, node *corev1.Node) Plan {
 func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 	r := touchOf(p, world, node, &t)
 	o := run(r)
-	stored, after := o.before.marks, o.after
+	after := o.after
 	plan := Plan{
-		Changes: o.moved.changes(o.before.state, stored, after.marks), Needs: needsOf(o),
-		Initializing: o.may.initializing, Finishing: awaitsFinishing(node),
-		Waits: after.progress.waits, Recheck: after.progress.recheck, Interrupted: after.progress.interrupted,
-		Overlaps: after.progress.overlaps, Findings: simulateWarnRules(r, o).changes, Problems: problemsOf(after), Lost: lossesIn(o.before.state),
+		Changes: o.moved.changes(o.before.state, o.before.marks, after.marks), Needs: needsOf(o),
+		New: o.may.initializing || awaitsFinishing(node), Recheck: after.progress.recheck, Interrupted: after.progress.interrupted,
+		Overlaps: after.progress.overlaps, Findings: simulateWarnRules(r, o).changes, Lost: lossesIn(o.before.state),
+		request: r, outcome: o,
 	}
 	plan.Counts = countsOf(p, o, plan.Needs, world.Now)
 	plan.Unused = slices.ContainsFunc(plan.Needs, func(n Need) bool { return slices.Contains(t.Permits, n.Permit(n.Kind)) })
@@ -72,10 +72,16 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 			plan.Recheck = times.Earliest(plan.Recheck, d.releaseEnd(e.Release))
 		}
 	}
+	plan.Statuses = statusesOf(r, o, &plan)
 	return plan
 }
 
-// countsOf adds the roles that every rule has to those that the stages gave.
+// Node returns the node as the touch would store it.
+func (p Plan) Node() *corev1.Node {
+	return nodeWith(p.request.write.Old, p.outcome.after.marks, p.outcome.annotations)
+}
+
+// countsOf adds the states that every rule has to those that the stages gave.
 func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count {
 	all := progress{counts: o.after.progress.counts}
 	tainting := func(rule *policy.Rule) {
@@ -90,9 +96,7 @@ func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count
 		d, e := o.after.demands[m], o.after.ledger.Entries[m]
 		// A taint counts from when it is due until it has been taken off.
 		isOn := !policy.IsLabel(m) && (o.before.marks.get(m).present || o.after.marks.get(m).present)
-		released := d.released(e, now)
-		comesBack := released && !d.releaseEnd(e.Release).IsZero()
-		all.count(ruleNamed(e.Rule), Released, released)
+		comesBack := d.released(e, now) && !d.releaseEnd(e.Release).IsZero()
 		all.count(ruleNamed(e.Rule), Evicting, e.Evicted)
 		for _, c := range d.claims {
 			all.count(c.rule.Clause, Evicting, e.Evicted && c.gives())

@@ -21,6 +21,7 @@ import (
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -39,10 +40,11 @@ type World struct {
 	Pools NodePools
 	// Gate may be nil, which means that the gate holds just the nodes of the closing rules.
 	Gate Gate
+	// GateCovers selects the nodes that the gate's binding covers. If it is nil, no plan says that a node is gated.
+	GateCovers labels.Selector
 	// LostRevisions lists revisions of the policy that some ledgers name, but that
 	// this cluster does not have, as after a restore. They count as older than any.
-	// It may be nil, and is a pointer so that Worlds can be compared.
-	LostRevisions *[]uint64
+	LostRevisions []uint64
 }
 
 // Write is one request to store a Node.
@@ -160,7 +162,7 @@ func plan(r request) *outcome {
 			break
 		}
 		if pass == maxPasses-1 {
-			o.after.progress.problems = append(o.after.progress.problems, Problem{Message: errUnsettled.Error()})
+			o.after.progress.problems = append(o.after.progress.problems, Status{State: Damaged, Message: errUnsettled.Error()})
 		}
 	}
 	o.after.ledger = ledgerToStore(r.policy, before.ledger, o.after, how.may)
@@ -189,7 +191,7 @@ func begin(r request) (*version, circumstances) {
 
 func storedLedger(node *corev1.Node, world World) ledger.Ledger {
 	l := ledger.Read(node)
-	if world.LostRevisions != nil && slices.Contains(*world.LostRevisions, l.Stamp.Revision) {
+	if slices.Contains(world.LostRevisions, l.Stamp.Revision) {
 		l.Stamp.Revision = 0
 	}
 	return l

@@ -359,7 +359,7 @@ func TestSources(t *testing.T) {
 	s.source.err = errors.New("forbidden")
 	s.use(strings.Replace(rule, "name: m", "name: new", 1)).
 		do(dev, put("other:NoSchedule")).backfill().has(gpu, "other:NoSchedule").labelled("a=1.10")
-	require.Equal(t, []planner.Problem{{Rule: "new", By: policy.Clause{Kind: policy.KindRule, Name: "new"}, Message: "source M: forbidden"}}, planner.PlanNode(s.p, s.world(), s.node).Problems)
+	require.Equal(t, `[rule "new" is frozen: source M: forbidden]`, fmt.Sprint(s.statuses(planner.Frozen)))
 
 	s.source = objects{}
 	s.backfill().has().labelled().noLedger()

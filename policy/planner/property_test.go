@@ -195,7 +195,7 @@ func TestPlanForetellsTheTouch(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		lifetime(t, func(s *sim, _ *corev1.Node, _ []change) {
 			trial := *s
-			plan := planner.PlanTouch(s.p, s.world(), s.node, planner.Granting(s.needs(planner.Give)))
+			plan := planner.PlanTouch(s.p, s.world(), s.node, granting(s.needs(planner.Give)))
 			want := s.taints()
 			for _, c := range plan.Changes {
 				want = slices.DeleteFunc(want, func(text string) bool { return text == c.PreviousText() || text == c.Text() })

@@ -11,49 +11,27 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// Phase is how far a rule has come on a node. Each stage declares its own.
-type Phase string
+// phase is how far a rule has come on a node. Each stage declares its own.
+type phase string
 
 // clockSlack is how far the clocks of the replicas and the API server may differ.
 const clockSlack = time.Minute
 
-// Wait is something that a rule is waiting for on a node.
-type Wait struct {
-	Rule  string    `json:"rule"`
-	Phase Phase     `json:"phase"`
-	Since time.Time `json:"since"`
-	// Ends is when the wait is over or times out. It is the zero time if it never does.
-	Ends time.Time `json:"ends,omitzero"`
-	// For lists what is awaited and is not there yet.
-	For []string `json:"for,omitempty"`
-	// Overdue is whether the timeout has passed, and the wait goes on.
-	Overdue bool `json:"overdue,omitempty"`
-	// Forced is whether the timeout has passed, and backfill is to go ahead anyway.
-	Forced bool `json:"forced,omitempty"`
-
-	// text says what the rule is doing, and event is the reason for an Event when the wait begins, if it deserves one.
-	text, event string
+// wait is something that a rule is waiting for on a node.
+type wait struct {
+	Status
+	phase phase
+	// forced is whether the timeout has passed, and backfill is to go ahead anyway.
+	forced bool
+	// event is the reason for an Event when the wait begins, if it deserves one.
+	event string
+	// pods is what backfill has last said of the node's pods.
+	pods string
 }
 
-// By returns the rule that waits.
-func (w Wait) By() policy.Clause { return ruleNamed(w.Rule) }
-
-// State is what the node shows as: waiting, draining, drained or released.
-func (w Wait) State() string {
-	switch w.Phase {
-	case Draining, Emptying:
-		return "draining"
-	case Drained:
-		return "drained"
-	case passedOver:
-		return "released"
-	default:
-		return "waiting"
-	}
+func waitUntil(end time.Time, message string) wait {
+	return wait{Status: Status{Message: message, Until: end}}
 }
-
-// String describes the wait, without its times.
-func (w Wait) String() string { return w.By().String() + " " + w.text }
 
 // Note tells of a step in a node's life that its changes alone do not show.
 type Note struct {
@@ -63,9 +41,9 @@ type Note struct {
 }
 
 // beginnings returns a note for each wait that the stored ledger does not have yet.
-func beginnings(waits []Wait, stored map[string]ledger.Progress) (all []Note) {
+func beginnings(waits []wait, stored map[string]ledger.Progress) (all []Note) {
 	for _, w := range waits {
-		isStored := func(p ledger.Progress) bool { return p.Phase == string(w.Phase) && p.Since.Equal(w.Since) }
+		isStored := func(p ledger.Progress) bool { return p.Phase == string(w.phase) && p.Since.Equal(w.Since) }
 		if !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isStored) {
 			all = append(all, Note{w.event, w.String()})
 		}
@@ -81,12 +59,12 @@ type record struct {
 	edited bool
 }
 
-func (r record) is(phase Phase) bool { return r.Phase == string(phase) }
+func (r record) is(p phase) bool { return r.Phase == string(p) }
 
 // in returns the record in a phase, which begins now unless the record is in it already.
-func (r record) in(phase Phase, now time.Time) record {
-	if !r.is(phase) {
-		r.Phase, r.Since = string(phase), now.UTC().Truncate(time.Millisecond)
+func (r record) in(p phase, now time.Time) record {
+	if !r.is(p) {
+		r.Phase, r.Since = string(p), now.UTC().Truncate(time.Millisecond)
 	}
 	return r
 }

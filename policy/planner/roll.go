@@ -79,7 +79,7 @@ func mayGoOn(in *stageInput, rule *policy.Rule) bool {
 	canRecord := in.may.record && !ledgerIsFromNewerPolicy(in.policy, in.ledger)
 	granted := in.touch.permit(Place, rule, "") != nil && canRecord && !in.policy.Paused
 	unpaced := in.touch != nil && in.touch.unpaced
-	return granted || unpaced || isPlace(placeOf(in, rule).Progress) || in.recordOf(rule, ".drain").is(Draining)
+	return granted || unpaced || isPlace(placeOf(in, rule).Progress) || in.recordOf(rule, ".drain").is(draining)
 }
 
 // releaseWholeRolls gives the release of one of a roll's taints to its others, which come off in the same write.

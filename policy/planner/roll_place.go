@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
@@ -22,30 +21,27 @@ const rollTopic = ".roll"
 
 // The phases of a node in a roll. It has a place in all but the last.
 const (
-	placed Phase = "placed"
-	// Emptying means that it has the rule's NoExecute, and that pods may still be leaving.
-	Emptying Phase = "emptying"
-	// Drained means that they have left.
-	Drained Phase = "drained"
+	placed phase = "placed"
+	// emptying means that it has the rule's NoExecute, and that pods may still be leaving.
+	emptying phase = "emptying"
+	// drained means that they have left.
+	drained phase = "drained"
 	// returning means that the rule is done with it, but that it is not available.
-	returning Phase = "returning"
-	// Proving means that it is available again, but has not been for as long as minReady.
-	Proving Phase = "proving"
+	returning phase = "returning"
+	// proving means that it is available again, but has not been for as long as minReady.
+	proving phase = "proving"
 	// passedOver means that it was released while it was not available.
-	passedOver Phase = "skipped"
+	passedOver phase = "skipped"
 )
 
-var placeTexts = map[Phase]string{
+var placeTexts = map[phase]string{
 	placed:     "has given the node a place",
-	Emptying:   "waits for pods to leave the node",
-	Drained:    "has drained the node, which keeps its place until the rule stops applying",
+	emptying:   "waits for pods to leave the node",
+	drained:    "has drained the node, and keeps its place while the rule applies",
 	returning:  "keeps the node's place until it is available again",
-	Proving:    "keeps the node's place until it has been available for its minReady",
+	proving:    "keeps the node's place until it has been available for its minReady",
 	passedOver: "has skipped the node, which was released while it was not available",
 }
-
-// maxPodsText bounds what a touch can put into a ledger.
-const maxPodsText = 2000
 
 func isPlace(p ledger.Progress) bool { return p.Phase != "" && p.Phase != string(passedOver) }
 
@@ -70,7 +66,7 @@ func Releasable(node *corev1.Node) (all []corev1.Taint) {
 	}
 	for _, p := range l.Rules {
 		for _, id := range p.Taints {
-			if p.Phase != string(Proving) {
+			if p.Phase != string(proving) {
 				all = appendNew(all, taint.Split(id))
 			}
 		}
@@ -81,7 +77,7 @@ func Releasable(node *corev1.Node) (all []corev1.Taint) {
 // rollHeldUp returns the roll with this taint in which the node has a place that a release could end, or nil.
 func (v *version) rollHeldUp(p *policy.Policy, m mark) *policy.Rule {
 	for _, r := range v.progress.records {
-		if !r.is(Proving) && slices.Contains(r.Taints, m.String()) {
+		if !r.is(proving) && slices.Contains(r.Taints, m.String()) {
 			return p.Rules.Named(r.Rule)
 		}
 	}
@@ -133,12 +129,12 @@ func followPlace(in *stageInput, rule *policy.Rule, v policy.Verdict, p *progres
 		s = shareOf(in, rule, v)
 	}
 	r := nextPlace(in, rule, v, s, stored, obstacle == "")
-	if broken := obstacle != "" || in.touch.interrupts(stored); broken && stored.is(Proving) {
+	if broken := obstacle != "" || in.touch.interrupts(stored); broken && stored.is(proving) {
 		p.interrupted = append(p.interrupted, stored.id())
 		r.Since = now.UTC().Truncate(time.Millisecond)
 	}
 	w := placeWait(in, rule, r, obstacle)
-	if r.is(Proving) && w.Overdue {
+	if r.is(proving) && w.Overdue {
 		r.Phase = ""
 	}
 	if kept := keptTaints(rule, v); len(kept) > 0 { // A source's are not known once it has stopped applying.
@@ -151,46 +147,51 @@ func followPlace(in *stageInput, rule *policy.Rule, v policy.Verdict, p *progres
 	p.followsMarks = true
 	if isQuiet := r.is(placed) && !w.Overdue; isQuiet || r.Phase == "" || rule.Warn {
 		p.keep(r)
-		p.lookAgain(w.Ends, now)
+		p.lookAgain(w.Until, now)
 	} else {
 		p.await(r, w, now)
 	}
 	if rule.Warn {
 		return
 	}
-	if r.is(Emptying) && !v.Lingering && len(s.evicting) > 0 {
+	if r.is(emptying) && !v.Lingering && len(s.evicting) > 0 {
 		p.needs = append(p.needs, Need{Kind: CallDrained, Change: s.evicting[0], Others: Taints(s.evicting[1:]), Pods: r.Staying})
 	}
 	// What is being given up, a place or the taint of an until, counts until that is stored.
 	hasPlace := isPlace(stored.Progress) || isPlace(r.Progress)
-	starting := slices.ContainsFunc(in.progress.waits, func(w Wait) bool { return w.Phase == Starting && w.Rule == rule.Clause.Name })
-	isSelected, isOut := !v.RuledOut() || starting, obstacle != "" || unavailability(in, rule, in.stored) != ""
+	starts := slices.ContainsFunc(in.progress.waits, func(w wait) bool { return w.phase == starting && w.Rule == rule.Clause })
+	isSelected, isOut := !v.RuledOut() || starts, obstacle != "" || unavailability(in, rule, in.stored) != ""
 	p.count(rule.Clause, Placed, hasPlace)
 	p.count(rule.Clause, Unavailable, hasPlace || isSelected && isOut && !r.is(passedOver))
 	p.count(rule.Clause, Skipped, !hasPlace && (r.is(passedOver) || s.released > 0))
 }
 
 // placeWait describes a node's place. Its end is that of minReady, or else the time at which a node that is stuck is reported.
-func placeWait(in *stageInput, rule *policy.Rule, r record, obstacle string) Wait {
-	w, ready, since := Wait{text: placeTexts[Phase(r.Phase)]}, pods.NodeReady(in.node), r.Since
+func placeWait(in *stageInput, rule *policy.Rule, r record, obstacle string) wait {
+	w, ready, since := waitUntil(time.Time{}, placeTexts[phase(r.Phase)]), pods.NodeReady(in.node), r.Since
+	switch {
+	case r.is(emptying):
+		w = waitForPods(r, w.Message)
+	case r.is(drained):
+		w.State, w.Message = Drained, strings.TrimSuffix(w.Message+"; these pods stay: "+r.Staying, "; these pods stay: ")
+	case r.is(passedOver):
+		w.State = Released
+	}
 	// The condition's own time shows a break that no replica saw. It is left out if the node's clock is ahead.
 	if changed := ready.LastTransitionTime.Time; !changed.After(in.world.Now) {
 		since = times.Latest(since, changed)
 	}
 	switch {
-	case r.is(Proving):
-		w.Ends = since.Add(rule.MinReady)
-	case r.is(returning), r.is(Emptying):
-		w.Ends = r.Since.Add(rule.RollTimeout())
+	case r.is(proving):
+		w.Until = since.Add(rule.MinReady)
+	case r.is(returning), r.is(emptying):
+		w.Until = r.Since.Add(rule.RollTimeout())
 	case isPlace(r.Progress) && ready.Status != corev1.ConditionTrue:
-		w.Ends = since.Add(rule.RollTimeout())
+		w.Until = since.Add(rule.RollTimeout())
 	}
-	w.Overdue = !w.Ends.IsZero() && !in.world.Now.Before(w.Ends)
-	if hasNoExecute := r.is(Emptying) || r.is(Drained); hasNoExecute && r.Staying != "" {
-		w.text += "; these pods stay: " + r.Staying
-	}
+	w.Overdue = !w.Until.IsZero() && !in.world.Now.Before(w.Until)
 	if isStuck := r.is(returning) || w.Overdue; isStuck && obstacle != "" {
-		w.text += "; the node " + obstacle + ", which holds up the roll unless it is released"
+		w.Cause = strings.TrimSuffix("the node "+obstacle+", which holds up the roll unless it is released; "+w.Cause, "; ")
 	}
 	return w
 }
@@ -215,27 +216,28 @@ func nextPlace(in *stageInput, rule *policy.Rule, v policy.Verdict, s share, r r
 		return r.in(placed, now)
 	case !isPlace(r.Progress):
 		return record{}
-	case holdsTaintOf(in, rule), v.Unknown != nil && !r.is(returning) && !r.is(Proving): // It is not known to be done.
+	case holdsTaintOf(in, rule), v.Unknown != nil && !r.is(returning) && !r.is(proving): // It is not known to be done.
 		return r
 	case !available:
 		return r.in(returning, now)
 	default:
-		return r.in(Proving, now)
+		return r.in(proving, now)
 	}
 }
 
 // emptied returns the record of a node that has all of the rule's taints, NoExecute among them.
 func emptied(in *stageInput, rule *policy.Rule, r record) record {
-	if r.is(Drained) && !r.edited {
+	if r.is(drained) && !r.edited {
 		return r
 	}
-	if named := in.touch.permit(NamePods, rule, ""); named != nil {
-		r.Staying = plaintext.Clip(named.Pods, maxPodsText)
+	if !r.is(emptying) {
+		r.Staying = ""
 	}
+	r = r.withNamedPods(in, rule)
 	if in.touch.permit(CallDrained, rule, "") != nil {
-		return r.in(Drained, in.world.Now)
+		return r.in(drained, in.world.Now)
 	}
-	return r.in(Emptying, in.world.Now)
+	return r.in(emptying, in.world.Now)
 }
 
 func holdsTaintOf(in *stageInput, rule *policy.Rule) bool {

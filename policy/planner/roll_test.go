@@ -24,13 +24,13 @@ func TestAPlaceInARoll(t *testing.T) {
 	rule := func(more string) string {
 		return "rules: [{name: r, nodeSelector: pool=gpu, maxUnavailable: 1, " + more + "}]"
 	}
-	wait := func(s *sim) planner.Wait { return planner.PlanNode(s.p, s.world(), s.node).Waits[0] }
+	wait := (*sim).wait
 	is := func(want string, s *sim) *sim {
 		var got []string
 		if len(s.needs(planner.Place)) > 0 {
 			got = append(got, "queued")
 		}
-		for _, as := range []planner.Role{planner.Placed, planner.Unavailable, planner.Skipped} {
+		for _, as := range []planner.State{planner.Placed, planner.Unavailable, planner.Skipped} {
 			if s.counts(as) > 0 {
 				got = append(got, string(as))
 			}
@@ -38,7 +38,7 @@ func TestAPlaceInARoll(t *testing.T) {
 		require.Equal(s.t, want, strings.Join(got, " "))
 		return s
 	}
-	const hasPlace = "placed unavailable"
+	const hasPlace = "inProgress unavailable"
 	permit := func(kind planner.PermitKind, pods string) planner.Touch {
 		return planner.Touch{Permits: []planner.Permit{{Kind: kind, Rule: "r", Pods: pods}}}
 	}
@@ -68,10 +68,10 @@ func TestAPlaceInARoll(t *testing.T) {
 		},
 		"it is drained only once its pods have gone, and those that stay are named": func(t *testing.T) {
 			s := placed(t, "drain: false, taints: "+evict).backfill().has(evict).touch(permit(planner.NamePods, "a/db"))
-			require.Equal(t, []any{"draining", "a/db"}, []any{wait(s).State(), s.needs(planner.CallDrained)[0].Pods})
+			require.Equal(t, []any{"draining", "a/db"}, []any{string(wait(s).State), s.needs(planner.CallDrained)[0].Pods})
 			require.True(t, wait(s.after(30*time.Minute)).Overdue)
 			s.touch(permit(planner.CallDrained, "")).waits("these pods stay: a/db")
-			require.Equal(t, []any{"drained", 0}, []any{wait(s).State(), len(s.needs(planner.CallDrained))})
+			require.Equal(t, []any{"drained", 0}, []any{string(wait(s).State), len(s.needs(planner.CallDrained))})
 		},
 		"it keeps the place until it has been available for minReady": func(t *testing.T) {
 			s := is(hasPlace, placed(t, "taints: "+closed).do(dev, done).has().after(90*time.Second-time.Millisecond).quiet())
@@ -93,7 +93,7 @@ func TestAPlaceInARoll(t *testing.T) {
 			} {
 				s := placed(t, "taints: "+closed).do(dev, done).after(time.Minute)
 				interrupt(s)
-				require.Equal(t, s.now.Add(90*time.Second), wait(s).Ends, name)
+				require.Equal(t, s.now.Add(90*time.Second), wait(s).Until, name)
 			}
 		},
 		"one that does not come back is reported after the timeout": func(t *testing.T) {

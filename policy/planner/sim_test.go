@@ -100,7 +100,7 @@ func (s *sim) use(text string) *sim {
 }
 
 func (s *sim) world() planner.World {
-	return planner.World{Now: s.now, Sources: &s.source, Workloads: s.workloads, Pools: s.pool, LostRevisions: &s.lost}
+	return planner.World{Now: s.now, Sources: &s.source, Workloads: s.workloads, Pools: s.pool, LostRevisions: s.lost}
 }
 
 type change func(*corev1.Node)
@@ -253,7 +253,7 @@ func (s *sim) denied(reason planner.Reason, actor authenticationv1.UserInfo, cha
 
 // backfill touches the node as backfill would, with every eviction let through.
 func (s *sim) backfill() *sim {
-	return s.touch(planner.Granting(s.needs(planner.Give)))
+	return s.touch(granting(s.needs(planner.Give)))
 }
 
 func (s *sim) needs(kind planner.PermitKind) []planner.Need {
@@ -261,7 +261,7 @@ func (s *sim) needs(kind planner.PermitKind) []planner.Need {
 }
 
 // counts returns for how many rules the node has a role.
-func (s *sim) counts(as planner.Role) int {
+func (s *sim) counts(as planner.State) int {
 	return len(slices.DeleteFunc(planner.PlanNode(s.p, s.world(), s.node).Counts, func(c planner.Count) bool { return c.As != as }))
 }
 
@@ -310,4 +310,28 @@ func (s *sim) noLedger() *sim {
 		return !strings.HasPrefix(key, names.Prefix)
 	}), s.node.Annotations)
 	return s
+}
+
+// granting returns a touch that takes a node straight to where backfill would bring it by turns.
+func granting(needs []planner.Need) (t planner.Touch) {
+	for _, n := range needs {
+		t.Permits = append(t.Permits, n.Permit(n.Kind), n.Permit(planner.Give))
+	}
+	return t
+}
+
+// statuses returns those of the node that are in one of the states.
+func (s *sim) statuses(states ...planner.State) []planner.Status {
+	return slices.DeleteFunc(planner.PlanNode(s.p, s.world(), s.node).Statuses, func(one planner.Status) bool { return !slices.Contains(states, one.State) })
+}
+
+var waitStates = []planner.State{planner.Waiting, planner.Draining, planner.Drained}
+
+func (s *sim) wait() planner.Status {
+	require.NotEmpty(s.t, s.statuses(waitStates...))
+	return s.statuses(waitStates...)[0]
+}
+
+func (s *sim) weakenedBy(edited *policy.Policy) []planner.Weakening {
+	return planner.Weakened(s.p, planner.PlanNode(s.p, s.world(), s.node).Protection(), edited, planner.PlanNode(edited, s.world(), s.node).Protection())
 }

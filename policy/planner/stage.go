@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -109,11 +110,11 @@ type progress struct {
 	needs  []Need
 	counts []Count
 	// waits is what the node is waiting for, and recheck when time alone next changes the answer.
-	waits   []Wait
+	waits   []wait
 	recheck time.Time
 	// interrupted holds the ids of stored waits that have been broken off.
 	interrupted []string
-	problems    []Problem
+	problems    []Status
 }
 
 type withheld struct {
@@ -131,7 +132,7 @@ func (p *progress) want(m mark, w want) {
 	}
 }
 
-func (p *progress) count(rule policy.Clause, as Role, counts bool) {
+func (p *progress) count(rule policy.Clause, as State, counts bool) {
 	if counts {
 		p.counts = appendNew(p.counts, Count{rule, as})
 	}
@@ -145,11 +146,11 @@ func (p *progress) keep(r record) {
 }
 
 // await stores a record, and says that its rule is waiting.
-func (p *progress) await(r record, w Wait, now time.Time) {
-	w.Rule, w.Phase, w.Since = r.Rule, Phase(r.Phase), r.Since
+func (p *progress) await(r record, w wait, now time.Time) {
+	w.State, w.Rule, w.phase, w.Since = cmp.Or(w.State, Waiting), ruleNamed(r.Rule), phase(r.Phase), r.Since
 	p.keep(r)
 	p.waits = append(p.waits, w)
-	p.lookAgain(w.Ends, now)
+	p.lookAgain(w.Until, now)
 }
 
 func (p *progress) lookAgain(at, now time.Time) {

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,7 +14,7 @@ func TestAStageThatNeverSettlesIsReported(t *testing.T) {
 	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, nodeNames: other, taints: 'k:NoSchedule'}]}")})
 	require.NoError(t, err)
 	node, rule := &corev1.Node{}, p.Rules.Named("r")
-	require.Empty(t, PlanNode(p, World{}, node).Problems)
+	require.Empty(t, PlanNode(p, World{}, node).Statuses)
 
 	defer func(all []stage) { stages = all }(stages)
 	stages = []stage{{wants: func(in *stageInput) (answer progress) {
@@ -24,7 +25,7 @@ func TestAStageThatNeverSettlesIsReported(t *testing.T) {
 		answer.want(w.claim.Mark, w)
 		return answer
 	}}}
-	problems := PlanNode(p, World{}, node).Problems
+	problems := slices.DeleteFunc(PlanNode(p, World{}, node).Statuses, func(s Status) bool { return s.State != Damaged })
 	require.Len(t, problems, 1)
 	require.Contains(t, problems[0].Message, "after 16 passes")
 }

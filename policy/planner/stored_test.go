@@ -57,7 +57,7 @@ func TestNodesStoredInTheMiddleOfAWaitGoOnFromWhereTheyWere(t *testing.T) {
 			require.Equal(t, end, planner.PlanNode(s.p, s.world(), s.node).Recheck)
 			s.after(time.Second).touch(planner.Touch{}).has(after[name]...)
 			if name == "drain" {
-				require.True(t, planner.PlanNode(s.p, s.world(), s.node).Waits[0].Overdue)
+				require.True(t, s.wait().Overdue)
 			}
 		})
 	}
@@ -78,8 +78,8 @@ func TestNodesStoredInTheMiddleOfARollGoOnFromWhereTheyWere(t *testing.T) {
 			s.after(time.Minute).touch(planner.Touch{}).has(strings.Fields(want[name].taint)...)
 			require.Equal(t, []int{1, 0}, []int{s.counts(planner.Placed), len(s.needs(planner.Place))})
 			var state string
-			for _, w := range planner.PlanNode(s.p, s.world(), s.node).Waits {
-				state = w.State()
+			for _, w := range s.statuses(waitStates...) {
+				state = string(w.State)
 				require.Equal(t, began, w.Since)
 			}
 			require.Equal(t, want[name].state, state)

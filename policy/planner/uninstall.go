@@ -71,18 +71,25 @@ func Uninstall(last *policy.Policy, world World, node *corev1.Node, undo bool) (
 
 // passingTaints returns the taints that a timer or an until was to take off, and the waiting rules whose taints are not known.
 func passingTaints(last *policy.Policy, node *corev1.Node, l ledger.Ledger) (passing map[mark]policy.Clause, unexplained []string) {
-	waiting := sets.New[string]()
+	awaiting := sets.New[string]()
 	for _, p := range l.Rules {
-		if p.Phase == string(Waiting) {
-			waiting.Insert(p.Rule)
+		if p.Phase == string(waiting) {
+			awaiting.Insert(p.Rule)
 		}
 	}
 	explained := sets.New[string]()
-	for _, s := range last.Startups() {
-		if m := taint.IDOf(s.Taint); waiting.Has(s.Rule) && marksOf(node).get(m).present {
-			passing = put(passing, m, ruleNamed(s.Rule))
+	for _, rule := range last.Rules.All {
+		if rule.Until == nil || rule.Warn {
+			continue
 		}
-		explained.Insert(s.Rule)
+		for _, w := range rule.Wants {
+			if w.Once && awaiting.Has(rule.Clause.Name) && marksOf(node).get(w.Mark).present {
+				passing = put(passing, w.Mark, rule.Clause)
+			}
+			if w.Once {
+				explained.Insert(rule.Clause.Name)
+			}
+		}
 	}
 	for m, e := range l.Entries {
 		if e.Timer.Ends() {
@@ -92,5 +99,5 @@ func passingTaints(last *policy.Policy, node *corev1.Node, l ledger.Ledger) (pas
 			explained.Insert(e.Rule)
 		}
 	}
-	return passing, sets.List(waiting.Difference(explained))
+	return passing, sets.List(awaiting.Difference(explained))
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,9 +19,9 @@ var untilStage = stage{wants: untilWants}
 
 // The phases of until.
 const (
-	// Waiting means that the rule's taints are on the node, and its until does not hold.
-	Waiting Phase = "waiting"
-	done    Phase = "done"
+	// waiting means that the rule's taints are on the node, and its until does not hold.
+	waiting phase = "waiting"
+	done    phase = "done"
 )
 
 // until is the state of one rule's until on one node.
@@ -37,6 +38,8 @@ type until struct {
 	missing []string
 	err     error
 	expired bool
+	// blocked is whether the policy's own taints keep an awaited DaemonSet off the node.
+	blocked bool
 	// over is whether the taints are to come off.
 	over bool
 }
@@ -61,10 +64,10 @@ func untilWants(in *stageInput) (p progress) {
 			p.want(c.Mark, u.wantOf(c, in))
 		}
 		if u.err != nil && u.isOn(in.marks) {
-			p.problems = append(p.problems, problemOf(u.rule.Clause, "until.when: "+u.err.Error()))
+			p.problems = append(p.problems, frozenBy(u.rule.Clause, "until.when: "+u.err.Error()))
 		}
 		if err := unreadable(in.world.Workloads, u.rule.Until, in.node); err != nil {
-			p.problems = append(p.problems, problemOf(u.rule.Clause, "until: "+err.Error()))
+			p.problems = append(p.problems, frozenBy(u.rule.Clause, "until: "+err.Error()))
 		}
 		u.remember(in, &p)
 	}
@@ -165,7 +168,7 @@ func (u *until) test(in *stageInput) {
 		}
 	}
 	timeIsUp := spec.Timeout > 0 && !in.world.Now.Before(u.record.Since.Add(spec.Timeout))
-	u.expired = timeIsUp && u.record.is(Waiting) && !u.boot.isNew
+	u.expired = timeIsUp && u.record.is(waiting) && !u.boot.isNew
 	gaveUp := u.expired && spec.RemoveOnTimeout
 	u.over = u.err == nil && (len(u.missing) == 0 || gaveUp)
 }
@@ -173,7 +176,7 @@ func (u *until) test(in *stageInput) {
 func (u *until) wantOf(c claim, in *stageInput) want {
 	by := u.rule.Clause
 	// Another rule's taint may have been on the node when it rebooted. It stays if that rule ends.
-	stillWaiting := u.record.is(Waiting) && u.record.AfterReboot && in.stored.get(c.Mark).present && !in.edited[c.Mark].from.present
+	stillWaiting := u.record.is(waiting) && u.record.AfterReboot && in.stored.get(c.Mark).present && !in.edited[c.Mark].from.present
 	switch {
 	case u.over && len(u.missing) > 0:
 		return want{verb: takeOff, by: by, notes: []Note{{"WaitTimedOut", fmt.Sprintf("%s gave up waiting for %s", by, strings.Join(u.missing, ", "))}}}
@@ -207,10 +210,11 @@ func (u *until) remember(in *stageInput, p *progress) {
 		r.BootID = cmp.Or(in.node.Status.NodeInfo.BootID, r.BootID)
 	}
 	if isOn {
-		r = u.boot.whileWaiting(r.in(Waiting, now), in.touch != nil && spec.AgainOnReboot)
-		w := Wait{For: u.missing, Overdue: u.expired && !u.over, text: "waits for " + cmp.Or(strings.Join(u.missing, ", "), "backfill")}
+		r = u.boot.whileWaiting(r.in(waiting, now), in.touch != nil && spec.AgainOnReboot)
+		w := waitUntil(time.Time{}, "waits for "+cmp.Or(strings.Join(u.missing, ", "), "backfill"))
+		w.Overdue, w.Blocked = u.expired && !u.over, u.blocked
 		if spec.Timeout > 0 {
-			w.Ends = r.Since.Add(spec.Timeout)
+			w.Until = r.Since.Add(spec.Timeout)
 		}
 		p.await(r, w, now)
 		p.lookAgain(doubtEnds(r), now)

@@ -38,11 +38,15 @@ func (u *until) awaited(d policy.Daemon, in *stageInput) (_ bool, because string
 	}
 	ruledOut, lacking := rulesOut(all)
 	ruledOutByTrusted, _ := rulesOut(counted)
+	untolerated := pods.Untolerated(d.Template.Tolerations, policyTaints(in.version))
 	switch {
 	case ruledOut && ruledOutByTrusted:
 		return false, ""
 	case ruledOut:
 		return true, " (only a taint or label from somebody who is not allowed keeps it off)"
+	case len(untolerated) > 0:
+		u.blocked = true
+		return true, KeptOffBy(untolerated[0])
 	case len(lacking) > 0:
 		return true, " (it selects the label " + lacking[0] + ", which the node lacks)"
 	default:
@@ -50,7 +54,19 @@ func (u *until) awaited(d policy.Daemon, in *stageInput) (_ bool, because string
 	}
 }
 
-// lastingMarks returns the marks that a DaemonSet's pod will have to fit.
+// KeptOffBy says, after the name of a DaemonSet, that a taint of the policy's own keeps the DaemonSet off a node.
+func KeptOffBy(t corev1.Taint) string {
+	return " (it does not tolerate the policy's taint " + taint.Text(t) + ")"
+}
+
+// policyTaints returns the taints on the node that some rule keeps on, or gave it for a wait.
+func policyTaints(v *version) []corev1.Taint {
+	return slices.DeleteFunc(slices.Clone(v.marks.taints), func(t corev1.Taint) bool {
+		return v.demands[taint.IDOf(t)].last(func(c claim) bool { return !c.Once || c.rule.Until != nil }) == nil
+	})
+}
+
+// lastingMarks returns the marks that may rule a DaemonSet out.
 func lastingMarks(v *version) marks {
 	lasting := v.marks
 	for m, d := range v.demands {
@@ -58,11 +74,10 @@ func lastingMarks(v *version) marks {
 			lasting = lasting.with(m, wanted)
 		}
 	}
-	// A taint that passes, or is about to go, only delays the pod.
+	// A taint that passes only delays the pod. One of the policy's own would open the node with no agent, so the wait goes on.
 	lasting.taints = slices.DeleteFunc(slices.Clone(v.marks.taints), func(t corev1.Taint) bool {
 		d, e := v.demands[taint.IDOf(t)], v.ledger.Entries[taint.IDOf(t)]
-		going := e.Ours() && !d.keeps(t.Value)
-		return going || taint.Passing(t.Key) || d.once() != nil || e.Timer.Ends()
+		return e.Ours() || len(d.claims) > 0 || taint.Passing(t.Key) || e.Timer.Ends()
 	})
 	return lasting
 }
@@ -77,7 +92,7 @@ func (u *until) trusted(in *stageInput) string {
 	if len(protectors) == 0 {
 		return ""
 	}
-	begins := in.ledger.New() || u.boot.isNew || !u.record.is(Waiting)
+	begins := in.ledger.New() || u.boot.isNew || !u.record.is(waiting)
 	allowed := in.touch == nil && len(refusers(in.policy, in.actor, protectors)) == 0
 	earlier := u.record.Trusted
 	extends := allowed && earlier != ""

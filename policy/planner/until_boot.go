@@ -35,7 +35,7 @@ func bootOf(r record, follows bool, node *corev1.Node, daemons []policy.Daemon, 
 	switch {
 	case b.isNew:
 		b.stale, b.inDoubt = slices.Concat(r.Pods, r.Seen), true
-	case r.is(Waiting):
+	case r.is(waiting):
 		b.stale, b.doubted, b.inDoubt = r.Pods, r.Doubted, now.Before(doubtEnds(r))
 	}
 	for _, d := range daemons {

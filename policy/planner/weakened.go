@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -22,20 +23,66 @@ type Weakening struct {
 	Lost bool
 }
 
-// Weakened compares the node as backfill would leave it under the old policy with the node
-// as it would then leave it under the new. Names play no part, so a rename weakens nothing.
-func Weakened(old, edited *policy.Policy, world World, node *corev1.Node) (all []Weakening) {
-	was, settledNode := settled(old, world, node)
-	restricted := slices.DeleteFunc(sortedMarks(was.demands), func(m mark) bool { return !was.protects(m) })
-	if len(restricted)+len(was.guards) == 0 {
-		return nil
+// Protection is what is protected on a node, and by whom.
+type Protection struct {
+	taints []protectedTaint
+	guards []*policy.Guard
+}
+
+type protectedTaint struct {
+	taint corev1.Taint
+	by    []protector
+}
+
+// Protection is as of the end of the touch. It has the taints that are released or wait for a permit too,
+// so it does not depend on how far backfill has come. It leaves out the NoSchedule of a drain.
+func (p Plan) Protection() (found Protection) {
+	v := p.outcome.after
+	add := func(t corev1.Taint, d demand) {
+		winner, by := d.winner(t.Value), d.protectors()
+		interim := winner != nil && winner.Interim
+		if len(by) > 0 && !interim && found.of(taint.IDOf(t)) == nil {
+			found.taints = append(found.taints, protectedTaint{t, by})
+		}
 	}
-	is, _ := settled(edited, world, settledNode)
-	for _, m := range restricted {
-		all = append(all, weakenedTaint(old, was, edited, is, m)...)
+	for _, n := range slices.Backward(p.Needs) { // The later rule wins.
+		d := v.demands[taint.IDOf(n.Taint)]
+		if n.Kind == Place {
+			rule := p.request.policy.Rules.Named(n.By.Name)
+			d.claims = append(slices.Clip(d.claims), claim{Want: policy.Want{Mark: taint.IDOf(n.Taint)}, rule: rule})
+		}
+		add(n.Taint, d)
 	}
-	for _, guard := range was.enforcedGuards() {
-		all = append(all, weakenedGuard(old, guard, edited, is.enforcedGuards())...)
+	for m, d := range v.demands {
+		if v.marks.get(m).present || v.ledger.Entries[m].HasRelease() {
+			add(m.With(v.valueOrWanted(m)), d)
+		}
+	}
+	for _, guard := range v.guards {
+		if guard.Applies() && guard.enforced {
+			found.guards = append(found.guards, guard.clause)
+		}
+	}
+	return found
+}
+
+func (p Protection) of(m mark) *protectedTaint {
+	if i := slices.IndexFunc(p.taints, func(t protectedTaint) bool { return taint.IDOf(t.taint) == m }); i >= 0 {
+		return &p.taints[i]
+	}
+	return nil
+}
+
+// Covers reports whether a taint is protected.
+func (p Protection) Covers(t corev1.Taint) bool { return p.of(taint.IDOf(t)) != nil }
+
+// Weakened compares a node's protection under two policies. Names play no part, so a rename weakens nothing.
+func Weakened(old *policy.Policy, was Protection, edited *policy.Policy, is Protection) (all []Weakening) {
+	for _, t := range was.taints {
+		all = append(all, weakenedTaint(old, t, edited, is.of(taint.IDOf(t.taint)))...)
+	}
+	for _, guard := range was.guards {
+		all = append(all, weakenedGuard(old, guard, edited, is.guards)...)
 	}
 	return inOrder(all)
 }
@@ -47,21 +94,6 @@ func inOrder(all []Weakening) []Weakening {
 	return slices.Compact(all)
 }
 
-// settled returns a node as backfill would leave it, with no limit holding it back.
-func settled(p *policy.Policy, world World, node *corev1.Node) (*version, *corev1.Node) {
-	o := run(touchOf(p.Resume(), world, node, &Touch{unpaced: true}))
-	return o.after, nodeWith(node, o.after.marks, o.annotations)
-}
-
-func (v *version) enforcedGuards() (all []*policy.Guard) {
-	for _, found := range v.guards {
-		if found.Applies() && found.enforced {
-			all = append(all, found.clause)
-		}
-	}
-	return all
-}
-
 func allowsOf(protectors []protector) (all []policy.Actors) {
 	for _, p := range protectors {
 		all = append(all, p.allow)
@@ -69,34 +101,29 @@ func allowsOf(protectors []protector) (all []policy.Actors) {
 	return all
 }
 
-// protects reports whether the taint is protected where it is on the node, or would be if it were put back.
-func (v *version) protects(m mark) bool {
-	concerned := v.marks.get(m).present || v.ledger.Entries[m].HasRelease()
-	return concerned && v.demands[m].protected()
-}
-
-// protectedText returns the taint that is protected, which for one that is released is as its rule has it.
-func (v *version) protectedText(m mark) string {
+// valueOrWanted returns a mark's value, which for one that is released is as its rule has it.
+func (v *version) valueOrWanted(m mark) string {
 	found := v.marks.get(m)
 	if winner := v.demands[m].winner(found.text); winner != nil && !found.present {
-		found.text = winner.Value
+		return winner.Value
 	}
-	return markText(m, found.text)
+	return found.text
 }
 
-func weakenedTaint(old *policy.Policy, was *version, edited *policy.Policy, is *version, m mark) (all []Weakening) {
-	allows := allowsOf(is.demands[m].protectors())
-	for _, p := range was.demands[m].protectors() {
-		text, more := was.protectedText(m), newlyAllowed(old, p.allow, edited, allows)
+// weakenedTaint takes nil for a taint that is no longer protected.
+func weakenedTaint(old *policy.Policy, was protectedTaint, edited *policy.Policy, is *protectedTaint) (all []Weakening) {
+	for _, p := range was.by {
 		switch {
 		case p.unknown && old.ID != "":
-		case !is.protects(m):
-			all = append(all, Weakening{By: p.clause, Change: "stops protecting " + text, Lost: true})
+		case is == nil:
+			all = append(all, Weakening{By: p.clause, Change: "stops protecting " + taint.Text(was.taint), Lost: true})
 		case p.unknown: // With no policy in force, the ledger says only that the taint was protected.
-		case is.protectedText(m) != text:
-			all = append(all, Weakening{By: p.clause, Change: "protects " + is.protectedText(m) + " in place of " + text, Lost: true})
-		case more != "":
-			all = append(all, Weakening{By: p.clause, Change: more})
+		case is.taint.Value != was.taint.Value:
+			all = append(all, Weakening{By: p.clause, Change: "protects " + taint.Text(is.taint) + " in place of " + taint.Text(was.taint), Lost: true})
+		default:
+			if more := newlyAllowed(old, p.allow, edited, allowsOf(is.by)); more != "" {
+				all = append(all, Weakening{By: p.clause, Change: more})
+			}
 		}
 	}
 	return all

@@ -22,6 +22,17 @@ func WeakenedTerms(old, edited *policy.Policy) (all []Weakening) {
 			all = append(all, weakenedRule(rule, termsOn(old, nodes), termsOn(edited, nodes))...)
 		}
 	}
+	// A new rule or guard may take over from a protected rule on only some of that rule's nodes.
+	for _, h := range edited.Headers() {
+		if h.Warn || edited.Keeps(old, h.Clause) {
+			continue
+		}
+		for _, rule := range old.Rules.Covering(h.Selection) {
+			if rule.Protected {
+				all = append(all, weakenedRule(rule, termsOn(old, h.Selection), termsOn(edited, h.Selection))...)
+			}
+		}
+	}
 	for _, guard := range old.Guards.All {
 		if guard.Warn {
 			continue
@@ -44,8 +55,11 @@ func termsOn(p *policy.Policy, nodes policy.Selection) terms {
 	return terms{p, p.Rules.Covering(nodes), p.Guards.Covering(nodes)}
 }
 
-func (t terms) demandFor(m mark) (d demand) {
+func (t terms) demandFor(m mark) demand {
+	var d demand
+	ev := &evaluation{}
 	for _, rule := range t.rules {
+		ev.rules = append(ev.rules, selected[*policy.Rule]{clause: rule, enforced: true})
 		if w, declares := rule.Declares(m); declares {
 			d.claims = append(d.claims, claim{Want: w, rule: rule})
 		}
@@ -55,7 +69,9 @@ func (t terms) demandFor(m mark) (d demand) {
 			d.covers = append(d.covers, cover{guard: guard})
 		}
 	}
-	return d
+	ev.demands = map[mark]demand{m: d}
+	(&version{evaluation: ev}).giveWay(t.policy)
+	return ev.demands[m]
 }
 
 func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
@@ -76,6 +92,9 @@ func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
 			continue
 		}
 		before, after := was.demandFor(w.Mark), is.demandFor(w.Mark)
+		if rule.Defers() && !before.has(rule.Clause.Name) { // It gives way to the main policy already.
+			continue
+		}
 		text := markText(w.Mark, before.declaredValue(w.Value))
 		if len(after.claims) == 0 || !after.protected() {
 			lose("stops protecting " + text)
@@ -84,7 +103,7 @@ func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
 		if now := markText(w.Mark, after.declaredValue(w.Value)); now != text {
 			lose("protects " + now + " in place of " + text)
 		}
-		add(shortenedStay(before, after, text))
+		add(shortenedStay(rule, before, after, text))
 		compareProtectors(after.protectors())
 	}
 	if rule.Supplies(policy.AnyTaint) {
@@ -111,11 +130,17 @@ func (d demand) declaredValue(fallback string) string {
 	return fallback
 }
 
-// shortenedStay says how a taint could come off sooner than it could before, or returns "".
-func shortenedStay(before, after demand, text string) string {
+// shortenedStay says how a rule's taint could come later or go sooner than it could before, or returns "".
+func shortenedStay(rule *policy.Rule, before, after demand, text string) string {
 	atBirth := func(c claim) bool { return !c.rule.Queues(c.Want) }
 	if before.last(atBirth) != nil && after.last(atBirth) == nil {
 		return "gives " + text + " to new nodes only once they have a place in a roll"
+	}
+	asLong := func(c claim) bool {
+		return !c.rule.Conditional() || c.rule.For <= rule.For && c.rule.ClearAfter >= rule.ClearAfter
+	}
+	if after.last(asLong) == nil {
+		return "gives " + text + " later or ends it sooner, by its for or its clearAfter"
 	}
 	if after.winner("") != nil {
 		return ""

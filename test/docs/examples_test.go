@@ -23,8 +23,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
-	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/policy/planner"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -136,7 +135,7 @@ func (r *reader) ledger(text string) {
 	r.Must(yaml.Unmarshal([]byte(text), &head))
 	node := harness.Node("gpu-1", "pool=gpu")
 	node.UID, node.Annotations = types.UID(head.Node), map[string]string{names.Ledger: text}
-	assert.Empty(r.T, planner.PlanNode(policy.None(), planner.World{}, node).Problems, text)
+	assert.Empty(r.T, ledger.Read(node).Problem, text)
 }
 
 var (

@@ -144,7 +144,7 @@ func TestAReleaseRunsOut(t *testing.T) {
 	h.Has(h.OK(h.As("ops", "ops").SetTaints("n")))
 	h.AwaitRecords("n", audit.Released, 1)
 	out, _ := h.Run(0, "explain", "n")
-	require.Regexp(t, `released by ops at \S+, until \S+ \((59m|1h)`, out)
+	require.Regexp(t, `released: .*, by ops, since .*, until \S+ \((59m|1h)`, out)
 	h.Policy(protected + "  releaseFor: 3s")
 	h.Gets("n", gpu)
 	h.Denied(h.As("dev").SetTaints("n"))

@@ -130,7 +130,7 @@ func TestNoExecuteIsHeldAndThenPacedAcrossAJobAndTheLeader(t *testing.T) {
 	require.Contains(t, h.Policy(rule), "held")
 	harness.Eventually(h, 5, func() int { return int(h.Metric(`taintkeeper_nodes\{state="held`)) })
 	out, _ := h.Run(0, "explain", "n0")
-	require.Contains(t, out, `held: 5 running nodes, more than maxEvictingNodes (1) of rule "wide"`)
+	require.Contains(t, out, `rule "wide" is held: it would give NoExecute to 5 nodes, more than its maxEvictingNodes (1)`)
 	h.Run(1, "status")
 	h.Run(3, "backfill")
 	require.Empty(t, h.Records("", audit.Backfilled))

@@ -38,7 +38,7 @@ func TestStatusExplainAndCompletion(t *testing.T) {
 
 	out, _ = h.Run(0, "explain", "gpu-1")
 	for _, want := range []string{
-		`protected by rule "gpu"; may be removed by group ops`, "left after a relabel", "belongs to Kubernetes",
+		`protected by rule "gpu"; may be removed by group ops`, "after a relabel, by dev", "belongs to Kubernetes",
 		"no rule declares it", "nodeSelector needs pool=web, and the node has pool=other",
 	} {
 		require.Contains(t, out, want)
@@ -51,6 +51,9 @@ func TestEveryMetricThatTheChartNamesIsServed(t *testing.T) {
 	h := shared(t)
 	h.Policy(grants)
 	harness.Eventually(h, 2.0, func() float64 { return h.Metric(`taintkeeper_team_policy_valid`) })
+	h.Policy(grants + "rules: [{name: trial, allNodes: true, mode: Warn, taints: 'k:NoSchedule'}]")
+	h.Register("tried", "")
+	harness.Eventually(h, 1.0, func() float64 { return h.Metric(`taintkeeper_rule_nodes\{rule="trial",state="warned`) })
 	page, err := cluster.Get("http://" + h.Replica.Metrics + "/metrics")
 	require.NoError(t, err)
 	files := filepath.Join(cluster.Root(), "deploy", "chart", "files")
@@ -60,7 +63,7 @@ func TestEveryMetricThatTheChartNamesIsServed(t *testing.T) {
 	for _, name := range named {
 		require.Regexp(t, `(?m)^(# TYPE )?`+name+`[ {]`, page)
 	}
-	require.NotRegexp(t, `[{,](node|user|rule)=`, page)
+	require.NotRegexp(t, `[{,](node|user)=`, page)
 	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(alerts, -1) {
 		require.Contains(t, operations, alert[1], "every alert has a remedy")
 	}

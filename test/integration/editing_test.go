@@ -97,7 +97,7 @@ func TestApplyExitsAsBackfillDoes(t *testing.T) {
 		return out + message
 	}
 	wide := "rules: [{name: wide, allNodes: true, taints: '" + evict + "'"
-	require.Contains(t, apply(3, wide+"}]"), "held: 3 running nodes")
+	require.Contains(t, apply(3, wide+"}]"), "is held: it would give NoExecute to 3 nodes")
 	require.Contains(t, apply(3, plain+"paused: true"), "paused")
 	require.Contains(t, apply(1, wide+", maxEvictingNodes: 3}]\nevictionInterval: 1h", "--timeout=2s"), "--timeout of 2s")
 	h.RefuseUpdates("object.metadata.name == 'refused'", "not this one")
@@ -228,5 +228,9 @@ func TestAWrongNamespaceIsNamedAndGetsNoPolicy(t *testing.T) {
 	require.Contains(t, out, want)
 	_, errs := h.Run(1, "apply", "-n", "default", "--yes", "-f", h.Write("p.yaml", harness.Header+plain))
 	require.Contains(t, errs, want)
+	for _, command := range []string{"nodes", "audit", "history", "pause"} {
+		_, errs = h.Run(1, command, "-n", "default")
+		require.Contains(t, errs, want, command)
+	}
 	require.NotContains(t, h.Kubectl("get", "configmaps", "-n", "default"), "taintkeeper-policy")
 }

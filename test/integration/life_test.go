@@ -54,7 +54,7 @@ func TestUntil(t *testing.T) {
 	h.Policy(agents)
 	harness.Eventually(h, []string{starting}, func() []string { return h.DryRun(harness.Node("n", "pool=gpu")) })
 	says(h, `a cold start can deadlock`, "status")
-	says(h, "DaemonSet default/intolerant does not tolerate "+starting, "plan", "-f", h.Write("p.yaml", harness.Header+rule("daemonSets: default/intolerant")))
+	says(h, "default/intolerant (it does not tolerate the policy's taint "+starting, "plan", "-f", h.Write("p.yaml", harness.Header+rule("daemonSets: default/intolerant")))
 	says(h, "DaemonSet default/typo: it does not exist", "plan", "-f", h.Write("p.yaml", harness.Header+rule("daemonSets: default/typo")))
 
 	node := harness.Node("n", "pool=gpu")
@@ -108,7 +108,7 @@ func TestAFlapCostsOneWriteAFlipAndAStormIsHeld(t *testing.T) {
 	h.Gets("a", hand)
 	h.Gets("b", hand)
 	setSick(h, "c", true)
-	says(h, `rule "sick" would taint 3 nodes, more than its maxNodes (2)`, "status")
+	says(h, `rule "sick" is held: it would taint 3 nodes, more than its maxNodes (2)`, "status")
 	h.Has(h.OK(h.As("dev").Label("c", "other", "edit")))
 	setSick(h, "a", false)
 	h.Gets("a")
@@ -138,6 +138,9 @@ func TestAPlainNoExecuteWaitsOnlyForABudget(t *testing.T) {
 	}
 	h.Gets("budgeted", fence)
 	require.False(t, slices.ContainsFunc([]string{"budgeted", "free", "dead", "hasty"}, h.Terminating))
+	h.AwaitText("DrainBlocked", func() string { return h.Kubectl("describe", "node", "budgeted") })
+	says(h, `warning: rule "retire" is draining the node; The disruption budget budgeted`, "status")
+	harness.Eventually(h, 1.0, func() float64 { return h.Metric(`taintkeeper_rule_nodes\{rule="retire",state="blocked`) })
 
 	h.Budget("budgeted", "budgeted", 1)
 	harness.Eventually(h, true, func() bool { return h.Terminating("budgeted") })
@@ -166,7 +169,9 @@ func TestDrain(t *testing.T) {
 	retire := "evictionInterval: 100ms\nrules: [{name: retire, nodeSelector: pool=old, taints: '" + evict + "', drain: {timeout: 1s}}]"
 	h.Policy(retire)
 	h.Gets("n", fence)
-	says(h, "The disruption budget till-budget needs", "status")
+	for _, args := range [][]string{{"status"}, {"nodes", "n"}, {"explain", "n"}} {
+		says(h, "The disruption budget till-budget needs", args...)
+	}
 	says(h, "more than one PodDisruptionBudget", "backfill")
 	h.AwaitText("DrainOverdue", func() string { return h.Kubectl("describe", "node", "n") })
 	require.False(t, h.Terminating("till") || h.Terminating("twice"))

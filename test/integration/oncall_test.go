@@ -82,6 +82,10 @@ func TestExplainingAPodAndFindingOnesThatDoNotBelong(t *testing.T) {
   `+gpu+`  on 1 node: g
     needs the toleration {key: "nvidia.com/gpu", operator: Equal, value: "true", effect: NoSchedule}
     but toleratedBy would refuse that: a pod may not tolerate`)
+	for _, args := range [][]string{{"pod/trainer"}, {"pod", "trainer", "-n=default"}, {"pod/default/trainer", "-n=default"}} {
+		same, messages := h.Run(0, append([]string{"explain"}, args...)...)
+		require.Equal(t, out, same+messages, args)
+	}
 	file := h.Write("p.yaml", harness.Header+text)
 	offline, _ := h.Run(0, "explain", "pod/default/trainer", "-f", file, "--nodes", h.Write("all.json", h.Kubectl("get", "nodes,pods", "-A", "-ojson")))
 	require.Equal(t, out, offline)

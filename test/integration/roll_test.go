@@ -71,10 +71,10 @@ func TestARollCountsWhatIsReallyUnavailable(t *testing.T) {
 	says(h, "0 done, 1 in progress (1 drained), 3 queued", "status")
 	h.Run(0, "release", "c", "example.com/evict")
 	h.Gets("a", evict)
-	says(h, "default/db (its budget allows no disruption)", "nodes", "--state=draining")
+	says(h, "budget db allows no disruption (pod default/db)", "nodes", "--state=draining")
 	require.Empty(t, drainedIn(h))
 	h.Budget("db", "db", 1)
-	says(h, "these pods stay: default/db", "nodes", "--state=drained")
+	says(h, "these pods stay: default/db", "nodes", "-o=wide", "--state=drained")
 
 	// This one is labelled while it still shows Ready. Neither an edit nor a moment of being Ready gives its place away.
 	h.Has(h.OK(h.As("job").Label("a", "firmware", "new")))
@@ -88,7 +88,7 @@ func TestARollCountsWhatIsReallyUnavailable(t *testing.T) {
 	}
 	h.Run(0, "release", "a", "example.com/evict", "--reason=broken")
 	h.Gets("b", evict)
-	says(h, "has skipped the node", "nodes", "--state=released")
+	says(h, "has skipped the node", "nodes", "-o=wide", "--state=released")
 	says(h, "0 done, 1 in progress (1 drained), 1 queued, 2 skipped", "status")
 }
 

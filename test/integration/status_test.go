@@ -150,7 +150,7 @@ func TestCommandsGoByTheSourcesThatTheReplicasCanRead(t *testing.T) {
 		return [2]int{status.Due, status.Frozen}
 	}
 
-	statusSays(h, 1, "the replicas cannot read it", "rbac.sources")
+	statusSays(h, 1, `so rule "maintenance" is frozen on 1 node`, "rbac.sources")
 	require.Equal(t, [2]int{0, 1}, counts(1))
 	require.Equal(t, [2]int{0, 1}, counts(1, "--as=reader"), "one who may not ask the replicas reads the leader's report")
 	for _, args := range [][]string{{"explain", "n"}, {"backfill"}} {

@@ -69,7 +69,7 @@ func (s site) rollStopsAt(node string) {
 	}))
 	s.powerOn(node, "")
 	s.awaitReady(node)
-	s.AwaitText("available for its minReady", func() string { out, _ := s.Run(0, "nodes", "--state=waiting"); return out })
+	s.AwaitText("available for its minReady", func() string { out, _ := s.Run(0, "nodes", "--state=waiting", "-o=wide"); return out })
 	for _, host := range slices.DeleteFunc(slices.Clone(allHosts), func(host string) bool { return host == node }) {
 		for _, version := range versions.All(host) {
 			s.Has(version)

@@ -56,6 +56,11 @@ rules:
   resources: [clusterroles]
   resourceNames: [taintkeeper]
   verbs: [get, list, watch]
+# To count the nodes that the gate holds.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicybindings]
+  resourceNames: [taintkeeper-gate]
+  verbs: [get]
 {{- include "taintkeeper.keepsPolicies" (list $birth "mutatingadmissionpolicies" "taintkeeper-birth") }}
 {{- include "taintkeeper.keepsPolicies" (list $gate "validatingadmissionpolicies" "taintkeeper-gate") }}
 {{- include "taintkeeper.keepsPolicies" (list $tolerations "validatingadmissionpolicies" "taintkeeper, taintkeeper-warnings") }}

@@ -7,11 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-logr/logr"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	schedulinghelpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 )
@@ -42,52 +39,49 @@ func OwnIn(deployment *appsv1.Deployment) *corev1.PodSpec {
 
 // MissingTolerations returns the line of chart values that lets the pod onto some
 // node, or "" if it needs none or no toleration would help.
-//
-// Nodes that are dead, cordoned or going count only if there are no others. Their
-// taints pass, so those are never the ones to tolerate.
 func MissingTolerations(pod *corev1.PodSpec, nodes iter.Seq[*corev1.Node]) string {
-	affinity := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: *pod})
-	// These count the nodes that each list of tolerations would open.
-	healthy, unhealthy := map[string]int{}, map[string]int{}
+	// These count, for each kind of node, the nodes that each list of tolerations would open.
+	opens := [...]map[string]int{ordinary: {}, othersOwn: {}, unhealthy: {}}
 	for node := range nodes {
-		if selected, _ := affinity.Match(node); !selected { // An invalid term matches nothing.
+		if !Selects(pod, node) {
 			continue
 		}
-		needed, usable := obstacles(pod, node)
-		switch {
-		case usable && needed == "":
+		needed, kind := obstacles(pod, node)
+		if kind == ordinary && needed == "" {
 			return ""
-		case usable:
-			healthy[needed]++
-		default:
-			unhealthy[needed]++
 		}
+		opens[kind][needed]++
 	}
-	opens := healthy
-	if len(healthy) == 0 {
-		opens = unhealthy
-	}
-	if len(opens) == 0 || opens[""] > 0 {
+	i := slices.IndexFunc(opens[:], func(byList map[string]int) bool { return len(byList) > 0 })
+	if i < 0 || opens[i][""] > 0 {
 		return ""
 	}
-	best := slices.MaxFunc(slices.Sorted(maps.Keys(opens)), func(a, b string) int { return opens[a] - opens[b] })
+	best := slices.MaxFunc(slices.Sorted(maps.Keys(opens[i])), func(a, b string) int { return opens[i][a] - opens[i][b] })
 	return "extraTolerations: [" + best + "]"
 }
 
-// obstacles returns, as YAML, the tolerations that the pod lacks for a node's
-// lasting taints, and whether those are all that keep it off.
-func obstacles(pod *corev1.PodSpec, node *corev1.Node) (needed string, usable bool) {
+// The kinds of node, the best for a pod first. One of a later kind counts only if there is none of an earlier.
+const (
+	ordinary = iota
+	// othersOwn has another system's taint, which may say that it is no ordinary machine, as on Fargate.
+	othersOwn
+	// unhealthy is dead, cordoned or going. Those taints pass, so they are never the ones to tolerate.
+	unhealthy
+)
+
+// obstacles returns, as YAML, the tolerations that the pod lacks for a node's lasting taints, and the kind of node.
+func obstacles(pod *corev1.PodSpec, node *corev1.Node) (needed string, kind int) {
 	var tolerations []string
-	usable = true
-	for _, t := range node.Spec.Taints {
-		switch {
-		case t.Effect == corev1.TaintEffectPreferNoSchedule, schedulinghelpers.TolerationsTolerateTaint(logr.Discard(), pod.Tolerations, &t, true):
-		case taint.Reserved(t.Key):
-			usable = false
-		default:
-			tolerations = append(tolerations, fmt.Sprintf("{key: %q, operator: Exists}", t.Key))
+	for _, t := range Untolerated(pod.Tolerations, node.Spec.Taints) {
+		if taint.Reserved(t.Key) {
+			kind = unhealthy
+			continue
 		}
+		if taint.Owner(t.Key) != "" && !taint.IsOwnRole(t.Key) {
+			kind = max(kind, othersOwn)
+		}
+		tolerations = append(tolerations, fmt.Sprintf("{key: %q, operator: Exists}", t.Key))
 	}
 	slices.Sort(tolerations)
-	return strings.Join(slices.Compact(tolerations), ", "), usable
+	return strings.Join(slices.Compact(tolerations), ", "), kind
 }

@@ -16,13 +16,14 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -33,8 +34,8 @@ type Status struct {
 	Paused    bool   `json:"paused"`
 	LastError string `json:"lastError"`
 
-	Nodes int `json:"nodes"`
-	schedule.Counts
+	Nodes       int                   `json:"nodes"`
+	Counts      schedule.Counts       `json:",embed"`
 	Rules       []schedule.RuleCounts `json:"rules"`
 	Teams       []Team                `json:"teams,omitempty"`
 	Replicas    []replicas.State      `json:"replicas"`
@@ -53,6 +54,8 @@ type Status struct {
 	Warnings []string  `json:"warnings"`
 	// Next holds the commands that give a new installation its first policy.
 	Next []string `json:"next,omitempty"`
+	// Lines says what the rules are doing that is no problem.
+	Lines []string `json:"-"`
 }
 
 // Problem is something wrong, and what to do about it.
@@ -64,13 +67,15 @@ type Problem struct {
 	// Summary may quote anybody's text, so a line break in it is not one of ours.
 	Summary string   `json:"-"`
 	Details []string `json:"-"`
+	// symptom is whether an outage would cause it.
+	symptom bool
 }
 
 // checker gathers a Status.
 type checker struct {
 	Status
 	cluster kube.Cluster
-	nodes   impact.Nodes
+	nodes   forecast.Nodes
 }
 
 // Check examines an installation. It writes nothing: its probes are dry runs.
@@ -83,31 +88,70 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 		return Status{}, err
 	}
 	c := &checker{cluster: s.Cluster, nodes: s.Nodes, Status: Status{Policy: p.Hash, Paused: p.Paused, Problems: []Problem{}, Warnings: []string{}}}
-	view := askReplicas(ctx, s)
-	report := s.Report()
-
-	if err := replicas.InstalledElsewhere(ctx, s.Cluster); err != nil {
-		c.problem(err.Error(), "pass the right --namespace")
+	if missing := replicas.Missing(ctx, s.Cluster); missing != nil && (missing.Home != "" || p.Hash == "") {
+		c.problem(missing.Error(), "pass the right --namespace")
 		return c.Status, nil
 	}
-	c.checkPolicy(ctx, s.Policies.Problem())
+	view, report, cluster := askReplicas(ctx, s), s.Report(), impact.ClusterOf(ctx, s, nil)
+	var gateErr error
+	cluster.World, cluster.PoolsUnread = view.Limit(cluster.World), nil // A caller who may not read the pools is told nothing of them.
+	cluster.World.GateCovers, gateErr = admissionpolicy.GateCovers(ctx, s.Cluster)
+	outlook := cluster.Outlook(ctx, p)
+
+	c.checkPolicy(ctx, p, s.Policies.Problem())
 	c.checkTeams(s, configMaps, unread)
 	c.checkReplicas(p, view, report)
-	c.checkDeployment(ctx, p, view)
-	c.checkRules(ctx, s, view, report)
+	c.checkDeployment(ctx, outlook, view)
+	c.checkRules(p, c.count(s, outlook, view, report), view, report)
 	c.checkCertificate(ctx)
 	c.checkConfigurations(ctx, report)
 	firstHand := c.checkProbes(ctx, view)
-	c.checkLeader(ctx, !firstHand)
-	c.checkOutagePolicies(ctx, s)
+	led := c.checkLeader(ctx, !firstHand || view.States == nil)
+	c.checkOutagePolicies(ctx, s, outlook, gateErr)
 	c.checkTolerations(ctx, p)
-	c.checkAutoscalers(ctx, s)
+	c.foldSymptoms(led)
+	for _, w := range p.Warnings() {
+		if strings.Contains(w, taint.AutoscalerDomain) {
+			c.warnf("%s", w)
+		}
+	}
+	c.Warnings = append(c.Warnings, append(outlook.EndlessWaits(ctx), outlook.Autoscalers(ctx)...)...)
 	return c.Status, ctx.Err()
 }
 
 func (c *checker) problem(text, remedy string, details ...string) {
 	whole := strings.Join(append([]string{plaintext.Line(text)}, details...), "\n")
 	c.Problems = append(c.Problems, Problem{Problem: whole, Remedy: remedy, Summary: text, Details: details})
+}
+
+// symptom is problem for one that an outage would cause.
+func (c *checker) symptom(text, remedy string) {
+	c.problem(text, remedy)
+	c.Problems[len(c.Problems)-1].symptom = true
+}
+
+// foldSymptoms makes one problem of all that follow from an outage, if no webhook answers.
+func (c *checker) foldSymptoms(led bool) {
+	reached := slices.ContainsFunc(c.Probes, func(p replicas.Probe) bool { return p.Result == replicas.Reached })
+	var details []string
+	for _, p := range c.Problems {
+		if p.symptom {
+			details = append(details, p.Summary)
+		}
+	}
+	failed := slices.ContainsFunc(c.Probes, func(p replicas.Probe) bool { return p.Result == replicas.Failed })
+	if reached || led && !failed {
+		return
+	}
+	others := slices.DeleteFunc(c.Problems, func(p Problem) bool { return p.symptom })
+	c.Problems = nil
+	const means = ". Protected taints stay protected, but nothing is backfilled, and new nodes may stay closed:"
+	if led {
+		c.problem("a replica runs, but the API server reaches none of the webhooks"+means, c.reachRemedy(), details...)
+	} else {
+		c.problem("taintkeeper is down"+means, "see why with "+c.kubectl("describe pods -l "+names.PodSelector)+" and "+c.logs(), details...)
+	}
+	c.Problems = append(c.Problems, others...)
 }
 
 func (c *checker) warnf(format string, args ...any) {
@@ -121,25 +165,33 @@ func (c *checker) kubectl(command string) string {
 
 func (c *checker) logs() string { return c.kubectl("logs -l " + names.PodSelector + " --tail=50") }
 
-func (c *checker) checkPolicy(ctx context.Context, problem error) {
+// checkEdit says why a policy's ConfigMap, which exists, is not in force.
+func (c *checker) checkEdit(subject, namespace string, inForce *policy.Policy, problem error) {
+	kubectl := "kubectl -n " + namespace
+	switch verdict, unconfirmed := errors.AsType[*policystore.Verdict](problem); {
+	case unconfirmed:
+		c.problem(subject+" holds a risky edit, which is not in force until it is confirmed:",
+			fmt.Sprintf("undo it with taintkeeper rollback%s, or confirm it with %s annotate --overwrite configmap %s %s=%s",
+				policy.TeamFlag(inForce.Team), kubectl, names.PolicyConfigMap, names.Confirm, inForce.Confirmation(verdict.Policy)), verdict.Reasons...)
+	case errors.Is(problem, policystore.ErrUnjudged):
+		c.symptom(subject+" is not in force: "+problem.Error(), "a replica checks it as soon as one runs; a risky edit must then be confirmed")
+	default:
+		lines := strings.Split(problem.Error(), "\n")
+		c.problem(subject+" is invalid, and is not in force:", kubectl+" edit configmap "+names.PolicyConfigMap, lines[:min(len(lines), 20)]...)
+	}
+}
+
+func (c *checker) checkPolicy(ctx context.Context, inForce *policy.Policy, problem error) {
 	if problem == nil {
 		return
 	}
 	c.LastError = problem.Error()
 	const again = `apply it again; to retire every rule, apply one with "rules: []"`
 	missing := errors.Is(problem, policystore.ErrMissing)
-	switch verdict, unconfirmed := errors.AsType[*policystore.Verdict](problem); {
-	case missing:
+	if missing {
 		c.checkNearMisses(ctx)
-	case unconfirmed:
-		c.problem("the policy ConfigMap holds a risky edit, which is not in force until it is confirmed:",
-			"undo it with taintkeeper rollback, or confirm it with "+
-				c.kubectl("annotate --overwrite configmap "+names.PolicyConfigMap+" "+names.Confirm+"="+verdict.Policy), verdict.Reasons...)
-	case errors.Is(problem, policystore.ErrUnjudged):
-		c.problem("the policy ConfigMap is not in force: "+problem.Error(), "a replica checks it as soon as one runs; a risky edit must then be confirmed")
-	default:
-		c.problem("the policy ConfigMap is invalid, and is not in force:", c.kubectl("edit configmap "+names.PolicyConfigMap),
-			strings.Split(problem.Error(), "\n")...)
+	} else {
+		c.checkEdit("the policy ConfigMap", c.cluster.Namespace, inForce, problem)
 	}
 	switch orphans := c.countLedgers(); {
 	case c.Policy == "" && orphans > 0:
@@ -166,67 +218,12 @@ func (c *checker) checkNearMisses(ctx context.Context) {
 }
 
 func (c *checker) countLedgers() (n int) {
-	for node := range impact.All(c.nodes) {
+	for node := range forecast.All(c.nodes) {
 		if node.Annotations[names.Ledger]+node.Annotations[names.Protected] != "" {
 			n++
 		}
 	}
 	return n
-}
-
-// checkRules counts nodes as the replicas would. Where the caller cannot read a
-// source that they can, it takes the counts that the leader last published.
-func (c *checker) checkRules(ctx context.Context, s *state.State, view replicas.View, report *replicas.Report) {
-	p := s.Policy()
-	found := schedule.PlanCluster(p, view.Limit(s.World()), impact.Each(ctx, c.nodes, p))
-	c.Nodes = found.Nodes
-	c.Counts = found.Total
-	c.Rules = append([]schedule.RuleCounts{}, found.Rules...)
-	problems := found.LedgerProblems
-	if report != nil {
-		problems = slices.Concat(problems, report.Problems)
-		for source := range s.Sources.Failures() {
-			if view.Failure(source) == nil {
-				c.warnf("you cannot read source %s, so the counts are those that the leader last published", source.Kind)
-				c.Counts, c.Rules = report.Counts, report.Rules
-			}
-		}
-		for key := range s.Workloads.Failures() {
-			if view.Workloads[key] == "" {
-				c.warnf("you cannot read %s, so the counts are those that the leader last published", key)
-				c.Counts, c.Rules = report.Counts, report.Rules
-			}
-		}
-	}
-	// It matters to the next node, even if no rule needs it on one that is there now.
-	for key, failure := range view.Workloads {
-		problems = append(problems, "rules that need "+key+" keep waiting: "+failure)
-	}
-	c.Warnings = append(c.Warnings, impact.Intolerant(p, s.World())...)
-	for _, failure := range view.Failures {
-		problems = append(problems, watches.DescribeSource(failure.Source, failure.Error))
-	}
-
-	past := report.Past()
-	for i, r := range c.Rules {
-		c.Rules[i].Add(past[r.Name])
-		if r.Held > 0 {
-			c.problem(replicas.HoldSentence(r), "see what it would do with taintkeeper plan"+policy.TeamFlag(p.TeamOf(r.Name))+", then narrow the rule or raise that limit")
-		}
-		if r.Overdue > 0 {
-			c.problem(fmt.Sprintf("%s passed a timeout: %s", plaintext.Have(r.Overdue, "node"), r.Late), "see what the node lacks with taintkeeper explain NODE")
-		}
-		if r.Frozen > 0 {
-			c.problem(replicas.FreezeText(r), "fix what it reads; until then its taints stay there")
-		}
-	}
-	for _, problem := range slices.Compact(slices.Sorted(slices.Values(problems))) {
-		remedy := "fix the cause"
-		if strings.Contains(problem, "source") {
-			remedy += "; a source needs the chart value rbac.sources"
-		}
-		c.problem(problem, remedy+". The logs say more: "+c.logs())
-	}
 }
 
 func (c *checker) checkCertificate(ctx context.Context) {
@@ -236,16 +233,4 @@ func (c *checker) checkCertificate(ctx context.Context) {
 	if err != nil && !apierrors.IsForbidden(err) {
 		c.problem("certificate: "+err.Error(), "see why "+c.Certificate.Manager+" does not issue it: "+c.logs())
 	}
-}
-
-// checkAutoscalers only warns. A caller who may not read Karpenter's pools is told nothing of them.
-func (c *checker) checkAutoscalers(ctx context.Context, s *state.State) {
-	p := s.Policy()
-	for _, w := range p.Warnings() {
-		if strings.Contains(w, taint.AutoscalerDomain) {
-			c.warnf("%s", w)
-		}
-	}
-	pools, _ := s.Pools.Await(ctx)
-	c.Warnings = append(c.Warnings, impact.Autoscalers{Policy: p, Nodes: impact.Each(ctx, c.nodes, p), Pools: pools}.Warnings()...)
 }

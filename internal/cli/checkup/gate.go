@@ -7,16 +7,17 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // What status says of the gate and of the birth policy.
@@ -27,15 +28,18 @@ const (
 )
 
 // checkOutagePolicies says what would become of a node that registers during an outage.
-func (c *checker) checkOutagePolicies(ctx context.Context, s *state.State) {
+func (c *checker) checkOutagePolicies(ctx context.Context, s *state.State, o impact.Outlook, gateErr error) {
 	settings, err := admissionpolicy.ReadSettings(ctx, c.cluster)
 	if err != nil {
 		c.warnf("the gate and the birth policy were not checked: %v", err)
 		return
 	}
 	if settings.Gate {
-		if err := c.checkGate(ctx, s); err != nil {
-			c.warnf("the gate was not checked: %v", err)
+		if gateErr == nil {
+			gateErr = c.checkGate(ctx, s, o)
+		}
+		if gateErr != nil {
+			c.warnf("the gate was not checked: %v", gateErr)
 		}
 	}
 	if err := c.checkBirthPolicy(ctx, s, settings.Birth); err != nil {
@@ -48,22 +52,18 @@ func (c *checker) checkOutagePolicies(ctx context.Context, s *state.State) {
 }
 
 // checkGate also names the nodes that the gate holds now.
-func (c *checker) checkGate(ctx context.Context, s *state.State) error {
+func (c *checker) checkGate(ctx context.Context, s *state.State, o impact.Outlook) (err error) {
 	const open = "nodes that register during an outage may be open to every pod: "
-	holds, err := admissionpolicy.Holds(ctx, c.cluster, s.Policy(), s.World())
-	if err != nil {
-		return err
-	}
-	if holds == nil {
+	if o.World.GateCovers == nil {
 		c.Gate = doesNothing
 		c.problem(open+"the gate's binding "+names.Gate+" is missing", "install the chart again")
 		return nil
 	}
 	c.Gate, err = stateOf(ctx, s, s.Table().Closes(), c.cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get, names.Gate)
 	if c.Gate == outOfDate {
-		c.problem(open+"the gate has not been written for the policy in force", "read the logs: "+c.logs())
+		c.symptom(open+"the gate has not been written for the policy in force", "read the logs: "+c.logs())
 	}
-	c.nameGated(holds)
+	c.nameGated(o.Outcomes)
 	return err
 }
 
@@ -88,7 +88,7 @@ func (c *checker) checkBirthPolicy(ctx context.Context, s *state.State, enabled 
 	}
 	c.BirthPolicy, err = stateOf(ctx, s, s.Table().Serves(), admission.MutatingAdmissionPolicies().Get, names.Birth)
 	if c.BirthPolicy == outOfDate {
-		c.problem("the birth policy has not been written for the policy in force", "read the logs: "+c.logs())
+		c.symptom("the birth policy has not been written for the policy in force", "read the logs: "+c.logs())
 	}
 	return err
 }
@@ -110,14 +110,14 @@ func stateOf[T metav1.Object](ctx context.Context, s *state.State, hasASay bool,
 	}
 }
 
-func (c *checker) nameGated(holds func(*corev1.Node) bool) {
-	for node := range impact.All(c.nodes) {
-		if holds(node) {
-			c.Gated = append(c.Gated, node.Name)
+func (c *checker) nameGated(outcomes []*forecast.Outcome) {
+	for _, o := range outcomes {
+		if slices.ContainsFunc(o.Statuses, func(s planner.Status) bool { return s.State == planner.Gated }) {
+			c.Gated = append(c.Gated, o.Name)
 		}
 	}
 	if len(c.Gated) > 0 {
-		c.problem(fmt.Sprintf("the gate keeps %s closed, for want of the policy's taints: %s", plaintext.Count(len(c.Gated), "node"), plaintext.Some(c.Gated, 20)),
+		c.symptom(fmt.Sprintf("the gate keeps %s closed, for want of the policy's taints: %s", plaintext.Count(len(c.Gated), "node"), plaintext.Some(c.Gated, 20)),
 			"backfill opens them as soon as a replica runs; if continuous backfill is off, run taintkeeper backfill")
 	}
 }

@@ -33,14 +33,16 @@ func (c *checker) checkProbes(ctx context.Context, view replicas.View) (firstHan
 		}
 	}
 	for _, one := range c.Probes {
-		if one.Result != replicas.Failed {
-			continue
+		if one.Result == replicas.Failed {
+			c.symptom(fmt.Sprintf("the API server does not reach the %s webhook: %s", one.Webhook, one.Detail), c.reachRemedy())
 		}
-		c.problem(fmt.Sprintf("the API server does not reach the %s webhook: %s", one.Webhook, one.Detail),
-			"check that the pods are ready ("+c.kubectl("get pods")+"), that the webhook configurations are installed, "+
-				"and that the control plane can reach the pods' port")
 	}
 	return firstHand
+}
+
+func (c *checker) reachRemedy() string {
+	return "check that the pods are ready (" + c.kubectl("get pods") + "), that the webhook configurations are installed, " +
+		"and that the control plane can reach the pods' port"
 }
 
 // probeOfReplicas returns what the replicas found, for a probe that the caller could not make.
@@ -66,7 +68,7 @@ func (c *checker) probeOfReplicas(ctx context.Context, skipped replicas.Probe) r
 	case wait.Interrupted(err):
 		err = errors.New("no replica has probed it lately")
 	}
-	c.problem(fmt.Sprintf("it is not known whether the API server reaches the %s webhook: %v", skipped.Webhook, err),
+	c.symptom(fmt.Sprintf("it is not known whether the API server reaches the %s webhook: %v", skipped.Webhook, err),
 		"check that the pods are ready ("+c.kubectl("get pods")+"), and that you have both roles named taintkeeper-viewer")
 	return skipped
 }

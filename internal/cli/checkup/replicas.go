@@ -18,6 +18,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
@@ -88,38 +89,39 @@ func (c *checker) checkReplicas(p *policy.Policy, view replicas.View, report *re
 	if apierrors.IsForbidden(view.Err) {
 		c.warnf("you may not ask the replicas which policy they hold; that takes the right to create ConfigMaps in their namespace")
 		if report == nil && c.Policy != "" {
-			c.problem(fmt.Sprintf("no replica has reported on policy %q", c.Policy), "if it was edited just now, try again; otherwise "+remedy)
+			c.symptom(fmt.Sprintf("no replica has reported on policy %q", c.Policy), "if it was edited just now, try again; otherwise "+remedy)
 		}
 	}
 }
 
-// checkLeader must be certain if the probes are the replicas' own, which may be the last thing that they did.
-func (c *checker) checkLeader(ctx context.Context, certain bool) {
+// checkLeader reports whether there may be one. It must be certain unless a replica has just answered.
+func (c *checker) checkLeader(ctx context.Context, certain bool) bool {
 	switch err := replicas.AwaitLeader(ctx, c.cluster, certain); {
 	case errors.Is(err, replicas.ErrNoLeader):
-		c.problem("no replica is leader, so no node is backfilled, and no wait, timer or release ends",
+		c.symptom("no replica is leader, so no node is backfilled, and no wait, timer or release ends",
 			"a running replica takes over within 20 seconds; if none does, delete the Lease: "+c.kubectl("delete lease "+names.App))
+		return false
 	case err != nil:
 		c.problem("it is not known whether a replica is leader: "+err.Error(), "check that you have both roles named taintkeeper-viewer")
 	}
+	return true
 }
 
-func (c *checker) checkDeployment(ctx context.Context, p *policy.Policy, view replicas.View) {
+func (c *checker) checkDeployment(ctx context.Context, o impact.Outlook, view replicas.View) {
 	deployment, err := replicas.Deployment(ctx, c.cluster)
 	if err != nil {
 		c.warnf("the number of replicas was not checked: %v", err)
 	}
 	// Where no controller runs the Deployment, its status says nothing of the replicas.
 	observed := deployment != nil && deployment.Status.ObservedGeneration > 0
-	if missing := pods.MissingTolerations(pods.OwnIn(deployment), impact.All(c.nodes)); missing != "" {
+	if missing := pods.MissingTolerations(o.Own, forecast.All(c.nodes)); missing != "" {
 		const problem = "no node can take a new taintkeeper pod, because of taints that the pods do not tolerate"
 		if remedy := "add this toleration to the chart's values, and upgrade: " + missing; observed {
 			c.problem(problem, remedy)
 		} else {
 			c.warnf("%s; %s", problem, remedy)
 		}
-	}
-	if lines := impact.ColdStart(p, pods.OwnIn(deployment), c.nodes); lines != nil {
+	} else if lines := o.Placement(); lines != nil {
 		c.warnf("%s", strings.Join(lines, " "))
 	}
 	if observed {
@@ -131,7 +133,7 @@ func (c *checker) checkPods(ctx context.Context, deployment *appsv1.Deployment, 
 	ready, wanted := int(deployment.Status.ReadyReplicas), int(*deployment.Spec.Replicas)
 	describe := "see why with " + c.kubectl("describe pods -l "+names.PodSelector)
 	if ready < wanted {
-		c.problem(fmt.Sprintf("only %d of %d replicas are ready", ready, wanted), describe)
+		c.symptom(fmt.Sprintf("only %d of %d replicas are ready", ready, wanted), describe)
 	} else if slices.ContainsFunc(deployment.Status.Conditions, stuck) {
 		c.problem("the Deployment's rollout is stuck, and old replicas are still serving", describe)
 	}

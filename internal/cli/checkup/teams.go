@@ -12,9 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
@@ -70,8 +69,8 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 		return
 	}
 	nodes := map[string]labels.Set{}
-	for node := range impact.All(c.nodes) {
-		nodes[node.Name] = planner.SelectedLabels(node)
+	for node := range forecast.All(c.nodes) {
+		nodes[node.Name] = planner.AsSelected(node).Labels
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Teams)) {
 		grant, own := p.Teams[name], p.For(name).Own()
@@ -82,7 +81,7 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 			}
 		}
 		if unread == nil {
-			row.LastError = c.checkTeam(row, s.TeamProblem(name, configMaps[grant.Namespace]))
+			row.LastError = c.checkTeam(row, p.For(name), s.TeamProblem(name, configMaps[grant.Namespace]))
 		}
 		if _, err := policy.ParseTeam(grant, s.Teams.InForce(name)); err != nil && own.Hash != "" {
 			first, _, _ := strings.Cut(err.Error(), "\n")
@@ -93,25 +92,17 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 }
 
 // checkTeam returns the problem as text. A team that has never had a policy has none.
-func (c *checker) checkTeam(t Team, problem error) string {
+func (c *checker) checkTeam(t Team, inForce *policy.Policy, problem error) string {
 	missing := errors.Is(problem, policystore.ErrMissing)
 	neverHadOne := missing && t.Policy == ""
 	if problem == nil || neverHadOne {
 		return ""
 	}
-	subject, kubectl := fmt.Sprintf("the ConfigMap of team %q", t.Name), "kubectl -n "+t.Namespace
-	switch verdict, unconfirmed := errors.AsType[*policystore.Verdict](problem); {
-	case missing:
+	subject := fmt.Sprintf("the ConfigMap of team %q", t.Name)
+	if missing {
 		c.problem(subject+" is missing, so its last good policy is in force", `apply it again, with "rules: []" to retire every rule, or remove the team's grant`)
-	case unconfirmed:
-		c.problem(subject+" holds a risky edit, which is not in force until it is confirmed:",
-			fmt.Sprintf("undo it with taintkeeper rollback --team %s, or confirm it with %s annotate --overwrite configmap %s %s=%s",
-				t.Name, kubectl, names.PolicyConfigMap, names.Confirm, verdict.Policy), verdict.Reasons...)
-	case errors.Is(problem, policystore.ErrUnjudged):
-		c.problem(subject+" is not in force: "+problem.Error(), "a replica checks it as soon as one runs; a risky edit must then be confirmed")
-	default:
-		lines := strings.Split(problem.Error(), "\n")
-		c.problem(subject+" is invalid, and is not in force:", kubectl+" edit configmap "+names.PolicyConfigMap, lines[:min(len(lines), 10)]...)
+	} else {
+		c.checkEdit(subject, t.Namespace, inForce, problem)
 	}
 	return plaintext.Clip(problem.Error(), 2000)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // replicaWait is how long replicas get to take up a policy.
@@ -105,21 +106,22 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 
 // ownShare leaves out of an outcome what only the rules of another text wait for: a team's, or the main policy's.
 func ownShare(o backfill.Outcome, p *policy.Policy) backfill.Outcome {
-	var own, others schedule.Counts
+	own, othersDue := schedule.Counts{}, 0
 	o.Rules = slices.DeleteFunc(slices.Clone(o.Rules), func(r schedule.RuleCounts) bool {
-		sum := &others
-		narrowedAway := r.Retired && p.Team == ""
-		if p.TeamOf(r.Name) == p.Team || narrowedAway {
-			sum = &own
+		if narrowedAway := r.Retired && p.Team == ""; p.TeamOf(r.Name) != p.Team && !narrowedAway {
+			othersDue += r.Counts[planner.Due]
+			return true
 		}
-		sum.Due, sum.Held, sum.Frozen = sum.Due+r.Due, sum.Held+r.Held, sum.Frozen+r.Frozen
-		return sum == &others
+		for state, n := range r.Counts {
+			own[state] += n
+		}
+		return false
 	})
-	if others.Due > 0 {
-		o.Waiting, o.Paused = min(o.Waiting, own.Due), min(o.Paused, own.Due)
+	if othersDue > 0 {
+		o.Waiting, o.Paused = min(o.Waiting, own[planner.Due]), min(o.Paused, own[planner.Due])
 	}
 	if len(p.Teams) > 0 {
-		o.Held, o.Total.Frozen = min(o.Held, own.Held), min(o.Total.Frozen, own.Frozen)
+		o.Held, o.Total[planner.Frozen] = min(o.Held, own[planner.Held]), min(o.Total[planner.Frozen], own[planner.Frozen])
 	}
 	return o
 }

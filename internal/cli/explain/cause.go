@@ -12,8 +12,10 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/common/archive"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Cause is the write or the edit behind something.
@@ -29,11 +31,13 @@ type Cause struct {
 	Edit   *archive.Entry `json:"edit,omitempty"`
 }
 
-func causeOf(c ledger.Cause) *Cause {
+func causeOf(f planner.TaintFacts) *Cause {
+	c := f.Entry.Given
 	if c.At == 0 {
 		return nil
 	}
-	return &Cause{At: time.Unix(c.At, 0).UTC(), By: c.By, Birth: c.Birth, Policy: c.Policy}
+	wasThere := f.Entry.Origin != ledger.Added && f.Entry.Previous == f.Taint.Value
+	return &Cause{At: time.Unix(c.At, 0).UTC(), By: c.By, Birth: c.Birth, WasThere: wasThere, Policy: c.Policy}
 }
 
 // Lines says since when a taint has been there, and what brought it.
@@ -62,6 +66,7 @@ type editFinder struct {
 	// parse reads one of the history's texts.
 	parse    func(map[string][]byte) (*policy.Policy, error)
 	policies map[string]*policy.Policy
+	world    planner.World
 	node     *corev1.Node
 }
 
@@ -95,7 +100,11 @@ func (f *editFinder) declares(hash, text string) (declares, known bool) {
 		}
 		f.policies[hash] = p
 	}
-	return slices.ContainsFunc(f.policies[hash].Declarations(f.node), func(d policy.Declaration) bool { return taint.Text(d.Taint) == text }), true
+	p := f.policies[hash]
+	for _, w := range forecast.Declarations(p, planner.PlanNode(p, f.world, f.node).Selection()) {
+		declares = declares || taint.Text(w.Mark.With(w.Value)) == text
+	}
+	return declares, true
 }
 
 // asItMatched returns the node as it was before any relabel that left the taint behind.
@@ -112,16 +121,16 @@ func asItMatched(node *corev1.Node, text string) *corev1.Node {
 func (v *View) addEdits(ctx context.Context, node *corev1.Node, taints []TaintExplanation) {
 	finders := map[string]*editFinder{}
 	for _, t := range taints {
-		if t.Given == nil || v.history == nil {
+		if t.Given == nil || v.live == nil {
 			continue
 		}
 		team := v.policy.TeamOf(t.Rule)
 		if finders[team] == nil {
-			history, err := v.history(ctx, team)
+			history, err := v.live.History(ctx, team)
 			if err != nil {
 				continue // The policy's hash is shown all the same.
 			}
-			finders[team] = &editFinder{history: history, parse: v.policy.For(team).Earlier, policies: map[string]*policy.Policy{}}
+			finders[team] = &editFinder{history: history, parse: v.policy.For(team).Earlier, policies: map[string]*policy.Policy{}, world: v.World}
 		}
 		f := finders[team]
 		f.node = asItMatched(node, t.Taint)

@@ -4,34 +4,42 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
-	"k8s.io/apimachinery/pkg/util/duration"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/base/times"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
-	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
-	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Explanation says why a node is as it is.
 type Explanation struct {
-	Node   string `json:"node"`
-	Policy string `json:"policy"`
-	Account
-	// Held lists the taints that are due but held.
-	Held     []string          `json:"held"`
-	Problems []planner.Problem `json:"problems,omitempty"`
+	Node         string `json:"node"`
+	Policy       string `json:"policy"`
+	Initializing bool   `json:"initializing"`
+	// Taints holds those on the node, and those that are released or kept off.
+	Taints []TaintExplanation `json:"taints"`
+	// Details is what is going on with it, as in a [Row].
+	Details []planner.Status `json:"details"`
+	// Later holds the changes that come only after a wait.
+	Later []impact.Later    `json:"later,omitempty"`
+	Rules []RuleExplanation `json:"rules"`
+	// Warnings says where rules overlap, and what could not be read.
+	Warnings []string `json:"warnings,omitempty"`
 
-	// Overlaps says where rules meet, and which gives way.
-	Overlaps []string `json:"overlaps,omitempty"`
-
-	// Holds says of each of Held why it is.
-	Holds map[string]string `json:"-"`
 	// Proposed is whether the policy is from files.
 	Proposed bool `json:"-"`
+}
+
+// RuleExplanation says whether a rule, a guard or authoritative applies, and if not, why.
+type RuleExplanation struct {
+	Name        string `json:"name"`
+	Kind        string `json:"kind"`
+	Applies     bool   `json:"applies"`
+	Reason      string `json:"reason,omitempty"`
+	Description string `json:"description,omitempty"`
 }
 
 // Explain describes a node.
@@ -40,44 +48,60 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, world := v.policy, v.world
-	plan := planner.PlanNode(p, world, node)
+	outcome := forecast.One(ctx, v.policy, v.World, node, forecast.Forever)
+	if outcome.Limited {
+		if err := v.readNodes(ctx); err != nil {
+			return nil, err
+		}
+		outcome = v.Outlook(ctx, v.policy).Of(name)
+	}
+	plan := planner.PlanNode(v.policy, v.World, node)
 	x := &Explanation{
-		Node: name, Policy: p.Hash, Account: OfNode(p, world, node), Held: []string{}, Problems: plan.Problems, Holds: map[string]string{},
-		Overlaps: plan.Overlaps, Proposed: v.proposed,
+		Node: name, Policy: v.policy.Hash, Initializing: plan.New, Taints: explainTaints(plan, node), Rules: []RuleExplanation{},
+		Details: append([]planner.Status{}, outcome.Statuses...), Warnings: slices.Concat(v.warnings, outcome.Overlaps), Proposed: v.proposed,
 	}
-	v.addEdits(ctx, node, x.Taints)
-	limited := planner.Changes(plan.Needs)
-	if len(limited) == 0 {
-		return x, nil
-	}
-	// Whether a taint is held depends on all the other nodes.
-	nodes, err := v.nodes(ctx)
-	if err != nil {
-		return nil, err
-	}
-	rules := schedule.PlanCluster(p, world, impact.Each(ctx, nodes, p)).Rules
-	for _, e := range limited {
-		i := slices.IndexFunc(rules, func(r schedule.RuleCounts) bool { return r.Kind == e.By.Kind && r.Name == e.By.Name })
-		if text := taint.Text(e.Taint); i >= 0 && rules[i].Held > 0 {
-			x.Held = append(x.Held, text)
-			x.Holds[text] = replicas.HoldText(rules[i])
+	for _, c := range outcome.Changes {
+		if after, later := outcome.Later[c]; later {
+			x.Later = append(x.Later, impact.Later{Change: c, AfterSeconds: int64(after.Seconds())})
 		}
 	}
+	for h, verdict := range plan.Verdicts() {
+		x.Rules = append(x.Rules, RuleExplanation{h.Clause.Name, string(h.Clause.Kind), verdict.Applies(), reasonFor(h, verdict, node), h.Description})
+	}
+	v.addEdits(ctx, node, x.Taints)
 	return x, ctx.Err()
 }
 
-// WaitText says what a node is waiting for, and since when.
-func WaitText(w planner.Wait) string {
-	text := fmt.Sprintf("%s, since %s (%s ago)", w, times.Text(w.Since), duration.HumanDuration(time.Since(w.Since)))
-	switch left := duration.HumanDuration(time.Until(w.Ends)); {
-	case w.Overdue || w.Forced:
-		return text + "; its timeout has passed"
-	case w.Ends.IsZero():
-		return text
-	case w.Phase == planner.Starting || w.Phase == planner.Clearing || w.Phase == planner.Proving:
-		return text + "; " + left + " to go"
+func reasonFor(h *policy.Header, v policy.Verdict, node *corev1.Node) string {
+	switch {
+	case v.Unknown != nil:
+		return "frozen: " + v.Unknown.Error()
+	case v.Failed == policy.PartLabels:
+		return unmetRequirement(h.Selector, planner.AsSelected(node).Labels)
+	case v.Failed == policy.PartName:
+		return "nodeNames does not match " + node.Name
+	case v.Failed == policy.PartSource:
+		return "no " + h.Source.Kind + " names this node"
+	case v.Failed == policy.PartWhen:
+		return "when is false"
+	case v.Failed == policy.PartFor:
+		return "it has not held for as long as its for"
+	case h.Warn:
+		return "in Warn mode, so it changes nothing"
 	default:
-		return text + "; it times out in " + left
+		return ""
 	}
+}
+
+func unmetRequirement(selector labels.Requirements, set labels.Set) string {
+	for _, one := range selector {
+		switch value, has := set.Lookup(one.Key()); {
+		case one.Matches(set):
+		case has:
+			return fmt.Sprintf("nodeSelector needs %s, and the node has %s=%s", one.String(), one.Key(), value)
+		default:
+			return fmt.Sprintf("nodeSelector needs %s, and the node has no label %s", one.String(), one.Key())
+		}
+	}
+	return "nodeSelector does not match"
 }

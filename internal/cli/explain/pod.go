@@ -7,9 +7,11 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
@@ -27,18 +29,21 @@ type PodExplanation struct {
 	Selected  int        `json:"selected"`
 	Open      int        `json:"open"`
 	Obstacles []Obstacle `json:"obstacles"`
-	Warnings  []string   `json:"warnings,omitempty"`
+	// Scheduler is why the scheduler last found no node for a pod.
+	Scheduler string   `json:"scheduler,omitempty"`
+	Warnings  []string `json:"warnings,omitempty"`
 }
 
 // Obstacle is one taint that the pod does not tolerate.
 type Obstacle struct {
 	// Rule names the rule that sets the taint, and Owner the other system that does.
-	Rule        string            `json:"rule,omitempty"`
-	Description string            `json:"description,omitempty"`
-	Owner       string            `json:"owner,omitempty"`
-	Taint       string            `json:"taint"`
-	Nodes       []string          `json:"nodes"`
-	Toleration  corev1.Toleration `json:"toleration"`
+	Rule        string   `json:"rule,omitempty"`
+	Description string   `json:"description,omitempty"`
+	Owner       string   `json:"owner,omitempty"`
+	Taint       string   `json:"taint"`
+	Nodes       []string `json:"nodes"`
+	// Toleration is nil for a taint that is meant to pass, such as a cordon's.
+	Toleration *corev1.Toleration `json:"toleration,omitempty"`
 	// Refusal is what toleratedBy would say of that toleration, if anything.
 	Refusal string `json:"refusal,omitempty"`
 }
@@ -46,16 +51,20 @@ type Obstacle struct {
 // ExplainPod groups the taints by rule, for a pod or for those of another kind of workload.
 func (v *View) ExplainPod(ctx context.Context, kind *workloads.Kind, namespace, name string) (*PodExplanation, error) {
 	workload, err := v.workload(ctx, kind, namespace, name)
-	if err != nil || workload == nil {
-		return nil, cmp.Or(err, fmt.Errorf("there is no %s %q in namespace %q", kind.Name, name, namespace))
+	if err == nil {
+		err = v.readNodes(ctx)
 	}
-	nodes, err := v.nodes(ctx)
 	if err != nil {
 		return nil, err
 	}
-	spec := workload.PodSpec()
+	spec, judge := workload.PodSpec(), tolerations.NewJudge(v.policy, v.Namespace)
 	x := &PodExplanation{Kind: kind.Name, Pod: namespace + "/" + name, Node: spec.NodeName, Obstacles: []Obstacle{}}
-	judge, unread := v.judge(ctx)
+	for _, c := range workload.Status.Conditions {
+		if string(c.Type) == string(corev1.PodScheduled) {
+			x.Scheduler = c.Message
+		}
+	}
+	unread := v.Inform(ctx, judge)
 	if unread != nil {
 		x.Warnings = append(x.Warnings, "toleratedBy and RuntimeClasses are not taken into account: "+unread.Error())
 	}
@@ -65,9 +74,14 @@ func (v *View) ExplainPod(ctx context.Context, kind *workloads.Kind, namespace, 
 	if kind.Name == "DaemonSet" {
 		spec.Tolerations = slices.Concat(spec.Tolerations, pods.DaemonTolerations)
 	}
-	for node := range impact.Each(ctx, nodes, v.policy) {
-		if pods.Selects(spec, node) {
-			x.add(v, node, pods.Untolerated(spec.Tolerations, v.taintsOn(node)))
+	outlook := impact.Outlook{Forecast: &forecast.Forecast{}}
+	if v.proposed {
+		outlook = v.Outlook(ctx, v.policy)
+	}
+	for node := range forecast.Each(ctx, v.Nodes, v.policy) {
+		changes := outlook.Of(node.Name).Changes
+		if end := planner.Applied(node, changes); pods.Selects(spec, end) {
+			x.add(v, node, changes, pods.Untolerated(spec.Tolerations, withCordon(end)))
 		}
 	}
 	slices.SortFunc(x.Obstacles, func(a, b Obstacle) int {
@@ -77,50 +91,71 @@ func (v *View) ExplainPod(ctx context.Context, kind *workloads.Kind, namespace, 
 		x.Warnings = append(x.Warnings, "its pods break toleratedBy: "+own)
 	}
 	for i, o := range x.Obstacles {
-		if broken := judge.Broken(namespace, spec.ServiceAccountName, o.Toleration); broken != nil && unread == nil {
+		if o.Toleration == nil || unread != nil {
+			continue
+		}
+		if broken := judge.Broken(namespace, spec.ServiceAccountName, *o.Toleration); broken != nil {
 			x.Obstacles[i].Refusal = tolerations.Refusal(*broken)
 		}
 	}
 	return x, ctx.Err()
 }
 
-// taintsOn returns a node's taints, as a proposed policy would leave them.
-func (v *View) taintsOn(node *corev1.Node) []corev1.Taint {
-	if !v.proposed {
-		return node.Spec.Taints
-	}
-	var due []planner.Change
-	for _, found := range planner.Inspect(v.policy, v.world, node).Taints {
-		if found.Due != nil {
-			due = append(due, *found.Due)
+func (v *View) workload(ctx context.Context, kind *workloads.Kind, namespace, name string) (found *workloads.Workload, err error) {
+	err = v.Workloads(ctx, kind, namespace, name, func(w *workloads.Workload) error {
+		if w.Name == name && cmp.Or(w.Namespace, metav1.NamespaceDefault) == namespace {
+			found = w
 		}
+		return nil
+	})
+	if err == nil && found == nil {
+		err = fmt.Errorf("there is no %s %q in namespace %q", kind.Name, name, namespace)
 	}
-	return impact.Apply(node, due).Spec.Taints
+	return found, err
 }
 
-func (x *PodExplanation) add(v *View, node *corev1.Node, taints []corev1.Taint) {
+// withCordon returns a node's taints as the scheduler has them: it heeds a cordon before its taint is there.
+func withCordon(node *corev1.Node) []corev1.Taint {
+	cordon := taint.ID{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}
+	if node.Spec.Unschedulable && taint.Index(node.Spec.Taints, cordon) < 0 {
+		return append(slices.Clip(node.Spec.Taints), cordon.With(""))
+	}
+	return node.Spec.Taints
+}
+
+// add counts a node on which the pod does not tolerate these taints, once the changes are made.
+func (x *PodExplanation) add(v *View, node *corev1.Node, changes []planner.Change, taints []corev1.Taint) {
 	x.Selected++
 	if len(taints) == 0 {
 		x.Open++
 		return
 	}
-	for _, found := range Taints(v.policy, v.world, node) {
-		if v.proposed && found.Due != nil {
-			found.Taint = taint.Text(found.Due.Taint)
-		}
-		i := slices.IndexFunc(taints, func(t corev1.Taint) bool { return taint.Text(t) == found.Taint })
-		if i < 0 {
-			continue
+	stored := explainTaints(planner.PlanNode(v.policy, v.World, node), node)
+	for _, t := range taints {
+		found := TaintExplanation{Taint: taint.Text(t), Owner: taint.Owner(t.Key), passes: taint.Passing(t.Key)}
+		if i := slices.IndexFunc(stored, func(s TaintExplanation) bool { return s.Present && s.Taint == found.Taint }); i >= 0 {
+			found = stored[i]
+		} else if i := slices.IndexFunc(changes, func(c planner.Change) bool { return c.Text() == found.Taint }); i >= 0 {
+			found.Rule = changes[i].By.Name
 		}
 		at := slices.IndexFunc(x.Obstacles, func(o Obstacle) bool { return o.Taint == found.Taint && o.Rule == found.Rule })
 		if at < 0 {
-			o := Obstacle{Rule: found.Rule, Description: found.Description, Taint: found.Taint, Toleration: tolerations.For(taints[i])}
-			if o.Rule == "" {
-				o.Owner = cmp.Or(found.Owner, "somebody else")
-			}
 			at = len(x.Obstacles)
-			x.Obstacles = append(x.Obstacles, o)
+			x.Obstacles = append(x.Obstacles, v.obstacle(t, found))
 		}
 		x.Obstacles[at].Nodes = append(x.Obstacles[at].Nodes, node.Name)
 	}
+}
+
+func (v *View) obstacle(t corev1.Taint, found TaintExplanation) Obstacle {
+	o := Obstacle{Rule: found.Rule, Taint: found.Taint}
+	if rule := v.policy.Rules.Named(o.Rule); rule != nil {
+		o.Description, found.passes = rule.Description, found.passes || rule.Rolls()
+	} else if o.Rule == "" {
+		o.Owner = cmp.Or(found.Owner, "somebody else")
+	}
+	if !found.passes {
+		o.Toleration = new(tolerations.For(t))
+	}
+	return o
 }

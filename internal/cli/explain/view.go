@@ -1,116 +1,71 @@
 package explain
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
-	"github.com/taintkeeper/taintkeeper/internal/cli/offline"
-	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
-	"github.com/taintkeeper/taintkeeper/internal/common/archive"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
-	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
 	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// View is a policy together with a cluster, live or saved. What it holds is read only when it is asked for.
+// View is a policy together with a cluster, live or saved.
 type View struct {
+	impact.Cluster
 	policy *policy.Policy
 	// proposed is whether the policy is from files, and not the one in force.
 	proposed bool
-	world    planner.World
-	node     func(ctx context.Context, name string) (*corev1.Node, error)
-	nodes    func(context.Context) (impact.Nodes, error)
-	// pods shows those that match, and may show others too.
-	pods     func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error
-	judge    func(context.Context) (*tolerations.Judge, error)
-	workload func(ctx context.Context, kind *workloads.Kind, namespace, name string) (*workloads.Workload, error)
-	// history is nil for a cluster that is not live.
-	history func(ctx context.Context, team string) (*archive.History, error)
-	// gated is admissionpolicy.Holds. Only a live cluster has it, and only such a one is listed.
-	gated func(context.Context) (func(*corev1.Node) bool, error)
+	// live is nil for a saved cluster. Its nodes are read only when they are needed.
+	live *state.State
+	// warnings says what could not be read.
+	warnings []string
 }
 
 // OfCluster views a cluster under a policy or, if that is nil, under the one in force.
 func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
-	v := &View{policy: p, proposed: p != nil}
+	v := &View{proposed: p != nil, live: s, Cluster: impact.Cluster{Nodes: s.Nodes, Objects: impact.Live{Cluster: s.Cluster}, Namespace: s.Cluster.Namespace}}
 	if p == nil {
-		v.policy, v.world = s.Policy(), checkup.ReplicasWorld(ctx, s)()
+		v.policy, v.World = s.Policy(), checkup.ReplicasWorld(ctx, s)()
 	} else {
 		v.policy = p.WithTeamsOf(s.Policy())
 		s.ReadSources(ctx, v.policy)
-		v.world = s.World()
+		v.World = s.World()
 	}
-	v.node = func(ctx context.Context, name string) (*corev1.Node, error) {
-		return s.Cluster.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
-	}
-	v.history = s.History
-	v.workload = func(ctx context.Context, kind *workloads.Kind, namespace, name string) (found *workloads.Workload, err error) {
-		err = kind.Each(ctx, s.Cluster, namespace, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()},
-			func(w *workloads.Workload) error { found = w; return nil })
-		return found, err
-	}
-	v.gated = func(ctx context.Context) (func(*corev1.Node) bool, error) {
-		return admissionpolicy.Holds(ctx, s.Cluster, v.policy, v.world)
-	}
-	v.nodes = func(ctx context.Context) (impact.Nodes, error) { return s.Nodes, s.ReadNodes(ctx, v.policy) }
-	v.pods = func(ctx context.Context, namespace string, matching fields.Set, use func(*corev1.Pod) error) error {
-		return kube.Each(ctx, s.Cluster.CoreV1().Pods(namespace), metav1.ListOptions{FieldSelector: matching.AsSelector().String()}, use)
-	}
-	v.judge = func(ctx context.Context) (*tolerations.Judge, error) {
-		j := tolerations.NewJudge(v.policy, s.Cluster.Namespace)
-		return j, j.Read(ctx, s.Cluster)
+	var err error
+	if v.World.GateCovers, err = admissionpolicy.GateCovers(ctx, s.Cluster); err != nil {
+		v.warnings = []string{"the gate cannot be read, so the nodes that it holds are not shown: " + err.Error()}
 	}
 	return v
 }
 
-// OfDump views the output of kubectl get under a policy. own is taintkeeper's namespace.
-func OfDump(p *policy.Policy, nodes, others *userfiles.Dump, own string) (*View, error) {
-	byName, err := nodes.Nodes()
-	if err != nil {
-		return nil, err
+// OfSaved views a saved cluster under a policy.
+func OfSaved(c impact.Cluster, p *policy.Policy) *View {
+	return &View{Cluster: c, policy: p, proposed: true}
+}
+
+func (v *View) readNodes(ctx context.Context) error {
+	if v.live == nil {
+		return nil
 	}
-	saved, err := offline.Workloads(others, p.Needs)
-	pools, _ := offline.Pools(nodes, others) // With none saved, none is known.
-	return &View{
-		policy: p, proposed: true, world: planner.World{Now: time.Now(), Workloads: saved, Pools: pools},
-		node: func(_ context.Context, name string) (*corev1.Node, error) {
-			if byName[name] == nil {
-				return nil, fmt.Errorf("the file has no node %q; %s", name, plaintext.Hint(name, slices.Sorted(maps.Keys(byName))))
-			}
-			return byName[name], nil
-		},
-		nodes: func(context.Context) (impact.Nodes, error) { return impact.Snapshot(byName), nil },
-		pods: func(_ context.Context, _ string, _ fields.Set, use func(*corev1.Pod) error) error {
-			_, err := userfiles.Each(others, "Pod", use)
-			return err
-		},
-		workload: func(_ context.Context, kind *workloads.Kind, namespace, name string) (found *workloads.Workload, err error) {
-			_, err = userfiles.Each(others, kind.Name, func(w *workloads.Workload) error {
-				if w.Name == name && cmp.Or(w.Namespace, metav1.NamespaceDefault) == namespace {
-					found = w
-				}
-				return nil
-			})
-			return found, err
-		},
-		judge: func(context.Context) (*tolerations.Judge, error) {
-			j := tolerations.NewJudge(p, own)
-			return j, offline.Inform(j, others)
-		},
-	}, err
+	return v.live.ReadNodes(ctx, v.policy)
+}
+
+func (v *View) node(ctx context.Context, name string) (*corev1.Node, error) {
+	if v.live != nil {
+		return v.live.Cluster.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	}
+	if node := v.Nodes.Get(name, v.policy); node != nil {
+		return node, nil
+	}
+	return nil, v.noSuchNode(name)
+}
+
+func (v *View) noSuchNode(name string) error {
+	return fmt.Errorf("there is no node %q; %s", name, plaintext.Hint(name, v.Nodes.Names()))
 }

@@ -55,7 +55,7 @@ func check(t *testing.T, in []userfiles.File, want map[string]string) *policy.Po
 		}
 		assert.Equal(t, keys, strings.Join(got, " "), "%s\n%s", node, text)
 	}
-	require.Empty(t, planner.PlanNode(p, planner.World{}, &corev1.Node{}).Problems, "a node without annotations freezes nothing")
+	require.Empty(t, planner.Mutate(p, planner.World{}, planner.Write{New: &corev1.Node{}}).Problems, "a node without annotations freezes nothing")
 	return p
 }
 

@@ -5,11 +5,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
@@ -18,53 +23,60 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// Plan reports on a policy against saved nodes. The workloads are among them, unless they are given apart.
-// It compares it with the current policy, unless that is nil.
-func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (*impact.Report, error) {
-	before := cmp.Or(current, policy.None())
-	byName, err := saved.NodesWith(func(path string) bool { return p.Reads.Has(path) || before.Reads.Has(path) })
+// Cluster returns the saved nodes, with as much of each as the policies read. The other objects are among them, unless
+// they are given apart. own is taintkeeper's namespace.
+func Cluster(p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (impact.Cluster, error) {
+	byName, err := saved.NodesWith(func(path string) bool { return p.Reads.Has(path) || current != nil && current.Reads.Has(path) })
 	if err != nil {
-		return nil, err
+		return impact.Cluster{}, err
 	}
 	from := cmp.Or(apart, saved)
-	agents, err := Workloads(from, p.Needs)
+	c := impact.Cluster{Nodes: forecast.Snapshot(byName), Objects: objects{from}, Own: pods.OwnDefault(), Namespace: own}
+	c.Pools, c.PoolsUnread = Pools(saved, apart)
+	c.World = planner.World{Now: time.Now(), Pools: c.Pools}
+	c.World.Workloads, err = workloadsIn(from, p.Needs)
+	return c, err
+}
+
+// Plan reports on a policy against a saved [Cluster]. It compares it with the current policy, unless that is nil.
+func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (*impact.Report, error) {
+	c, err := Cluster(p, current, saved, apart, own)
 	if err != nil {
 		return nil, err
 	}
-	pools, unread := Pools(saved, apart)
-	c := impact.Cluster{
-		World: planner.World{Now: time.Now(), Workloads: agents, Pools: pools}, Nodes: impact.Snapshot(byName), Own: pods.OwnDefault(), Pools: pools,
+	r, unread := impact.Plan(ctx, p, current, c)
+	from := cmp.Or(apart, saved)
+	if !from.Has("Pod") && len(r.Evictions()) > 0 {
+		r.Warnings = append(r.Warnings, from.File+" holds no Pod, so evictions are not shown; give --pods the output of kubectl get pods -A -o json")
 	}
-	r := impact.New(ctx, p, c.World, c.Nodes)
-	if current != nil {
-		r.Compare(ctx, current, c)
+	hasWorkloads := from.Has("Pod") || slices.ContainsFunc(workloads.Controllers, func(kind *workloads.Kind) bool { return from.Has(kind.Name) })
+	if apart == nil && !hasWorkloads {
+		r.PodImpact = nil
 	}
-	r.CheckEdit(ctx, before)
-	r.CheckPlacement(ctx, c, unread)
-
-	a := impact.NewAssessor(r, c.Nodes, own)
-	errs, controllers := []error{Inform(a.Judge, from)}, 0
-	for _, kind := range workloads.Controllers {
-		found, err := userfiles.Each(from, kind.Name, impact.Infallible(func(w *workloads.Workload) { a.AddController(kind, w) }))
-		errs, controllers = append(errs, err), controllers+found
-	}
-	_, budgetErr := userfiles.Each(from, "PodDisruptionBudget", impact.Infallible(a.AddBudget))
-	_, daemonErr := userfiles.Each(from, "DaemonSet", impact.Infallible(a.AddDaemonSet))
-	found, err := userfiles.Each(from, "Pod", impact.Infallible(a.Add))
-	if found+controllers > 0 || apart != nil {
-		r.PodImpact = a.PodImpact()
-	}
-	if found == 0 && len(r.Evictions()) > 0 {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%s holds no Pod, so evictions are not shown; give --pods the output of kubectl get pods -A -o json", from.File))
-	}
-	return r, errors.Join(append(errs, budgetErr, daemonErr, err, ctx.Err())...)
+	return r, errors.Join(append(unread, ctx.Err())...)
 }
 
-// Inform tells a judge of the saved namespaces and RuntimeClasses.
-func Inform(j *tolerations.Judge, dump *userfiles.Dump) error {
-	_, namespaceErr := userfiles.Each(dump, "Namespace", j.AddNamespace)
-	_, classErr := userfiles.Each(dump, "RuntimeClass", j.AddClass)
-	return errors.Join(namespaceErr, classErr)
+// objects implements [impact.Objects].
+type objects struct{ dump *userfiles.Dump }
+
+func (o objects) Pods(_ context.Context, _ string, use func(*corev1.Pod) error) error {
+	return userfiles.Each(o.dump, "Pod", use)
+}
+
+func (o objects) Budgets(_ context.Context, use func(*policyv1.PodDisruptionBudget) error) error {
+	return userfiles.Each(o.dump, "PodDisruptionBudget", use)
+}
+
+func (o objects) DaemonSets(_ context.Context, use func(*appsv1.DaemonSet) error) error {
+	return userfiles.Each(o.dump, "DaemonSet", use)
+}
+
+func (o objects) Workloads(_ context.Context, kind *workloads.Kind, _, _ string, use func(*workloads.Workload) error) error {
+	return userfiles.Each(o.dump, kind.Name, use)
+}
+
+func (o objects) Inform(_ context.Context, j *tolerations.Judge) error {
+	return errors.Join(userfiles.Each(o.dump, "Namespace", j.AddNamespace), userfiles.Each(o.dump, "RuntimeClass", j.AddClass))
 }
 
 // Pools returns the NodePools in the output of kubectl get. If there are none, unread says so.
@@ -73,7 +85,7 @@ func Pools(dumps ...*userfiles.Dump) (pools watches.PoolList, unread error) {
 		if dump == nil {
 			continue
 		}
-		if _, err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *watches.NodePool) error { pools = append(pools, *pool); return nil }); err != nil {
+		if err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *watches.NodePool) error { pools = append(pools, *pool); return nil }); err != nil {
 			return nil, err
 		}
 	}

@@ -31,7 +31,7 @@ func TestAnUntilIsPlannedFromSavedPods(t *testing.T) {
 	require.Len(t, report.Nodes, 1)
 	assert.Equal(t, "ready", report.Nodes[0].Name)
 	assert.Equal(t, []string{"starting:NoSchedule"}, report.Nodes[0].Remove)
-	assert.Equal(t, []string{"DaemonSet sys/agent"}, report.Waits["starting"][0].For)
+	assert.Contains(t, report.Waits["starting"][0].Message, "waits for DaemonSet sys/agent")
 }
 
 func TestEitherPolicyMayReadTheStatus(t *testing.T) {
@@ -55,5 +55,26 @@ func TestEitherPolicyMayReadTheStatus(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, deleted.Weakened, 1, when)
 		assert.Equal(t, []string{"n"}, deleted.Weakened[0].Nodes)
+	}
+}
+
+func TestAPlanNamesTheBudgetThatStopsADrainOrARoll(t *testing.T) {
+	dump, err := userfiles.ReadDump("-", strings.NewReader(`
+		{"kind": "Node", "metadata": {"name": "n"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+		{"kind": "Pod", "metadata": {"namespace": "shop", "name": "till"}, "spec": {"nodeName": "n"}}
+		{"kind": "PodDisruptionBudget", "metadata": {"namespace": "shop", "name": "tills"}, "spec": {"selector": {}}}`))
+	require.NoError(t, err)
+	for fields, stops := range map[string]bool{
+		"'e:NoExecute'": true, "'e:NoExecute', maxUnavailable: 1": true, "'e:NoExecute', when: 'true', for: 1m": true, "'e:NoExecute', drain: false": false,
+	} {
+		p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, allNodes: true, taints: " + fields + "}]}")})
+		require.NoError(t, err)
+		report, err := Plan(t.Context(), p, nil, dump, nil, "own")
+		require.NoError(t, err)
+		if stops {
+			assert.Equal(t, "[budget shop/tills allows no disruption, so draining will stop at n] []", fmt.Sprint(report.Blocking, report.Budgets), fields)
+		} else {
+			assert.Equal(t, "[] [budget shop/tills allows 0, but NoExecute evicts 1 of its pods]", fmt.Sprint(report.Blocking, report.Budgets), fields)
+		}
 	}
 }

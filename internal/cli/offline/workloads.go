@@ -22,23 +22,23 @@ type savedWorkloads struct {
 
 var errNotSaved = errors.New("the file does not have it")
 
-// Workloads takes from a file what a policy needs.
-func Workloads(dump *userfiles.Dump, needs policy.Needs) (policy.Workloads, error) {
+// workloadsIn takes from a file what a policy needs.
+func workloadsIn(dump *userfiles.Dump, needs policy.Needs) (policy.Workloads, error) {
 	s := &savedWorkloads{daemonSets: map[string]*watches.DaemonSet{}, csiNodes: map[string]watches.CSINode{}}
 	if len(needs.DaemonSets) == 0 && !needs.CSINodes {
 		return s, nil
 	}
-	_, setErr := userfiles.Each(dump, "DaemonSet", func(set *appsv1.DaemonSet) error {
+	setErr := userfiles.Each(dump, "DaemonSet", func(set *appsv1.DaemonSet) error {
 		s.daemonSets[set.Namespace+"/"+set.Name] = watches.NewDaemonSet(set)
 		return nil
 	})
-	_, podErr := userfiles.Each(dump, "Pod", func(pod *corev1.Pod) error {
+	podErr := userfiles.Each(dump, "Pod", func(pod *corev1.Pod) error {
 		if set := s.daemonSets[pod.Namespace+"/"+strings.TrimPrefix(pods.Owner(pod), "DaemonSet/")]; set != nil {
 			set.Put(watches.TrimPod(pod))
 		}
 		return nil
 	})
-	_, csiErr := userfiles.Each(dump, "CSINode", func(node *storagev1.CSINode) error {
+	csiErr := userfiles.Each(dump, "CSINode", func(node *storagev1.CSINode) error {
 		s.csiNodes[node.Name] = watches.TrimCSINode(node)
 		return nil
 	})

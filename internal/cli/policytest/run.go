@@ -1,20 +1,20 @@
 package policytest
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -38,7 +38,7 @@ type Result struct {
 }
 
 // Run returns an error for mistakes in the cases, as opposed to cases that fail.
-func Run(p *policy.Policy, files []userfiles.File) (*Report, error) {
+func Run(ctx context.Context, p *policy.Policy, files []userfiles.File) (*Report, error) {
 	var errs yamldoc.Errors
 	var cases []testCase
 	for _, file := range files {
@@ -49,7 +49,7 @@ func Run(p *policy.Policy, files []userfiles.File) (*Report, error) {
 	}
 	report, reached := &Report{}, sets.New[string]()
 	for _, c := range cases {
-		result, matched := c.run(p)
+		result, matched := c.run(ctx, p)
 		reached.Insert(matched...)
 		report.Cases = append(report.Cases, result)
 		report.Failed += min(len(result.Failures), 1)
@@ -58,7 +58,7 @@ func Run(p *policy.Policy, files []userfiles.File) (*Report, error) {
 	return report, errs.Err()
 }
 
-func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
+func (c testCase) run(ctx context.Context, p *policy.Policy) (r Result, reached []string) {
 	r = Result{Name: c.name, Place: c.at.Place(), Failures: []string{}}
 	world := planner.World{Now: time.Now(), Sources: c.objects, Workloads: c.ready}
 	kubelet := authenticationv1.UserInfo{Username: "system:node:" + c.node.Name, Groups: []string{"system:nodes"}}
@@ -66,14 +66,14 @@ func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
 	node := born.Node.DeepCopy()
 	node.UID = "test"
 	if c.after != nil {
-		node = backfilled(p, world, node)
+		node = forecast.After(ctx, p, world, node, *c.after)
 		world.Now = world.Now.Add(*c.after)
-		node = backfilled(p, world, node)
 	}
 	for _, problem := range born.Problems {
-		r.Notes = append(r.Notes, fmt.Sprintf("%q is frozen: %s", problem.Rule, problem.Message))
+		r.Notes = append(r.Notes, problem.String())
 	}
 
+	plan := planner.PlanNode(p, world, node)
 	got := []string{}
 	for _, t := range node.Spec.Taints {
 		// A team's cases need not follow what others give its nodes.
@@ -94,31 +94,19 @@ func (c testCase) run(p *policy.Policy) (r Result, matched []string) {
 		if grant := p.Teams[p.Team]; grant != nil && !grant.Selects(c.node.Name, c.node.Labels) {
 			r.Notes = append(r.Notes, fmt.Sprintf("the node is not one of those that team %q is granted", p.Team))
 		}
-		for _, x := range explain.OfNode(p, world, node).Taints {
-			if x.Present && x.Rule != "" {
-				r.Notes = append(r.Notes, fmt.Sprintf("%s is from rule %q", x.Taint, x.Rule))
+		for _, f := range plan.Taints() {
+			if f.Present && f.Rule != nil {
+				r.Notes = append(r.Notes, fmt.Sprintf("%s is from %s", taint.Text(f.Taint), f.Rule.Clause))
 			}
 		}
 	}
-	plan := planner.PlanNode(p, world, node)
-	var reached []string
-	for _, c := range plan.Counts {
-		if c.As == planner.Matched {
-			reached = append(reached, c.Rule.Name)
+	for _, s := range plan.Selection() {
+		waits := slices.ContainsFunc(plan.Statuses, func(status planner.Status) bool { return status.Rule == s.Clause && status.State == planner.Waiting })
+		if s.Applies || waits {
+			reached = append(reached, s.Clause.Name)
 		}
 	}
-	for _, w := range plan.Waits {
-		reached = append(reached, w.Rule)
-	}
 	return r, reached
-}
-
-// backfilled returns the node once it has had its turn, in a cluster where nothing is held and it has no pods.
-func backfilled(p *policy.Policy, world planner.World, node *corev1.Node) *corev1.Node {
-	plan, touched := planner.PlanNode(p, world, node), node.DeepCopy()
-	key, value := planner.TouchAnnotation(p, planner.Granting(plan.Needs))
-	metav1.SetMetaDataAnnotation(&touched.ObjectMeta, key, value)
-	return planner.Mutate(p, world, planner.Write{Old: node, New: touched}).Node
 }
 
 // try makes the edit on the node as it registered, and says how the outcome is not the expected one.
@@ -147,10 +135,10 @@ func (e edit) try(p *policy.Policy, world planner.World, node *corev1.Node, fail
 	w.New = m.Node
 	denial := planner.Validate(p, world, w, m.NeedsSeal)
 	// On a node that is still initializing, a forbidden removal is undone instead of denied.
-	undone := slices.ContainsFunc(explain.OfNode(p, world, m.Node).Taints, func(x explain.TaintExplanation) bool {
-		return len(x.Protection) > 0 && slices.ContainsFunc(m.Changes, func(c planner.Change) bool { return c.Action == planner.Restore && c.Text() == x.Taint })
+	protected := planner.PlanNode(p, world, m.Node).Protection()
+	undone := slices.ContainsFunc(m.Changes, func(c planner.Change) bool {
+		return c.Action == planner.Restore && protected.Covers(c.Taint) || e.add && c.Reason == planner.KeptOff
 	})
-	undone = undone || slices.ContainsFunc(m.Changes, func(c planner.Change) bool { return e.add && c.Reason == planner.KeptOff })
 	allowed := denial == nil && !undone
 	switch {
 	case allowed == e.allowed:

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -142,24 +143,27 @@ func (d *Dump) add(text jsontext.Value, listed string) error {
 	return nil
 }
 
-// Each shows every object of a kind to use, and returns how many there were.
-func Each[T any](d *Dump, kind string, use func(*T) error) (int, error) {
-	found := 0
+// Each shows every object of a kind to use.
+func Each[T any](d *Dump, kind string, use func(*T) error) error {
 	for i, one := range d.items {
 		if one.kind != kind {
 			continue
 		}
-		found++
 		var object T
 		err := json.Unmarshal(one.text, &object)
 		if err == nil {
 			err = use(&object)
 		}
 		if err != nil {
-			return found, fmt.Errorf("%s: object %d, a %s: %w", d.File, i+1, kind, err)
+			return fmt.Errorf("%s: object %d, a %s: %w", d.File, i+1, kind, err)
 		}
 	}
-	return found, nil
+	return nil
+}
+
+// Has reports whether it holds an object of a kind.
+func (d *Dump) Has(kind string) bool {
+	return slices.ContainsFunc(d.items, func(one item) bool { return one.kind == kind })
 }
 
 // Nodes returns the Nodes by name. There must be at least one.
@@ -170,7 +174,7 @@ func (d *Dump) Nodes() (map[string]*corev1.Node, error) {
 // NodesWith is Nodes in less memory. It keeps "status" and "status.images" only if they are wanted.
 func (d *Dump) NodesWith(wanted func(path string) bool) (map[string]*corev1.Node, error) {
 	nodes := map[string]*corev1.Node{}
-	found, err := Each(d, "Node", func(node *corev1.Node) error {
+	err := Each(d, "Node", func(node *corev1.Node) error {
 		if node.Name == "" || nodes[node.Name] != nil {
 			return fmt.Errorf("its name %q is empty or repeated", node.Name)
 		}
@@ -183,7 +187,7 @@ func (d *Dump) NodesWith(wanted func(path string) bool) (map[string]*corev1.Node
 		nodes[node.Name] = node
 		return nil
 	})
-	if err == nil && found == 0 {
+	if err == nil && len(nodes) == 0 {
 		err = fmt.Errorf("%s holds no Node; make it with: kubectl get nodes -o yaml", d.File)
 	}
 	return nodes, err

@@ -7,6 +7,7 @@ package backfill
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -52,8 +53,8 @@ type Options struct {
 	Report func(*policy.Policy, schedule.Progress) bool
 	// Found, if set, is told what no webhook sees: what Warn rules would do to a node, and protected taints that it has lost.
 	Found func(p *policy.Policy, node *corev1.Node, what audit.Decision, changes []planner.Change)
-	// Overdue, if set, is told when an until or a roll has passed its timeout on a node.
-	Overdue func(node *corev1.Node, w planner.Wait)
+	// Stuck, if set, is told when a wait on a node becomes blocked or overdue.
+	Stuck func(node *corev1.Node, s planner.Status)
 }
 
 // run is one run of backfill. All of it but the toucher belongs to one goroutine.
@@ -72,7 +73,8 @@ type run struct {
 
 type memory struct {
 	findings, lost []planner.Change
-	overdue        []string
+	// stuck identifies the waits that have been told of.
+	stuck []string
 	// places holds the keys of those in its ledger.
 	places []string
 }
@@ -187,17 +189,18 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 	}
 	tell(audit.Warned, was.findings, is.findings)
 	tell(audit.Lost, was.lost, is.lost)
-	for _, w := range plan.Waits {
-		if !w.Overdue || w.Phase == planner.Draining { // That is told with its cause.
+	for _, s := range plan.Statuses {
+		if !s.Blocked && !s.Overdue {
 			continue
 		}
-		is.overdue = append(is.overdue, w.Rule)
-		if r.Overdue != nil && !slices.Contains(was.overdue, w.Rule) {
-			r.Overdue(node, w)
+		key := fmt.Sprint(s.Rule, s.CountsAs())
+		is.stuck = append(is.stuck, key)
+		if r.Stuck != nil && !slices.Contains(was.stuck, key) {
+			r.Stuck(node, s)
 		}
 	}
 	delete(r.memories, name)
-	if len(is.findings)+len(is.lost)+len(is.overdue)+len(is.places) > 0 {
+	if len(is.findings)+len(is.lost)+len(is.stuck)+len(is.places) > 0 {
 		r.memories[name] = is
 	}
 }

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
@@ -66,17 +65,13 @@ func (t *toucher) round(ctx context.Context, p *policy.Policy, name string, r sc
 	if found.Obstacle == nil {
 		return found, err
 	}
-	var refusals []string
 	for _, pod := range found.Evict {
 		if !t.stillDraining(p, name, r) {
 			break
 		}
 		if err := evictPod(ctx, t.state.Cluster, pod, false); err != nil {
-			refusals = append(refusals, fmt.Sprintf("pod %s/%s: %v", pod.Namespace, pod.Name, err))
+			found.Blockers = append(found.Blockers, fmt.Sprintf("%v (pod %s/%s)", err, pod.Namespace, pod.Name))
 		}
-	}
-	if len(refusals) > 0 {
-		return found, fmt.Errorf("%w: %s", found.Obstacle, plaintext.Some(refusals, 2))
 	}
 	return found, found.Obstacle
 }

@@ -49,7 +49,7 @@ func openStranded(ctx context.Context, s *state.State) (done bool) {
 	done = true
 	for _, name := range s.Nodes.Names() {
 		node := s.Nodes.Get(name, policy.None())
-		if node == nil || !planner.Unfinished(node) || planner.Gated(s.Policy(), s.World(), node) {
+		if node == nil || !planner.Unfinished(node) || planner.GateHolds(s.Policy(), s.World(), node) {
 			continue
 		}
 		if err := openIfReady(ctx, s, name); err != nil && !apierrors.IsNotFound(err) && ctx.Err() == nil {

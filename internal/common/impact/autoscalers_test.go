@@ -2,9 +2,9 @@ package impact
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -22,17 +23,17 @@ import (
 func review(t *testing.T, rules, spec string, nodes ...labels.Set) string {
 	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + rules)})
 	require.NoError(t, err)
-	var all []*corev1.Node
+	all := forecast.Snapshot{}
 	for i, set := range nodes {
-		all = append(all, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i), Labels: set},
-			Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{Architecture: "arm64"}}})
+		all[fmt.Sprint("n", i)] = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("n", i), Labels: set},
+			Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{Architecture: "arm64"}}}
 	}
-	r := Autoscalers{Policy: p, Nodes: slices.Values(all), Changes: func(string) []planner.Change { return planner.PlanNode(p, planner.World{}, all[0]).Changes }}
+	r := Cluster{World: planner.World{Now: time.Now(), Workloads: noAgents{}}, Nodes: all}
 	if spec != "" {
 		r.Pools = make(watches.PoolList, 1)
 		require.NoError(t, yaml.UnmarshalStrict([]byte("{metadata: {name: p}, spec: {template: {metadata: {labels: {team: a}}, spec: "+spec+"}}}"), &r.Pools[0]))
 	}
-	return strings.Join(append(r.Warnings(), p.Warnings()...), "\n")
+	return strings.Join(append(r.Outlook(t.Context(), p).Autoscalers(t.Context()), p.Warnings()...), "\n")
 }
 
 const (

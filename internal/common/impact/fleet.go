@@ -1,24 +1,29 @@
 package impact
 
 import (
+	"cmp"
+	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // fleet is the cluster's nodes before and after the changes, as a scheduler sees
 // their labels and taints. It knows nothing of capacity.
 type fleet struct {
-	all     []*member
-	byName  map[string]*member
+	all    []*member
+	byName map[string]*member
+	// byLabel is made when it is first needed.
 	byLabel map[[2]string][]*member
 	// stranded remembers the answer for each distinct set of constraints.
 	stranded map[string]bool
@@ -26,94 +31,95 @@ type fleet struct {
 
 type member struct {
 	before, after *corev1.Node
-	changes       bool
-	// rough holds those of evicting and held that can break a budget, and drained those that come after an explicit drain.
-	rough, drained []corev1.Taint
-	// evicting holds the NoExecute taints that are new or have a new value, and held those that would be if their rule were not held.
-	evicting, held []corev1.Taint
+	evictions     []eviction
 }
 
-func newFleet(report *Report, nodes Nodes) *fleet {
-	fl := &fleet{byName: map[string]*member{}, byLabel: map[[2]string][]*member{}, stranded: map[string]bool{}}
-	for _, name := range nodes.Names() {
-		if node := nodes.Get(name, policy.None()); node != nil {
-			// Taints such as not-ready come and go, and say nothing of where a workload belongs.
-			lasting := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return taint.Reserved(t.Key) })
-			slim := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: node.Labels}, Spec: corev1.NodeSpec{Taints: lasting}}
-			fl.byName[name] = &member{before: slim, after: slim}
-			fl.all = append(fl.all, fl.byName[name])
+// eviction is a NoExecute that a node is due, is held back from, or is queued for.
+type eviction struct {
+	schedule.Request
+	state planner.State
+}
+
+func newFleet(nodes iter.Seq[*corev1.Node], course func(node string) ([]planner.Change, []eviction)) *fleet {
+	fl := &fleet{byName: map[string]*member{}, stranded: map[string]bool{}}
+	for node := range nodes {
+		// Taints such as not-ready come and go, and say nothing of where a workload belongs.
+		lasting := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return taint.Reserved(t.Key) })
+		slim := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}, Spec: corev1.NodeSpec{Taints: lasting}}
+		changes, evictions := course(node.Name)
+		m := &member{slim, slim, evictions}
+		if len(changes) > 0 {
+			m.after = planner.Applied(slim, changes)
 		}
-	}
-	for _, changes := range report.Nodes {
-		if m := fl.byName[changes.Name]; m != nil {
-			m.apply(report.Policy, changes)
-		}
-	}
-	for _, m := range fl.all {
-		for key, value := range m.before.Labels {
-			fl.byLabel[[2]string{key, value}] = append(fl.byLabel[[2]string{key, value}], m)
-		}
-		for key, value := range m.after.Labels {
-			if old, had := m.before.Labels[key]; !had || old != value {
-				fl.byLabel[[2]string{key, value}] = append(fl.byLabel[[2]string{key, value}], m)
-			}
-		}
+		fl.all, fl.byName[node.Name] = append(fl.all, m), m
 	}
 	return fl
 }
 
-func (m *member) apply(p *policy.Policy, changes Node) {
-	m.changes = true
-	for _, c := range slices.Concat(changes.Changes, changes.HeldChanges) {
-		drain := drainOf(p, c)
-		if drain == nil || drain.EvictOnTimeout {
-			m.rough = append(m.rough, evicting([]planner.Change{c})...)
-		}
-		if drain != nil && drain.Explicit {
-			m.drained = append(m.drained, c.Taint)
+// labelled returns the nodes that have a label, before the changes or after them.
+func (fl *fleet) labelled(key, value string) []*member {
+	if fl.byLabel == nil {
+		fl.byLabel = map[[2]string][]*member{}
+		for _, m := range fl.all {
+			for k, v := range m.before.Labels {
+				fl.byLabel[[2]string{k, v}] = append(fl.byLabel[[2]string{k, v}], m)
+			}
+			for k, v := range m.after.Labels {
+				if was, had := m.before.Labels[k]; !had || was != v {
+					fl.byLabel[[2]string{k, v}] = append(fl.byLabel[[2]string{k, v}], m)
+				}
+			}
 		}
 	}
-	m.after, m.evicting, m.held = Apply(m.before, changes.Changes), evicting(changes.Changes), evicting(changes.HeldChanges)
+	return fl.byLabel[[2]string{key, value}]
 }
 
-// drainOf returns how a NoExecute keeps to disruption budgets, or nil if the change is none that does.
-func drainOf(p *policy.Policy, c planner.Change) *policy.Drain {
-	if !c.Drains || !c.IsNoExecute() {
-		return nil
+// course returns what the report says will change on a node, now or later, and the evictions that go with that.
+func (r *Report) course(name string) (changes []planner.Change, evictions []eviction) {
+	var n Node
+	if i, found := slices.BinarySearchFunc(r.Nodes, name, func(n Node, name string) int { return strings.Compare(n.Name, name) }); found {
+		n = r.Nodes[i]
 	}
-	return p.Rules.Named(c.By.Name).Drain
+	changes = slices.Clone(n.Changes)
+	for _, later := range n.Later {
+		changes = append(changes, later.Change)
+	}
+	o, p := r.Edited.Of(name), r.Edited.Policy
+	add := func(state planner.State, need planner.Need) {
+		if evicts(need.Change) && p.Shows(need.By.Name) {
+			evictions = append(evictions, eviction{schedule.Request{Need: need, Rule: p.Rules.Named(need.By.Name)}, state})
+		}
+	}
+	for _, c := range changes {
+		needs := slices.DeleteFunc(slices.Clone(o.Granted), func(n planner.Need) bool { return n.Kind != planner.Give || n.Taint != c.Taint })
+		if len(needs) == 0 { // A new node gets NoExecute with no permit.
+			needs = append(needs, planner.Need{Change: c})
+		}
+		for _, need := range needs {
+			add(planner.Due, need)
+		}
+	}
+	for _, need := range o.Held {
+		if slices.Contains(n.Held, need.Text()) {
+			add(planner.Held, need)
+		}
+	}
+	for _, need := range slices.Concat(o.Queued, o.Granted) {
+		if need.Kind != planner.Give {
+			add(planner.Queued, need)
+		}
+	}
+	return changes, evictions
 }
 
-func evicting(edits []planner.Change) (all []corev1.Taint) {
-	for _, e := range edits {
-		if e.Action != planner.Remove && e.Taint.Effect == corev1.TaintEffectNoExecute {
+// evicting returns the NoExecute taints that the node has in a state.
+func (m *member) evicting(state planner.State) (all []corev1.Taint) {
+	for _, e := range m.evictions {
+		if e.state == state {
 			all = append(all, e.Taint)
 		}
 	}
 	return all
-}
-
-// Apply returns the node as it is after the edits.
-func Apply(node *corev1.Node, edits []planner.Change) *corev1.Node {
-	after := *node
-	after.Spec.Taints = slices.Clone(node.Spec.Taints)
-	if slices.ContainsFunc(edits, planner.Change.IsLabel) {
-		after.Labels = labels.Merge(node.Labels, nil)
-	}
-	for _, e := range edits {
-		if e.IsLabel() {
-			after.Labels[e.Taint.Key] = e.Taint.Value
-			if e.Action == planner.Remove {
-				delete(after.Labels, e.Taint.Key)
-			}
-			continue
-		}
-		after.Spec.Taints = slices.DeleteFunc(after.Spec.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&e.Taint) })
-		if e.Action != planner.Remove {
-			after.Spec.Taints = append(after.Spec.Taints, e.Taint)
-		}
-	}
-	return &after
 }
 
 // strands reports whether the pod fits some node now, and none afterwards.
@@ -129,7 +135,7 @@ func (fl *fleet) strands(pod *corev1.Pod) bool {
 	if !known {
 		candidates := fl.all
 		for key, value := range pod.Spec.NodeSelector {
-			if narrower := fl.byLabel[[2]string{key, value}]; len(narrower) < len(candidates) {
+			if narrower := fl.labelled(key, value); len(narrower) < len(candidates) {
 				candidates = narrower
 			}
 		}
@@ -140,23 +146,31 @@ func (fl *fleet) strands(pod *corev1.Pod) bool {
 	return stranded
 }
 
-// nodesAfter yields each node as it is after the changes.
-func (report *Report) nodesAfter(nodes Nodes) iter.Seq[*corev1.Node] {
-	return func(yield func(*corev1.Node) bool) {
-		for node := range All(nodes) {
-			n := report.changesOf(node.Name)
-			if !yield(Apply(node, n.Changes)) {
-				return
-			}
-		}
-	}
+// DaemonSet is one that can put a pod on some nodes now, and could not afterwards.
+type DaemonSet struct {
+	Namespace string   `json:"namespace"`
+	Name      string   `json:"name"`
+	Nodes     []string `json:"nodes"`
+	// Cause is what keeps it off the first of them.
+	Cause string `json:"cause"`
 }
 
-// Placement warns if, after the changes, no node could take one of taintkeeper's own pods.
-func (report *Report) Placement(own *corev1.PodSpec, nodes Nodes) []string {
-	missing := pods.MissingTolerations(own, report.nodesAfter(nodes))
-	if missing == "" {
-		return ColdStart(report.Policy.Shown(), own, nodes)
+func (d DaemonSet) String() string {
+	return fmt.Sprintf("DaemonSet %s/%s is shut out of %s by %s", d.Namespace, d.Name, plaintext.Count(len(d.Nodes), "node"), d.Cause)
+}
+
+// shutOut returns no nodes for a DaemonSet that loses none.
+func (fl *fleet) shutOut(set *appsv1.DaemonSet) DaemonSet {
+	d, spec := DaemonSet{Namespace: set.Namespace, Name: set.Name}, &set.Spec.Template.Spec
+	for _, m := range fl.all {
+		if m.after == m.before || pods.Fits(spec, m.after) || !pods.Fits(spec, m.before) {
+			continue
+		}
+		cause := "a change of labels"
+		if taints := pods.Untolerated(spec.Tolerations, m.after.Spec.Taints); len(taints) > 0 {
+			cause = taint.Text(taints[0])
+		}
+		d.Nodes, d.Cause = append(d.Nodes, m.after.Name), cmp.Or(d.Cause, cause)
 	}
-	return []string{"with this policy no node can take a new taintkeeper pod; add this toleration to the chart's values:", missing}
+	return d
 }

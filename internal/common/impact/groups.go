@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -29,22 +30,22 @@ func groupOf(node *corev1.Node) (name string, scaled bool) {
 
 // ofGroup says what the cluster autoscaler must be told. Its flags and templates cannot be
 // read, so a lasting taint, which it copies from a live node, is named only while it is new.
-func (r Autoscalers) ofGroup(node *corev1.Node, edits []planner.Change) (all []string) {
-	for _, d := range r.Policy.Declarations(node) {
-		key := d.Taint.Key
-		isNew := slices.ContainsFunc(edits, func(e planner.Change) bool { return e.Action != planner.Remove && e.Taint.MatchTaint(&d.Taint) })
+func (o Outlook) ofGroup(node *corev1.Node, edits []planner.Change) (all []string) {
+	for rule, w := range forecast.Declarations(o.Policy, o.Of(node.Name).Selection) {
+		key, lifetime := w.Mark.Key, rule.Lifetime(w)
+		isNew := slices.ContainsFunc(edits, func(e planner.Change) bool { return e.Action != planner.Remove && e.Taint == w.Mark.With(w.Value) })
 		switch {
-		case !matters(d.Taint):
+		case !policy.Closes(w.Mark.Effect) || !o.Policy.Shows(rule.Clause.Name):
 		case taint.HasStartupPrefix(key) || taint.HasStatusPrefix(key): // The policy's own warnings cover a wrong prefix.
-		case d.Lifetime != policy.Lasting && managedBy(node) != "":
-			prefix := map[policy.Lifetime]string{policy.AtStartup: "startup", policy.Conditional: "status"}[d.Lifetime] + "-taint." + taint.AutoscalerDomain
-			all = append(all, fmt.Sprintf("%s's autoscaler has no taint flags, so rule %q needs a key under %s", managedBy(node), d.Rule, prefix))
-		case d.Lifetime == policy.AtStartup:
-			all = append(all, fmt.Sprintf("the cluster autoscaler needs --startup-taint=%s for rule %q", key, d.Rule))
-		case d.Lifetime == policy.Conditional:
-			all = append(all, fmt.Sprintf("the cluster autoscaler needs --status-taint=%s for rule %q", key, d.Rule))
+		case lifetime != policy.Lasting && managedBy(node) != "":
+			prefix := map[policy.Lifetime]string{policy.AtStartup: "startup", policy.Conditional: "status"}[lifetime] + "-taint." + taint.AutoscalerDomain
+			all = append(all, fmt.Sprintf("%s's autoscaler has no taint flags, so %s needs a key under %s", managedBy(node), rule.Clause, prefix))
+		case lifetime == policy.AtStartup:
+			all = append(all, fmt.Sprintf("the cluster autoscaler needs --startup-taint=%s for %s", key, rule.Clause))
+		case lifetime == policy.Conditional:
+			all = append(all, fmt.Sprintf("the cluster autoscaler needs --status-taint=%s for %s", key, rule.Clause))
 		case isNew:
-			all = append(all, fmt.Sprintf("to scale up from zero, the cluster autoscaler needs %s for rule %q", template(node, d.Taint), d.Rule))
+			all = append(all, fmt.Sprintf("to scale up from zero, the cluster autoscaler needs %s for %s", template(node, w.Mark.With(w.Value)), rule.Clause))
 		}
 	}
 	for _, e := range edits {

@@ -2,8 +2,8 @@ package impact
 
 import (
 	"cmp"
+	"context"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
@@ -11,91 +11,79 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// Surprise is a taint that a NodePool's next node would get, and that the pool does not declare.
-// Karpenter then launches one node after another for a pod that none of them can take.
-type Surprise struct {
-	Pool, Rule, Taint string
+// mismatch is a taint that a NodePool's next node would get, and that the pool does not declare. Karpenter then launches
+// one node after another for a pod that none of them can take. If it is only misplaced, the pool has it in the wrong list.
+type mismatch struct {
+	pool, rule, taint, remedy string
+	misplaced                 bool
 }
 
-// Surprises returns those of every pool, in order.
-func Surprises(p *policy.Policy, pools watches.PoolList, nodes iter.Seq[*corev1.Node]) (all []Surprise) {
-	if len(pools) == 0 {
+// mismatches returns those of every pool, in order.
+func (o Outlook) mismatches(ctx context.Context) (all []mismatch) {
+	if len(o.Pools) == 0 {
 		return nil
 	}
-	members := map[string][]*corev1.Node{}
-	for node := range nodes {
-		if pool := node.Labels[taint.KarpenterPoolLabel]; pool != "" {
-			members[pool] = append(members[pool], node)
-		}
+	members := o.samples(forecast.Each(ctx, o.Nodes, o.Policy), func(node *corev1.Node) string { return node.Labels[taint.KarpenterPoolLabel] })
+	for _, pool := range o.Pools {
+		all = append(all, o.mismatchesOf(ctx, pool, o.nextNodes(pool, members[pool.Name]))...)
 	}
-	for _, pool := range pools {
-		for _, m := range mismatches(p, pool, members[pool.Name]) {
-			if !m.misplaced {
-				all = append(all, m.Surprise)
-			}
-		}
-	}
-	slices.SortFunc(all, func(a, b Surprise) int {
-		return cmp.Or(cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Taint, b.Taint), cmp.Compare(a.Rule, b.Rule))
+	slices.SortFunc(all, func(a, b mismatch) int {
+		return cmp.Or(cmp.Compare(a.pool, b.pool), cmp.Compare(a.taint, b.taint), cmp.Compare(a.rule, b.rule))
 	})
 	return all
 }
 
-// mismatch is a Surprise or, if it is only misplaced, a taint that the pool has in the wrong list.
-type mismatch struct {
-	Surprise
-	misplaced bool
-	remedy    string
+// given is a taint that a new node gets. It is atStartup unless it lasts for as long as the node has its labels.
+type given struct {
+	rule      string
+	taint     corev1.Taint
+	atStartup bool
 }
 
-func (m mismatch) String() string {
-	return fmt.Sprintf("Karpenter NodePool %q does not expect %s from rule %q; %s", m.Pool, m.Taint, m.Rule, m.remedy)
-}
-
-// givenTo returns the taints that a node would get as it registers, or as soon as it is Ready.
-func givenTo(p *policy.Policy, node *corev1.Node) sets.Set[policy.Declaration] {
-	all := p.Declarations(node)
-	if p.Reads.Has("status") {
-		ready := *node
-		ready.Status = newStatus(node.Status, corev1.ConditionTrue)
-		all = append(all, p.Declarations(&ready)...)
-	}
-	given := sets.New[policy.Declaration]()
-	for _, d := range all {
-		if d.Lifetime == policy.Conditional && d.Now {
-			d.Lifetime = policy.AtStartup
-		}
-		if d.Lifetime != policy.Conditional && matters(d.Taint) {
-			given.Insert(policy.Declaration{Rule: d.Rule, Taint: d.Taint, Lifetime: d.Lifetime})
+// givenTo returns the taints that a node would get as it registers, or once it is Ready and every wait is over. A roll has a limit of its own.
+func (o Outlook) givenTo(ctx context.Context, node *corev1.Node) sets.Set[given] {
+	all := sets.New[given]()
+	add := func(selection []planner.Selected, tainted *corev1.Node) {
+		for rule, w := range forecast.Declarations(o.Policy, slices.DeleteFunc(selection, func(s planner.Selected) bool { return !s.Applies })) {
+			t := w.Mark.With(w.Value)
+			if policy.Closes(t.Effect) && slices.Contains(tainted.Spec.Taints, t) && !rule.Queues(w) && o.Policy.Shows(rule.Clause.Name) {
+				all.Insert(given{rule.Clause.Name, t, rule.Lifetime(w) != policy.Lasting})
+			}
 		}
 	}
-	return given
+	atBirth, ready := planner.PlanNode(o.Policy, o.World, node), *node
+	add(atBirth.Selection(), atBirth.Node())
+	ready.Status = newStatus(node.Status, corev1.ConditionTrue)
+	later := forecast.One(ctx, o.Policy, o.World, &ready, forecast.Forever)
+	add(later.Selection, planner.Applied(node, later.Changes))
+	return all
 }
 
-// mismatches compares what a NodePool declares with what the policy would give its next node.
-func mismatches(p *policy.Policy, pool watches.NodePool, members []*corev1.Node) (all []mismatch) {
-	nodes, given := newNodes(pool, members), map[policy.Declaration]int{}
+// mismatchesOf compares what a NodePool declares with what the policy would give its next nodes.
+func (o Outlook) mismatchesOf(ctx context.Context, pool watches.NodePool, nodes []*corev1.Node) (all []mismatch) {
+	counts := map[given]int{}
 	for _, node := range nodes {
-		for d := range givenTo(p, node) {
-			given[d]++
+		for g := range o.givenTo(ctx, node) {
+			counts[g]++
 		}
 	}
 	spec := pool.Spec.Template.Spec
-	for d, count := range given {
+	for g, count := range counts {
 		field, right, wrong := "taints", spec.Taints, spec.StartupTaints
-		if d.Lifetime == policy.AtStartup {
+		if g.atStartup {
 			field, right, wrong = "startupTaints", wrong, right
 		}
-		knownByPrefix := d.Lifetime == policy.AtStartup && strings.HasPrefix(d.Taint.Key, "readiness.k8s.io/")
-		i := taint.Index(right, taint.IDOf(d.Taint))
-		m := mismatch{Surprise: Surprise{Pool: pool.Name, Rule: d.Rule, Taint: taint.Text(d.Taint)}}
-		sameValue := i >= 0 && right[i].Value == d.Taint.Value
-		knownAtStartup := i >= 0 && d.Lifetime == policy.AtStartup
+		knownByPrefix := g.atStartup && strings.HasPrefix(g.taint.Key, "readiness.k8s.io/")
+		i := taint.Index(right, taint.IDOf(g.taint))
+		m := mismatch{pool: pool.Name, rule: g.rule, taint: taint.Text(g.taint)}
+		sameValue := i >= 0 && right[i].Value == g.taint.Value
+		knownAtStartup := i >= 0 && g.atStartup
 		switch {
 		case sameValue, knownAtStartup:
 			continue
@@ -103,14 +91,14 @@ func mismatches(p *policy.Policy, pool watches.NodePool, members []*corev1.Node)
 			m.remedy = "unless Karpenter is v1.13 or later, add to"
 		case i >= 0:
 			m.remedy = "change its value in"
-		case taint.Index(wrong, taint.IDOf(d.Taint)) >= 0:
+		case taint.Index(wrong, taint.IDOf(g.taint)) >= 0:
 			m.remedy, m.misplaced = "move it to", true
 		case count < len(nodes):
 			m.remedy = "only some of its nodes get it, so move those to a new pool, and there add to"
 		default:
 			m.remedy = "add to"
 		}
-		m.remedy += " spec.template.spec." + field + ": " + line(d.Taint)
+		m.remedy += " spec.template.spec." + field + ": " + line(g.taint)
 		all = append(all, m)
 	}
 	return all
@@ -125,13 +113,13 @@ func line(t corev1.Taint) string {
 }
 
 // ofUnreadPool speaks only of taints that change, since the pool may well agree.
-func (r Autoscalers) ofUnreadPool(pool string, edits []planner.Change) (all []string) {
-	if r.Unread == nil {
+func (o Outlook) ofUnreadPool(pool string, edits []planner.Change) (all []string) {
+	if o.PoolsUnread == nil {
 		return nil
 	}
 	for _, e := range edits {
 		if e.Action != planner.Remove || e.By.Kind == policy.KindAuthoritative {
-			all = append(all, fmt.Sprintf("taints change on nodes of Karpenter NodePool %q, which was not compared: %v", pool, r.Unread))
+			all = append(all, fmt.Sprintf("taints change on nodes of Karpenter NodePool %q, which was not compared: %v", pool, o.PoolsUnread))
 		}
 	}
 	return all

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
@@ -15,19 +14,16 @@ import (
 // maxImagined bounds the work for a pool that lists hundreds of instance types.
 const maxImagined = 1000
 
-// newNodes imagines the pool's next nodes. They are like its present ones, but for their names. If it has
+// nextNodes imagines the pool's next nodes. They are like its present ones, but for their names. If it has
 // none, there is one for each value that a requirement lists, with the first value of every other requirement.
-func newNodes(pool watches.NodePool, members []*corev1.Node) (all []*corev1.Node) {
+func (o Outlook) nextNodes(pool watches.NodePool, members []*corev1.Node) (all []*corev1.Node) {
 	template := pool.Spec.Template
-	birth := corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: corev1.TaintEffectNoSchedule}
-	taints := slices.Concat(template.Spec.Taints, template.Spec.StartupTaints, []corev1.Taint{birth})
+	own := labels.Merge(template.Metadata.Labels, labels.Set{taint.KarpenterPoolLabel: pool.Name})
 	add := func(like *corev1.Node, others labels.Set) {
-		own := labels.Merge(template.Metadata.Labels, labels.Set{taint.KarpenterPoolLabel: pool.Name})
-		all = append(all, &corev1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: nameLike(like.Name), Labels: labels.Merge(others, own), Annotations: template.Metadata.Annotations},
-			Spec:       corev1.NodeSpec{ProviderID: like.Spec.ProviderID, Taints: taints},
-			Status:     newStatus(like.Status, corev1.ConditionFalse),
-		})
+		node := o.newborn(nameLike(like.Name), labels.Merge(others, own), slices.Concat(template.Spec.Taints, template.Spec.StartupTaints))
+		node.Annotations, node.Spec.ProviderID = template.Metadata.Annotations, like.Spec.ProviderID
+		node.Status = newStatus(like.Status, corev1.ConditionFalse)
+		all = append(all, node)
 	}
 	for _, node := range members {
 		add(node, node.Labels)

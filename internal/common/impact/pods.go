@@ -2,15 +2,20 @@ package impact
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // PodImpact is what the changes do to pods.
@@ -21,8 +26,10 @@ type PodImpact struct {
 	// HeldEvictions holds the pods that would be evicted if no rule were held.
 	HeldEvictions []Workload `json:"heldEvictions"`
 	// Refused holds the workloads whose next pods toleratedBy would refuse, or warn of.
-	Refused    []Workload  `json:"refused"`
+	Refused []Workload `json:"refused"`
+	// Budgets holds those that would be broken, and Blocking those at which a drain or a roll would stop.
 	Budgets    []Budget    `json:"budgets"`
+	Blocking   []Budget    `json:"blockingBudgets"`
 	DaemonSets []DaemonSet `json:"daemonSets"`
 }
 
@@ -48,45 +55,84 @@ type Pod struct {
 	Refusal string `json:"refusal,omitempty"`
 }
 
-// Assessor works out a PodImpact from objects that it is shown one at a time, so that
-// they need never all be in memory. It must be shown the pods last.
-type Assessor struct {
+// assessor works out a PodImpact from objects that it is shown one at a time. It must be shown the pods last.
+type assessor struct {
 	fleet                                 *fleet
+	budgets                               budgets
+	judge                                 *tolerations.Judge
 	evicted, held, unschedulable, refused map[workloadKey][]Pod
-	Judge                                 *tolerations.Judge
 	refusals                              map[workloadKey]string
-	// budgets is keyed by namespace.
-	budgets    map[string][]*Budget
-	daemonSets []DaemonSet
 }
 
 type workloadKey struct{ namespace, owner string }
 
-// NewAssessor returns an Assessor for a report on the given nodes. own is taintkeeper's namespace.
-func NewAssessor(report *Report, nodes Nodes, own string) *Assessor {
-	return &Assessor{
-		fleet: newFleet(report, nodes), budgets: map[string][]*Budget{}, daemonSets: []DaemonSet{},
+// assessPods fills in the PodImpact, unless the pods cannot be read. It returns what could not be.
+func (r *Report) assessPods(ctx context.Context) (unread []error) {
+	c, found := r.Edited.Cluster, PodImpact{DaemonSets: []DaemonSet{}}
+	a := &assessor{
+		fleet: newFleet(forecast.All(c.Nodes), r.course), budgets: budgets{}, judge: tolerations.NewJudge(r.Edited.Policy.Shown(), c.Namespace),
 		evicted: map[workloadKey][]Pod{}, held: map[workloadKey][]Pod{}, unschedulable: map[workloadKey][]Pod{},
-		refused: map[workloadKey][]Pod{}, refusals: map[workloadKey]string{}, Judge: tolerations.NewJudge(report.Policy.Shown(), own),
+		refused: map[workloadKey][]Pod{}, refusals: map[workloadKey]string{},
 	}
-}
-
-// Add takes a pod into account.
-func (a *Assessor) Add(pod *corev1.Pod) {
-	if pods.Mirror(pod) || pods.Finished(pod) || pod.DeletionTimestamp != nil {
-		return
+	failed := func(consequence string, err error) bool {
+		if err != nil {
+			unread = append(unread, fmt.Errorf("%s: %w", consequence, err))
+		}
+		return err != nil
 	}
-	key := workloadKey{pod.Namespace, pods.Owner(pod)}
-	if node := a.fleet.byName[pod.Spec.NodeName]; node != nil {
-		if after, evicted := pods.EvictedAfter(pod, node.evicting); evicted {
-			a.evicted[key] = append(a.evicted[key], node.evictionOf(pod, after))
-			a.charge(pod, false)
-		} else if after, evicted := pods.EvictedAfter(pod, node.held); evicted {
-			a.held[key] = append(a.held[key], node.evictionOf(pod, after))
-			a.charge(pod, true)
+	if !a.judge.Idle() {
+		failed("toleratedBy is checked without some namespaces' labels or RuntimeClasses", c.Inform(ctx, a.judge))
+		for _, kind := range workloads.Controllers {
+			failed("toleratedBy is not checked for a "+kind.Name+" that has no pod", c.Workloads(ctx, kind, "", "", a.addController(kind)))
 		}
 	}
-	if refusal := a.Judge.Refusal(pod.Namespace, &pod.Spec, false); refusal != "" {
+	if len(r.Nodes)+len(r.Rolls) > 0 || !a.judge.Idle() {
+		failed("disruption budgets cannot be read, so they are not shown", c.Budgets(ctx, a.budgets.add))
+		failed("DaemonSets cannot be read, so they are not shown", c.DaemonSets(ctx, func(set *appsv1.DaemonSet) error {
+			if d := a.fleet.shutOut(set); d.Nodes != nil {
+				found.DaemonSets = append(found.DaemonSets, d)
+			}
+			return nil
+		}))
+		if failed("pods cannot be read, so evictions are not shown", c.Pods(ctx, "", a.add)) {
+			return unread
+		}
+	}
+	found.Evicted, found.HeldEvictions, found.Unschedulable, found.Refused = inOrder(a.evicted), inOrder(a.held), inOrder(a.unschedulable), inOrder(a.refused)
+	for i, w := range found.Refused {
+		found.Refused[i].Refusal = a.refusals[workloadKey{w.Namespace, w.Owner}]
+	}
+	found.Budgets, found.Blocking = a.budgets.concerned()
+	r.PodImpact = &found
+	return unread
+}
+
+// runs is false for a pod that no taint can evict.
+func runs(pod *corev1.Pod) bool {
+	return !pods.Mirror(pod) && !pods.Finished(pod) && pod.DeletionTimestamp == nil
+}
+
+func (a *assessor) add(pod *corev1.Pod) error {
+	if !runs(pod) {
+		return nil
+	}
+	key := workloadKey{pod.Namespace, pods.Owner(pod)}
+	if node := a.fleet.byName[pod.Spec.NodeName]; node != nil && len(node.evictions) > 0 {
+		p := Pod{Name: pod.Name, Node: pod.Spec.NodeName}
+		if a.budgets.follow(pod, node) {
+			p.DoNotDisrupt = "holds the drain"
+		} else if pods.AsksNotToBeDisrupted(pod, time.Now()) {
+			p.DoNotDisrupt = "is evicted all the same"
+		}
+		if after, evicted := pods.EvictedAfter(pod, node.evicting(planner.Due)); evicted {
+			p.AfterSeconds = after
+			a.evicted[key] = append(a.evicted[key], p)
+		} else if after, evicted := pods.EvictedAfter(pod, node.evicting(planner.Held)); evicted {
+			p.AfterSeconds = after
+			a.held[key] = append(a.held[key], p)
+		}
+	}
+	if refusal := a.judge.Refusal(pod.Namespace, &pod.Spec, false); refusal != "" {
 		a.refusals[key] = cmp.Or(a.refusals[key], refusal)
 		a.refused[key] = append(a.refused[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName, Refusal: refusal})
 	}
@@ -94,36 +140,17 @@ func (a *Assessor) Add(pod *corev1.Pod) {
 	if !pods.OfDaemonSet(pod) && a.fleet.strands(pod) {
 		a.unschedulable[key] = append(a.unschedulable[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName})
 	}
+	return nil
 }
 
-// AddController takes the template of a workload into account, which may have no pod now.
-func (a *Assessor) AddController(kind *workloads.Kind, w *workloads.Workload) {
-	if refusal := a.Judge.Refusal(w.Namespace, w.PodSpec(), true); refusal != "" && w.MakesPods() {
-		key := workloadKey{w.Namespace, kind.Name + "/" + w.Name}
-		a.refusals[key], a.refused[key] = refusal, append([]Pod{}, a.refused[key]...)
-	}
-}
-
-func (m *member) evictionOf(pod *corev1.Pod, after int64) Pod {
-	p := Pod{Name: pod.Name, Node: pod.Spec.NodeName, AfterSeconds: after}
-	if pods.AsksNotToBeDisrupted(pod, time.Now()) {
-		p.DoNotDisrupt = "is evicted all the same"
-		if _, drained := pods.EvictedAfter(pod, m.drained); drained && !pods.OfDaemonSet(pod) {
-			p.DoNotDisrupt = "holds the drain"
+// addController takes the template of a workload into account, which may have no pod now.
+func (a *assessor) addController(kind *workloads.Kind) func(*workloads.Workload) error {
+	return func(w *workloads.Workload) error {
+		if refusal := a.judge.Refusal(w.Namespace, w.PodSpec(), true); refusal != "" && w.MakesPods() {
+			key := workloadKey{w.Namespace, kind.Name + "/" + w.Name}
+			a.refusals[key], a.refused[key] = refusal, append([]Pod{}, a.refused[key]...)
 		}
-	}
-	return p
-}
-
-// PodImpact returns the result, in order.
-func (a *Assessor) PodImpact() *PodImpact {
-	refused := inOrder(a.refused)
-	for i, w := range refused {
-		refused[i].Refusal = a.refusals[workloadKey{w.Namespace, w.Owner}]
-	}
-	return &PodImpact{
-		Evicted: inOrder(a.evicted), HeldEvictions: inOrder(a.held), Unschedulable: inOrder(a.unschedulable),
-		Refused: refused, Budgets: a.brokenBudgets(), DaemonSets: a.daemonSets,
+		return nil
 	}
 }
 

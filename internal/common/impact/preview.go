@@ -1,21 +1,22 @@
 package impact
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -44,55 +45,45 @@ func Unfinished(current *policy.Policy, hash string) Review {
 
 // Preview reviews an edit from what a replica holds. It returns soon after ctx ends, and says so if its counts are then partial.
 func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own *corev1.PodSpec) Review {
-	p, current = policy.Apart(p, current)
 	review := Unfinished(current, p.Hash)
 	var lines []string
 	review.Lacking, lines = lacking(ctx, s, p.Shown(), current)
+	lint := p.Warnings() // This can take a while too, so it comes before the deadline.
 	if !s.Nodes.Serves(p) {
 		if len(planner.WeakenedTerms(current, p)) > 0 && !current.Undoes(p.Hash, time.Now()) {
 			review.ToConfirm = append(review.ToConfirm, "it weakens protection")
 		}
 		partial := "the policy is valid; counts would be partial, as what it reads of nodes is not cached yet" + seePlan
-		review.Warnings = slices.Concat([]string{partial}, lines, few(p.Warnings(), 4))
+		review.Warnings = slices.Concat([]string{partial}, lines, few(lint, 4))
 		return review
 	}
 	s.Pools.Refresh()
-	pools, _ := s.Pools.Await(ctx) // The leader reports it if they cannot be read.
-	world, watched := notingWorld(s)
-	report := New(ctx, p, world, s.Nodes)
-	total := len(report.scope.names)
-	report.Compare(ctx, current, Cluster{world, s.Nodes, own, pools})
-	report.CheckEdit(ctx, current)
-
-	lines = slices.Insert(lines, 0, report.Summary())
-	switch {
-	case watched.unread:
+	c, watched := replicaCluster(ctx, s, own)
+	r := Compare(ctx, p, current, c)
+	lines = slices.Insert(lines, 0, r.Summary())
+	switch seen, total := len(r.Edited.Outcomes), len(r.Edited.scope.names); {
+	case watched.unread.Load():
 		lines = append(lines, "these counts are partial: a source or DaemonSet is new and has not been read yet"+seePlan)
-	case ctx.Err() != nil && report.Counts.Nodes < total:
-		lines = append(lines, fmt.Sprintf("these counts are partial: time ran out after %d of %d nodes%s", report.Counts.Nodes, total, seePlan))
+	case ctx.Err() != nil && seen < total:
+		lines = append(lines, fmt.Sprintf("these counts are partial: time ran out after %d of %d nodes%s", seen, total, seePlan))
 	case ctx.Err() != nil:
-		lines = append(lines, "time ran out before protection was compared on every node"+seePlan)
+		lines = append(lines, "these counts are partial: time ran out before the forecast had ended"+seePlan)
 	default:
 		review.ToConfirm = nil
 	}
-	review.ToConfirm = append(review.ToConfirm, report.ToConfirm...)
+	review.ToConfirm = append(review.ToConfirm, r.ToConfirm...)
 	var weakened []string
-	for _, w := range report.Weakened {
+	for _, w := range r.Weakened {
 		weakened = append(weakened, "weakened: "+w.String())
 	}
-	lines = slices.Concat(lines, few(weakened, 3), few(report.Evictions(), 3))
-	if ctx.Err() == nil {
-		lines = slices.Concat(lines, report.Placement(own, s.Nodes), few(report.workloadWarnings(ctx, s), 3))
-		report.Warnings = append(report.Warnings, report.autoscalers(ctx, pools, nil)...)
-	}
-	review.Warnings = slices.Concat(lines, few(report.Warnings, 4))
+	r.Advise(ctx, lint)
+	review.Warnings = slices.Concat(lines, few(weakened, 3), few(r.Evictions(), 3), few(r.workloadWarnings(ctx), 3), few(r.Warnings, 6))
 	return review
 }
 
 // Judge says why a policy that has been stored must be confirmed before it replaces the current one. Unlike
 // Preview it waits for all that the policy reads, which the state must be watching. Its answer means nothing once ctx has ended.
 func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []string {
-	p, current = policy.Apart(p, current)
 	awaited := p
 	if p.Team != "" { // Nothing is watched for a team's edit, so it is judged by what is held.
 		awaited = current
@@ -103,29 +94,26 @@ func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []str
 		}
 	}
 	s.AwaitSources(ctx)
-	pools := awaitPools(ctx, s)
-	deployment, _ := replicas.Deployment(ctx, s.Cluster) // Without it, the chart's defaults are assumed.
-	world, watched := notingWorld(s)
-	report := predict(ctx, p, world, s.Nodes, nil)
-	report.Compare(ctx, current, Cluster{world, s.Nodes, pods.OwnIn(deployment), pools})
-	if watched.unread {
-		return append(report.ToConfirm, Unfinished(current, p.Hash).ToConfirm...)
+	awaitPools(ctx, s)
+	c, watched := replicaCluster(ctx, s, nil)
+	reasons := Compare(ctx, p, current, c).ToConfirm
+	if watched.unread.Load() {
+		return append(reasons, Unfinished(current, p.Hash).ToConfirm...)
 	}
-	return report.ToConfirm
+	return reasons
 }
 
 // awaitPools waits out a failure to read Karpenter's pools, if it has any node.
-func awaitPools(ctx context.Context, s *state.State) watches.PoolList {
+func awaitPools(ctx context.Context, s *state.State) {
 	for {
-		pools, err := s.Pools.Await(ctx)
-		if err == nil || !hasKarpenterNode(s.Nodes) || !kube.Sleep(ctx, time.Second) {
-			return pools
+		if _, err := s.Pools.Await(ctx); err == nil || !hasKarpenterNode(s.Nodes) || !kube.Sleep(ctx, time.Second) {
+			return
 		}
 	}
 }
 
-func hasKarpenterNode(nodes Nodes) bool {
-	for node := range All(nodes) {
+func hasKarpenterNode(nodes forecast.Nodes) bool {
+	for node := range forecast.All(nodes) {
 		if node.Labels[taint.KarpenterPoolLabel] != "" {
 			return true
 		}
@@ -162,32 +150,26 @@ func lacking(ctx context.Context, s *state.State, p, current *policy.Policy) (re
 
 // workloadWarnings reads only the nodes that change, and the pods that would be evicted. With the chart value
 // rbac.preview off the replicas may not read workloads, so failing to is no surprise.
-func (report *Report) workloadWarnings(ctx context.Context, s *state.State) (lines []string) {
-	if len(report.Nodes) == 0 {
+func (r *Report) workloadWarnings(ctx context.Context) (lines []string) {
+	if len(r.Nodes) == 0 || ctx.Err() != nil {
 		return nil
 	}
-	// Without this the API server would read every pod from etcd, for each node.
-	cached := metav1.ListOptions{ResourceVersion: "0"}
-	changing := scope{Nodes: s.Nodes}
-	for _, n := range report.Nodes {
+	changing := scope{Nodes: r.Edited.Nodes}
+	for _, n := range r.Nodes {
 		changing.names = append(changing.names, n.Name)
 	}
-	a := NewAssessor(report, changing, s.Cluster.Namespace)
-	err := a.readControllers(ctx, s.Cluster, cached)
-	for _, n := range report.Nodes {
-		if m := a.fleet.byName[n.Name]; m != nil && len(m.evicting) > 0 && len(a.budgets) > 0 && err == nil {
-			cached.FieldSelector = "spec.nodeName=" + n.Name
-			err = a.readPods(ctx, s.Cluster, cached)
-		}
-	}
-	found := a.PodImpact()
-	for _, b := range found.Budgets {
+	fl := newFleet(forecast.All(changing), r.course)
+	broken, stopping, budgetsErr := fl.readBudgets(ctx, r.Edited.Objects)
+	for _, b := range append(broken, stopping...) {
 		lines = append(lines, b.String())
 	}
-	for _, d := range found.DaemonSets {
-		lines = append(lines, d.String())
-	}
-	if err != nil && len(report.Evictions()) > 0 {
+	err := r.Edited.DaemonSets(ctx, func(set *appsv1.DaemonSet) error {
+		if d := fl.shutOut(set); d.Nodes != nil {
+			lines = append(lines, d.String())
+		}
+		return nil
+	})
+	if cmp.Or(budgetsErr, err) != nil && len(r.Evictions()) > 0 {
 		lines = append(lines, "pods, disruption budgets and DaemonSets were not all checked"+seePlan)
 	}
 	return lines
@@ -200,30 +182,37 @@ func few(lines []string, n int) []string {
 	return append(slices.Clip(lines[:n]), fmt.Sprintf("and %d more like these; run taintkeeper plan", len(lines)-n))
 }
 
-// noting notes whether the policy has a source that is not being watched.
-type noting struct {
+// unreadTracker notes whether a policy has a source or a DaemonSet that is not being watched.
+type unreadTracker struct {
 	policy.Sources
 	policy.Workloads
-	unread bool
+	unread atomic.Bool
 }
 
-func notingWorld(s *state.State) (planner.World, *noting) {
-	world, watched := s.World(), &noting{Sources: s.Sources, Workloads: s.Workloads}
-	world.Sources, world.Workloads = watched, watched
-	return world, watched
+// replicaCluster is the cluster as a replica holds it. The leader reports it if the pools cannot be read.
+func replicaCluster(ctx context.Context, s *state.State, own *corev1.PodSpec) (Cluster, *unreadTracker) {
+	c, watched := ClusterOf(ctx, s, own), &unreadTracker{Sources: s.Sources, Workloads: s.Workloads}
+	c.World.Sources, c.World.Workloads = watched, watched
+	c.Objects, c.PoolsUnread = Live{Cluster: s.Cluster, Cached: true}, nil
+	return c, watched
 }
 
-func (n *noting) Naming(source policy.Source, node *corev1.Node) ([]policy.SourceObject, error) {
-	objects, err := n.Sources.Naming(source, node)
-	n.unread = n.unread || errors.Is(err, watches.ErrUnread)
-	return objects, err
+func (t *unreadTracker) note(err error) error {
+	if errors.Is(err, watches.ErrUnread) {
+		t.unread.Store(true)
+	}
+	return err
 }
 
-func (n *noting) DaemonSet(name string, node *corev1.Node) (policy.Daemon, error) {
-	d, err := n.Workloads.DaemonSet(name, node)
-	n.unread = n.unread || errors.Is(err, watches.ErrUnread)
-	return d, err
+func (t *unreadTracker) Naming(source policy.Source, node *corev1.Node) ([]policy.SourceObject, error) {
+	objects, err := t.Sources.Naming(source, node)
+	return objects, t.note(err)
+}
+
+func (t *unreadTracker) DaemonSet(name string, node *corev1.Node) (policy.Daemon, error) {
+	d, err := t.Workloads.DaemonSet(name, node)
+	return d, t.note(err)
 }
 
 // MayDrain has the preview count what a drain would do. Whether it may is asked apart.
-func (*noting) MayDrain() error { return nil }
+func (*unreadTracker) MayDrain() error { return nil }

@@ -2,6 +2,7 @@ package impact
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -45,7 +48,7 @@ func (noAgents) MayDrain() error                           { return nil }
 
 // cluster has 20 nodes that registered under the policy. Only the three of pool=system can run taintkeeper's pods.
 func cluster(t *testing.T, p *policy.Policy) Cluster {
-	nodes, pools := Snapshot{}, make(watches.PoolList, 1)
+	nodes, pools := forecast.Snapshot{}, make(watches.PoolList, 1)
 	require.NoError(t, yaml.Unmarshal([]byte(`{metadata: {name: etl}, spec: {template: {metadata: {labels: {pool: etl}},
 		spec: {taints: [{key: etl, effect: NoSchedule}], startupTaints: [{key: agent, effect: NoSchedule}]}}}}`), &pools[0]))
 	world := planner.World{Now: time.Now(), Workloads: noAgents{}, Pools: pools}
@@ -62,10 +65,7 @@ func cluster(t *testing.T, p *policy.Policy) Cluster {
 }
 
 func risksOf(t *testing.T, current *policy.Policy, text string) string {
-	c := cluster(t, current)
-	report := New(t.Context(), parse(t, text), c.World, c.Nodes)
-	report.Compare(t.Context(), current, c)
-	return strings.Join(report.ToConfirm, "\n")
+	return strings.Join(Compare(t.Context(), parse(t, text), current, cluster(t, current)).ToConfirm, "\n")
 }
 
 func edited(from, to string) string {
@@ -139,19 +139,70 @@ func TestDangerousEditsMustBeConfirmed(t *testing.T) {
 		"taking taintkeeper's last node":        {with("nodeSelector: pool=system, taints: 'new:NoSchedule'"), `extraTolerations: [{key: "new", operator: Exists}]`},
 		"a taint that the NodePool lacks":       {with("nodeSelector: pool=etl, taints: 'new:NoSchedule'"), `NodePool "etl" does not declare`},
 		"one from a when that a new node meets": {with("nodeSelector: pool=etl, taints: 'new:NoSchedule', when: \"!node.status.conditions.exists(c, c.type == 'Up')\""), "does not declare"},
+		"absent removing one after a for":       {with("nodeSelector: pool=batch, absent: by-hand, when: 'true', for: 1s"), "absent remove taints from 1 node"},
+		"taking the last node after a for":      {with("nodeSelector: pool=system, taints: 'new:NoSchedule', when: 'true', for: 1s"), "takes the last node"},
+		"a selector on a label of our own":      {edited("nodeNames: ['db-*']", "nodeSelector: ours") + "- {name: l, nodeSelector: pool=db, labels: {ours: ''}}\n", "would select none"},
 		"authoritative removing a taint":        {inForce + "authoritative: {allNodes: true}\n", "authoritative remove taints from 1 node"},
 	} {
 		assert.Contains(t, risksOf(t, parse(t, inForce), c[0]), c[1], name)
 		assert.Empty(t, risksOf(t, parse(t, inForce).After(policy.Lineage{Previous: parse(t, c[0]).Hash, Since: time.Now()}), c[0]), "%s, as a return to the previous policy", name)
+		assert.NotEmpty(t, risksOf(t, parse(t, inForce).After(policy.Lineage{Previous: parse(t, c[0]).Hash, Since: time.Now().Add(-61 * time.Minute)}), c[0]), "%s, as an old checkout", name)
 	}
+}
+
+func TestALabelThatWeHaveSetSelectsNothing(t *testing.T) {
+	const labelling = "- {name: l, nodeSelector: pool=db, labels: {ours: ''}}\n"
+	assert.Contains(t, risksOf(t, parse(t, inForce+labelling), edited("nodeNames: ['db-*']", "nodeSelector: ours")+labelling), "would select none")
+}
+
+func TestEndingARuleThatAdoptedATaintIsRisky(t *testing.T) {
+	adopting := parse(t, with("nodeSelector: pool=batch, taints: 'by-hand:NoSchedule', existing: Adopt"))
+	assert.Contains(t, risksOf(t, adopting, inForce), "had adopted taints")
+	assert.Empty(t, risksOf(t, adopting, inForce+"- {name: trial, allNodes: true, taints: 'by-hand:NoSchedule', mode: Warn}"), "a Warn rule leaves it in place")
+}
+
+func TestAnEditOfTheMainPolicyIsJudgedWithTheTeamsRules(t *testing.T) {
+	const grant = "teams: [{name: ml, namespace: ml, nodeSelector: pool=web, keys: ['ml/*'], effects: [NoSchedule, NoExecute]}]\n"
+	const protects, evicts = "taints: 'ml/a:NoSchedule', protected: true, allow: {groups: ml}", "taints: 'ml/a:NoExecute', maxEvictingNodes: 100%"
+	for name, c := range map[string]struct{ team, was, is, want string }{
+		"a rule that takes the taint over": {protects, "rules: []", "rules: [{name: m, allNodes: true, taints: 'ml/a:NoSchedule'}]", "weakens protection"},
+		"an absent":                        {protects, "rules: []", "rules: [{name: m, allNodes: true, absent: ml/a}]", "weakens protection"},
+		"a guard":                          {protects, "rules: []", "guards: [{name: m, allNodes: true, taints: ml/a, restrict: [Add]}]", "weakens protection"},
+		"deleting an absent":               {evicts, "rules: [{name: m, allNodes: true, absent: ml/a}]", "rules: []", "NoExecute to 11 of 20"},
+		"an edit beside the team":          {protects, "rules: []", "rules: [{name: m, nodeSelector: pool=db, taints: 'db:NoSchedule'}]", ""},
+	} {
+		main := parse(t, grant+c.was)
+		team, err := policy.ParseTeam(main.Teams["ml"], map[string][]byte{
+			"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, allNodes: true, " + c.team + "}]}"),
+		})
+		require.NoError(t, err)
+		current := main.Join(map[string]*policy.TeamPolicy{"ml": team})
+		got := strings.Join(Compare(t.Context(), parse(t, grant+c.is).WithTeamsOf(current), current, cluster(t, current)).ToConfirm, "\n")
+		assert.Contains(t, got, c.want, name)
+		assert.Equal(t, c.want == "", got == "", "%s: %s", name, got)
+	}
+}
+
+func TestTheAdviceOnTaintkeepersOwnTolerations(t *testing.T) {
+	advice := func(text string, taints ...string) string {
+		nodes := forecast.Snapshot{}
+		for i, one := range taints {
+			name := fmt.Sprint("n", i)
+			nodes[name] = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.NodeSpec{Taints: []corev1.Taint{taint.Split(one)}}}
+		}
+		c := Cluster{World: planner.World{Now: time.Now()}, Nodes: nodes, Own: &corev1.PodSpec{}}
+		return strings.Join(c.Outlook(t.Context(), parse(t, text)).Placement(), " ")
+	}
+	const fargate = "eks.amazonaws.com/compute-type=fargate:NoSchedule"
+	assert.Contains(t, advice("rules: []", fargate, fargate, "ours:NoSchedule"), `[{key: "ours", operator: Exists}]`)
+	assert.Regexp(t, `a cold start can deadlock.*key: "vendor"`, advice("rules: [{name: r, allNodes: true, absent: vendor}]", "vendor:NoSchedule"))
+	assert.Empty(t, advice("rules: [{name: r, allNodes: true, absent: vendor}]", "vendor:NoSchedule", "other:PreferNoSchedule"))
 }
 
 func TestWhatWasDueBeforeAnEditIsNoRiskOfIt(t *testing.T) {
 	c, closing := cluster(t, parse(t, inForce)), with("nodeSelector: pool=web, taints: 'new:NoSchedule'")
 	risks := func(text string) []string {
-		report := New(t.Context(), parse(t, text), c.World, c.Nodes)
-		report.Compare(t.Context(), parse(t, closing), c)
-		return report.ToConfirm
+		return Compare(t.Context(), parse(t, text), parse(t, closing), c).ToConfirm
 	}
 	assert.Empty(t, risks(closing+"- {name: more, nodeSelector: pool=db, taints: 'more:NoSchedule'}"))
 	assert.Equal(t, []string{"it closes 11 of 20 running nodes with NoSchedule"}, risks(closing+"- {name: more, nodeSelector: pool=web, taints: 'more:NoSchedule'}"))
@@ -161,8 +212,8 @@ func TestARuleThatWaitsOutItsForIsNotSaidToMatchNoNode(t *testing.T) {
 	current := parse(t, inForce)
 	warnings := func(when string) string {
 		c := cluster(t, current)
-		report := New(t.Context(), parse(t, with("nodeSelector: pool=db, taints: 'new:NoSchedule', for: 1m, when: '"+when+"'")), c.World, c.Nodes)
-		report.CheckEdit(t.Context(), current)
+		report := Compare(t.Context(), parse(t, with("nodeSelector: pool=db, taints: 'new:NoSchedule', for: 1m, when: '"+when+"'")), current, c)
+		report.Advise(t.Context(), nil)
 		return strings.Join(report.Warnings, "\n")
 	}
 	assert.NotContains(t, warnings("true"), "matches no node")
@@ -183,8 +234,19 @@ func TestConfirmAboveAddsToTheRisks(t *testing.T) {
 func TestWithNoPolicyInForceTheLedgersSayWhatIsProtected(t *testing.T) {
 	for text, risky := range map[string]bool{inForce: false, edited("pool=gpu", "pool=gup"): true} {
 		c := cluster(t, parse(t, inForce))
-		report := New(t.Context(), parse(t, text), c.World, c.Nodes)
-		report.Compare(t.Context(), policy.None(), c)
+		report := Compare(t.Context(), parse(t, text), policy.None(), c)
 		assert.Equal(t, risky, len(report.ToConfirm) > 0, report.ToConfirm)
+	}
+}
+
+func TestAPlanPromisesNoBudgetThatAnotherRuleWouldBreak(t *testing.T) {
+	for other, want := range map[string]bool{"drain: {}": true, "drain: false": false, "drain: {onTimeout: Evict}": false} {
+		rules := []string{"{name: a, nodeNames: db-0, taints: 'e:NoExecute', " + other + "}", "{name: b, nodeNames: db-0, taints: 'e:NoExecute'}"}
+		for range 2 {
+			slices.Reverse(rules)
+			text := "rules: [" + strings.Join(rules, ", ") + "]"
+			said := strings.Join(Compare(t.Context(), parse(t, text), nil, cluster(t, policy.None())).Evictions(), "\n")
+			assert.Equal(t, want, strings.Contains(said, "within their"), "%s: %s", text, said)
+		}
 	}
 }

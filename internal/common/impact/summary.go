@@ -6,22 +6,22 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // Summary gives the counts in one line.
-func (report *Report) Summary() string {
-	var changing, added, removed, labels, held int
-	for _, n := range report.Nodes {
-		changing += min(len(n.Changes), 1)
+func (r *Report) Summary() string {
+	var changing, added, removed, labels, held, later, queued int
+	for _, n := range r.Nodes {
+		changing, later = changing+min(len(n.Changes), 1), later+min(len(n.Later), 1)
 		added, removed, held = added+len(n.Add), removed+len(n.Remove), held+len(n.Held)
 		labels += len(n.AddLabels) + len(n.RemoveLabels)
 	}
-	queued := 0
-	for _, r := range report.Rolls {
-		queued += len(r.Queued)
+	for _, roll := range r.Rolls {
+		queued += len(roll.Queued)
 	}
 	var parts []string
 	part := func(n int, noun, verb string) {
@@ -34,52 +34,62 @@ func (report *Report) Summary() string {
 	part(held, "taint", "held")
 	part(queued, "node", "queued")
 	part(labels, "label", "changed")
-	text := fmt.Sprintf("%d of %s will change", changing, plaintext.Count(report.Counts.Nodes, "node"))
+	text := fmt.Sprintf("%d of %s will change", changing, plaintext.Count(r.Edited.Counts.Nodes, "node"))
+	if later > 0 {
+		text += fmt.Sprintf(" now, and %d after a wait", later)
+	}
 	if len(parts) > 0 {
 		text += ": " + strings.Join(parts, ", ")
 	}
-	if n := report.weakenedNodes(); n > 0 {
-		text += "; protection is weakened on " + plaintext.Count(n, "node")
-	} else if len(report.Weakened) > 0 {
-		text += "; protection is weakened for nodes that may come"
-	} else if n := len(report.LedgerOnly); n > 0 {
-		text += "; only taintkeeper's annotations change on " + plaintext.Count(n, "node")
+	weakened := sets.New[string]()
+	for _, w := range r.Weakened {
+		weakened.Insert(w.Nodes...)
 	}
-	return text
+	switch {
+	case weakened.Len() > 0:
+		return text + "; protection is weakened on " + plaintext.Count(weakened.Len(), "node")
+	case len(r.Weakened) > 0:
+		return text + "; protection is weakened for nodes that may come"
+	case len(r.LedgerOnly) > 0:
+		return text + "; only taintkeeper's annotations change on " + plaintext.Count(len(r.LedgerOnly), "node")
+	default:
+		return text
+	}
 }
 
-// Evictions says of each rule that has NoExecute due whether it is held, or how it is paced.
-func (report *Report) Evictions() []string {
-	var lines []string
-	for _, r := range report.Counts.Rules {
-		if r.Held > 0 {
-			lines = append(lines, replicas.HoldSentence(r))
+// Evictions says how running nodes will get NoExecute, and which rules are held.
+func (r *Report) Evictions() (lines []string) {
+	nodes, held := map[string]int{}, sets.New[string]()
+	for _, n := range r.Nodes {
+		_, evictions := r.course(n.Name)
+		if how := howEvicted(evictions); how != "" {
+			nodes[how]++
 		}
-	}
-	nodes := map[string]int{}
-	for _, n := range report.Nodes {
-		if n.Paced {
-			nodes[report.howEvicted(n)]++
+		for _, s := range r.Edited.Of(n.Name).Holds {
+			if slices.Contains(n.Held, s.Taint) {
+				held.Insert(s.String())
+			}
 		}
 	}
 	for _, format := range slices.Sorted(maps.Keys(nodes)) {
-		lines = slices.Insert(lines, 0, fmt.Sprintf(format, plaintext.Count(nodes[format], "running node"), report.Policy.EvictionInterval))
+		lines = append(lines, fmt.Sprintf(format, plaintext.Count(nodes[format], "running node"), r.Edited.Policy.EvictionInterval))
 	}
-	return lines
+	return append(lines, sets.List(held)...)
 }
 
-// howEvicted describes the roughest way in which a node gets NoExecute, as a format for the nodes and the interval.
-func (report *Report) howEvicted(n Node) string {
-	how := "%s will get NoExecute, one every %s; pods that do not tolerate it are evicted within their budgets"
-	for _, c := range n.Changes {
-		switch drain := drainOf(report.Policy, c); {
-		case evicting([]planner.Change{c}) == nil:
-		case drain == nil:
+// howEvicted describes the roughest way in which a node gets NoExecute in its turn, as a format for the nodes and the interval.
+func howEvicted(evictions []eviction) (how string) {
+	for _, e := range evictions {
+		switch {
+		case e.state != planner.Due || e.Kind != planner.Give:
+		case !e.Drains:
 			return "%s will get NoExecute, one every %s; pods that do not tolerate it are evicted"
-		case drain.EvictOnTimeout:
+		case e.Rule.Drain.EvictOnTimeout:
 			return "%s will be drained, starting one every %s; after the timeout NoExecute evicts the rest, past any budget"
-		case drain.Explicit:
+		case e.Rule.Drain.Explicit:
 			how = "%s will be drained within their disruption budgets, starting one every %s, and then get NoExecute"
+		case how == "":
+			how = "%s will get NoExecute, one every %s; pods that do not tolerate it are evicted within their budgets"
 		}
 	}
 	return how

@@ -1,5 +1,5 @@
 // Package metrics declares what taintkeeper exports to Prometheus. No metric has
-// a label per node, user or rule, so their number does not grow with the cluster.
+// a label per node or user, so their number does not grow with the cluster.
 package metrics
 
 import (
@@ -18,8 +18,10 @@ var (
 		Buckets: prometheus.ExponentialBuckets(0.000125, 2, 15),
 	}, []string{"webhook"})
 
-	Nodes = gauges("nodes", "Nodes by state, as the leader sees them. Due nodes have drifted from the policy.",
-		"state", "all", "due", "held", "released", "frozen", "waiting", "draining", "overdue")
+	Nodes     = gauges("nodes", "Nodes by state, as the leader sees them. Due nodes have drifted from the policy.", "state")
+	RuleNodes = factory.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "taintkeeper_rule_nodes", Help: "A rule's nodes in each state that has any, as the leader sees them.",
+	}, []string{"rule", "state"})
 	Plans     = counter("backfill_plans_total", "Times that backfill has planned a node.")
 	Touches   = counters("backfill_touches_total", "Touches by backfill.", "result", "done", "failed")
 	Evictions = counters("drain_evictions_total", "Evictions that drains asked for.", "result", "done", "refused")

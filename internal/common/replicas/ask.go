@@ -48,16 +48,34 @@ func Deployment(ctx context.Context, cluster kube.Cluster) (*appsv1.Deployment, 
 	return deployment, nil
 }
 
-// InstalledElsewhere returns an error if the webhooks are known to be served from another namespace than the cluster's.
-func InstalledElsewhere(ctx context.Context, cluster kube.Cluster) error {
-	stored, err := cluster.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
-	if err != nil || len(stored.Webhooks) == 0 {
+// NotHere is the error for a namespace that has no taintkeeper.
+type NotHere struct {
+	// Home is the namespace that has it, if that is known.
+	Namespace, Home string
+}
+
+func (e *NotHere) Error() string {
+	if e.Home == "" {
+		return "there is no taintkeeper in namespace " + e.Namespace
+	}
+	return fmt.Sprintf("taintkeeper is installed in namespace %s, not %s", e.Home, e.Namespace)
+}
+
+// Missing returns nil unless taintkeeper is known not to be installed in the cluster's namespace.
+func Missing(ctx context.Context, cluster kube.Cluster) *NotHere {
+	_, noDeployment := Deployment(ctx, cluster)
+	if noDeployment == nil {
 		return nil
 	}
-	if service := stored.Webhooks[0].ClientConfig.Service; service != nil && service.Namespace != cluster.Namespace {
-		return fmt.Errorf("taintkeeper is installed in namespace %s, not %s", service.Namespace, cluster.Namespace)
+	e := &NotHere{Namespace: cluster.Namespace}
+	stored, err := cluster.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
+	if err == nil && len(stored.Webhooks) > 0 && stored.Webhooks[0].ClientConfig.Service != nil {
+		e.Home = stored.Webhooks[0].ClientConfig.Service.Namespace
 	}
-	return nil
+	if e.Home == e.Namespace || e.Home == "" && !apierrors.IsNotFound(noDeployment) {
+		return nil
+	}
+	return e
 }
 
 // Ask questions the replicas until as many have answered as are ready. If that

@@ -11,11 +11,12 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 func TestAReportOfAHugePolicyStaysSmallAndKeepsWhatNeedsAttention(t *testing.T) {
 	s := schedule.Summary{Rules: make([]schedule.RuleCounts, 5000), LedgerProblems: slices.Repeat([]string{strings.Repeat("x", 5000)}, 500)}
-	s.Rules[4999] = schedule.RuleCounts{Name: "last", Counts: schedule.Counts{Held: 1}}
+	s.Rules[4999] = schedule.RuleCounts{Name: "last", Counts: schedule.Counts{planner.Held: 1}}
 	text := Publish(&policy.Policy{ID: "h"}, s, Report{})
 	require.Less(t, len(text), 100<<10)
 

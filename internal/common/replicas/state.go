@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
@@ -45,13 +46,15 @@ func (s State) Staleness() time.Duration { return time.Duration(s.StalenessSecon
 type SourceFailure struct {
 	Source policy.Source `json:"source"`
 	Error  string        `json:"error"`
+	// Forbidden is whether the API server refused the replica.
+	Forbidden bool `json:"forbidden,omitempty"`
 }
 
 // SourceFailures lists the first few failures, in a stable order.
 func SourceFailures(failures map[policy.Source]error) []SourceFailure {
 	var all []SourceFailure
 	for source, err := range failures {
-		all = append(all, SourceFailure{source, plaintext.Clip(err.Error(), 400)})
+		all = append(all, SourceFailure{source, plaintext.Clip(err.Error(), 400), apierrors.IsForbidden(err)})
 	}
 	slices.SortFunc(all, func(a, b SourceFailure) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) })
 	return all[:min(len(all), 30)]

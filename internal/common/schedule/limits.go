@@ -1,11 +1,14 @@
 package schedule
 
 import (
+	"cmp"
+	"fmt"
 	"math"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -26,22 +29,22 @@ func queueOf(n planner.Need) queue {
 type limiter struct {
 	covers func(queue) bool
 	// counted says which nodes count. adds is 1 if a node counts only once it has the permit.
-	counted planner.Role
+	counted planner.State
 	adds    int
 	most    func(*Tally, *policy.Rule) int
-	// keeps is what a node is while the limiter keeps its permit back: held, or queued.
-	keeps planner.Role
+	// holds is a format for the count and the limit, if the limiter holds a rule. Otherwise its nodes are queued.
+	holds string
 }
 
 var (
 	maxEvictingNodes = limiter{
 		covers:  func(q queue) bool { return q.evicts && !q.returns },
-		counted: planner.Evicting, keeps: held,
+		counted: planner.Evicting, holds: "is held: it would give NoExecute to %s, more than its maxEvictingNodes (%d)",
 		most: func(t *Tally, rule *policy.Rule) int { return scaled(&rule.MaxEvicting, t.size(), true) },
 	}
 	maxNodes = limiter{
 		covers:  func(q queue) bool { return q.kind != planner.CallDrained && !q.returns },
-		counted: planner.Tainting, keeps: held,
+		counted: planner.Tainting, holds: "is held: it would taint %s, more than its maxNodes (%d)",
 		most: func(t *Tally, rule *policy.Rule) int {
 			if rule.Conditional() {
 				return max(scaled(rule.MaxNodes, t.count(rule.Clause, planner.InScope), true), rule.MinNodes)
@@ -51,12 +54,12 @@ var (
 	}
 	places = limiter{
 		covers:  func(q queue) bool { return q.kind == planner.Place },
-		counted: planner.Placed, adds: 1, keeps: queued, most: (*Tally).places,
+		counted: planner.Placed, adds: 1, most: (*Tally).places,
 	}
 	// A place takes no more capacity away if its node is unavailable anyway.
 	maxUnavailable = limiter{
 		covers:  func(q queue) bool { return q.kind == planner.Place && !q.unavailable },
-		counted: planner.Unavailable, adds: 1, keeps: queued, most: (*Tally).places,
+		counted: planner.Unavailable, adds: 1, most: (*Tally).places,
 	}
 	// The first that keeps a permit back says what the node is.
 	limiters = []limiter{maxEvictingNodes, maxNodes, places, maxUnavailable}
@@ -84,28 +87,43 @@ func (t *Tally) most(l limiter, rule policy.Clause) int {
 	return math.MaxInt
 }
 
-// keeps returns held or queued if a limiter keeps the queue's permits back, and "" if all admit them.
-func (t *Tally) keeps(q queue) planner.Role {
-	for _, l := range limiters {
+// keeper returns the limiter that keeps the queue's permits back, or nil if all admit them.
+func (t *Tally) keeper(q queue) *limiter {
+	for i, l := range limiters {
 		if l.covers(q) && t.count(q.rule, l.counted)+l.adds > t.most(l, q.rule) {
-			return l.keeps
+			return &limiters[i]
 		}
 	}
-	return ""
+	return nil
 }
 
-// split returns the needs for taints that are admitted, and the needs that are held.
-func (t *Tally) split(needs []planner.Need) (free, kept []planner.Need) {
+// statusOf says what becomes of the nodes in a queue. Its State is empty if that is nothing that people need to see.
+func (t *Tally) statusOf(q queue) planner.Status {
+	s := planner.Status{Rule: q.rule}
+	switch l := t.keeper(q); {
+	case l != nil && l.holds != "":
+		s.State, s.Message = planner.Held, fmt.Sprintf(l.holds, plaintext.Count(t.count(q.rule, l.counted), "node"), t.most(*l, q.rule))
+	case q.kind == planner.Place:
+		s.State, s.Message = planner.Queued, "has no place for the node in its roll yet"
+	case q.kind == planner.Give:
+		s.State = planner.Due
+	}
+	return s
+}
+
+// Admits reports whether no limit keeps a permit back.
+func (s *Scheduler) Admits(n planner.Need) bool { return s.tally.keeper(queueOf(n)) == nil }
+
+// Statuses returns all of a plan's, with those that come of its needs. Every node must have been planned.
+func (s *Scheduler) Statuses(own []planner.Status, needs []planner.Need) []planner.Status {
+	own = slices.Clip(own)
 	for _, n := range needs {
-		switch state := t.keeps(queueOf(n)); {
-		case state == held:
-			kept = append(kept, n)
-		case n.Kind == planner.Give:
-			free = append(free, n)
+		status, due := s.tally.statusOf(queueOf(n)), n.Status(planner.Due, "will")
+		status.Taint, status.Message = due.Taint, cmp.Or(status.Message, due.Message)
+		isStepOnTheWay := n.Drains && !n.IsNoExecute()
+		if status.State != "" && !isStepOnTheWay {
+			own = append(own, status)
 		}
 	}
-	// A taint that one rule may give is not held, although another rule is.
-	return free, slices.DeleteFunc(kept, func(n planner.Need) bool {
-		return slices.ContainsFunc(free, func(other planner.Need) bool { return other.Taint == n.Taint })
-	})
+	return own
 }

@@ -30,9 +30,14 @@ func nodeWith(name string, words ...string) *corev1.Node {
 }
 
 func heldAmong(p *policy.Policy, nodes []*corev1.Node) (names []string) {
-	for _, n := range PlanCluster(p, planner.World{}, slices.Values(nodes)).Plans {
-		if len(n.Held) > 0 {
-			names = append(names, n.Name)
+	s, needs := New(Options{}), map[string][]planner.Need{}
+	s.Restart(start, p, nil)
+	for _, node := range nodes {
+		needs[node.Name] = s.Plan(planner.World{}, node, true).Needs
+	}
+	for _, node := range nodes {
+		if slices.ContainsFunc(s.Statuses(nil, needs[node.Name]), func(one planner.Status) bool { return one.State == planner.Held }) {
+			names = append(names, node.Name)
 		}
 	}
 	return names
@@ -82,19 +87,21 @@ func TestATallyKeptUpToDateCountsWhatThereIsNow(t *testing.T) {
 			nodes[name] = nodeWith(name, slices.DeleteFunc([]string{"a", "b", "c", "a:NoSchedule"}, func(string) bool { return random.IntN(2) == 0 })...)
 			tally.Set(name, planner.PlanNode(p, planner.World{}, nodes[name]))
 		}
-		var capped, drained, frozen RuleCounts
+		capped, drained, frozen := Counts{}, Counts{}, Counts{}
 		for _, node := range nodes {
 			a, b, c := labels.Set(node.Labels).Has("a"), labels.Set(node.Labels).Has("b"), labels.Set(node.Labels).Has("c")
-			capped.Matched += ones(a)
-			capped.Held += ones(a && len(node.Spec.Taints) == 0)
-			drained.Held += ones(b)
-			frozen.Frozen += ones(c && !a)
-			frozen.Waiting += ones(c && a)
+			capped[planner.Matched] += ones(a)
+			capped[planner.Held] += ones(a && len(node.Spec.Taints) == 0)
+			drained[planner.Held] += ones(b)
+			frozen[planner.Frozen] += ones(c && !a)
+			frozen[planner.Waiting] += ones(c && a)
 		}
 		got := tally.Summary().Rules
-		require.Equal(t, [2]int{capped.Matched, capped.Held * ones(capped.Matched > 2)}, [2]int{got[0].Matched, got[0].Held})
-		require.Equal(t, drained.Held*ones(drained.Held > (len(nodes)+1)/2), got[1].Held)
-		require.Equal(t, frozen.Counts, got[2].Counts)
+		require.Equal(t, [2]int{capped[planner.Matched], capped[planner.Held] * ones(capped[planner.Matched] > 2)}, [2]int{got[0].Counts[planner.Matched], got[0].Counts[planner.Held]})
+		require.Equal(t, drained[planner.Held]*ones(drained[planner.Held] > (len(nodes)+1)/2), got[1].Counts[planner.Held])
+		for state, n := range frozen {
+			require.Equal(t, n, got[2].Counts[state], state)
+		}
 	}
 }
 
@@ -115,14 +122,5 @@ func TestARuleOnConditionsIsHeldAtHalfOfItsNodesAndAtLeastTwo(t *testing.T) {
 			nodes = append(nodes, node)
 		}
 		require.Len(t, heldAmong(p, nodes), c.held, c)
-	}
-}
-
-func TestAPlanPromisesNoBudgetThatAnotherRuleWouldBreak(t *testing.T) {
-	for first, want := range map[string]bool{"drain: {}": true, "drain: false": false, "drain: {onTimeout: Evict}": false} {
-		p := newWorld(t, two, "rules: [{name: first, allNodes: true, taints: 'e:NoExecute', "+first+"}, {name: last, allNodes: true, taints: 'e:NoExecute'}]").p
-		changes := PlanCluster(p, planner.World{}, slices.Values([]*corev1.Node{{}})).Plans[0].Changes
-		require.Len(t, changes, 1, first)
-		require.Equal(t, want, changes[0].Drains, first)
 	}
 }

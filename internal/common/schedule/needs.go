@@ -2,11 +2,11 @@ package schedule
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -21,12 +21,14 @@ type need struct {
 	queue queue
 	// paused is whether a pause puts it off.
 	paused bool
-	// since is when it became due, or last had a turn.
-	since time.Time
+	// since is when it became due, or last had a turn. inLine is that time as its line knows it.
+	since, inLine time.Time
 	// failures holds those of its turns. rounds spaces the looks at its pods, and says what was in the way at the last.
 	failures, rounds backoff
 	// cleared is whether the last round found that a permit can be granted.
 	cleared bool
+	// blockers is what the last round found in the pods' way, and told what a touch last carried of that.
+	blockers, told string
 }
 
 func sameNeed(a, b planner.Need) bool {
@@ -58,9 +60,9 @@ func (d *need) finished(now time.Time, r Result) {
 	}
 }
 
-// line is the nodes in one queue.
+// line is the nodes in one queue, in the order of their turns.
 type line struct {
-	nodes sets.Set[string]
+	nodes *btree.BTree[contender]
 	// kept is whether a limiter kept the queue back when Next last looked, or has since.
 	kept bool
 }
@@ -69,7 +71,7 @@ type line struct {
 func (s *Scheduler) requeue(now time.Time, name string, n *node, due, active []planner.Need) {
 	for _, known := range n.needs {
 		if !known.paused {
-			s.lines[known.queue].nodes.Delete(name)
+			s.lines[known.queue].nodes.Delete(contender{node: name, since: known.inLine})
 		}
 	}
 	var needs []*need
@@ -84,10 +86,14 @@ func (s *Scheduler) requeue(now time.Time, name string, n *node, due, active []p
 		if known.paused {
 			continue
 		}
-		l := cmp.Or(s.lines[known.queue], &line{nodes: sets.New[string]()})
+		l := s.lines[known.queue]
+		if l == nil {
+			l = &line{nodes: btree.New(16, func(a, b contender) bool { return compareContenders(a, b) < 0 })}
+		}
 		// A hold can come and go between two calls of Next, as it does while all nodes are planned anew.
-		l.kept = l.kept || s.tally.keeps(known.queue) != ""
-		l.nodes.Insert(name)
+		l.kept = l.kept || s.tally.keeper(known.queue) != nil
+		known.inLine = known.since
+		l.nodes.ReplaceOrInsert(contender{node: name, since: known.since})
 		s.lines[known.queue] = l
 	}
 	n.needs = needs
@@ -95,13 +101,26 @@ func (s *Scheduler) requeue(now time.Time, name string, n *node, due, active []p
 
 // followLimiters reviews the nodes of each queue that is no longer kept back, and forgets the empty queues.
 func (s *Scheduler) followLimiters(now time.Time) {
-	maps.DeleteFunc(s.lines, func(_ queue, l *line) bool { return l.nodes.Len() == 0 })
+	resized := s.counted != s.tally.size()
+	if !resized && len(s.tally.recounted) == 0 {
+		return
+	}
+	recounted := s.tally.recounted
+	s.counted, s.tally.recounted = s.tally.size(), sets.New[string]()
 	freed := sets.New[string]()
 	for q, l := range s.lines {
+		if l.nodes.Len() == 0 {
+			delete(s.lines, q)
+		}
+		if !resized && !recounted.Has(q.rule.Name) {
+			continue
+		}
 		wasKept := l.kept
-		l.kept = s.tally.keeps(q) != ""
+		l.kept = s.tally.keeper(q) != nil
 		if wasKept && !l.kept && q.turn != PlaceTurn { // A roll's queue is long, and only a turn has work for it.
-			maps.Copy(freed, l.nodes)
+			for c := range l.nodes.Ascend {
+				freed.Insert(c.node)
+			}
 		}
 	}
 	for _, name := range sets.List(freed) {
@@ -109,7 +128,7 @@ func (s *Scheduler) followLimiters(now time.Time) {
 	}
 }
 
-func (s *Scheduler) admits(d *need) bool { return !d.paused && s.tally.keeps(d.queue) == "" }
+func (s *Scheduler) admits(d *need) bool { return !d.paused && s.tally.keeper(d.queue) == nil }
 
 // grantable returns those of a node's needs for a kind of turn that every limiter admits, and from when.
 func (s *Scheduler) grantable(n *node, turn Turn) (requests []Request, from time.Time) {
@@ -130,6 +149,9 @@ func (s *Scheduler) grantable(n *node, turn Turn) (requests []Request, from time
 func (s *Scheduler) nextAction(now time.Time, name string, n *node) (a Action, at time.Time, ok bool) {
 	a.Node = name
 	a.Touch, at, ok = n.nextTouch(s.MaxAttempts)
+	if !ok && n.news() != nil && !exhausted(n.touch, s.MaxAttempts) {
+		a.Touch.Spare, at, ok = n.spared(""), n.touch.until, true
+	}
 	if requests, from := s.grantable(n, NoTurn); len(requests) > 0 {
 		if !ok || from.Before(at) {
 			a.Touch.Spare, at, ok = n.spared(""), from, true

@@ -1,11 +1,13 @@
 package schedule
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -18,19 +20,22 @@ const (
 	// Rounds are made again and again, with a pause that grows from one of these to the other.
 	firstRound = 250 * time.Millisecond
 	lastRound  = 3 * time.Second
+
+	maxBlockersText = 400
 )
 
 // ErrDrainOverdue is the cause of the trouble with a node whose drain has passed its timeout.
 var ErrDrainOverdue = errors.New("its drain has passed the timeout, and goes on")
 
-func (r Request) dependsOnPods() bool {
+// DependsOnPods reports whether the permit waits for a survey.
+func (r Request) DependsOnPods() bool {
 	keepsBudgets := r.Kind == planner.Give && r.IsNoExecute() && r.Drains && !r.Forced
 	return keepsBudgets || r.Yields || r.Kind == planner.CallDrained
 }
 
 // hasRounds reports whether pods are leaving the node for the request.
 func (r Request) hasRounds() bool {
-	return r.dependsOnPods() && (r.Kind == planner.CallDrained || !r.DrainSince.IsZero())
+	return r.DependsOnPods() && (r.Kind == planner.CallDrained || !r.DrainSince.IsZero())
 }
 
 // StandsIn reports whether a newer plan of the node still has the need, and the node is still closed for it.
@@ -40,7 +45,7 @@ func (r Request) StandsIn(plan planner.Plan) bool {
 
 // podsMayAllow reports whether it is worth asking for the permit, by what is known of the pods.
 func (d *need) podsMayAllow() bool {
-	return !d.dependsOnPods() || !d.Open && (d.cleared || !d.hasRounds())
+	return !d.DependsOnPods() || !d.Open && (d.cleared || !d.hasRounds())
 }
 
 // wantsRound is false for a node that is still open. A run that must end leaves to the leader what may take for ever.
@@ -56,8 +61,33 @@ func (s *Scheduler) wantsRound(d *need) bool {
 // surveyed takes the result of a round.
 func (d *need) surveyed(now time.Time, r Result) {
 	d.rounds, d.Request = d.rounds.next(now, firstRound, lastRound, r.Err), d.after(r.Survey, now)
-	hasNews := r.Survey.Obstacle != nil && r.Survey.Staying != d.Pods
-	d.cleared = r.Err == nil || hasNews
+	d.cleared = r.Err == nil
+	if d.rounds.attempts == 1 { // An earlier leader may have recorded something.
+		d.blockers, d.told = d.Pods, d.Pods
+	}
+	switch found := r.Survey; {
+	case found.Obstacle == nil:
+	case found.Blockers == nil && (found.onlyVolumes || d.Overdue):
+		d.blockers = found.Obstacle.Error()
+	default:
+		d.blockers = plaintext.Clip(plaintext.Some(found.Blockers, 2), maxBlockersText)
+	}
+}
+
+// news returns the permits by which a touch records what is newly in the way of the node's pods, so that every command can tell.
+func (n *node) news() (permits []planner.Permit) {
+	for _, d := range n.needs {
+		if d.blockers != d.told && d.blockers != d.Pods {
+			permits = append(permits, d.namePods(d.blockers))
+		}
+	}
+	return permits
+}
+
+func (r Request) namePods(text string) planner.Permit {
+	permit := r.Permit(planner.NamePods)
+	permit.Pods = text
+	return permit
 }
 
 func (d *need) trouble() error {
@@ -65,7 +95,7 @@ func (d *need) trouble() error {
 	case d.failures.attempts >= lasting:
 		return d.failures.cause
 	case d.rounds.cause != nil && d.Overdue:
-		return fmt.Errorf("%w: %w", ErrDrainOverdue, d.rounds.cause)
+		return fmt.Errorf("%w: %s", ErrDrainOverdue, cmp.Or(d.blockers, d.rounds.cause.Error()))
 	default:
 		return nil
 	}
@@ -76,7 +106,7 @@ func (a Action) Granted(survey func(Request) (Survey, error)) (touch planner.Tou
 	touch = a.Touch
 	for _, r := range a.Requests {
 		var found Survey
-		if r.dependsOnPods() {
+		if r.DependsOnPods() {
 			if found, err = survey(r); err != nil {
 				return touch, err
 			}
@@ -93,9 +123,8 @@ func (a Action) Granted(survey func(Request) (Survey, error)) (touch planner.Tou
 		if found.StaysClosed || r.StaysClosed {
 			grant(planner.KeepClosed)
 		}
-		if r.Kind == planner.CallDrained {
-			grant(planner.NamePods)
-			touch.Permits[len(touch.Permits)-1].Pods = found.Staying
+		if r.Kind == planner.CallDrained && found.Obstacle == nil {
+			touch.Permits = slices.Insert(touch.Permits, 0, r.namePods(found.Staying))
 		}
 	}
 	return touch, nil

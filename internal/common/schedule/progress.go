@@ -26,28 +26,26 @@ type Progress struct {
 func (s *Scheduler) Progress(now time.Time) Progress {
 	p := Progress{Summary: s.tally.Summary(), Failing: map[string]error{}, Failed: map[string]error{}}
 	for name, n := range s.nodes {
-		var needs []planner.Need
-		var turnDue, turnGivenUp bool
+		var free, held, turnDue, turnGivenUp bool
 		for _, d := range n.needs {
-			givenUp := exhausted(d.failures, s.MaxAttempts)
-			needs, turnGivenUp = append(needs, d.Need), turnGivenUp || givenUp
+			state, givenUp := s.tally.statusOf(d.queue).State, exhausted(d.failures, s.MaxAttempts)
+			free, held, turnGivenUp = free || state == planner.Due, held || state == planner.Held, turnGivenUp || givenUp
 			turnDue = turnDue || d.queue.turn != NoTurn && !givenUp && s.admits(d) && d.podsMayAllow()
 		}
-		free, kept := s.tally.split(needs)
 		_, _, touchDue := s.nextAction(now, name, n)
 		trouble := n.trouble()
 		switch {
 		case touchDue || turnDue || n.busy:
 			p.Waiting++
 		case s.policy.Paused && !n.write:
-			if n.dueWrite || len(free) > 0 {
+			if n.dueWrite || free {
 				p.Waiting++
 				p.Paused++
 			}
-		case n.write || len(free) > 0 || turnGivenUp:
+		case n.write || free || turnGivenUp:
 			p.Failed[name] = trouble
 		}
-		if len(kept) > 0 {
+		if held {
 			p.Held++
 		}
 		if trouble != nil {
@@ -86,7 +84,7 @@ func (s *Scheduler) followPlaces(n *node, uid types.UID, counts []planner.Count)
 	had, deleted := n.places, n.uid != uid
 	n.places, n.uid = nil, uid
 	for _, rule := range s.policy.Rolls {
-		is := func(as planner.Role) bool { return slices.Contains(counts, planner.Count{Rule: rule.Clause, As: as}) }
+		is := func(as planner.State) bool { return slices.Contains(counts, planner.Count{Rule: rule.Clause, As: as}) }
 		past := s.past[rule.Fingerprint]
 		switch {
 		case is(planner.Placed):

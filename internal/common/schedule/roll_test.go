@@ -40,7 +40,7 @@ func TestARollKeepsToItsLimitAndItsOrder(t *testing.T) {
 	w.plan("d")
 	require.Equal(t, "bc", tainted())
 	counts := w.Progress(w.now).Rules[0]
-	require.Equal(t, []int{1, 1, 2, 3}, []int{counts.Done, counts.Skipped, counts.InProgress, counts.Queued})
+	require.Equal(t, []int{1, 1, 2, 3}, []int{counts.Done, counts.Counts[planner.Skipped], counts.Counts[planner.Placed], counts.Counts[planner.Queued]})
 
 	w.use(rule("1"))
 	require.Equal(t, "bc", tainted(), "lowering it takes nothing back")
@@ -69,16 +69,4 @@ func TestARollCountsTheNodesThatAreUnavailable(t *testing.T) {
 	w.write("b")
 	require.Equal(t, []bool{false, false, false}, tainted(89*time.Second))
 	require.Equal(t, []bool{false, false, true}, tainted(2*time.Second))
-}
-
-func TestThePlanOfARoll(t *testing.T) {
-	p := newWorld(t, two, "rules: [{name: r, nodeSelector: old, taints: '"+evicted+"', maxUnavailable: 3}]").p
-	nodes := []*corev1.Node{nodeWith("d", "old"), nodeWith("c", "old", evicted), nodeWith("b", "old"), nodeWith("a", "old"), nodeWith("new")}
-	for _, node := range nodes {
-		node.Status = readyIs(corev1.ConditionTrue)
-	}
-	nodes = append(nodes, nodeWith("e", "old"))
-	plan := PlanCluster(p, planner.World{Now: start}, slices.Values(nodes))
-	require.Equal(t, []Roll{{"r", 3, []string{"c"}, []string{"e", "a"}, []string{"b", "d"}}}, plan.Rolls)
-	require.Equal(t, []any{"add taint " + evicted, true, 0}, []any{plan.Plans[0].Changes[0].String(), plan.Plans[0].Changes[0].Drains, len(plan.Plans[1].Changes)})
 }

@@ -28,12 +28,14 @@ type Options struct {
 	Concurrency int
 	// MaxAttempts is how often something may fail before it is given up, or 0 for no limit.
 	MaxAttempts int
+	// Others counts the nodes of the cluster that it is not given, for the limits that are percentages.
+	Others int
 }
 
 // Action is a touch to make, or a round of evictions.
 type Action struct {
 	Node string
-	// Touch lacks the permits, which Granted adds for the Requests.
+	// Touch lacks the permits for the Requests, which Granted adds.
 	Touch    planner.Touch
 	Requests []Request
 	Turn     Turn
@@ -64,7 +66,9 @@ type Scheduler struct {
 
 	policy *policy.Policy
 	tally  *Tally
-	nodes  map[string]*node
+	// counted is how many nodes the tally had when the limiters were last followed.
+	counted int
+	nodes   map[string]*node
 	// ready holds, in order, the nodes whose ordinary touch may be made now.
 	ready []string
 	// timers has the earliest first.
@@ -93,6 +97,7 @@ func New(o Options) *Scheduler {
 func (s *Scheduler) Restart(now time.Time, p *policy.Policy, nodes []string) {
 	edited, exists := p.ID != s.policy.ID, sets.New(nodes...)
 	s.policy, s.tally = p, NewTally(p)
+	s.tally.others = s.Others
 	s.restartPast(p)
 	if edited {
 		s.turns[EvictionTurn].next = time.Time{} // The interval may be another.
@@ -127,13 +132,26 @@ func (s *Scheduler) Plan(world planner.World, stored *corev1.Node, touchable boo
 	return due
 }
 
+// Leave does no more for a node until a time, or for good if that is zero. The node goes on counting as it was last planned.
+func (s *Scheduler) Leave(now time.Time, name string, until time.Time) {
+	if s.nodes[name] != nil {
+		s.setPlan(now, name, planner.Plan{Recheck: until}, planner.Plan{})
+	}
+}
+
+// Recount makes a node count by the plan of a touch that has met all its needs.
+func (s *Scheduler) Recount(name string, plan planner.Plan) { s.tally.Set(name, plan) }
+
+// Summary counts the nodes as they were last planned.
+func (s *Scheduler) Summary() Summary { return s.tally.Summary() }
+
 // Gone forgets a node.
 func (s *Scheduler) Gone(now time.Time, name string) {
 	s.tally.Delete(name)
 	if n := s.nodes[name]; n != nil {
 		n.made = nil
 		s.followPlaces(n, "", nil)
-		s.setPlan(now, name, planner.Plan{}, planner.Plan{})
+		s.Leave(now, name, time.Time{})
 	}
 }
 
@@ -207,7 +225,7 @@ func (s *Scheduler) Next(now time.Time) (actions []Action, wake time.Time) {
 		}
 	}
 	for i, a := range actions {
-		actions[i].Touch.Interrupted = s.nodes[a.Node].interrupted
+		actions[i].Touch.Interrupted, actions[i].Touch.Permits = s.nodes[a.Node].interrupted, s.nodes[a.Node].news()
 	}
 	if len(s.timers) > 0 {
 		wake = times.Earliest(wake, s.timers[0].at)
@@ -227,6 +245,11 @@ func (s *Scheduler) Finished(now time.Time, r Result) {
 	for _, request := range r.Requests {
 		if d := n.needFor(request.Need); d != nil {
 			d.finished(now, r)
+		}
+	}
+	for _, d := range n.needs {
+		if !r.Round && r.Err == nil {
+			d.told = d.blockers
 		}
 	}
 	switch {

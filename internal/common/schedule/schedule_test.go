@@ -119,7 +119,7 @@ func (w *world) do(action Action) (r Result) {
 	if action.Round {
 		r = Result{Action: action, Survey: action.Requests[0].Survey(site, w.now)}
 		if r.Survey.Obstacle != nil {
-			r.Err = errors.New("a budget")
+			r.Err, r.Survey.Blockers = r.Survey.Obstacle, []string{"a budget"}
 		}
 		return r
 	}

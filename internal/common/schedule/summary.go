@@ -2,63 +2,70 @@ package schedule
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// Counts are numbers of nodes.
-type Counts struct {
-	Matched int `json:"matched"`
-	// Due nodes wait for backfill. Held ones wait for an admin.
-	Due      int `json:"due"`
-	Held     int `json:"held"`
-	Released int `json:"released"`
-	Frozen   int `json:"frozen"`
-	// Waiting nodes wait for a for, a clearAfter or an until. Overdue ones wait or drain past a timeout.
-	Waiting  int `json:"waiting"`
-	Draining int `json:"draining"`
-	Overdue  int `json:"overdue"`
-	// In a roll, InProgress nodes have a place, and Drained ones are among those. Queued ones wait for one.
-	Queued     int `json:"queued"`
-	InProgress int `json:"inProgress"`
-	Drained    int `json:"drained"`
-	// Unavailable nodes count against a roll's limit, with or without a place. Skipped ones were released from it, or deleted.
-	Unavailable int `json:"unavailable"`
-	Skipped     int `json:"skipped"`
+// Counts holds how many nodes are in each state.
+type Counts map[planner.State]int
+
+// WithZeros returns a copy that has an entry for every state that scripts may read.
+func (c Counts) WithZeros() Counts {
+	all := Counts{planner.Matched: 0, planner.Overdue: 0, planner.Placed: 0, planner.Unavailable: 0, planner.Skipped: 0}
+	for _, state := range planner.States {
+		all[state] = 0
+	}
+	maps.Copy(all, c)
+	return all
 }
+
+// Troubles are the states that need an admin.
+var Troubles = []planner.State{planner.Held, planner.Overdue, planner.Frozen}
 
 // RuleCounts is the state of one rule or guard across a cluster.
 type RuleCounts struct {
-	Name string      `json:"name"`
-	Kind policy.Kind `json:"kind,omitempty"`
-	Counts
-	// Evicting counts the running nodes that are due the rule's NoExecute or
-	// that backfill gave it. The rule is held while that is more than Limit.
-	Evicting int `json:"evicting,omitempty"`
-	Limit    int `json:"maxEvictingNodes,omitempty"`
-	// Tainting counts the nodes that have or are due its taints, if it has maxNodes. It is held while that is more than MaxNodes.
-	Tainting int `json:"tainting,omitempty"`
-	MaxNodes int `json:"maxNodes,omitempty"`
+	Name   string      `json:"name"`
+	Kind   policy.Kind `json:"kind,omitempty"`
+	Counts Counts      `json:",embed"`
+	// Causes says why nodes are in a state, by the example of one. It has nothing for Due and Queued.
+	Causes map[planner.State]string `json:"causes,omitempty"`
 	// MaxUnavailable is how many places its roll has.
 	MaxUnavailable int `json:"maxUnavailable,omitempty"`
 	Past
-	// Late says what is overdue, on one of the nodes where something is.
-	Late string `json:"late,omitempty"`
-	// Problem is why the rule is frozen, on one of the nodes where it is.
-	Problem string `json:"problem,omitempty"`
 	// Retired is whether the policy no longer has the rule, which still has work due.
 	Retired bool `json:"retired,omitempty"`
 }
 
 // Add adds what the leader has seen of the rule's roll to what the nodes show.
 func (r *RuleCounts) Add(past Past) {
-	r.Skipped += past.Deleted - r.Deleted
+	if more := past.Deleted - r.Deleted; more != 0 {
+		r.Counts[planner.Skipped] += more
+	}
 	r.Past = past
+}
+
+// Progress says how far the rule has come through its nodes, or is empty if it does not take them by turns.
+func (r RuleCounts) Progress() string {
+	if r.MaxUnavailable == 0 {
+		return ""
+	}
+	n := r.Counts
+	text := fmt.Sprintf("rule %q rolls %d at a time: %d done, %d in progress (%d drained), %d queued",
+		r.Name, r.MaxUnavailable, r.Done, n[planner.Placed], n[planner.Drained], n[planner.Queued])
+	if n[planner.Skipped] > 0 {
+		text += fmt.Sprintf(", %d skipped", n[planner.Skipped])
+	}
+	if others := n[planner.Unavailable] - n[planner.Placed]; others > 0 {
+		text += "; it also counts " + plaintext.Count(others, "unavailable node")
+	}
+	return text
 }
 
 // Summary is the state of a cluster under one policy.
@@ -71,20 +78,23 @@ type Summary struct {
 	LedgerProblems []string
 }
 
+// Causes returns, in the order of the rules, why their nodes are in some states.
+func (s Summary) Causes(states ...planner.State) (all []string) {
+	for _, r := range s.Rules {
+		for _, state := range states {
+			if cause := r.Causes[state]; cause != "" && !slices.Contains(all, cause) {
+				all = append(all, cause)
+			}
+		}
+	}
+	return all
+}
+
 // Summary sums up.
 func (t *Tally) Summary() Summary {
-	s, rules := Summary{Nodes: len(t.nodes)}, ruleTable{}
+	s, rules := Summary{Nodes: len(t.nodes), Total: Counts{}}, ruleTable{}
 	for _, p := range t.profiles {
-		t.sum(p, rules, &s.Total)
-	}
-	for c, n := range t.counts {
-		switch {
-		case n == 0:
-		case c.As == planner.Evicting:
-			rules.row(c.Rule).Evicting, rules.row(c.Rule).Limit = n, min(t.most(maxEvictingNodes, c.Rule), s.Nodes)
-		case c.As == planner.Tainting:
-			rules.row(c.Rule).Tainting, rules.row(c.Rule).MaxNodes = n, t.most(maxNodes, c.Rule)
-		}
+		t.sum(p, rules, s.Total)
 	}
 	for _, rule := range t.policy.Rolls {
 		if !rule.Warn {
@@ -92,66 +102,65 @@ func (t *Tally) Summary() Summary {
 		}
 	}
 	// The first node is the example, so that a summary does not change from one time to the next.
-	for _, node := range slices.Sorted(maps.Keys(t.troubles)) {
-		for _, problem := range t.troubles[node].problems {
-			if problem.Rule == "" {
-				s.LedgerProblems = append(s.LedgerProblems, "node "+node+": "+problem.Message)
-				continue
+	for _, node := range slices.Sorted(maps.Keys(t.causes)) {
+		for _, status := range t.causes[node] {
+			if status.State == planner.Damaged {
+				s.LedgerProblems = append(s.LedgerProblems, "node "+node+": "+status.Message)
 			}
-			row := rules.row(problem.By)
-			row.Problem = cmp.Or(row.Problem, problem.Message+" (on "+node+")")
-		}
-		for _, w := range t.troubles[node].overdue {
-			row := rules.row(w.By())
-			row.Late = cmp.Or(row.Late, w.String()+" (on "+node+")")
+			if status.Rule.Name != "" {
+				rules.row(status.Rule).takeExample(node, status)
+			}
 		}
 	}
 	s.Rules = rules.inOrder(t.policy)
 	return s
 }
 
-// sum adds a profile's nodes to each of its rules, and to the total.
-func (t *Tally) sum(p *profile, rules ruleTable, total *Counts) {
-	// A node counts once in a field, however many reasons it has to.
-	fields := sets.New[*int]()
-	add := func(rule policy.Clause, as planner.Role) {
-		if field := shownAs[as]; field != nil {
-			fields.Insert(field(&rules.row(rule).Counts), field(total))
+func (r *RuleCounts) takeExample(node string, status planner.Status) {
+	for _, state := range status.CountsAs() {
+		if r.Causes[state] != "" {
+			continue
+		}
+		where := node
+		if more := r.Counts[state] - 1; more > 0 {
+			where += fmt.Sprintf(" and %d more", more)
+		}
+		r.Causes = put(r.Causes, state, status.String()+" (on "+where+")")
+	}
+}
+
+// sum adds a profile's nodes to each of its rules, and to the total. A node counts once, however many reasons it has to.
+func (t *Tally) sum(p *profile, rules ruleTable, total Counts) {
+	type cell struct {
+		row   *RuleCounts
+		state planner.State
+	}
+	cells, states := sets.New[cell](), sets.New[planner.State]()
+	add := func(rule policy.Clause, state planner.State) {
+		states.Insert(state)
+		if rule.Name != "" {
+			cells.Insert(cell{rules.row(rule), state})
 		}
 	}
 	for _, c := range p.counts {
 		add(c.Rule, c.As)
 	}
 	for _, q := range p.queues {
-		add(q.rule, t.keeps(q))
-		if q.kind == planner.Place {
-			add(q.rule, queued)
-		} else if q.kind == planner.Give && t.keeps(q) == "" {
-			add(q.rule, changing)
+		status := t.statusOf(q)
+		if status.State != "" {
+			add(q.rule, status.State)
+		}
+		if status.State == planner.Held {
+			row := rules.row(q.rule)
+			row.Causes = put(row.Causes, planner.Held, max(row.Causes[planner.Held], status.String()))
 		}
 	}
-	if p.write { // It may be only the ledger that is due.
-		fields.Insert(&total.Due)
+	for c := range cells {
+		c.row.Counts[c.state] += p.nodes
 	}
-	for field := range fields {
-		*field += p.nodes
+	for state := range states {
+		total[state] += p.nodes
 	}
-}
-
-var shownAs = map[planner.Role]func(*Counts) *int{
-	planner.Matched:     func(c *Counts) *int { return &c.Matched },
-	planner.Released:    func(c *Counts) *int { return &c.Released },
-	planner.Placed:      func(c *Counts) *int { return &c.InProgress },
-	planner.Unavailable: func(c *Counts) *int { return &c.Unavailable },
-	planner.Skipped:     func(c *Counts) *int { return &c.Skipped },
-	changing:            func(c *Counts) *int { return &c.Due },
-	held:                func(c *Counts) *int { return &c.Held },
-	queued:              func(c *Counts) *int { return &c.Queued },
-	frozen:              func(c *Counts) *int { return &c.Frozen },
-	overdue:             func(c *Counts) *int { return &c.Overdue },
-	"waiting":           func(c *Counts) *int { return &c.Waiting },
-	"draining":          func(c *Counts) *int { return &c.Draining },
-	"drained":           func(c *Counts) *int { return &c.Drained },
 }
 
 type ruleTable map[policy.Clause]*RuleCounts
@@ -161,7 +170,7 @@ func (rules ruleTable) row(c policy.Clause) *RuleCounts {
 		c.Kind = policy.KindRule // They share their names, and a ledger does not say which it means.
 	}
 	if rules[c] == nil {
-		rules[c] = &RuleCounts{Name: c.Name, Kind: c.Kind, Retired: c.Kind.InPolicy()}
+		rules[c] = &RuleCounts{Name: c.Name, Kind: c.Kind, Counts: Counts{}, Retired: c.Kind.InPolicy()}
 	}
 	return rules[c]
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -69,10 +68,22 @@ func (site Site) guarded(pod *corev1.Pod) bool {
 	return len(site.Budgets(pod)) > 0 || site.Refused(pod)
 }
 
+// Spent returns a budget of the pod's that allows no disruption, or nil.
+func (site Site) Spent(pod *corev1.Pod) *policyv1.PodDisruptionBudget {
+	for _, budget := range site.Budgets(pod) {
+		if budget.Status.DisruptionsAllowed <= 0 {
+			return budget
+		}
+	}
+	return nil
+}
+
 // Survey is what stands between a node and a permit.
 type Survey struct {
 	// Obstacle is nil if nothing does.
 	Obstacle error
+	// Blockers says what keeps pods from leaving, as far as that is known.
+	Blockers []string
 	// Evict holds the pods to evict now.
 	Evict []*corev1.Pod
 	// StaysClosed is whether one that has to go tolerates the taint for a while, and so would land on the node again.
@@ -97,7 +108,6 @@ func (r Request) Survey(site Site, now time.Time) (s Survey) {
 	}
 
 	var left int
-	var holding []string
 	for _, pod := range doomed {
 		asksToStay := r.explicit() && pods.AsksNotToBeDisrupted(pod, now)
 		if r.landed(pod) && !asksToStay && !site.guarded(pod) {
@@ -110,9 +120,9 @@ func (r Request) Survey(site Site, now time.Time) (s Survey) {
 		switch name := pod.Namespace + "/" + pod.Name; {
 		case pod.DeletionTimestamp != nil:
 		case asksToStay:
-			holding = append(holding, "pod "+name+" asks not to be disrupted")
+			s.Blockers = append(s.Blockers, "pod "+name+" asks not to be disrupted")
 		case r.landed(pod) && returned.Len() >= maxReturns && !returned.Has(pod.UID):
-			holding = append(holding, "pod "+name+" cannot be left to the taint, and its workload keeps coming back because it tolerates the NoSchedule")
+			s.Blockers = append(s.Blockers, "pod "+name+" cannot be left to the taint, and its workload keeps coming back because it tolerates the NoSchedule")
 		default:
 			s.Evict = append(s.Evict, pod)
 		}
@@ -120,7 +130,7 @@ func (r Request) Survey(site Site, now time.Time) (s Survey) {
 	unmounting := agentIsDoomed && len(site.Node.Status.VolumesInUse) > 0 && now.Before(cmp.Or(r.emptySince, now).Add(unmountWait))
 	switch {
 	case left > 0:
-		s.Obstacle = errors.New(strings.TrimSuffix(plaintext.Count(left, "pod")+" left: "+plaintext.Some(holding, 2), ": "))
+		s.Obstacle = errors.New(plaintext.Count(left, "pod") + " left")
 	case unmounting:
 		s.Obstacle, s.onlyVolumes = errors.New("its volumes are still in use"), true
 	}
@@ -129,14 +139,13 @@ func (r Request) Survey(site Site, now time.Time) (s Survey) {
 
 // surveyRest looks at a node that has the NoExecute of a roll. Work on the machine will stop even the pods that tolerate the taint.
 func (r Request) surveyRest(site Site, now time.Time) (s Survey) {
-	var blocking, others, agents []string
+	var others, agents []string
 	for _, pod := range site.Pods {
 		_, evicted := pods.EvictedAfter(pod, r.Evicting())
-		isSpent := func(b *policyv1.PodDisruptionBudget) bool { return b.Status.DisruptionsAllowed <= 0 }
 		switch name := pod.Namespace + "/" + pod.Name; {
 		case pod.DeletionTimestamp != nil || pods.Finished(pod):
-		case !pods.NodeIsDown(site.Node) && slices.ContainsFunc(site.Budgets(pod), isSpent):
-			blocking = append(blocking, name+" (its budget allows no disruption)")
+		case !pods.NodeIsDown(site.Node) && site.Spent(pod) != nil:
+			s.Blockers = append(s.Blockers, "budget "+site.Spent(pod).Name+" allows no disruption (pod "+name+")")
 		case evicted:
 		case pods.OfDaemonSet(pod) || pods.Mirror(pod):
 			agents = append(agents, name)
@@ -144,8 +153,8 @@ func (r Request) surveyRest(site Site, now time.Time) (s Survey) {
 			others = append(others, name)
 		}
 	}
-	s.Staying = plaintext.Some(slices.Concat(blocking, others, agents), maxNamed)
-	if doomed, _ := r.doomed(site.Pods, now); len(doomed)+len(blocking) > 0 {
+	s.Staying = plaintext.Some(slices.Concat(others, agents), maxNamed)
+	if doomed, _ := r.doomed(site.Pods, now); len(doomed)+len(s.Blockers) > 0 {
 		s.Obstacle = errors.New("pods are left")
 	}
 	return s

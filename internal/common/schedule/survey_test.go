@@ -1,6 +1,7 @@
 package schedule
 
 import (
+	"fmt"
 	"strconv"
 	"testing"
 	"time"
@@ -79,7 +80,8 @@ func TestWhatStandsBetweenANodeAndItsNoExecute(t *testing.T) {
 			if c.obstacle == "" {
 				require.NoError(t, s.Obstacle)
 			} else {
-				require.ErrorContains(t, s.Obstacle, c.obstacle)
+				require.Error(t, s.Obstacle)
+				require.Contains(t, fmt.Sprint(s.Obstacle, s.Blockers), c.obstacle)
 			}
 			require.Len(t, s.Evict, c.evict)
 			require.Equal(t, c.staysClosed, s.StaysClosed)
@@ -109,15 +111,15 @@ func TestWhenANodeInARollIsDrained(t *testing.T) {
 	const stays = ", spec: {tolerations: [{key: e, operator: Exists}]}"
 	dead := readyIs(corev1.ConditionUnknown)
 	for name, c := range map[string]struct {
-		node         corev1.NodeStatus
-		others       []corev1.Taint
-		pod, staying string
-		drained      bool
+		node                  corev1.NodeStatus
+		others                []corev1.Taint
+		pod, staying, blocker string
+		drained               bool
 	}{
 		"not while an evicted pod is there":      {pod: "metadata: {namespace: a, name: p}"},
 		"nor one that a second NoExecute evicts": {others: []corev1.Taint{taint.Split("f:NoExecute")}, pod: "metadata: {namespace: a, name: p}" + stays},
 		"a pod that tolerates it is named":       {pod: "metadata: {namespace: budgeted, name: p}" + stays, staying: "budgeted/p", drained: true},
-		"and waited for if its budget is spent":  {pod: "metadata: {namespace: spent, name: p}" + stays, staying: "spent/p (its budget allows no disruption)"},
+		"and waited for if its budget is spent":  {pod: "metadata: {namespace: spent, name: p}" + stays, blocker: "allows no disruption (pod spent/p)"},
 		"unless its node is dead":                {node: dead, pod: "metadata: {namespace: spent, name: p}" + stays, staying: "spent/p", drained: true},
 		"or it has finished":                     {pod: "metadata: {namespace: spent, name: p}, status: {phase: Succeeded}" + stays, drained: true},
 	} {
@@ -125,6 +127,8 @@ func TestWhenANodeInARollIsDrained(t *testing.T) {
 			r := Request{Need: planner.Need{Kind: planner.CallDrained, Change: planner.Change{Taint: taint.Split(evicted)}, Others: c.others}}
 			s := r.Survey(siteOf(c.node, podOf(t, c.pod)), start)
 			require.Equal(t, []any{c.drained, c.staying, 0}, []any{s.Obstacle == nil, s.Staying, len(s.Evict)})
+			require.Equal(t, c.blocker == "", s.Blockers == nil)
+			require.Contains(t, fmt.Sprint(s.Blockers), c.blocker)
 		})
 	}
 }

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -21,23 +22,14 @@ type Tally struct {
 	// Nodes that count for the same share a profile, so summing up goes over few.
 	nodes    map[string]*profile
 	profiles map[string]*profile
-	// troubles holds the few nodes that have any.
-	troubles map[string]trouble
+	// causes holds the statuses of the few nodes that have any but Due.
+	causes map[string][]planner.Status
+	// recounted names the rules whose nodes have been counted anew since the scheduler last looked.
+	recounted sets.Set[string]
 }
-
-// These roles follow from the rest of a plan, and from the limiters. A wait's state is a role too.
-const (
-	// changing means that the next touch changes the node for the rule.
-	changing planner.Role = "changing"
-	held     planner.Role = "held"
-	queued   planner.Role = "queued"
-	frozen   planner.Role = "frozen"
-	overdue  planner.Role = "overdue"
-)
 
 // profile is what a node counts for.
 type profile struct {
-	write  bool
 	counts []planner.Count
 	queues []queue
 
@@ -45,22 +37,21 @@ type profile struct {
 	nodes int
 }
 
-type trouble struct {
-	problems []planner.Problem
-	overdue  []planner.Wait
-}
-
 // NewTally returns a Tally of no nodes.
 func NewTally(p *policy.Policy) *Tally {
-	return &Tally{policy: p, counts: map[planner.Count]int{}, nodes: map[string]*profile{}, profiles: map[string]*profile{}, troubles: map[string]trouble{}}
+	return &Tally{
+		policy: p, counts: map[planner.Count]int{}, recounted: sets.New[string](),
+		nodes: map[string]*profile{}, profiles: map[string]*profile{}, causes: map[string][]planner.Status{},
+	}
 }
 
 // Set counts a node by its plan, which must be of the same policy and have no permit.
 func (t *Tally) Set(node string, plan planner.Plan) {
 	t.Delete(node)
-	late := slices.DeleteFunc(slices.Clone(plan.Waits), func(w planner.Wait) bool { return !w.Overdue })
-	if len(plan.Problems)+len(late) > 0 {
-		t.troubles[node] = trouble{plan.Problems, late}
+	for _, s := range plan.Statuses {
+		if s.State != planner.Due {
+			t.causes[node] = append(t.causes[node], s)
+		}
 	}
 	p := profileOf(plan)
 	p = cmp.Or(t.profiles[p.key], p)
@@ -70,7 +61,7 @@ func (t *Tally) Set(node string, plan planner.Plan) {
 
 func (t *Tally) size() int { return len(t.nodes) + t.others }
 
-func (t *Tally) count(rule policy.Clause, as planner.Role) int {
+func (t *Tally) count(rule policy.Clause, as planner.State) int {
 	return t.counts[planner.Count{Rule: rule, As: as}]
 }
 
@@ -79,13 +70,17 @@ func (t *Tally) Delete(node string) {
 	if p := t.nodes[node]; p != nil {
 		t.add(p, -1)
 		delete(t.nodes, node)
-		delete(t.troubles, node)
+		delete(t.causes, node)
 	}
 }
 
 func (t *Tally) add(p *profile, n int) {
 	for _, c := range p.counts {
 		t.counts[c] += n
+		t.recounted.Insert(c.Rule.Name)
+	}
+	for _, q := range p.queues {
+		t.recounted.Insert(q.rule.Name)
 	}
 	p.nodes += n
 	if p.nodes == 0 {
@@ -94,35 +89,23 @@ func (t *Tally) add(p *profile, n int) {
 }
 
 func profileOf(plan planner.Plan) *profile {
-	p := &profile{write: plan.Write}
-	// The key is the same for equal profiles. No name holds a control character.
-	key := strconv.AppendBool(make([]byte, 0, 128), plan.Write)
-	add := func(as planner.Role, rule policy.Clause) {
-		if c := (planner.Count{Rule: rule, As: as}); !slices.Contains(p.counts, c) {
-			p.counts = append(p.counts, c)
-			key = append(append(append(append(key, 0), as...), rule.Kind...), rule.Name...)
+	p := &profile{counts: slices.Clip(plan.Counts)}
+	for _, s := range plan.Statuses {
+		for _, as := range s.CountsAs() {
+			if c := (planner.Count{Rule: s.Rule, As: as}); !slices.Contains(p.counts, c) {
+				p.counts = append(p.counts, c)
+			}
 		}
 	}
-	for _, c := range plan.Counts {
-		add(c.As, c.Rule)
-	}
-	for _, c := range plan.Changes {
-		add(changing, c.By)
+	// The key is the same for equal profiles. No name holds a control character.
+	key := make([]byte, 0, 128)
+	for _, c := range p.counts {
+		key = append(append(append(append(key, 0), c.As...), c.Rule.Kind...), c.Rule.Name...)
 	}
 	for _, n := range plan.Needs {
-		p.queues = append(p.queues, queueOf(n))
-		key = fmt.Appendf(key, "\n%v", queueOf(n))
-	}
-	for _, problem := range plan.Problems {
-		if problem.Rule != "" {
-			add(frozen, problem.By)
-		}
-	}
-	for _, w := range plan.Waits {
-		add(planner.Role(w.State()), w.By())
-		if w.Overdue {
-			add(overdue, w.By())
-		}
+		q := queueOf(n)
+		p.queues = append(p.queues, q)
+		key = fmt.Appendf(key, "\n%s %s %d %t %t %t", q.rule.Name, string(q.kind), int(q.turn), q.evicts, q.returns, q.unavailable)
 	}
 	p.key = string(key)
 	return p

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -64,29 +65,33 @@ func compareContenders(a, b contender) int {
 // nextTurn returns the turn to take now, or else when there may be one.
 func (s *Scheduler) nextTurn(now time.Time, turn Turn) (_ *Action, wake time.Time) {
 	state := &s.turns[turn]
+	if noRolls := turn == PlaceTurn && len(s.policy.Rolls) == 0; noRolls || state.underWay || s.Concurrency == 0 {
+		return nil, wake
+	}
 	var best *contender
 	for q, l := range s.lines {
-		if q.turn != turn || l.kept || state.underWay || s.Concurrency == 0 {
+		if q.turn != turn || l.kept || l.nodes.Len() == 0 {
 			continue
 		}
 		if state.next.After(now) {
 			return nil, state.next
 		}
 		team := s.policy.TeamOf(q.rule.Name)
-		for name := range l.nodes {
-			n := s.nodes[name]
-			d := n.needs[slices.IndexFunc(n.needs, func(d *need) bool { return d.queue == q })]
-			c := contender{name, q, min(len(team), 1) + state.lastOf[team], d.since}
+		for c := range l.nodes.Ascend {
+			c.queue, c.rank = q, min(len(team), 1)+state.lastOf[team]
+			if best != nil && compareContenders(c, *best) > 0 {
+				break
+			}
 			// A round of evictions may keep a node busy for long, but a place waits for the node's touch, to keep the roll's order.
-			passedOver := n.busy && turn == EvictionTurn
-			if passedOver || best != nil && compareContenders(c, *best) > 0 {
+			n := s.nodes[c.node]
+			if n.busy && turn == EvictionTurn {
 				continue
 			}
 			requests, at := s.requestsIn(n, q)
 			if len(requests) > 0 && at.After(now) {
 				wake = times.Earliest(wake, at)
 			} else if len(requests) > 0 {
-				best = &c
+				best = new(c)
 			}
 		}
 	}
@@ -114,10 +119,30 @@ func (s *Scheduler) requestsIn(n *node, q queue) (requests []Request, from time.
 	for _, waitsForPods := range []bool{false, true} {
 		for _, r := range slices.Backward(all) {
 			taken := slices.ContainsFunc(requests, func(other Request) bool { return idOf(other.Change) == idOf(r.Change) })
-			if !taken && r.dependsOnPods() == waitsForPods {
+			if !taken && r.DependsOnPods() == waitsForPods {
 				requests = append(requests, r)
 			}
 		}
 	}
 	return requests, from
+}
+
+// Queued returns how many places a roll has and, in the order of their turns, the nodes that wait for one and are not held.
+func (s *Scheduler) Queued(rule *policy.Rule) (places int, names []string) {
+	var all []contender
+	for q, l := range s.lines {
+		if q.rule != rule.Clause || s.tally.statusOf(q).State != planner.Queued {
+			continue
+		}
+		for c := range l.nodes.Ascend {
+			c.queue = q
+			all = append(all, c)
+		}
+	}
+	slices.SortFunc(all, compareContenders)
+	names = []string{}
+	for _, c := range all {
+		names = append(names, c.node)
+	}
+	return s.tally.places(rule), slices.Compact(names)
 }

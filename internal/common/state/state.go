@@ -106,7 +106,7 @@ func (s *State) Policy() *policy.Policy {
 
 // World returns what planning needs now, besides the policy and the node.
 func (s *State) World() planner.World {
-	return planner.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, Gate: s, LostRevisions: new(s.Policies.LostRevisions())}
+	return planner.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, Gate: s, LostRevisions: s.Policies.LostRevisions()}
 }
 
 // FollowPolicy keeps the policy in force up to date until ctx ends.
