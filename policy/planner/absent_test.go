@@ -71,3 +71,10 @@ func TestAbsent(t *testing.T) {
 		},
 	})
 }
+
+func TestANoExecuteThatComesBackInPlaceOfOursWaitsForItsTurn(t *testing.T) {
+	const keepsOff = "{name: off, allNodes: true, absent: e}"
+	s := newSim(t, "rules: ["+keepsOff+"]").register(put("e=theirs:NoExecute")).has()
+	s.use("rules: [" + keepsOff + ", {name: on, allNodes: true, taints: 'e=ours:NoExecute'}]").backfill().has("e=ours:NoExecute")
+	s.use(none).touch(planner.Touch{}).has().backfill().has("e=theirs:NoExecute")
+}

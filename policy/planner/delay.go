@@ -58,6 +58,12 @@ func delayedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ poli
 	}
 }
 
+// isStarting reports whether the ledger has the rule in its for, so that it has not applied yet.
+func isStarting(in *stageInput, rule *policy.Rule) bool {
+	r := in.recordOf(rule, ".delay")
+	return r.is(starting) && in.world.Now.Before(r.Since.Add(rule.For))
+}
+
 // restarted returns the record without any wait that it was in. An edit takes effect at once, so no clearAfter follows one.
 func (r record) restarted(holds bool, now time.Time) record {
 	endsAtOnce := r.edited && !holds

@@ -13,8 +13,10 @@ func entryFor(p position, s situation, winner *claim) ledger.Entry {
 	}
 	e.Value, e.Protected = p.value.text, p.value.present && d.protected()
 	// An entry whose rule is in Warn mode keeps its matched labels for when the rule is enforced again.
+	// So does one that is only left to go, to tell a relabel from an edit.
 	e.WarnOnly = winner != nil && winner.state == warnOnly
-	keepsMatched := e.WarnOnly && !e.Protected
+	leftToGo := len(d.claims)+len(d.covers) == 0 && p.value.present && e.Ours()
+	keepsMatched := e.WarnOnly && !e.Protected || leftToGo
 	if !keepsMatched && !policy.IsLabel(s.mark) {
 		e.Matched = d.matched()
 	}

@@ -87,12 +87,19 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 			v.addGuard(found, s)
 		}
 	}
+	var relabelled map[*policy.Rule]progress
 	for _, m := range sortedMarks(s.ledger.Entries) {
-		d := e.withHistory(in, m)
+		d, staged := e.withHistory(in, m)
+		for rule, p := range staged {
+			relabelled = put(relabelled, rule, p)
+		}
 		v.demands[m] = d
 		v.sawWarn = v.sawWarn || d.last(func(c claim) bool { return c.state == warnOnly }) != nil
 	}
 	v.giveWay(e.policy)
+	if relabelled != nil {
+		v.resumeWaits(relabelled)
+	}
 	for _, stage := range stages {
 		if stage.wants != nil {
 			v.addProgress(stage.wants(in))

@@ -9,31 +9,36 @@ import (
 )
 
 // withHistory returns the demand on a mark that has a ledger entry, with the rules
-// and guards added that have a say only because of what that entry records.
-func (ev evaluator) withHistory(in *stageInput, m mark) demand {
+// and guards added that have a say only because of what that entry records. staged is what the stages said of those rules.
+func (ev evaluator) withHistory(in *stageInput, m mark) (_ demand, staged map[*policy.Rule]progress) {
 	s, subject := &in.state, in.subject
 	d, e := in.demands[m], s.ledger.Entries[m]
 	if e.Protected && ledgerIsFromNewerPolicy(ev.policy, s.ledger) {
-		return demand{protectedByNewerPolicy: true, recordedRule: e.Rule}
+		return demand{protectedByNewerPolicy: true, recordedRule: e.Rule}, nil
 	}
 	if !policy.IsLabel(m) && s.marks.get(m).present {
-		found, staged := ev.relabelledClauses(in, m, e, d)
+		var found demand
+		found, staged = ev.relabelledClauses(in, m, e, d)
 		d = withRelabelled(d, found, s.ledger.Initializing)
-		// Such a rule goes on with its waits, once however many taints it has.
-		for _, c := range d.claims {
-			p, ok := staged[c.rule]
-			known := slices.ContainsFunc(in.progress.records, func(r record) bool { return r.Rule == c.rule.Clause.Name })
-			if ok && !known {
-				in.progress.add(&p)
-			}
-		}
 	}
 	if rule := warnOnlyRule(ev.policy, subject, m, e, d); rule != nil && !ev.enforceWarn {
 		d.claims = append(d.claims, claim{claimReason{state: warnOnly}, policy.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule})
 	}
 	slices.SortStableFunc(d.claims, func(a, b claim) int { return a.rule.Order - b.rule.Order })
 	slices.SortStableFunc(d.covers, func(a, b cover) int { return a.guard.Order - b.guard.Order })
-	return d
+	return d, staged
+}
+
+// resumeWaits lets each of the staged rules go on with its waits, once, if it still has a say in a taint.
+func (v *version) resumeWaits(staged map[*policy.Rule]progress) {
+	for _, m := range sortedMarks(v.ledger.Entries) {
+		for _, c := range v.demands[m].claims {
+			p, ok := staged[c.rule]
+			if ok && !slices.ContainsFunc(v.progress.records, func(r record) bool { return r.Rule == c.rule.Clause.Name }) {
+				v.progress.add(&p)
+			}
+		}
+	}
 }
 
 // ledgerIsFromNewerPolicy reports whether the ledger was written under a policy, or by a release, that this replica does not have.

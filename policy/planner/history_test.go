@@ -217,3 +217,14 @@ func TestCostlyWhensAreFrozenAndWarnedOf(t *testing.T) {
 	require.Contains(t, s.p.Warnings()[0], "exceed one write's CEL budget")
 	require.Empty(t, mustParse(t, rules("nodeSelector: pool=pN")).Warnings(), "no node is in two pools")
 }
+
+func TestARelabelGivesNoSayToARuleThatIsStillInItsFor(t *testing.T) {
+	const when = `allNodes: true, when: "node.metadata.labels[?'pool'].hasValue()", `
+	newSim(t, "rules: [{name: a, "+when+"taints: 'k:NoSchedule'}, {name: b, "+when+"taints: 'k=1:NoSchedule', protected: true, for: 1m}]").
+		register(inPool).has("k:NoSchedule").do(dev, label("pool")).has()
+}
+
+func TestAWarnRuleKeepsNoTaintThatARelabelEndedInAPause(t *testing.T) {
+	const text = "rules: [{name: a, nodeSelector: pool=gpu, taints: 'k:NoSchedule'}, {name: b, allNodes: true, mode: Warn, taints: 'k:NoSchedule'}]\n"
+	newSim(t, text).register(inPool).use(text+"paused: true").do(kubelet, label("pool=web")).backfill().has("k:NoSchedule").quiet().use(text).backfill().has()
+}

@@ -144,7 +144,7 @@ func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d 
 				if !wanted && isInterimLeftBehind(in, rule, m, e) {
 					w, wanted = policy.Want{Mark: m, Value: e.Value, Interim: true}, true
 				}
-				if ok && !v.RuledOut() && wanted {
+				if ok && !v.RuledOut() && wanted && (e.Protected || !isStarting(in, rule)) {
 					found.claims = append(found.claims, claim{b, w, rule})
 					staged = put(staged, rule, p)
 				}

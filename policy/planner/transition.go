@@ -247,7 +247,7 @@ func obey(p position, s situation, may permissions) position {
 		p = p.set(value{}, w.by).disowned()
 		p.entry.Once = s.givenOnceSomewhere
 	case w.verb == giveBack && !p.value.present && may.record:
-		if !s.stored.present && !may.set(s.mark, nil) {
+		if s.stored != valued(w.claim.Value) && !may.set(s.mark, nil) {
 			p = p.wait(s.mark, valued(w.claim.Value), w.by)
 			p.waiting[len(p.waiting)-1].Returns, p.waiting[len(p.waiting)-1].Yields = true, true
 			return p
