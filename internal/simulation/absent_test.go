@@ -8,14 +8,18 @@ import (
 
 // This file is what the model knows of absent.
 
+func (m *model) keepsOff(node *corev1.Node, id string) func(rule) bool {
+	return func(r rule) bool { return r.absent && r.taint == id && !r.warn && m.holds(r, node) == yes }
+}
+
 func (m *model) mayKeepOff(node *corev1.Node, id string) bool {
-	return slices.ContainsFunc(m.inPlay(), func(r rule) bool { return r.absent && r.taint == id && !r.warn && m.holds(r, node) == yes })
+	return slices.ContainsFunc(m.inPlay(), m.keepsOff(node, id))
 }
 
 // surelyKeepsOff leaves out a taint in which any other rule or guard may have a say.
 func (m *model) surelyKeepsOff(node *corev1.Node, id string) bool {
-	contested := slices.ContainsFunc(m.inPlay(), func(r rule) bool { return !r.absent && (r.taint == id || r.warn) })
-	return !contested && m.stale == "" && m.mayKeepOff(node, id)
+	contested := slices.ContainsFunc(m.inPlay(), func(r rule) bool { return !r.absent && (r.taint == id || r.drainsWith(id) || r.warn) })
+	return !contested && m.stale == "" && slices.ContainsFunc(m.agreed(), m.keepsOff(node, id))
 }
 
 func (m *model) checkAbsent(w write, id string) {

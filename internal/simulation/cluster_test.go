@@ -55,6 +55,8 @@ type cluster struct {
 	t     *rapid.T
 	model *model
 
+	// main is the main policy as the story has written it.
+	main             policyModel
 	policy, previous *policy.Policy
 	version          int
 	leader           *leader
@@ -120,14 +122,23 @@ func filesOf(text string) map[string][]byte {
 	return map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)}
 }
 
-func (c *cluster) use(p policyModel) {
-	p = c.team.beside(p)
+// parse returns the whole policy as it would be after an edit of the main one.
+func (c *cluster) parse(p policyModel) *policy.Policy {
 	parsed, err := policy.Parse(filesOf(c.team.mainText(p)))
 	require.NoError(c.t, err)
 	parsed.Paused = p.paused
+	return c.team.join(parsed.AtRevision(uint64(c.version + 1)))
+}
+
+func (c *cluster) use(p policyModel) {
+	c.main = c.team.beside(p)
+	c.load(c.parse(c.main))
+}
+
+func (c *cluster) load(whole *policy.Policy) {
 	c.version++
-	c.previous, c.policy = c.policy, c.team.join(parsed.AtRevision(uint64(c.version)))
-	c.model.use(p)
+	c.previous, c.policy = c.policy, whole
+	c.model.use(c.team.modelOf(c.main))
 	c.leader.planAll()
 }
 
@@ -264,7 +275,7 @@ func (c *cluster) pass(d time.Duration) {
 func (c *cluster) settle() {
 	c.down, c.blind, c.stale = false, false, ""
 	c.model.observe(false)
-	if p := c.model.policy; p.paused {
+	if p := c.main; p.paused {
 		p.paused = false
 		c.use(p)
 	}

@@ -199,13 +199,19 @@ func cordon(t *rapid.T) event {
 }
 
 func edit(t *rapid.T) event {
+	text, edited := drawEdit(t)
+	return event{text: text, do: func(c *cluster) { c.use(edited(c)) }}
+}
+
+// drawEdit returns a function that gives a cluster's main policy as the edit leaves it.
+func drawEdit(t *rapid.T) (string, func(*cluster) policyModel) {
 	kind, index := pick(t, "edit", "add", "add", "delete", "replace", "rename", "warn", "protect", "places", "authoritative"), pick(t, "rule", 0, 1, 2)
 	var fresh rule
 	if kind == "add" || kind == "replace" {
 		fresh = drawRule(t)
 	}
-	return event{text: fmt.Sprintf("edit: %s, at rule %d", kind, index), do: func(c *cluster) {
-		p := c.model.policy
+	return fmt.Sprintf("edit: %s, at rule %d", kind, index), func(c *cluster) policyModel {
+		p := c.main
 		p.rules = slices.Clone(p.rules)
 		fresh.id, fresh.name = c.version, "r"+strconv.Itoa(c.version)
 		i := min(index, len(p.rules)-1)
@@ -232,13 +238,13 @@ func edit(t *rapid.T) event {
 			p.rules[i].id, p.rules[i].protected, p.rules[i].releaseFor = fresh.id, !p.rules[i].protected, false
 		}
 		c.t.Log(p)
-		c.use(p)
-	}}
+		return c.team.beside(p)
+	}
 }
 
 func pause(*rapid.T) event {
 	return event{text: "pause, or resume", do: func(c *cluster) {
-		p := c.model.policy
+		p := c.main
 		p.paused = !p.paused
 		c.use(p)
 	}}

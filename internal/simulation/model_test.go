@@ -20,8 +20,6 @@ type write struct {
 }
 
 type model struct {
-	// muted is for a story that has rules which the model does not know.
-	muted bool
 	*facts
 	t *rapid.T
 	// previous is what a stale replica holds.
@@ -129,6 +127,9 @@ func sick(node *corev1.Node) bool { return len(node.Status.Conditions) > 1 }
 func dead(node *corev1.Node) bool { return node.Status.Conditions[0].Status != corev1.ConditionTrue }
 
 func selects(r rule, node *corev1.Node) bool {
+	if r.team != nil && !r.team.has(node) {
+		return false
+	}
 	return r.pool == "all" || r.pool == node.Labels["pool"] || r.pool == "names" && node.Name <= "n1"
 }
 
@@ -163,7 +164,7 @@ func (m *model) running(node *corev1.Node) bool {
 func (m *model) gated(node *corev1.Node) bool {
 	return unfinished(node) && slices.ContainsFunc(m.policy.rules, func(r rule) bool {
 		closing := r.givesAtBirth() && r.taint != repels && (r.when == "" || r.protected)
-		return closing && selects(r, node)
+		return closing && selects(r, node) && (r.team == nil || !r.team.isolated)
 	})
 }
 
@@ -191,10 +192,10 @@ func (m *model) inPlay() []rule {
 	return slices.Concat(m.previous.rules, m.policy.rules)
 }
 
-// agreed returns the rules that every replica holds.
+// agreed returns the rules that every replica holds, and that nothing overrules.
 func (m *model) agreed() []rule {
 	return slices.DeleteFunc(slices.Clone(m.policy.rules), func(r rule) bool {
-		return m.stale != "" && !slices.ContainsFunc(m.previous.rules, func(old rule) bool { return old.id == r.id })
+		return r.yields || m.stale != "" && !slices.ContainsFunc(m.previous.rules, func(old rule) bool { return old.id == r.id })
 	})
 }
 
@@ -255,6 +256,8 @@ func (m *model) observeNode(node *corev1.Node, seen bool) {
 		}
 
 		switch byLabel := r.when == "zone" || r.when == "failing"; {
+		case r.yields:
+			delete(mark.pins, r.id)
 		case !on.has(r.taint), m.lives[node.Name].initializing:
 		case seen && r.protects() && applies:
 			mark.pins[r.id] = true

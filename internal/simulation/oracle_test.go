@@ -10,7 +10,7 @@ import (
 )
 
 func (m *model) demand(ok bool, promise int, format string, args ...any) {
-	if !ok && !m.muted {
+	if !ok {
 		m.t.Fatalf("promise %d: %s", promise, fmt.Sprintf(format, args...))
 	}
 }
@@ -207,7 +207,7 @@ func (m *model) surelyHeld(r rule) bool {
 		}
 	}
 	maxTainted, maxEvicting := limits(r)
-	return tainted > maxTainted || evicting > maxEvicting
+	return !r.yields && (tainted > maxTainted || evicting > maxEvicting)
 }
 
 func (m *model) mayBeHeld(r rule) bool {
@@ -246,7 +246,9 @@ func (m *model) settled() {
 			m.checkSettled(node, id)
 			m.checkSettledAbsent(node, id)
 		}
-		labelled := slices.ContainsFunc(m.policy.rules, func(r rule) bool { return r.labels && !r.warn && m.holds(r, node) == yes && !m.mayBeFull(r) })
+		labelled := slices.ContainsFunc(m.policy.rules, func(r rule) bool {
+			return r.labels && !r.warn && !r.yields && m.holds(r, node) == yes && !m.mayBeFull(r)
+		})
 		m.demand(!labelled || node.Labels["tier"] == "ours", 1, "%s lacks its label", node.Name)
 		if len(m.policy.rules) == 0 && !m.lives[node.Name].initializing && !m.mayAwaitPods(node) {
 			m.demand(len(node.Annotations) == 0 && node.Labels["tier"] == "", 4, "%s has traces left: %v %v", node.Name, node.Labels, node.Annotations)
@@ -263,7 +265,7 @@ func (m *model) checkSettled(node *corev1.Node, id string) {
 	mayStay, hindered := false, mark.mayBeReleased && mark.releaseEnds.IsZero() && !runsOut
 	for _, r := range rules {
 		v := m.holds(r, node)
-		if r.keepsOn() && !r.warn && v == yes {
+		if r.keepsOn() && !r.warn && !r.yields && v == yes {
 			keepers = append(keepers, r)
 			blocked := keepsBudgets(r, node) && m.budgetSpent
 			stopped := m.mayBeReleased(node, r) && !mark.mayBeReleased
@@ -287,7 +289,7 @@ func (m *model) checkSettled(node *corev1.Node, id string) {
 		if r := keepers[0]; len(rules) == 1 && r.existing != "Keep" && !hindered {
 			m.demand(value == r.value, 1, "%s has another value for %s than %s gives", node.Name, id, r.name)
 		}
-	case len(rules) == 1 && rules[0].until != "" && !rules[0].warn && m.holds(rules[0], node) == yes:
+	case len(rules) == 1 && rules[0].until != "" && !rules[0].warn && !rules[0].yields && m.holds(rules[0], node) == yes:
 		r := rules[0]
 		if stale := m.spell(node, r).staleAgent; stale != nil && *stale == m.machines[node.Name].agent && r.onTimeout != "Remove" {
 			m.demand(value != absent, 1, "%s has rebooted, and lacks %s of %s", node.Name, id, r.name)

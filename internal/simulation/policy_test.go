@@ -47,6 +47,10 @@ type rule struct {
 	taint, value string
 	warn         bool
 
+	// team is set if the rule is a team's. yields is whether the main policy may have had the last word on its key, or its grant lacks that.
+	team   *team
+	yields bool
+
 	guard, guardsAdd bool
 	// absent keeps its taint off.
 	absent bool

@@ -112,7 +112,7 @@ func editRoll(t *rapid.T) event {
 	kind := pick(t, "edit", "name and selector", "name and selector", "mode", "mode, and back", "limit")
 	return event{text: "edit the roll's " + kind, do: func(c *cluster) {
 		change := func(edit func(*rule)) {
-			p := c.model.policy
+			p := c.main
 			p.rules = slices.Clone(p.rules)
 			c.version++
 			p.rules[0].id = c.version

@@ -48,10 +48,10 @@ func closedFor(node *corev1.Node, r rule) bool {
 	})
 }
 
-// unavailable is by what the Node shows.
+// unavailable is by what the Node shows. A team's until counts only for that team's rolls.
 func (m *model) unavailable(node *corev1.Node) bool {
 	return dead(node) || node.Spec.Unschedulable || slices.ContainsFunc(m.agreed(), func(r rule) bool {
-		return r.until != "" && !r.warn && r.taint != repels && m.holds(r, node) == yes && taintsOf(node).has(r.taint)
+		return r.until != "" && r.team == nil && !r.warn && r.taint != repels && m.holds(r, node) == yes && taintsOf(node).has(r.taint)
 	})
 }
 

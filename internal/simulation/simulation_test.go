@@ -41,7 +41,8 @@ func TestEveryStoryKeepsThePromisesAndSettles(t *testing.T) {
 	})
 }
 
-func play(t *rapid.T, p policyModel, story []event) {
+// tell returns a cluster after a story.
+func tell(t *rapid.T, p policyModel, story []event) *cluster {
 	c := newCluster(t)
 	t.Log(p)
 	c.use(p)
@@ -51,9 +52,17 @@ func play(t *rapid.T, p policyModel, story []event) {
 		c.model.observe(false)
 		c.pass(e.then)
 	}
+	return c
+}
+
+func play(t *rapid.T, p policyModel, story []event) {
+	c := tell(t, p, story)
 	t.Log("all settles, and then every rule is retired")
 	c.settle()
 	c.use(policyModel{})
+	if c.team != nil {
+		c.editTeam(nil)
+	}
 	c.settle()
 }
 

@@ -18,7 +18,7 @@ import (
 // A mutant replaces one piece of a file. The simulation must then fail with the message.
 type mutant struct{ message, file, from, to string }
 
-const planner, schedule = "policy/planner/", "internal/common/schedule/"
+const planner, common, schedule = "policy/planner/", "internal/common/", common + "schedule/"
 
 var mutants = map[string]mutant{
 	"a new node waits for its NoExecute": {"promise 1", planner + "permissions.go", "grantAll:     isNew,", ""},
@@ -52,13 +52,18 @@ var mutants = map[string]mutant{
 	"a roll closes a new node":              {"born closed", planner + "roll.go", "return granted || unpaced", "return in.may.isNew || granted || unpaced"},
 	"a roll passes over no node":            {"promise 1", planner + "roll_place.go", "case releasedNow && concerned", "case false && releasedNow && concerned"},
 	"a roll's release leaves a taint":       {"has some of its taints", planner + "roll.go", "if shared ||", "if true || shared ||"},
-	"a roll drains past a spent budget":     {"is called drained", schedule + "survey.go", "len(doomed)+len(blocking) > 0", "len(doomed) > 0"},
+	"a roll drains past a spent budget":     {"is called drained", schedule + "survey.go", "len(doomed)+len(s.Blockers) > 0", "len(doomed) > 0"},
 	"a roll counts a released node as done": {"count as done", schedule + "progress.go", "case !is(planner.Matched) && !is(planner.Skipped):", "default:"},
 	"an absent taint never comes back":      {"promise 4", planner + "absent.go", "case a.Adopted, present", "case true, present"},
-	"a team reaches any node":               {"isolation", "policy/team_join.go", "s.Selector = slices.Concat(t.Selector, s.Selector)", ""},
+	"a team reaches any node":               {"promise 4", "policy/team_join.go", "s.Selector = slices.Concat(t.Selector, s.Selector)", ""},
 	"a team guards any key":                 {"isolation", "policy/team_join.go", "g.Patterns = t.narrowPatterns(g.Patterns)", ""},
-	"a hold never ends":                     {"promise 1", schedule + "needs.go", "l.kept = s.tally.keeps(q)", "l.kept = wasKept || s.tally.keeps(q)"},
+	"a hold never ends":                     {"promise 1", schedule + "needs.go", "l.kept = s.tally.keeper(q) != nil", "l.kept = wasKept || s.tally.keeper(q) != nil"},
 	"no timer wakes the scheduler":          {"promise", schedule + "schedule.go", "n.forget(now), n.recheck)", "n.forget(now), time.Time{})"},
+
+	"a forecast does not wait":        {"forecast: node", common + "impact/cluster.go", "f.Run(ctx, forecast.Forever)", "f.Run(ctx, 0)"},
+	"a forecast leaves out the teams": {"forecast: node", common + "forecast/forecast.go", "policy: p.Resume(),", "policy: p.Resume().Own(),"},
+	"a forecast sees no weakening":    {"lifted the protection", common + "impact/risk.go", "if len(r.Weakened) > 0 {", "if false {"},
+	"a forecast sees no evictions":    {"NoExecute to several", common + "impact/risk.go", "if n <= 1 || 10*n <= e.running {", "if true {"},
 }
 
 // storiesFor returns the test that is to catch a mutant. It stops at the first story that does.
@@ -72,8 +77,10 @@ func storiesFor(mutant string) string {
 		return "TestEveryDrain"
 	case strings.HasPrefix(mutant, "a wait "):
 		return "TestEveryWait"
+	case strings.HasPrefix(mutant, "a forecast "):
+		return "TestAnEditEnds"
 	default:
-		return "TestEveryStory"
+		return "TestEveryStoryKeeps"
 	}
 }
 
