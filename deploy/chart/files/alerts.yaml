@@ -13,6 +13,13 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: Fewer taintkeeper replicas are ready than wanted, so one more failure may be an outage.
+  - alert: TaintkeeperNoLeader
+    # With continuous backfill off no replica runs it, but a leader still counts the nodes.
+    expr: (max(taintkeeper_leader) == 0 and max(taintkeeper_ready) == 1) unless max(taintkeeper_nodes{state="all"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: No taintkeeper replica is leader, so no node is backfilled, and no wait, timer or release ends.
   - alert: TaintkeeperPolicyStale
     expr: taintkeeper_policy_staleness_seconds > 60
     for: 5m
@@ -37,6 +44,19 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $value }} nodes do not have what the policy calls for."
+  - alert: TaintkeeperStillReleased
+    # The range bridges a change of leader.
+    expr: max by (rule) (max_over_time(taintkeeper_rule_nodes{state="released"}[5m])) > 0
+    for: 6h
+    labels: {severity: warning}
+    annotations:
+      summary: "Rule {{ $labels.rule }} has had a node without its protected taint for 6 hours."
+  - alert: TaintkeeperStillPaused
+    expr: max(max_over_time(taintkeeper_policy_paused[5m])) == 1
+    for: 2h
+    labels: {severity: warning}
+    annotations:
+      summary: The policy has been paused for 2 hours, so no edit, condition or source changes a running node.
   - alert: TaintkeeperNoExecuteHeld
     expr: max(taintkeeper_nodes{state="held"}) > 0
     for: 5m

@@ -154,3 +154,33 @@ tests:
     - {labels: '{alertname="TaintkeeperSlow"}', value: 1}
     - {labels: '{alertname="TaintkeeperAuditBlocked"}', value: 1}
     - {labels: '{alertname="TaintkeeperDenials"}', value: 1}
+- name: no replica leads
+  interval: 1m
+  input_series:
+  - {series: 'taintkeeper_ready{pod="a"}', values: 1x120}
+  - {series: 'taintkeeper_leader{pod="a"}', values: 0x120}
+  - {series: 'taintkeeper_nodes{pod="a",state="all"}', values: 3x20 0x99}
+  promql_expr_test:
+  - expr: *firing
+    eval_time: 20m # Until now the leader has only had backfill off.
+    exp_samples: []
+  - expr: *firing
+    eval_time: 30m
+    exp_samples:
+    - {labels: '{alertname="TaintkeeperNoLeader"}', value: 1}
+- name: a release and a pause are forgotten, through a change of leader
+  interval: 1m
+  input_series:
+  - {series: 'taintkeeper_ready{pod="a"}', values: 1x400}
+  - {series: 'taintkeeper_policy_paused{pod="a"}', values: 1x400}
+  - {series: 'taintkeeper_rule_nodes{pod="a",rule="gpu",state="released"}', values: 1x100 stale}
+  - {series: 'taintkeeper_rule_nodes{pod="b",rule="gpu",state="released"}', values: _x103 1x300}
+  promql_expr_test:
+  - expr: *firing
+    eval_time: 110m
+    exp_samples: []
+  - expr: *firing
+    eval_time: 365m
+    exp_samples:
+    - {labels: '{alertname="TaintkeeperStillReleased"}', value: 1}
+    - {labels: '{alertname="TaintkeeperStillPaused"}', value: 1}
