@@ -1,15 +1,20 @@
 package integration
 
 import (
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
@@ -132,4 +137,53 @@ func TestHelmCanConfirmAndUpgradeThroughAPauseAndAfterARollback(t *testing.T) {
 		warnings, _ := h.WritePolicy(map[string]string{"policy.yaml": harness.Header + "rules: [{name: e, allNodes: true, drain: false, taints: '" + evict + "'}]"})
 		return warnings
 	})
+}
+
+func TestAHashThatHasStayedInTheAnnotationConfirmsNothing(t *testing.T) {
+	h, _ := withTeams(t)
+	h.TeamPolicy("ml", "rules: []")
+	for namespace, c := range map[string]struct{ key, empty, protects, taint string }{
+		names.Namespace: {"policy.yaml", grants + "rules: []", grants + protected, gpu},
+		"ml":            {"team.yaml", "rules: []", teamRule("r", training, "protected: true"), training},
+	} {
+		patch := func(part string, values map[string]any) error {
+			text, err := json.Marshal(map[string]any{part: values})
+			h.Must(err)
+			_, err = h.Client.CoreV1().ConfigMaps(namespace).Patch(t.Context(), names.PolicyConfigMap, types.MergePatchType, text, metav1.PatchOptions{})
+			return err
+		}
+		edit := func(text string) error {
+			return patch("data", map[string]any{c.key: harness.Header + text, "probe.yaml": nil})
+		}
+		confirm := func(value string) {
+			h.Must(patch("metadata", map[string]any{"annotations": map[string]string{names.Confirm: value}}))
+		}
+		inForce := func(text string) string {
+			h.Must(edit(text))
+			hash := policy.Hash(map[string][]byte{c.key: []byte(harness.Header + text)})
+			harness.Eventually(h, true, func() bool {
+				out, _, err := cluster.Streams(h.Command(h.Binary, "status"))
+				return err == nil && strings.Contains(out, hash)
+			})
+			return hash
+		}
+		old := inForce(c.empty)
+		confirm(old)
+		inForce(c.protects)
+		inForce(c.protects + "\n# A later edit.")
+		h.Gets("gpu-1", c.taint)
+
+		require.ErrorContains(t, edit(c.empty), old+","+old, namespace)
+		confirm(old + "," + old)
+		h.Must(edit(c.empty))
+		h.Gets("gpu-1")
+	}
+}
+
+func TestAMainEditIsJudgedWithTheTeamsRules(t *testing.T) {
+	h, _ := withTeams(t)
+	h.TeamPolicy("ml", teamRule("r", training, "protected: true"))
+	h.Gets("gpu-1", training)
+	err := h.WriteUnconfirmed(harness.Header + grants + "rules: [{name: m, allNodes: true, absent: ml.example.com/training, when: 'true', for: 1s}]")
+	require.ErrorContains(t, err, `rule "ml/r" stops protecting `+training)
 }

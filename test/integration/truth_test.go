@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -89,7 +90,7 @@ func TestTheJournalKeepsWhoDidWhat(t *testing.T) {
 	}
 	h.Run(0, "history") // It waits for the history to catch up.
 	out, _ := h.Run(0, "explain", "by-dev")
-	require.Regexp(t, `(?s)on the node since \S+, when system:node:by-dev registered the node\n.* since edit \w+, by admin at.*left after a relabel by dev at`, out)
+	require.Regexp(t, `(?s)on the node since \S+, when system:node:by-dev registered the node\n.* since edit \w+, by admin at.*after a relabel, by dev, since`, out)
 }
 
 func TestEveryDenialOfAWriteThatWentThroughIsStale(t *testing.T) {
@@ -117,4 +118,40 @@ func TestApplyFailsIfARuleIsFrozen(t *testing.T) {
 		"rules: [{name: r, allNodes: true, when: \"node.metadata.labels.zone == 'a'\", taints: 'a:NoSchedule'}]"))
 	require.Contains(t, message, "a rule is frozen on 1 node")
 	require.Contains(t, out, h.Config.Host)
+}
+
+func TestTheJournalSaysWhenANodeWasWithoutAProtectedTaint(t *testing.T) {
+	h := own(t)
+	h.Must(h.Install())
+	h.Serve()
+	h.Policy(protected)
+	h.Register("n", "pool=gpu")
+	told := func(want string) {
+		harness.Eventually(h, want, func() string {
+			out, _ := h.Run(0, "audit", "--taint=nvidia.com/gpu")
+			return map[bool]string{true: want, false: out}[regexp.MustCompile(want).MatchString(out)]
+		})
+	}
+	h.Policy("rules: []")
+	h.Gets("n")
+	h.Policy(protected)
+	told(`backfilled +n .* remove taint ` + gpu + `.*\n.*backfilled +n .* add taint ` + gpu)
+
+	h.Kubectl("delete", "validatingwebhookconfiguration,mutatingwebhookconfiguration", names.App)
+	h.Await(func() error { _, err := h.As("dev").SetTaints("n"); return err })
+	told(`lost +n .* remove taint ` + gpu)
+}
+
+func TestAnOutageIsOneProblemAndExplainNamesTheGate(t *testing.T) {
+	h := own(t)
+	h.Must(h.Install())
+	h.WithoutBirthPolicy()
+	h.Serve()
+	h.Policy(protected)
+	h.GoDown()
+	h.Join(harness.Node("n", "pool=gpu"))
+	out, _ := h.Run(1, "status")
+	require.Equal(t, 1, strings.Count(out, "problem:"), out)
+	require.Regexp(t, `(?s)problem: taintkeeper is down.*the gate keeps 1 node closed`, out)
+	says(h, `gated: rule "gpu" has the gate keep the node closed`, "explain", "n")
 }
