@@ -136,6 +136,8 @@ func (f *fleet) timeRiskyEdits() {
 		{"a wider allow in one rule", strings.Replace(revalued, "protected: true", "protected: true, allow: {users: ann}", 1), "on 5 nodes"},
 		{"a typo in one rule", strings.Replace(revalued, "pool=p999'", "pool=q999'", 1), "would select none"},
 		{"a taint for every node", revalued + "- {name: all, allNodes: true, taints: 'all:NoSchedule'}", "closes 5000 of 5000"},
+		{"a taint for every node, after a for", revalued + "- {name: all, allNodes: true, taints: 'all:NoSchedule', when: 'true', for: 1m}", "closes 5000 of 5000"},
+		{"a NoExecute for every node", revalued + "- {name: all, allNodes: true, taints: 'all:NoExecute', maxEvictingNodes: 100%}", "to 5000 of 5000"},
 		{"new values in all rules", strings.ReplaceAll(revalued, "=again", "=edited"), "it weakens protection"},
 	} {
 		var took samples
