@@ -112,7 +112,7 @@ func TestAPodWhoseEvictionIsRefusedIsNotLeftToTheTaint(t *testing.T) {
 	// The held rule gives the NoSchedule that the drain needs.
 	h.Policy("evictionInterval: 10ms\nrules:\n- {name: retire, nodeSelector: pool=old, taints: '" + evict + "'}\n" +
 		"- {name: storm, allNodes: true, maxNodes: 1, taints: '" + fence + "'}")
-	says(h, "is draining the node", "nodes", "--state=draining")
+	says(h, `is draining the node; pods "vm" is forbidden`, "nodes", "--state=draining", "-o=wide")
 	h.Has(h.Get("n"), fence)
 	h.Has(h.Get("other"))
 	require.False(t, h.Terminating("vm"))
