@@ -95,7 +95,11 @@ func TestTheSimulationCatchesEachMutant(t *testing.T) {
 
 			broken, overlay := filepath.Join(dir, "broken.go"), filepath.Join(dir, "overlay.json")
 			require.NoError(t, os.WriteFile(broken, []byte(strings.Replace(string(source), m.from, m.to, 1)), 0o600))
-			replace, err := json.Marshal(map[string]any{"Replace": map[string]string{original: broken}})
+			files := map[string]string{original: broken}
+			if !strings.HasPrefix(name, "a forecast ") { // That test imports half of the product, which each mutant would compile anew.
+				files[filepath.Join(cluster.Root(), "internal", "simulation", "forecast_test.go")] = ""
+			}
+			replace, err := json.Marshal(map[string]any{"Replace": files})
 			require.NoError(t, err)
 			require.NoError(t, os.WriteFile(overlay, replace, 0o600))
 
