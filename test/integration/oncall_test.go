@@ -48,7 +48,7 @@ func TestTimedTaintsAndReleases(t *testing.T) {
 
 	h.Serve("--backfill=false")
 	h.Run(0, slices.Concat(release, ops, []string{"--for=1d"})...)
-	h.Run(0, slices.Concat(add, dev, []string{"--for=1s"})...)
+	h.Run(0, slices.Concat(add, dev, []string{"--for=1h"})...)
 	require.Equal(t, []string{"ann", "INC-1"}, []string{nodesIn(h, "--state=released")["g"].Details[0].By, nodesIn(h)["g"].Details[0].Reason})
 	require.Equal(t, []string{"w"}, slices.Collect(maps.Keys(nodesIn(h, "--state=timed"))))
 	out, _ := h.Run(0, "explain", "node/w")
@@ -56,6 +56,7 @@ func TestTimedTaintsAndReleases(t *testing.T) {
 	out, _ = h.Run(0, "__complete", "release", "w", "")
 	require.Contains(t, out, hand)
 
+	h.Run(0, slices.Concat(add, dev, []string{"--for=1s"})...)
 	h.Serve()
 	h.Gets("w")
 	require.Equal(t, "dev", h.AwaitRecords("w", audit.Allowed, 1)[0].User)
