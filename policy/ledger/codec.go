@@ -92,7 +92,7 @@ func unreadable(cause error) Ledger {
 }
 
 // parse leaves out each record that is malformed, and names it in bad, so that it spoils no other.
-func parse(text []byte) (d document[storedEntry, Progress], bad []string, err error) {
+func parse(text []byte) (d document[*storedEntry, Progress], bad []string, err error) {
 	if json.Unmarshal(text, &d) == nil {
 		return d, nil, nil
 	}
@@ -101,11 +101,11 @@ func parse(text []byte) (d document[storedEntry, Progress], bad []string, err er
 		// A newer format may have changed any field but these.
 		var h header
 		_ = json.Unmarshal(text, &h)
-		return document[storedEntry, Progress]{header: h}, nil, err
+		return document[*storedEntry, Progress]{header: h}, nil, err
 	}
-	d = document[storedEntry, Progress]{header: raw.header, Initializing: raw.Initializing, Absent: raw.Absent, Unknown: raw.Unknown}
-	d.Taints = parseEach[storedEntry](raw.Taints, &bad)
-	d.Labels = parseEach[storedEntry](raw.Labels, &bad)
+	d = document[*storedEntry, Progress]{header: raw.header, Initializing: raw.Initializing, Absent: raw.Absent, Unknown: raw.Unknown}
+	d.Taints = parseEach[*storedEntry](raw.Taints, &bad)
+	d.Labels = parseEach[*storedEntry](raw.Labels, &bad)
 	d.Rules = parseEach[Progress](raw.Rules, &bad)
 	return d, bad, nil
 }
@@ -162,8 +162,8 @@ func parseID(text string) (taint.ID, error) {
 }
 
 // addEntry adds an entry, unless it could bring something invalid into a patch.
-func (l *Ledger) addEntry(id taint.ID, stored storedEntry) bool {
-	if !slices.Contains([]Origin{Foreign, Added, Overrode, Adopted}, stored.Origin) {
+func (l *Ledger) addEntry(id taint.ID, stored *storedEntry) bool {
+	if stored == nil || !slices.Contains([]Origin{Foreign, Added, Overrode, Adopted}, stored.Origin) {
 		return false
 	}
 	if stored.Previous != "" && taint.CheckValue(stored.Previous) != nil {
@@ -183,13 +183,13 @@ func (l *Ledger) addEntry(id taint.ID, stored storedEntry) bool {
 
 // Encode returns the two annotations. protected is empty if no taint is.
 func (l Ledger) Encode() (text, protected string) {
-	d := document[storedEntry, Progress]{
+	d := document[*storedEntry, Progress]{
 		header: header{Version: l.neededVersion(), Stamp: l.Stamp}, Initializing: l.Initializing,
-		Taints: map[string]storedEntry{}, Labels: map[string]storedEntry{}, Rules: l.Rules, Absent: encodeAbsent(l.Absent), Unknown: l.unknown,
+		Taints: map[string]*storedEntry{}, Labels: map[string]*storedEntry{}, Rules: l.Rules, Absent: encodeAbsent(l.Absent), Unknown: l.unknown,
 	}
 	var listed []taint.ID
 	for id, e := range l.Entries {
-		stored := storedEntry{Entry: e, Unknown: e.unknown}
+		stored := &storedEntry{Entry: e, Unknown: e.unknown}
 		if e.HasRelease() {
 			stored.StoredRelease = new(e.Release)
 			stored.StoredRelease.Removed = e.State == Released

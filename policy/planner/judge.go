@@ -41,7 +41,7 @@ func judge(a *authorizer) (state, judgement) {
 	stored, brought := a.before.state, marksOf(a.write.New)
 	next := state{withoutRepeats(brought, stored, a.requested), stored.ledger}
 	var j judgement
-	if a.write.Old == nil {
+	if a.write.Old == nil || a.write.Old == a.write.New { // A create has no edits, and nor has a touch that is only planned.
 		return next, j
 	}
 	grant := ledger.Grant{By: a.write.Actor.Username, At: a.world.Now.UTC().Truncate(time.Millisecond)}

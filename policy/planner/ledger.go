@@ -74,7 +74,7 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 		return annotations, false
 	}
 
-	if l.Own && !needsSeal {
+	if mayBeAsStored := l.Own && !needsSeal && len(l.Rules) == len(o.before.ledger.Rules); mayBeAsStored {
 		text, protected := l.Encode()
 		if text == annotations[names.Ledger] && protected == annotations[names.Protected] && l.Guarded == annotations[names.Guarded] {
 			return annotations, false
