@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/parallel"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
@@ -72,12 +73,12 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 		review.ToConfirm = nil
 	}
 	review.ToConfirm = append(review.ToConfirm, r.ToConfirm...)
-	var weakened []string
+	var weakened, ofWorkloads []string
 	for _, w := range r.Weakened {
 		weakened = append(weakened, "weakened: "+w.String())
 	}
-	r.Advise(ctx, lint)
-	review.Warnings = slices.Concat(lines, few(weakened, 3), few(r.Evictions(), 3), few(r.workloadWarnings(ctx), 3), few(r.Warnings, 6))
+	parallel.All(func() { r.Advise(ctx, lint) }, func() { ofWorkloads = r.workloadWarnings(ctx) })
+	review.Warnings = slices.Concat(lines, few(weakened, 3), few(r.Evictions(), 3), few(ofWorkloads, 3), few(r.Warnings, 6))
 	return review
 }
 

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/parallel"
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
@@ -79,12 +79,11 @@ func Compare(ctx context.Context, edited, current *policy.Policy, c Cluster) *Re
 	r.before = Outlook{Forecast: &forecast.Forecast{}, Policy: cmp.Or(current, policy.None()).Alone()}
 	in, old := scopeOf(edited, c.Nodes), r.before.Policy
 	var terms []planner.Weakening
-	var other sync.WaitGroup
-	if isEdit {
-		other.Go(func() { terms, r.before = planner.WeakenedTerms(old, edited), c.outlook(ctx, old, in) })
-	}
-	r.Edited = c.outlook(ctx, edited, in)
-	other.Wait()
+	parallel.All(func() { r.Edited = c.outlook(ctx, edited, in) }, func() {
+		if isEdit {
+			terms, r.before = planner.WeakenedTerms(old, edited), c.outlook(ctx, old, in)
+		}
+	})
 	if current != nil && !isEdit {
 		r.before = r.Edited
 	}
