@@ -1,10 +1,12 @@
 package impact
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
@@ -18,11 +20,14 @@ import (
 // on a new node adds nodes for pods that cannot run on them, or adds none for pods that could.
 func (o Outlook) Autoscalers(ctx context.Context) []string {
 	found, groups := sets.New[string](), map[string]sets.Set[string]{}
-	for node := range forecast.Each(ctx, o.scope, policy.None()) {
-		outcome := o.Of(node.Name)
+	for _, outcome := range o.Outcomes {
 		changes := slices.DeleteFunc(slices.Concat(outcome.Changes, planner.Changes(outcome.Held)), func(c planner.Change) bool {
 			return !policy.Closes(c.Taint.Effect) || o.hides(c)
 		})
+		if len(changes) == 0 && !o.mayGetPassingTaint(outcome) || ctx.Err() != nil {
+			continue
+		}
+		node := cmp.Or(o.Nodes.Get(outcome.Name, policy.None()), &corev1.Node{})
 		if pool := node.Labels[taint.KarpenterPoolLabel]; pool != "" {
 			found.Insert(o.ofUnreadPool(pool, changes)...)
 		} else if group, scaled := groupOf(node); scaled {
@@ -38,4 +43,13 @@ func (o Outlook) Autoscalers(ctx context.Context) []string {
 		found.Insert(fmt.Sprintf("Karpenter NodePool %q does not expect %s from rule %q; %s", m.pool, m.taint, m.rule, m.remedy))
 	}
 	return sets.List(found)
+}
+
+func (o Outlook) mayGetPassingTaint(node *forecast.Outcome) bool {
+	for rule, w := range forecast.Declarations(o.Policy, node.Selection) {
+		if rule.Lifetime(w) != policy.Lasting {
+			return true
+		}
+	}
+	return false
 }
