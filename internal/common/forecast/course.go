@@ -44,11 +44,15 @@ func speaksForItself(plan planner.Plan) bool {
 func (f *Forecast) advance(ctx context.Context, until time.Duration) {
 	for ctx.Err() == nil {
 		for _, name := range f.scheduler.Expired(f.world.Now) {
-			f.plan(f.courses[name])
+			if ctx.Err() == nil {
+				f.plan(f.courses[name])
+			}
 		}
 		actions, wake := f.scheduler.Next(f.world.Now)
 		for _, action := range actions {
-			f.do(action)
+			if ctx.Err() == nil {
+				f.do(action)
+			}
 		}
 		switch {
 		case len(actions) > 0:
@@ -66,18 +70,43 @@ func (f *Forecast) plan(c *course) {
 	f.follow(c, plan)
 }
 
-func (f *Forecast) follow(c *course, plan planner.Plan) {
+// follow takes a node on from a plan for as far as it can go without backfill. It reports whether that is to its end.
+func (f *Forecast) follow(c *course, plan planner.Plan) (ended bool) {
 	c.needs = plan.Needs
-	if speaksForItself(plan) && c.touches < maxTouches {
-		f.carryOut(c, plan)
-		f.scheduler.Leave(f.world.Now, c.Name, plan.Recheck)
+	if !speaksForItself(plan) || c.touches >= maxTouches {
+		return false
 	}
+	c.carryOut(plan, f.world.Now.Sub(f.start))
+	// A node that no limit concerns need not keep pace with the others, which spares holding all of them in memory.
+	for then := f.world; !plan.Recheck.IsZero() && plan.Recheck.Sub(f.start) <= f.length && f.isUnlimited(plan) && c.touches < maxTouches; {
+		then.Now = plan.Recheck
+		next := planner.PlanNode(f.policy, then, c.node)
+		if !f.isUnlimited(next) {
+			break
+		}
+		plan = next
+		c.take(plan)
+		c.carryOut(plan, then.Now.Sub(f.start))
+	}
+	f.scheduler.Leave(f.world.Now, c.Name, plan.Recheck)
+	return plan.Recheck.IsZero()
 }
 
-func (f *Forecast) carryOut(c *course, plan planner.Plan) {
-	c.node, c.touches = plan.Node(), c.touches+1
+// isUnlimited reports whether a plan needs no permit, and counts for nothing that another node's permit could depend on.
+func (f *Forecast) isUnlimited(plan planner.Plan) bool {
+	return len(plan.Needs) == 0 && !slices.ContainsFunc(plan.Counts, func(c planner.Count) bool {
+		rule := f.policy.Rules.Named(c.Rule.Name)
+		return c.As != planner.InScope && c.As != planner.Matched || rule != nil && rule.Rolls()
+	})
+}
+
+func (c *course) carryOut(plan planner.Plan, after time.Duration) {
+	c.touches++
+	if plan.Write {
+		c.node = plan.Node()
+	}
 	for _, change := range plan.Changes {
-		c.steps, c.after = append(c.steps, change), append(c.after, f.world.Now.Sub(f.start))
+		c.steps, c.after = append(c.steps, change), append(c.after, after)
 	}
 }
 
@@ -92,7 +121,7 @@ func (f *Forecast) do(action schedule.Action) {
 	}
 	touch, _ := action.Granted(func(schedule.Request) (schedule.Survey, error) { return schedule.Survey{}, nil }) // No pod is in the way.
 	plan := planner.PlanTouch(f.policy, f.world, c.node, touch)
-	f.carryOut(c, plan)
+	c.carryOut(plan, now.Sub(f.start))
 	for _, r := range action.Requests {
 		c.Granted = append(c.Granted, r.Need)
 		for _, rival := range c.needs { // With pods in the way, another rule might give the taint first.

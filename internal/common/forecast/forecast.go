@@ -37,37 +37,18 @@ type Forecast struct {
 	policy    *policy.Policy
 	world     planner.World
 	start     time.Time
+	length    time.Duration
 	scheduler *schedule.Scheduler
-	// courses holds the nodes that one touch does not settle.
+	// courses holds the nodes that have yet to come to their end.
 	courses map[string]*course
 }
 
-// Start plans each node as it is now. If the nodes are only some of a cluster, others says how many more that has.
-func Start(p *policy.Policy, world planner.World, nodes iter.Seq[*corev1.Node], others int) *Forecast {
-	f := &Forecast{
-		policy: p.Resume(), world: world, start: world.Now, courses: map[string]*course{},
-		scheduler: schedule.New(schedule.Options{Concurrency: math.MaxInt, MaxAttempts: 1, Others: others}),
-	}
-	f.scheduler.Restart(world.Now, f.policy, nil)
+// Start plans each node as it is now. The forecast is for a length of time and a Moment more.
+// If the nodes are only some of a cluster, others says how many more that has.
+func Start(p *policy.Policy, world planner.World, length time.Duration, nodes iter.Seq[*corev1.Node], others int) *Forecast {
+	f := empty(p, world, length, others)
 	for node := range nodes {
-		plan := f.scheduler.Plan(world, node, true)
-		o := &Outcome{Name: node.Name, New: plan.New, Write: plan.Write, Statuses: plan.Statuses, Overlaps: plan.Overlaps, Limited: len(plan.Needs) > 0}
-		o.take(plan)
-		o.Protection[0] = o.Protection[1]
-		f.Outcomes = append(f.Outcomes, o)
-		if speaksForItself(plan) && plan.Recheck.IsZero() {
-			o.Changes = plan.Changes
-			f.scheduler.Leave(world.Now, node.Name, time.Time{})
-			continue
-		}
-		c := &course{Outcome: o, node: node, taints: node.Spec.Taints, labels: node.Labels}
-		f.follow(c, plan)
-		for _, count := range plan.Counts {
-			if count.As == planner.Placed {
-				c.placedIn = append(c.placedIn, count.Rule)
-			}
-		}
-		f.courses[node.Name] = c
+		f.add(node)
 	}
 	for _, c := range f.courses {
 		c.Statuses = f.scheduler.Statuses(c.Statuses, c.needs)
@@ -75,17 +56,46 @@ func Start(p *policy.Policy, world planner.World, nodes iter.Seq[*corev1.Node], 
 	return f
 }
 
+func empty(p *policy.Policy, world planner.World, length time.Duration, others int) *Forecast {
+	f := &Forecast{
+		policy: p.Resume(), world: world, start: world.Now, length: max(length, length+Moment), courses: map[string]*course{},
+		scheduler: schedule.New(schedule.Options{Concurrency: math.MaxInt, MaxAttempts: 1, Others: others}),
+	}
+	f.scheduler.Restart(world.Now, f.policy, nil)
+	return f
+}
+
+func (f *Forecast) add(node *corev1.Node) *course {
+	plan := f.scheduler.Plan(f.world, node, true)
+	o := &Outcome{Name: node.Name, New: plan.New, Write: plan.Write, Statuses: plan.Statuses, Overlaps: plan.Overlaps, Limited: len(plan.Needs) > 0}
+	o.take(plan)
+	o.Protection[0] = o.Protection[1]
+	f.Outcomes = append(f.Outcomes, o)
+	c := &course{Outcome: o, node: node, taints: node.Spec.Taints, labels: node.Labels}
+	for _, count := range plan.Counts {
+		if count.As == planner.Placed {
+			c.placedIn = append(c.placedIn, count.Rule)
+		}
+	}
+	if ended := f.follow(c, plan); ended {
+		f.conclude(c)
+	} else {
+		f.courses[node.Name] = c
+	}
+	return c
+}
+
 // Summary counts the nodes as they are now. It cannot be called after Run.
 func (f *Forecast) Summary() schedule.Summary { return f.scheduler.Summary() }
 
-// Run goes on for a length of time and a Moment more, or until ctx ends. It is called once, and returns the same Forecast.
-func (f *Forecast) Run(ctx context.Context, length time.Duration) *Forecast {
+// Run goes on to the end of the forecast, or until ctx ends. It is called once, and returns the same Forecast.
+func (f *Forecast) Run(ctx context.Context) *Forecast {
 	f.advance(ctx, Moment)
 	for _, c := range f.courses {
 		c.paced = slices.DeleteFunc(f.scheduler.Statuses(nil, c.needs), func(s planner.Status) bool { return s.State != planner.Due })
 	}
 	f.listRolls()
-	f.advance(ctx, max(length, length+Moment))
+	f.advance(ctx, f.length)
 	for _, c := range f.courses {
 		f.conclude(c)
 	}
@@ -104,16 +114,13 @@ func (f *Forecast) Of(name string) *Outcome {
 
 // One returns what becomes of a node within a length of time, in a cluster that has no other.
 func One(ctx context.Context, p *policy.Policy, world planner.World, node *corev1.Node, length time.Duration) *Outcome {
-	return Start(p, world, slices.Values([]*corev1.Node{node}), 0).Run(ctx, length).Outcomes[0]
+	return Start(p, world, length, slices.Values([]*corev1.Node{node}), 0).Run(ctx).Outcomes[0]
 }
 
 // After returns a node as it is stored after a length of time, in a cluster that has no other.
 func After(ctx context.Context, p *policy.Policy, world planner.World, node *corev1.Node, length time.Duration) *corev1.Node {
-	f := Start(p, world, slices.Values([]*corev1.Node{node}), 0)
-	c := f.courses[node.Name]
-	if c == nil {
-		return planner.PlanNode(p, world, node).Node()
-	}
-	f.Run(ctx, length)
+	f := empty(p, world, length, 0)
+	c := f.add(node)
+	f.Run(ctx)
 	return c.node
 }

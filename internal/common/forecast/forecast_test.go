@@ -38,7 +38,7 @@ func forecastOf(ctx context.Context, t *testing.T, text string, nodes ...string)
 		}
 		all[node.Name] = node
 	}
-	return Start(p, planner.World{Now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}, All(all), 0).Run(ctx, Forever)
+	return Start(p, planner.World{Now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}, Forever, All(all), 0).Run(ctx)
 }
 
 // told puts a node's changes into words.
@@ -83,5 +83,14 @@ func TestTheOrderOfARoll(t *testing.T) {
 func TestItStopsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	assert.Empty(t, told(forecastOf(ctx, t, "rules: [{name: r, allNodes: true, taints: 'k:NoSchedule', when: 'true', for: 5m}]", "a").Of("a")))
+	assert.Empty(t, told(forecastOf(ctx, t, "rules: [{name: r, allNodes: true, taints: 'k:NoSchedule', when: 'true', for: 5m, maxNodes: 1}]", "a").Of("a")))
+}
+
+func TestNodesThatHaveWaitedApartMeetAtALimit(t *testing.T) {
+	f := forecastOf(t.Context(), t, `rules:
+- {name: first, allNodes: true, taints: 'first:NoSchedule', when: 'true', for: 1m}
+- {name: limited, allNodes: true, taints: 'k:NoSchedule', when: 'true', for: 2m, maxNodes: 1}
+- {name: last, nodeNames: a, taints: 'last:NoSchedule', when: 'true', for: 3m}`, "a", "b")
+	assert.Equal(t, []string{"add taint first:NoSchedule after 1m0s", "add taint last:NoSchedule after 3m0s", "held k:NoSchedule"}, told(f.Of("a")))
+	assert.Equal(t, []string{"add taint first:NoSchedule after 1m0s", "held k:NoSchedule"}, told(f.Of("b")))
 }

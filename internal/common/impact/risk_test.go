@@ -1,10 +1,13 @@
 package impact
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -248,5 +251,39 @@ func TestAPlanPromisesNoBudgetThatAnotherRuleWouldBreak(t *testing.T) {
 			said := strings.Join(Compare(t.Context(), parse(t, text), nil, cluster(t, policy.None())).Evictions(), "\n")
 			assert.Equal(t, want, strings.Contains(said, "within their"), "%s: %s", text, said)
 		}
+	}
+}
+
+// stoppingSource names every node. It calls stop once it has been asked about one of them so many times.
+type stoppingSource struct {
+	node  string
+	times atomic.Int32
+	stop  func()
+}
+
+func (s *stoppingSource) Naming(_ policy.Source, node *corev1.Node) ([]policy.SourceObject, error) {
+	time.Sleep(time.Second) // The policy in force has no source, so its forecast is over by then.
+	if node.Name == s.node && s.times.Add(-1) == 0 {
+		s.stop()
+	}
+	return []policy.SourceObject{{Name: "all"}}, nil
+}
+
+func TestAForecastThatRunsOutOfTimeStillTellsWhatItHasFound(t *testing.T) {
+	current := parse(t, inForce)
+	closing := parse(t, with("source: {apiVersion: a/v1, kind: K, nodeNameFrom: spec.node}, taints: 'new:NoSchedule', maxNodes: 100%"))
+	for times, want := range map[int32][]string{
+		1:  nil, // It has not seen all nodes, and a share of some would mean nothing.
+		3:  {"it closes 15 of 20 running nodes with NoSchedule"},
+		99: {"it closes 20 of 20 running nodes with NoSchedule"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			c, source := cluster(t, current), &stoppingSource{node: "web-4", stop: cancel} // It is the 15th.
+			source.times.Store(times)
+			c.World.Sources, c.Pools, c.Own.Tolerations = source, nil, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+			assert.ElementsMatch(t, want, Compare(ctx, closing, current, c).ToConfirm, "stopped at question %d", times)
+		})
 	}
 }
