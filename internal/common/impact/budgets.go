@@ -3,6 +3,7 @@ package impact
 import (
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -125,19 +126,20 @@ func (all budgets) concerned() (broken, stopping []Budget) {
 	return broken, stopping
 }
 
-// readBudgets reads the budgets and then, if there are any, the pods of only the nodes that get a NoExecute.
-func (fl *fleet) readBudgets(ctx context.Context, from Objects) (broken, stopping []Budget, err error) {
+// readBudgets reads the budgets and then, if there are any, the pods of nodes that get a NoExecute.
+func readBudgets(ctx context.Context, from Objects, nodes iter.Seq[*member]) (broken, stopping []Budget, err error) {
 	all := budgets{}
 	err = from.Budgets(ctx, all.add)
-	for _, m := range fl.all {
-		if err == nil && len(all) > 0 && m.evicting(planner.Due) != nil {
-			err = from.Pods(ctx, m.before.Name, func(pod *corev1.Pod) error {
-				if runs(pod) {
-					all.follow(pod, m)
-				}
-				return nil
-			})
+	for m := range nodes {
+		if err != nil || len(all) == 0 {
+			break
 		}
+		err = from.Pods(ctx, m.before.Name, func(pod *corev1.Pod) error {
+			if runs(pod) {
+				all.follow(pod, m)
+			}
+			return nil
+		})
 	}
 	broken, stopping = all.concerned()
 	return broken, stopping, err
@@ -151,7 +153,6 @@ func BrokenBy(ctx context.Context, cluster kube.Cluster, t corev1.Taint, nodes f
 		return nil, nil
 	}
 	byHand := eviction{schedule.Request{Need: planner.Need{Change: planner.Change{Taint: t}}}, planner.Due}
-	fl := newFleet(forecast.All(lacking), func(string) ([]planner.Change, []eviction) { return nil, []eviction{byHand} })
-	broken, _, err := fl.readBudgets(ctx, Live{Cluster: cluster})
+	broken, _, err := readBudgets(ctx, Live{Cluster: cluster}, members(lacking, func(string) ([]planner.Change, []eviction) { return nil, []eviction{byHand} }))
 	return broken, err
 }

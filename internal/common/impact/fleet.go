@@ -1,19 +1,16 @@
 package impact
 
 import (
-	"cmp"
-	"fmt"
 	"iter"
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -40,18 +37,29 @@ type eviction struct {
 	state planner.State
 }
 
-func newFleet(nodes iter.Seq[*corev1.Node], course func(node string) ([]planner.Change, []eviction)) *fleet {
-	fl := &fleet{byName: map[string]*member{}, stranded: map[string]bool{}}
-	for node := range nodes {
-		// Taints such as not-ready come and go, and say nothing of where a workload belongs.
-		lasting := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return taint.Reserved(t.Key) })
-		slim := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}, Spec: corev1.NodeSpec{Taints: lasting}}
-		changes, evictions := course(node.Name)
-		m := &member{slim, slim, evictions}
-		if len(changes) > 0 {
-			m.after = planner.Applied(slim, changes)
+// members yields each node with its course.
+func members(nodes forecast.Nodes, course func(node string) ([]planner.Change, []eviction)) iter.Seq[*member] {
+	return func(yield func(*member) bool) {
+		for node := range forecast.All(nodes) {
+			// Taints such as not-ready come and go, and say nothing of where a workload belongs.
+			lasting := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return taint.Reserved(t.Key) })
+			slim := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}, Spec: corev1.NodeSpec{Taints: lasting}}
+			changes, evictions := course(node.Name)
+			m := &member{slim, slim, evictions}
+			if len(changes) > 0 {
+				m.after = planner.Applied(slim, changes)
+			}
+			if !yield(m) {
+				return
+			}
 		}
-		fl.all, fl.byName[node.Name] = append(fl.all, m), m
+	}
+}
+
+func newFleet(all iter.Seq[*member]) *fleet {
+	fl := &fleet{byName: map[string]*member{}, stranded: map[string]bool{}}
+	for m := range all {
+		fl.all, fl.byName[m.before.Name] = append(fl.all, m), m
 	}
 	return fl
 }
@@ -144,33 +152,4 @@ func (fl *fleet) strands(pod *corev1.Pod) bool {
 		fl.stranded[string(constraints)] = stranded
 	}
 	return stranded
-}
-
-// DaemonSet is one that can put a pod on some nodes now, and could not afterwards.
-type DaemonSet struct {
-	Namespace string   `json:"namespace"`
-	Name      string   `json:"name"`
-	Nodes     []string `json:"nodes"`
-	// Cause is what keeps it off the first of them.
-	Cause string `json:"cause"`
-}
-
-func (d DaemonSet) String() string {
-	return fmt.Sprintf("DaemonSet %s/%s is shut out of %s by %s", d.Namespace, d.Name, plaintext.Count(len(d.Nodes), "node"), d.Cause)
-}
-
-// shutOut returns no nodes for a DaemonSet that loses none.
-func (fl *fleet) shutOut(set *appsv1.DaemonSet) DaemonSet {
-	d, spec := DaemonSet{Namespace: set.Namespace, Name: set.Name}, &set.Spec.Template.Spec
-	for _, m := range fl.all {
-		if m.after == m.before || pods.Fits(spec, m.after) || !pods.Fits(spec, m.before) {
-			continue
-		}
-		cause := "a change of labels"
-		if taints := pods.Untolerated(spec.Tolerations, m.after.Spec.Taints); len(taints) > 0 {
-			cause = taint.Text(taints[0])
-		}
-		d.Nodes, d.Cause = append(d.Nodes, m.after.Name), cmp.Or(d.Cause, cause)
-	}
-	return d
 }

@@ -8,11 +8,9 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
-	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -70,7 +68,7 @@ type workloadKey struct{ namespace, owner string }
 func (r *Report) assessPods(ctx context.Context) (unread []error) {
 	c, found := r.Edited.Cluster, PodImpact{DaemonSets: []DaemonSet{}}
 	a := &assessor{
-		fleet: newFleet(forecast.All(c.Nodes), r.course), budgets: budgets{}, judge: tolerations.NewJudge(r.Edited.Policy.Shown(), c.Namespace),
+		fleet: newFleet(members(c.Nodes, r.course)), budgets: budgets{}, judge: tolerations.NewJudge(r.Edited.Policy.Shown(), c.Namespace),
 		evicted: map[workloadKey][]Pod{}, held: map[workloadKey][]Pod{}, unschedulable: map[workloadKey][]Pod{},
 		refused: map[workloadKey][]Pod{}, refusals: map[workloadKey]string{},
 	}
@@ -88,12 +86,9 @@ func (r *Report) assessPods(ctx context.Context) (unread []error) {
 	}
 	if len(r.Nodes)+len(r.Rolls) > 0 || !a.judge.Idle() {
 		failed("disruption budgets cannot be read, so they are not shown", c.Budgets(ctx, a.budgets.add))
-		failed("DaemonSets cannot be read, so they are not shown", c.DaemonSets(ctx, func(set *appsv1.DaemonSet) error {
-			if d := a.fleet.shutOut(set); d.Nodes != nil {
-				found.DaemonSets = append(found.DaemonSets, d)
-			}
-			return nil
-		}))
+		var err error
+		found.DaemonSets, err = shutOut(ctx, c.Objects, slices.Values(a.fleet.all))
+		failed("DaemonSets cannot be read, so they are not shown", err)
 		if failed("pods cannot be read, so evictions are not shown", c.Pods(ctx, "", a.add)) {
 			return unread
 		}

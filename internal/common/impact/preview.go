@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -155,21 +154,21 @@ func (r *Report) workloadWarnings(ctx context.Context) (lines []string) {
 	if len(r.Nodes) == 0 || ctx.Err() != nil {
 		return nil
 	}
-	changing := scope{Nodes: r.Edited.Nodes}
+	changing, evicting := scope{Nodes: r.Edited.Nodes}, scope{Nodes: r.Edited.Nodes}
 	for _, n := range r.Nodes {
 		changing.names = append(changing.names, n.Name)
+		if _, evictions := r.course(n.Name); slices.ContainsFunc(evictions, func(e eviction) bool { return e.state == planner.Due }) {
+			evicting.names = append(evicting.names, n.Name)
+		}
 	}
-	fl := newFleet(forecast.All(changing), r.course)
-	broken, stopping, budgetsErr := fl.readBudgets(ctx, r.Edited.Objects)
+	daemonSets, err := shutOut(ctx, r.Edited.Objects, members(changing, r.course))
+	broken, stopping, budgetsErr := readBudgets(ctx, r.Edited.Objects, members(evicting, r.course))
 	for _, b := range append(broken, stopping...) {
 		lines = append(lines, b.String())
 	}
-	err := r.Edited.DaemonSets(ctx, func(set *appsv1.DaemonSet) error {
-		if d := fl.shutOut(set); d.Nodes != nil {
-			lines = append(lines, d.String())
-		}
-		return nil
-	})
+	for _, d := range daemonSets {
+		lines = append(lines, d.String())
+	}
 	if cmp.Or(budgetsErr, err) != nil && len(r.Evictions()) > 0 {
 		lines = append(lines, "pods, disruption budgets and DaemonSets were not all checked"+seePlan)
 	}
