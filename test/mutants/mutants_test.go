@@ -60,7 +60,7 @@ var mutants = map[string]mutant{
 	"a hold never ends":                     {"promise 1", schedule + "needs.go", "l.kept = s.tally.keeper(q) != nil", "l.kept = wasKept || s.tally.keeper(q) != nil"},
 	"no timer wakes the scheduler":          {"promise", schedule + "schedule.go", "n.forget(now), n.recheck)", "n.forget(now), time.Time{})"},
 
-	"a forecast does not wait":        {"forecast: node", common + "impact/cluster.go", "forecast.Forever, forecast.Each(ctx, in, p)", "0, forecast.Each(ctx, in, p)"},
+	"a forecast does not wait":        {"forecast: node", common + "impact/cluster.go", "forecast.Forever, in,", "0, in,"},
 	"a forecast leaves out the teams": {"forecast: node", common + "forecast/forecast.go", "policy: p.Resume(),", "policy: p.Resume().Own(),"},
 	"a forecast sees no weakening":    {"lifted the protection", common + "impact/risk.go", "if len(r.Weakened) > 0 {", "if false {"},
 	"a forecast sees no evictions":    {"NoExecute to several", common + "impact/risk.go", "if n <= 1 || 10*n <= e.running {", "if true {"},

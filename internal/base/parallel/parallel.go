@@ -1,15 +1,21 @@
-// Package parallel runs a few pieces of work side by side.
+// Package parallel spreads work that only computes over a few cores.
+//
+// A panic in the work is raised again in the caller. It would otherwise end a replica, whoever had meant to recover from it.
 package parallel
 
 import (
 	"fmt"
+	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
 
-// All waits for the functions. It raises a panic of theirs again in the caller, since that
-// would otherwise end a replica, whoever had meant to recover from it.
+// mostWorkers leaves the other cores of a large machine to its other pods.
+const mostWorkers = 4
+
+// All runs the functions side by side, and waits for them.
 func All(work ...func()) {
 	var group sync.WaitGroup
 	var panicked atomic.Value
@@ -27,4 +33,17 @@ func All(work ...func()) {
 	if cause := panicked.Load(); cause != nil {
 		panic(cause)
 	}
+}
+
+// Map returns what a function makes of each item, in the items' order.
+func Map[T, R any](items []T, do func(T) R) []R {
+	results := make([]R, len(items))
+	var next atomic.Int64
+	worker := func() {
+		for i := int(next.Add(1)) - 1; i < len(items); i = int(next.Add(1)) - 1 {
+			results[i] = do(items[i])
+		}
+	}
+	All(slices.Repeat([]func(){worker}, min(len(items), runtime.GOMAXPROCS(0), mostWorkers))...)
+	return results
 }

@@ -1,19 +1,20 @@
 package parallel
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 )
 
-func TestTheFunctionsRunSideBySide(t *testing.T) {
-	var got string
-	words := make(chan string)
-	All(func() { got = <-words }, func() { words <- "met" })
-	assert.Equal(t, "met", got)
+func TestResultsKeepTheirOrder(t *testing.T) {
+	assert.Equal(t, []string{"3", "1", "4", "1", "5", "9"}, Map([]int{3, 1, 4, 1, 5, 9}, strconv.Itoa))
+	assert.Empty(t, Map(nil, strconv.Itoa))
 }
 
 func TestTheCallerCanRecoverFromAPanic(t *testing.T) {
-	defer func() { assert.Regexp(t, `(?s)^broken\n.*parallel_test\.go`, recover()) }()
-	All(func() {}, func() { panic("broken") })
+	defer func() {
+		assert.Regexp(t, `(?s)^runtime error: integer divide by zero\n.*parallel_test\.go`, recover())
+	}()
+	Map([]int{2, 0, 1}, func(n int) int { return 2 / n })
 }

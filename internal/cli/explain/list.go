@@ -61,7 +61,7 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 		}
 	}
 	list := &List{Nodes: []Row{}, Warnings: v.warnings}
-	for _, outcome := range forecast.Start(v.policy, v.World, 0, forecast.Each(ctx, v.Nodes, v.policy), 0).Outcomes {
+	for _, outcome := range forecast.Start(ctx, v.policy, v.World, 0, v.Nodes, 0).Outcomes {
 		node := v.Nodes.Get(outcome.Name, policy.None())
 		if node == nil || !o.selects(node) {
 			continue

@@ -19,12 +19,16 @@ import (
 type course struct {
 	*Outcome
 	node *corev1.Node
-	// taints and labels are those that it began with.
+	// first is its plan now, until the scheduler has that. taints and labels are those that it began with.
+	first  *planner.Plan
 	taints []corev1.Taint
 	labels map[string]string
 	// needs is from its last plan, and placedIn names the rolls in which it has a place now.
 	needs    []planner.Need
 	placedIn []policy.Clause
+	// idle is whether backfill has nothing to do for it before recheck, or ever if that is zero.
+	idle    bool
+	recheck time.Time
 	// steps holds every change so far, and after how long each took. paced holds what waits only for a turn.
 	steps   []planner.Change
 	after   []time.Duration
@@ -68,13 +72,20 @@ func (f *Forecast) plan(c *course) {
 	plan := f.scheduler.Plan(f.world, c.node, true)
 	c.take(plan)
 	f.follow(c, plan)
+	f.leaveIfIdle(c)
 }
 
-// follow takes a node on from a plan for as far as it can go without backfill. It reports whether that is to its end.
-func (f *Forecast) follow(c *course, plan planner.Plan) (ended bool) {
-	c.needs = plan.Needs
-	if !speaksForItself(plan) || c.touches >= maxTouches {
-		return false
+func (f *Forecast) leaveIfIdle(c *course) {
+	if c.idle {
+		f.scheduler.Leave(f.world.Now, c.Name, c.recheck)
+	}
+}
+
+// follow takes a node on from a plan for as far as it can go without backfill.
+func (f *Forecast) follow(c *course, plan planner.Plan) {
+	c.needs, c.idle = plan.Needs, speaksForItself(plan) && c.touches < maxTouches
+	if !c.idle {
+		return
 	}
 	c.carryOut(plan, f.world.Now.Sub(f.start))
 	// A node that no limit concerns need not keep pace with the others, which spares holding all of them in memory.
@@ -88,8 +99,7 @@ func (f *Forecast) follow(c *course, plan planner.Plan) (ended bool) {
 		c.take(plan)
 		c.carryOut(plan, then.Now.Sub(f.start))
 	}
-	f.scheduler.Leave(f.world.Now, c.Name, plan.Recheck)
-	return plan.Recheck.IsZero()
+	c.recheck = plan.Recheck
 }
 
 // isUnlimited reports whether a plan needs no permit, and counts for nothing that another node's permit could depend on.

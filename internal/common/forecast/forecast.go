@@ -6,7 +6,6 @@ package forecast
 
 import (
 	"context"
-	"iter"
 	"math"
 	"slices"
 	"strings"
@@ -14,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/parallel"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -26,6 +26,8 @@ const (
 	Forever = time.Duration(math.MaxInt64)
 	// maxTouches is far more than any node takes. Past it, the node is given up.
 	maxTouches = 100
+	// batch is how many nodes are planned side by side, and so how many plans are held.
+	batch = 128
 )
 
 // Forecast is the course of a cluster.
@@ -43,12 +45,20 @@ type Forecast struct {
 	courses map[string]*course
 }
 
-// Start plans each node as it is now. The forecast is for a length of time and a Moment more.
+// Start plans each node as it is now, until ctx ends. The forecast is for a length of time and a Moment more.
 // If the nodes are only some of a cluster, others says how many more that has.
-func Start(p *policy.Policy, world planner.World, length time.Duration, nodes iter.Seq[*corev1.Node], others int) *Forecast {
+func Start(ctx context.Context, p *policy.Policy, world planner.World, length time.Duration, nodes Nodes, others int) *Forecast {
 	f := empty(p, world, length, others)
-	for node := range nodes {
-		f.add(node)
+	for names := range slices.Chunk(nodes.Names(), batch) {
+		begun := parallel.Map(names, func(name string) *course {
+			if ctx.Err() != nil {
+				return nil
+			}
+			return f.begin(nodes.Get(name, p))
+		})
+		for _, c := range slices.DeleteFunc(begun, func(c *course) bool { return c == nil }) {
+			f.join(c)
+		}
 	}
 	for _, c := range f.courses {
 		c.Statuses = f.scheduler.Statuses(c.Statuses, c.needs)
@@ -65,24 +75,36 @@ func empty(p *policy.Policy, world planner.World, length time.Duration, others i
 	return f
 }
 
-func (f *Forecast) add(node *corev1.Node) *course {
-	plan := f.scheduler.Plan(f.world, node, true)
+// begin takes a node, unless it has gone, as far as it can go by itself. It changes nothing that nodes share.
+func (f *Forecast) begin(node *corev1.Node) *course {
+	if node == nil {
+		return nil
+	}
+	plan := planner.PlanNode(f.policy, f.world, node)
 	o := &Outcome{Name: node.Name, New: plan.New, Write: plan.Write, Statuses: plan.Statuses, Overlaps: plan.Overlaps, Limited: len(plan.Needs) > 0}
 	o.take(plan)
 	o.Protection[0] = o.Protection[1]
-	f.Outcomes = append(f.Outcomes, o)
-	c := &course{Outcome: o, node: node, taints: node.Spec.Taints, labels: node.Labels}
+	c := &course{Outcome: o, node: node, first: &plan, taints: node.Spec.Taints, labels: node.Labels}
 	for _, count := range plan.Counts {
 		if count.As == planner.Placed {
 			c.placedIn = append(c.placedIn, count.Rule)
 		}
 	}
-	if ended := f.follow(c, plan); ended {
-		f.conclude(c)
-	} else {
-		f.courses[node.Name] = c
-	}
+	f.follow(c, plan)
 	return c
+}
+
+// join counts a node with the others, and keeps its course if that has yet to end.
+func (f *Forecast) join(c *course) {
+	f.Outcomes = append(f.Outcomes, c.Outcome)
+	if c.idle && c.recheck.IsZero() {
+		f.scheduler.Recount(c.Name, *c.first)
+		f.conclude(c)
+		return
+	}
+	f.scheduler.Take(f.world.Now, c.node, *c.first)
+	f.courses[c.Name], c.first = c, nil
+	f.leaveIfIdle(c)
 }
 
 // Summary counts the nodes as they are now. It cannot be called after Run.
@@ -114,13 +136,19 @@ func (f *Forecast) Of(name string) *Outcome {
 
 // One returns what becomes of a node within a length of time, in a cluster that has no other.
 func One(ctx context.Context, p *policy.Policy, world planner.World, node *corev1.Node, length time.Duration) *Outcome {
-	return Start(p, world, length, slices.Values([]*corev1.Node{node}), 0).Run(ctx).Outcomes[0]
+	return alone(ctx, p, world, node, length).Outcome
 }
 
 // After returns a node as it is stored after a length of time, in a cluster that has no other.
 func After(ctx context.Context, p *policy.Policy, world planner.World, node *corev1.Node, length time.Duration) *corev1.Node {
+	return alone(ctx, p, world, node, length).node
+}
+
+func alone(ctx context.Context, p *policy.Policy, world planner.World, node *corev1.Node, length time.Duration) *course {
 	f := empty(p, world, length, 0)
-	c := f.add(node)
+	c := f.begin(node)
+	f.join(c)
+	c.Statuses = f.scheduler.Statuses(c.Statuses, c.needs)
 	f.Run(ctx)
-	return c.node
+	return c
 }

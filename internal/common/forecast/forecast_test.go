@@ -38,7 +38,7 @@ func forecastOf(ctx context.Context, t *testing.T, text string, nodes ...string)
 		}
 		all[node.Name] = node
 	}
-	return Start(p, planner.World{Now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}, Forever, All(all), 0).Run(ctx)
+	return Start(ctx, p, planner.World{Now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)}, Forever, all, 0).Run(ctx)
 }
 
 // told puts a node's changes into words.
@@ -83,7 +83,7 @@ func TestTheOrderOfARoll(t *testing.T) {
 func TestItStopsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	assert.Empty(t, told(forecastOf(ctx, t, "rules: [{name: r, allNodes: true, taints: 'k:NoSchedule', when: 'true', for: 5m, maxNodes: 1}]", "a").Of("a")))
+	assert.Empty(t, told(forecastOf(ctx, t, "rules: [{name: r, allNodes: true, taints: 'k:NoSchedule', when: 'true', for: 5m}]", "a").Of("a")))
 }
 
 func TestNodesThatHaveWaitedApartMeetAtALimit(t *testing.T) {

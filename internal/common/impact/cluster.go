@@ -67,12 +67,12 @@ func (c Cluster) Outlook(ctx context.Context, p *policy.Policy) Outlook {
 }
 
 func (c Cluster) outlook(ctx context.Context, p *policy.Policy, in scope) Outlook {
-	f := forecast.Start(p, c.World, forecast.Forever, forecast.Each(ctx, in, p), in.others)
+	f := forecast.Start(ctx, p, c.World, forecast.Forever, in, in.others)
 	begun, counts := ctx.Err() == nil, f.Summary()
 	counts.Rules = slices.DeleteFunc(counts.Rules, func(r schedule.RuleCounts) bool { return !p.Shows(r.Name) })
 	o := Outlook{Cluster: c, Forecast: f.Run(ctx), Policy: p, Counts: counts, scope: in, begun: begun}
 	if in.others > 0 && slices.ContainsFunc(o.Outcomes, o.dependsOnOtherNodes) {
-		o.Forecast = forecast.Start(p, c.World, forecast.Forever, forecast.Each(ctx, c.Nodes, p), 0).Run(ctx)
+		o.Forecast = forecast.Start(ctx, p, c.World, forecast.Forever, c.Nodes, 0).Run(ctx)
 		own := sets.New(in.names...)
 		o.Outcomes = slices.DeleteFunc(o.Outcomes, func(node *forecast.Outcome) bool { return !own.Has(node.Name) })
 	}

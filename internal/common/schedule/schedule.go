@@ -113,23 +113,33 @@ func (s *Scheduler) Restart(now time.Time, p *policy.Policy, nodes []string) {
 
 // Plan plans a node under the policy of the last Restart. One that is not to be touched still counts against limits.
 func (s *Scheduler) Plan(world planner.World, stored *corev1.Node, touchable bool) planner.Plan {
-	n := cmp.Or(s.nodes[stored.Name], &node{})
-	s.nodes[stored.Name] = n
-	touch := planner.Touch{Interrupted: n.interrupted}
+	touch := planner.Touch{Interrupted: cmp.Or(s.nodes[stored.Name], &node{}).interrupted}
 	plan := planner.PlanTouch(s.policy, world, stored, touch)
 	// Limits and reports go by all that is due, although a pause puts some of it off.
 	due := plan
 	if s.policy.Paused {
 		due = planner.PlanTouch(s.policy.Resume(), world, stored, touch)
 	}
-	s.tally.Set(stored.Name, due)
-	s.followPlaces(n, stored.UID, due.Counts)
+	s.count(stored, due)
 	if touchable {
 		s.setPlan(world.Now, stored.Name, plan, due)
 	} else {
 		s.setPlan(world.Now, stored.Name, planner.Plan{Recheck: plan.Recheck}, planner.Plan{})
 	}
 	return due
+}
+
+// Take is Plan for a node that the caller has planned already, under a policy that is not paused.
+func (s *Scheduler) Take(now time.Time, stored *corev1.Node, plan planner.Plan) {
+	s.count(stored, plan)
+	s.setPlan(now, stored.Name, plan, plan)
+}
+
+func (s *Scheduler) count(stored *corev1.Node, due planner.Plan) {
+	n := cmp.Or(s.nodes[stored.Name], &node{})
+	s.nodes[stored.Name] = n
+	s.tally.Set(stored.Name, due)
+	s.followPlaces(n, stored.UID, due.Counts)
 }
 
 // Leave does no more for a node until a time, or for good if that is zero. The node goes on counting as it was last planned.
@@ -139,7 +149,7 @@ func (s *Scheduler) Leave(now time.Time, name string, until time.Time) {
 	}
 }
 
-// Recount makes a node count by the plan of a touch that has met all its needs.
+// Recount makes a node count by a plan that leaves backfill nothing to do.
 func (s *Scheduler) Recount(name string, plan planner.Plan) { s.tally.Set(name, plan) }
 
 // Summary counts the nodes as they were last planned.
