@@ -55,8 +55,8 @@ type Outlook struct {
 	Counts schedule.Summary
 	// scope is the nodes that it covers.
 	scope scope
-	// begun is whether every one of them has been planned, and whole whether the forecast has also come to its end.
-	begun, whole bool
+	// whole is whether the forecast has come to its end for all of them.
+	whole bool
 	// missingAtEnd returns the tolerations that taintkeeper's own pods will need, if no node can take one.
 	missingAtEnd func() string
 }
@@ -68,9 +68,9 @@ func (c Cluster) Outlook(ctx context.Context, p *policy.Policy) Outlook {
 
 func (c Cluster) outlook(ctx context.Context, p *policy.Policy, in scope) Outlook {
 	f := forecast.Start(ctx, p, c.World, forecast.Forever, in, in.others)
-	begun, counts := ctx.Err() == nil, f.Summary()
+	counts := f.Summary()
 	counts.Rules = slices.DeleteFunc(counts.Rules, func(r schedule.RuleCounts) bool { return !p.Shows(r.Name) })
-	o := Outlook{Cluster: c, Forecast: f.Run(ctx), Policy: p, Counts: counts, scope: in, begun: begun}
+	o := Outlook{Cluster: c, Forecast: f.Run(ctx), Policy: p, Counts: counts, scope: in}
 	if in.others > 0 && slices.ContainsFunc(o.Outcomes, o.dependsOnOtherNodes) {
 		o.Forecast = forecast.Start(ctx, p, c.World, forecast.Forever, c.Nodes, 0).Run(ctx)
 		own := sets.New(in.names...)

@@ -23,8 +23,8 @@ func (r *Report) risks(ctx context.Context) (all []string) {
 	if limit != nil {
 		all = append(all, raises(*limit, r.Edited.Policy, nodes))
 	}
-	// A share of only some nodes would mean nothing. The changes of a forecast that was cut short are still to come.
-	if r.before.whole && r.Edited.begun {
+	// What a forecast has found before it was cut short will happen, and it may be enough.
+	if r.before.whole {
 		e := r.effect()
 		all = append(all, r.deselects(), r.surprises(ctx), e.closes(), e.evicts(), e.strips(), e.exceeds(limit, nodes), r.takesLastNode())
 	}
@@ -33,6 +33,9 @@ func (r *Report) risks(ctx context.Context) (all []string) {
 
 // deselects catches a typo in a selector.
 func (r *Report) deselects() string {
+	if !r.Edited.whole {
+		return ""
+	}
 	selecting := func(o Outlook) sets.Set[policy.Clause] {
 		all := sets.New[policy.Clause]()
 		for _, node := range o.Outcomes {
@@ -82,14 +85,15 @@ type effect struct {
 	// changes has a list for each node that has any. queued counts the other nodes, which a roll has yet to reach.
 	changes [][]planner.Change
 	queued  int
-	// running counts the nodes that are running, changed or not.
+	// running counts the nodes that are running, changed or not, and any that were not planned.
 	running int
 }
 
 func (r *Report) effect() effect {
-	e := effect{running: r.Edited.scope.others}
+	e := effect{running: r.Edited.scope.others + len(r.Edited.scope.names)}
 	for _, o := range r.Edited.Outcomes {
 		if o.New {
+			e.running--
 			continue
 		}
 		before := r.before.Of(o.Name)
@@ -98,7 +102,6 @@ func (r *Report) effect() effect {
 				return c.IsLabel() || r.Edited.hides(c) || dueAnyway(slices.Concat(due...), c)
 			})
 		}
-		e.running++
 		if changes := byTheEdit(o.Changes, before.Changes); len(changes) > 0 {
 			e.changes = append(e.changes, changes)
 		} else if len(byTheEdit(planner.Changes(o.Queued), before.Changes, planner.Changes(before.Queued))) > 0 {

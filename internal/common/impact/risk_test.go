@@ -271,19 +271,25 @@ func (s *stoppingSource) Naming(_ policy.Source, node *corev1.Node) ([]policy.So
 
 func TestAForecastThatRunsOutOfTimeStillTellsWhatItHasFound(t *testing.T) {
 	current := parse(t, inForce)
-	closing := parse(t, with("source: {apiVersion: a/v1, kind: K, nodeNameFrom: spec.node}, taints: 'new:NoSchedule', maxNodes: 100%"))
-	for times, want := range map[int32][]string{
-		1:  nil, // It has not seen all nodes, and a share of some would mean nothing.
-		3:  {"it closes 15 of 20 running nodes with NoSchedule"},
-		99: {"it closes 20 of 20 running nodes with NoSchedule"},
+	for _, c := range []struct {
+		limit, node string
+		times       int32
+		want        string
+	}{
+		{"", "db-0", 1, `^$`}, // It is the second node, web-10 the 12th and web-4 the 15th. Up to six more may have been begun.
+		{"", "web-10", 1, `^it closes 1[2-8] of 20 running nodes with NoSchedule$`},
+		{", maxNodes: 100%", "web-4", 1, `^$`},
+		{", maxNodes: 100%", "web-4", 3, `^it closes 15 of 20 running nodes with NoSchedule$`},
+		{", maxNodes: 100%", "web-4", 99, `^it closes 20 of 20 running nodes with NoSchedule$`},
 	} {
+		closing := parse(t, with("source: {apiVersion: a/v1, kind: K, nodeNameFrom: spec.node}, taints: 'new:NoSchedule'"+c.limit))
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			c, source := cluster(t, current), &stoppingSource{node: "web-4", stop: cancel} // It is the 15th.
-			source.times.Store(times)
-			c.World.Sources, c.Pools, c.Own.Tolerations = source, nil, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-			assert.ElementsMatch(t, want, Compare(ctx, closing, current, c).ToConfirm, "stopped at question %d", times)
+			saved, source := cluster(t, current), &stoppingSource{node: c.node, stop: cancel}
+			source.times.Store(c.times)
+			saved.World.Sources, saved.Pools, saved.Own.Tolerations = source, nil, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+			assert.Regexp(t, c.want, strings.Join(Compare(ctx, closing, current, saved).ToConfirm, "\n"), "%+v", c)
 		})
 	}
 }
