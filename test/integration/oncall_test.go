@@ -59,7 +59,7 @@ func TestTimedTaintsAndReleases(t *testing.T) {
 	h.Run(0, slices.Concat(add, dev, []string{"--for=1s"})...)
 	h.Serve()
 	h.Gets("w")
-	require.Equal(t, "dev", h.AwaitRecords("w", audit.Allowed, 1)[0].User)
+	require.Equal(t, "dev", h.AwaitRecords("w", audit.Allowed, 2)[0].User) // One gave it an hour, and one a second.
 	h.AwaitRecords("w", audit.Ended, 1)
 	h.Has(h.Get("g"))
 }
