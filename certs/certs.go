@@ -62,6 +62,7 @@ type Keeper struct {
 	wake kube.Signal
 	// announced is whether the API servers have had time to learn of the paths, or those cannot be written.
 	announced atomic.Bool
+	news      kube.Notifier
 }
 
 // NewKeeper returns a Keeper that has nothing until it is Run.
@@ -88,6 +89,9 @@ func (k *Keeper) Ready() bool {
 	return k.serving.Load() != nil && len(k.SealKeys()) > 0 && k.announced.Load()
 }
 
+// AwaitReady returns when the Keeper is Ready, or ctx ends.
+func (k *Keeper) AwaitReady(ctx context.Context) { k.news.Await(ctx, k.Ready) }
+
 // Run works until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	cluster, wake := k.options.Cluster, k.wake
@@ -112,13 +116,19 @@ func (k *Keeper) Run(ctx context.Context) {
 		kube.FollowOne(ctx, hooks.ValidatingWebhookConfigurations(), names.App,
 			func(*admissionregistrationv1.ValidatingWebhookConfiguration) { wake.Raise() }, failed)
 	})
-	announceSoon := sync.OnceFunc(func() { time.AfterFunc(announce, func() { k.announced.Store(true) }) })
+	announceSoon := sync.OnceFunc(func() {
+		time.AfterFunc(announce, func() {
+			k.announced.Store(true)
+			k.news.Notify()
+		})
+	})
 
 	for next := time.Duration(0); wake.Wait(ctx, next); {
 		attempt, cancel := context.WithTimeout(ctx, checkPeriod)
 		var err error
 		next, err = reconcile(attempt)
 		cancel()
+		k.news.Notify()
 		switch {
 		case apierrors.IsConflict(err): // Another replica got there first.
 			next = 0

@@ -52,11 +52,14 @@ func (k *Keeper) selfManage(ctx context.Context) (time.Duration, error) {
 		k.trusted, k.trustedSince = bundle[0].Raw, time.Now()
 	}
 
-	// The API server trusts what is being served now, and may not yet trust the new CA.
+	// The API server may not yet trust the new CA. That is worth waiting for if it trusts
+	// what is being served now, which after a restore of etcd it need not.
 	current := k.serving.Load()
 	onReplacedCA := current != nil && validAt(current.Leaf, time.Now()) && current.Leaf.CheckSignatureFrom(bundle[0]) != nil
 	settled := bytes.Equal(k.trusted, bundle[0].Raw) && time.Since(k.trustedSince) >= settle
-	if onReplacedCA && !settled {
+	signedIt := func(ca *x509.Certificate) bool { return current.Leaf.CheckSignatureFrom(ca) == nil }
+	distrusted := onReplacedCA && hooksErr == nil && !slices.ContainsFunc(trustedBy(configurations), signedIt)
+	if onReplacedCA && !settled && !distrusted {
 		return time.Second, hooksErr
 	}
 	metrics.CertificateRenewal.WithLabelValues().Set(float64(leaf.Leaf.NotAfter.Add(-k.options.Validity / 3).Unix()))

@@ -10,6 +10,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 func newCleanupCommand(flags *clusterFlags) *cobra.Command {
@@ -33,7 +34,7 @@ which taints are the policy's. The webhooks must be gone:
 				return err
 			}
 			s.Pools.Refresh()
-			s.AwaitSources(cmd.Context())
+			s.AwaitSources(cmd.Context(), policy.None())
 			o.Policy, o.World = s.Policy(), s.World()
 			if !o.DryRun {
 				if err := edit.RequireUninstalled(cmd.Context(), s.Cluster); err != nil {

@@ -79,10 +79,8 @@ func (d *drainingServer) serve(ctx context.Context, address string, config *tls.
 	d.dismissIdle()
 	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestCall)
 	defer cancel()
-	for end := time.Now().Add(hangUpWait); d.open() > 0 && time.Now().Before(end); {
-		kube.Sleep(ending, 10*time.Millisecond)
-	}
-	_ = server.Shutdown(ending) // Nobody waits any more for a call that outlasts it.
+	_, _ = kube.Poll(ending, hangUpWait, func() (bool, error) { return d.open() == 0, nil }) // Either way, it is time to end.
+	_ = server.Shutdown(ending)                                                              // Nobody waits any more for a call that outlasts it.
 	return nil
 }
 

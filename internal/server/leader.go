@@ -11,7 +11,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -24,6 +23,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
@@ -107,7 +107,7 @@ func (s *server) problems() []string {
 			problems = append(problems, err.Error())
 		}
 	}
-	if err := s.Nodes.Err(); err != nil && !apierrors.IsResourceExpired(err) {
+	if err := s.Nodes.Err(); err != nil && !errors.Is(err, kube.ErrUnread) {
 		problems = append(problems, "the leader cannot follow the nodes: "+err.Error())
 	}
 	return problems

@@ -103,7 +103,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	background(s.followDeployment)
 	background(s.FollowPolicy)
 	background(func(ctx context.Context) { s.teams.Run(ctx, metadata.NewForConfigOrDie(cluster.Config)) })
-	background(s.FollowNodes)
+	background(s.Nodes.Run)
 	background(s.Policies.KeepStatus)
 	background(func(ctx context.Context) {
 		defer end()
@@ -145,9 +145,7 @@ func (s *server) setUpPolicies() {
 }
 
 func (s *server) awaitCaches(ctx context.Context) bool {
-	for !s.keeper.Ready() && kube.Sleep(ctx, 10*time.Millisecond) {
-		continue
-	}
+	s.keeper.AwaitReady(ctx)
 	s.AwaitAdmission(ctx)
 	return ctx.Err() == nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -97,16 +96,22 @@ func (c *checker) checkBirthPolicy(ctx context.Context, s *state.State, enabled 
 // an edit that was made just now. One that has nothing to say should not exist.
 func stateOf[T metav1.Object](ctx context.Context, s *state.State, hasASay bool, get func(context.Context, string, metav1.GetOptions) (T, error), name string) (string, error) {
 	id := s.Policy().ID
-	for deadline := time.Now().Add(2 * catchUp); ; {
+	follows, err := kube.Poll(ctx, 2*catchUp, func() (bool, error) {
 		stored, err := get(ctx, name, metav1.GetOptions{})
-		switch {
-		case err != nil && !apierrors.IsNotFound(err):
-			return "", err
-		case id == "", err != nil && !hasASay, err == nil && stored.GetAnnotations()[names.GeneratedFrom] == id:
-			return working, nil
-		case time.Now().After(deadline) || !kube.Sleep(ctx, catchUp/16):
-			return outOfDate, nil
+		if apierrors.IsNotFound(err) {
+			return id == "" || !hasASay, nil
+		} else if err != nil {
+			return false, err
 		}
+		return id == "" || stored.GetAnnotations()[names.GeneratedFrom] == id, nil
+	})
+	switch {
+	case err != nil:
+		return "", err
+	case follows:
+		return working, nil
+	default:
+		return outOfDate, nil
 	}
 }
 

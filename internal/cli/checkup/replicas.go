@@ -20,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
@@ -53,7 +54,7 @@ func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
 		ready = int(deployment.Status.ReadyReplicas)
 	}
 	behind := func(r replicas.State) bool {
-		return r.ID() != id || watches.Unread(r.Workloads) || slices.ContainsFunc(r.Sources, func(f replicas.SourceFailure) bool { return f.Error == watches.ErrUnread.Error() })
+		return r.ID() != id || watches.Unread(r.Workloads) || slices.ContainsFunc(r.Sources, func(f replicas.SourceFailure) bool { return f.Error == kube.ErrUnread.Error() })
 	}
 	// Running out of time is an answer too: the view then shows who is behind.
 	_ = wait.PollUntilContextTimeout(ctx, catchUp/8, catchUp, true, func(context.Context) (bool, error) {

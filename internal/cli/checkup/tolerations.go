@@ -3,7 +3,6 @@ package checkup
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
@@ -26,12 +25,8 @@ func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
 		return
 	}
 	refused, err := false, judge.Read(ctx, c.cluster)
-	// The API server takes a moment to compile an edit that was made just now.
-	for deadline := time.Now().Add(catchUp); err == nil && !refused && time.Now().Before(deadline); {
-		refused, err = judge.Probe(ctx, c.cluster)
-		if err == nil && !refused {
-			kube.Sleep(ctx, catchUp/8)
-		}
+	if err == nil { // The API server takes a moment to compile an edit that was made just now.
+		refused, err = kube.Poll(ctx, catchUp, func() (bool, error) { return judge.Probe(ctx, c.cluster) })
 	}
 	switch {
 	case err != nil:

@@ -17,24 +17,27 @@ import (
 // savedWorkloads is [policy.Workloads] from the output of kubectl get.
 type savedWorkloads struct {
 	daemonSets map[string]*watches.DaemonSet
-	csiNodes   map[string]watches.CSINode
+	// pods is keyed by a DaemonSet and a node.
+	pods     map[[2]string][]watches.Pod
+	csiNodes map[string]watches.CSINode
 }
 
 var errNotSaved = errors.New("the file does not have it")
 
 // workloadsIn takes from a file what a policy needs.
 func workloadsIn(dump *userfiles.Dump, needs policy.Needs) (policy.Workloads, error) {
-	s := &savedWorkloads{daemonSets: map[string]*watches.DaemonSet{}, csiNodes: map[string]watches.CSINode{}}
+	s := &savedWorkloads{daemonSets: map[string]*watches.DaemonSet{}, pods: map[[2]string][]watches.Pod{}, csiNodes: map[string]watches.CSINode{}}
 	if len(needs.DaemonSets) == 0 && !needs.CSINodes {
 		return s, nil
 	}
 	setErr := userfiles.Each(dump, "DaemonSet", func(set *appsv1.DaemonSet) error {
-		s.daemonSets[set.Namespace+"/"+set.Name] = watches.NewDaemonSet(set)
+		s.daemonSets[set.Namespace+"/"+set.Name] = watches.TrimDaemonSet(set)
 		return nil
 	})
 	podErr := userfiles.Each(dump, "Pod", func(pod *corev1.Pod) error {
-		if set := s.daemonSets[pod.Namespace+"/"+strings.TrimPrefix(pods.Owner(pod), "DaemonSet/")]; set != nil {
-			set.Put(watches.TrimPod(pod))
+		key := [2]string{pod.Namespace + "/" + strings.TrimPrefix(pods.Owner(pod), "DaemonSet/"), pod.Spec.NodeName}
+		if s.daemonSets[key[0]] != nil {
+			s.pods[key] = append(s.pods[key], watches.TrimPod(pod))
 		}
 		return nil
 	})
@@ -48,7 +51,7 @@ func workloadsIn(dump *userfiles.Dump, needs policy.Needs) (policy.Workloads, er
 // DaemonSet implements [policy.Workloads].
 func (s *savedWorkloads) DaemonSet(name string, node *corev1.Node) (policy.Daemon, error) {
 	if set := s.daemonSets[name]; set != nil {
-		return set.On(node), nil
+		return set.On(node, s.pods[[2]string{name, node.Name}]), nil
 	}
 	return policy.Daemon{}, errNotSaved
 }

@@ -115,7 +115,7 @@ func (k *Keeper) followSettings(ctx context.Context) {
 		k.settings.Store(settings)
 		note(err)
 	}, func(err error) {
-		if err != nil && k.settings.Load() == nil {
+		if k.settings.Load() == nil {
 			note(err)
 		}
 	})

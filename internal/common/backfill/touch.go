@@ -131,12 +131,12 @@ func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.A
 	_, annotation := planner.TouchAnnotation(p, touch)
 	reply, err := t.send(ctx, action.Node, annotation)
 	if apierrors.IsNotFound(err) {
-		t.state.Nodes.Forget(node)
+		t.state.Nodes.Observe(node, true)
 		return nil, unchanged, nil
 	}
 	did := effectOf(err)
 	if err == nil {
-		t.state.Nodes.Observe(reply)
+		t.state.Nodes.Observe(reply, false)
 		if left := planner.PlanTouch(p, t.world(), reply, touch); left.Write || left.Unused {
 			err = errUnchanged
 		}

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/parallel"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
@@ -18,7 +19,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -82,34 +82,27 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 }
 
 // Judge says why a policy that has been stored must be confirmed before it replaces the current one. Unlike
-// Preview it waits for all that the policy reads, which the state must be watching. Its answer means nothing once ctx has ended.
+// Preview it waits for what the edit begins to read, which the state must be watching. Its answer means nothing once ctx has ended.
 func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []string {
 	awaited := p
 	if p.Team != "" { // Nothing is watched for a team's edit, so it is judged by what is held.
 		awaited = current
 	}
-	for !s.Nodes.Serves(awaited) || !s.Nodes.Serves(current) {
-		if !kube.Sleep(ctx, 10*time.Millisecond) {
-			return nil
-		}
+	if !s.Nodes.Await(ctx, func() bool { return s.Nodes.Serves(awaited) && s.Nodes.Serves(current) }) {
+		return nil
 	}
-	s.AwaitSources(ctx)
-	awaitPools(ctx, s)
+	s.AwaitSources(ctx, current)
+	// A failure to read Karpenter's pools is waited out, if Karpenter has any node.
+	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		_, err := s.Pools.Await(ctx)
+		return err == nil || !hasKarpenterNode(s.Nodes), nil
+	})
 	c, watched := replicaCluster(ctx, s, nil)
 	reasons := Compare(ctx, p, current, c).ToConfirm
 	if watched.unread.Load() {
 		return append(reasons, Unfinished(current, p.Hash).ToConfirm...)
 	}
 	return reasons
-}
-
-// awaitPools waits out a failure to read Karpenter's pools, if it has any node.
-func awaitPools(ctx context.Context, s *state.State) {
-	for {
-		if _, err := s.Pools.Await(ctx); err == nil || !hasKarpenterNode(s.Nodes) || !kube.Sleep(ctx, time.Second) {
-			return
-		}
-	}
 }
 
 func hasKarpenterNode(nodes forecast.Nodes) bool {
@@ -198,7 +191,7 @@ func replicaCluster(ctx context.Context, s *state.State, own *corev1.PodSpec) (C
 }
 
 func (t *unreadTracker) note(err error) error {
-	if errors.Is(err, watches.ErrUnread) {
+	if errors.Is(err, kube.ErrUnread) {
 		t.unread.Store(true)
 	}
 	return err

@@ -1,7 +1,7 @@
-// Package kube holds the plumbing for the API server.
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,24 +9,29 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
+// A watch cannot show that it is wrong. One that is cut off, or is ahead of a restored etcd, is as silent as one with no news.
+// So a watch is trusted for one period. By then the API server must have ended it, and must not be behind it.
+// If it is not so, or if the API server has been out of reach, everything is listed again.
+
 const (
-	// pageSize and pageBytes bound the untrimmed objects that are in memory at once.
-	pageSize  = 250
-	pageBytes = 4 << 20
-	// PageTimeout is how long one page of a list may take.
-	PageTimeout = 15 * time.Second
-	// watchPeriod is how long a watch lasts before it is renewed.
-	watchPeriod = 5 * time.Minute
+	// Grace is how long a cache is still trusted while it fails. An API server that restarts would otherwise freeze every rule.
+	Grace = 3 * time.Second
+	// watchSlack is how late the end of a watch may come.
+	watchSlack = 5 * time.Second
 	// provenAfter is how long a silent watch must last to count as working.
 	provenAfter = time.Second
+)
+
+var (
+	errClosedAtOnce = errors.New("the API server closed it at once")
+	errSilent       = errors.New("the API server has fallen silent")
+	errWentBack     = errors.New("the cluster's resourceVersions have gone back, as after a restore")
 )
 
 // Backoff returns the pauses between tries of a list or watch. They stay short,
@@ -35,145 +40,173 @@ func Backoff() wait.Backoff {
 	return wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: 4 * time.Second}
 }
 
-// Collection is the part of a typed or dynamic client that lists and watches.
-type Collection[L runtime.Object] interface {
-	List(context.Context, metav1.ListOptions) (L, error)
-	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
-}
-
-// Mirror receives a collection's objects as T, one call at a time.
-type Mirror[T any] interface {
-	// Trim reduces an object to what is kept. A list is trimmed page by page.
-	Trim(runtime.Object) T
-	// Replace is given a whole list, never a part of one.
-	Replace([]T)
-	Put(T)
-	Delete(T)
-	// Health is told of each failure, and with nil that the watch works.
-	Health(error)
-}
-
-// Follow lists a collection and then watches it, until ctx ends. It lists again
-// only if the API server cannot resume the watch.
-//
-// An informer would not do: it keeps whole objects while it lists, and it does not
-// tell of every failure, which a caller must know in order to distrust what it holds.
-func Follow[L runtime.Object, T any](ctx context.Context, from Collection[L], selection metav1.ListOptions, to Mirror[T]) {
-	f := follower[L, T]{from: from, selection: selection, to: to, backoff: Backoff()}
-	for ctx.Err() == nil {
-		step := f.watch
-		if !f.listed {
-			step = f.list
-		}
-		if err := step(ctx); err != nil && ctx.Err() == nil {
-			to.Health(err)
-			Sleep(ctx, f.backoff.Step())
-		}
-	}
-}
-
-type follower[L runtime.Object, T any] struct {
-	from      Collection[L]
-	selection metav1.ListOptions
-	to        Mirror[T]
-	backoff   wait.Backoff
-	listed    bool
-	// version is the resourceVersion that the mirror has got to.
+// health is how far a cache has come, and how well it is kept.
+type health struct {
 	version string
+	err     error
+	// asked is when the latest list that has ended began. confirmed is when the cache was last known to be right.
+	asked, confirmed, failingSince time.Time
 }
 
-func (f *follower[L, T]) list(ctx context.Context) error {
-	var all []T
-	version, err := list(ctx, f.from, f.selection, func(object runtime.Object) error {
-		all = append(all, f.to.Trim(object))
-		return nil
-	})
-	if err == nil {
-		f.listed, f.version = true, version
-		f.to.Replace(all)
-	}
+func (c *Cache[T]) checkup() health {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.health
+}
+
+// Err says why the cache cannot be trusted, or is nil. The cache answers from what it holds all the same.
+func (c *Cache[T]) Err() error { return c.checkup().err }
+
+// Asked returns when the latest list began that has ended, well or badly.
+func (c *Cache[T]) Asked() time.Time { return c.checkup().asked }
+
+// Confirmed returns when the cache was last known to be right.
+func (c *Cache[T]) Confirmed() time.Time { return c.checkup().confirmed }
+
+// Version returns the resourceVersion that the cache has come to. Within Changed, it has every change up to that.
+func (c *Cache[T]) Version() uint64 { return number(c.checkup().version) }
+
+// Relist makes a running cache read everything again.
+func (c *Cache[T]) Relist() {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	c.relist()
+}
+
+// Load lists the objects once. It is for a cache that is not running.
+func (c *Cache[T]) Load(ctx context.Context) error {
+	_, err := c.list(ctx)
 	return err
 }
 
-var errClosedAtOnce = errors.New("the API server closed it at once")
-
-func (f *follower[L, T]) watch(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, watchPeriod+PageTimeout)
-	defer cancel()
-	o := f.selection
-	o.ResourceVersion, o.AllowWatchBookmarks, o.TimeoutSeconds = f.version, true, new(int64(watchPeriod.Seconds()))
-	w, err := f.from.Watch(ctx, o)
-	if err == nil {
-		defer w.Stop()
-		err = f.receive(ctx, w)
+// Run follows the objects until ctx ends.
+func (c *Cache[T]) Run(ctx context.Context) {
+	for backoff := Backoff(); ctx.Err() == nil; {
+		round, relist := context.WithCancel(ctx)
+		c.mu.Lock()
+		c.relist = relist
+		c.mu.Unlock()
+		c.follow(round, &backoff)
+		relist()
 	}
-	if err == nil {
-		return nil
-	}
-	// The API server no longer has that version, has gone back behind it, or has lost the kind.
-	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) || apierrors.IsNotFound(err) ||
-		apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) {
-		f.listed = false
-	}
-	return fmt.Errorf("watching: %w", err)
 }
 
-func (f *follower[L, T]) receive(ctx context.Context, w watch.Interface) error {
-	proven, ifClosed := time.After(provenAfter), errClosedAtOnce
-	for {
+// follow returns when another list is needed.
+func (c *Cache[T]) follow(ctx context.Context, backoff *wait.Backoff) {
+	asked := time.Now()
+	objects, err := c.list(ctx)
+	if err != nil {
+		c.fail(ctx, err, asked, backoff)
+		return
+	}
+	for resumes := false; ctx.Err() == nil; resumes = true {
+		err := c.watch(ctx, objects, resumes, backoff)
+		if err == nil {
+			c.note(func(h *health) { h.confirmed = time.Now() })
+			continue
+		}
+		c.fail(ctx, fmt.Errorf("watching: %w", err), asked, backoff)
+		if !wasTurnedAway(err) {
+			return
+		}
+	}
+}
+
+// wasTurnedAway reports whether the API server is there, but is busy or unwilling. A list would only add to its load.
+func wasTurnedAway(err error) bool {
+	return apierrors.IsTooManyRequests(err) || apierrors.IsForbidden(err) || errors.Is(err, errClosedAtOnce)
+}
+
+func (c *Cache[T]) list(ctx context.Context) (Objects, error) {
+	asked, items := time.Now(), map[string]item[T]{}
+	objects, err := c.options.Open(ctx)
+	if err != nil {
+		return objects, err
+	}
+	version, err := objects.each(ctx, func(object runtime.Object) error {
+		key, it := c.itemOf(object)
+		items[key] = it
+		return nil
+	})
+	if err == nil { // A part of a list is never taken for the truth.
+		c.replace(items, health{version: version, asked: asked, confirmed: asked})
+	}
+	return objects, err
+}
+
+// watch returns nil if the API server has ended the watch in time.
+func (c *Cache[T]) watch(ctx context.Context, objects Objects, resumes bool, backoff *wait.Backoff) error {
+	if resumes {
+		if latest, err := objects.version(ctx); err != nil {
+			return err
+		} else if latest < c.Version() {
+			return errWentBack
+		}
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, c.options.Period+watchSlack, errSilent)
+	defer cancel()
+	w, err := objects.watch(ctx, c.checkup().version, c.options.Period)
+	if err != nil {
+		return err
+	}
+	defer w.Stop()
+	for proven, ifClosed := time.After(provenAfter), errClosedAtOnce; ; {
 		select {
 		case <-ctx.Done():
-			return nil
+			return context.Cause(ctx)
 		case <-proven:
-			f.backoff, ifClosed = Backoff(), nil
-			f.to.Health(nil)
+			*backoff, ifClosed = Backoff(), nil
+			c.note(func(h *health) { h.err, h.failingSince = nil, time.Time{} })
 		case event, open := <-w.ResultChan():
 			if !open {
-				return ifClosed
+				return cmp.Or(context.Cause(ctx), ifClosed)
 			}
-			if err := f.apply(event); err != nil {
+			if err := c.apply(event); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-func (f *follower[L, T]) apply(event watch.Event) error {
-	if event.Type == watch.Error {
+func (c *Cache[T]) apply(event watch.Event) error {
+	object, isObject := event.Object.(metav1.Object)
+	if event.Type == watch.Error || !isObject {
 		return apierrors.FromObject(event.Object)
 	}
-	object, err := meta.Accessor(event.Object)
-	if err != nil {
-		return err
-	}
-	f.version = object.GetResourceVersion()
-	switch event.Type {
-	case watch.Added, watch.Modified:
-		f.to.Put(f.to.Trim(event.Object))
-	case watch.Deleted:
-		f.to.Delete(f.to.Trim(event.Object))
+	c.note(func(h *health) { h.version = object.GetResourceVersion() })
+	if event.Type != watch.Bookmark {
+		c.change(event.Object, event.Type == watch.Deleted, func(*T) bool { return true })
 	}
 	return nil
 }
 
-// FollowOne calls changed with each version of a named object, and with nil
-// while there is none. health is as a Mirror's. It needs permission for that name only.
-func FollowOne[T any, L runtime.Object](ctx context.Context, from Collection[L], name string, changed func(*T), health func(error)) {
-	selection := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
-	Follow(ctx, from, selection, one[T]{changed, health})
+// fail notes a failure, and pauses before the next try. A kind that has gone gets no grace.
+func (c *Cache[T]) fail(ctx context.Context, err error, asked time.Time, backoff *wait.Backoff) {
+	if ctx.Err() != nil {
+		return
+	}
+	c.note(func(h *health) {
+		h.asked, h.failingSince = asked, cmp.Or(h.failingSince, time.Now())
+		if h.err != nil || time.Since(h.failingSince) >= Grace || apierrors.IsNotFound(err) {
+			h.err = err
+		}
+	})
+	if c.options.Failed != nil {
+		c.options.Failed(err)
+	}
+	c.news.Notify()
+	Sleep(ctx, backoff.Step())
 }
 
-type one[T any] struct {
-	changed func(*T)
-	health  func(error)
+func (c *Cache[T]) note(change func(*health)) {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	c.mu.Lock()
+	was := c.health.err
+	change(&c.health)
+	is := c.health.err
+	c.mu.Unlock()
+	if (was == nil) != (is == nil) || errors.Is(was, ErrUnread) {
+		c.tell(nil, nil)
+	}
 }
-
-func (one[T]) Trim(object runtime.Object) *T {
-	typed, _ := any(object).(*T)
-	return typed
-}
-
-func (o one[T]) Replace(all []*T) { o.changed(append(all, nil)[0]) }
-func (o one[T]) Put(object *T)    { o.changed(object) }
-func (o one[T]) Delete(*T)        { o.changed(nil) }
-func (o one[T]) Health(err error) { o.health(err) }

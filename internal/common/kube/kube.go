@@ -1,7 +1,7 @@
+// Package kube holds the plumbing for the API server.
 package kube
 
 import (
-	"context"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -52,9 +52,11 @@ func connect(config *rest.Config, namespace string, warnings rest.WarningHandler
 }
 
 // Revision returns an object's resourceVersion as a number, or 0 if it is none.
-func Revision(object metav1.Object) uint64 {
-	revision, _ := strconv.ParseUint(object.GetResourceVersion(), 10, 64)
-	return revision
+func Revision(object metav1.Object) uint64 { return number(object.GetResourceVersion()) }
+
+func number(resourceVersion string) uint64 {
+	n, _ := strconv.ParseUint(resourceVersion, 10, 64)
+	return n
 }
 
 // CreateOptions makes an apply with no content create an empty object, or leave
@@ -67,34 +69,6 @@ var Unpruned = map[string]string{
 	"argocd.argoproj.io/compare-options": "IgnoreExtraneous",
 	"argocd.argoproj.io/sync-options":    "Prune=false",
 }
-
-// Signal wakes one goroutine. Signals that it has not yet taken become one.
-type Signal chan struct{}
-
-// NewSignal returns a Signal that is not raised.
-func NewSignal() Signal { return make(Signal, 1) }
-
-// Raise never blocks.
-func (s Signal) Raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// Wait returns when the signal is raised or limit has passed, and reports
-// whether ctx still runs.
-func (s Signal) Wait(ctx context.Context, limit time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-s:
-	case <-time.After(limit):
-	}
-	return ctx.Err() == nil
-}
-
-// Sleep returns after a while, or when ctx ends, and reports whether ctx still runs.
-func Sleep(ctx context.Context, d time.Duration) bool { return NewSignal().Wait(ctx, d) }
 
 // LogFailures returns a function that logs an error at most twice a minute,
 // for things that are retried every few seconds.

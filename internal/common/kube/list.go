@@ -5,16 +5,52 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/pager"
 )
 
-// Each shows every object of a collection to use, holding one page at a time.
-// After an error, it may have shown only some.
+const (
+	// pageSize and pageBytes bound a page of untrimmed objects. Two pages are in memory at once.
+	pageSize  = 250
+	pageBytes = 4 << 20
+	// PageTimeout is how long one page of a list may take.
+	PageTimeout = 15 * time.Second
+)
+
+// Collection is the part of a typed or dynamic client that lists and watches.
+type Collection[L runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (L, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// Objects is those of a collection that some options select.
+type Objects struct {
+	selection metav1.ListOptions
+	lister    pager.ListPageFunc
+	watcher   func(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// Select returns some objects of a collection.
+func Select[L runtime.Object](from Collection[L], selection metav1.ListOptions) Objects {
+	return Objects{selection, func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return from.List(ctx, o) }, from.Watch}
+}
+
+// Named selects by name.
+func Named[L runtime.Object](from Collection[L], name string) Objects {
+	return Select(from, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+}
+
+// Open is for [CacheOptions], where the objects need no finding.
+func (o Objects) Open(context.Context) (Objects, error) { return o, nil }
+
+// Each shows every object of a collection to use, page by page. After an error, it may have shown only some.
 func Each[T any, L runtime.Object](ctx context.Context, from Collection[L], selection metav1.ListOptions, use func(*T) error) error {
-	_, err := list(ctx, from, selection, func(object runtime.Object) error {
+	_, err := Select(from, selection).each(ctx, func(object runtime.Object) error {
 		return use(any(object).(*T)) //nolint:errcheck // A typed list holds nothing else.
 	})
 	return err
@@ -26,47 +62,55 @@ func All[T any, L runtime.Object](ctx context.Context, from Collection[L], selec
 	return all, err
 }
 
-// list returns the list's resourceVersion. A page that has expired is an error:
-// client-go's pager would ask again with no limit, and take the reply as the whole list.
-func list[L runtime.Object](ctx context.Context, from Collection[L], o metav1.ListOptions, use func(runtime.Object) error) (string, error) {
-	o.Limit = pageSize
-	for {
-		page, err := nextPage(ctx, from, &o)
-		if err != nil {
-			return "", err
+// each returns the list's resourceVersion. A page that has expired is an error. The pager's List,
+// unlike its EachListItem, would ask again with no limit, and take the reply as the whole list.
+func (o Objects) each(ctx context.Context, use func(runtime.Object) error) (string, error) {
+	limit, version := int64(pageSize), ""
+	pages := pager.ListPager{PageFn: func(ctx context.Context, options metav1.ListOptions) (page runtime.Object, err error) {
+		options.Limit = limit
+		page, limit, err = o.page(ctx, options)
+		if position, ok := page.(metav1.ListInterface); ok && err == nil {
+			version = position.GetResourceVersion()
 		}
-		position, err := meta.ListAccessor(page)
-		if err != nil {
-			return "", err
+		return page, err
+	}}
+	if err := pages.EachListItemWithAlloc(ctx, o.selection, use); err != nil {
+		return "", err
+	}
+	return version, nil
+}
+
+// page asks again for fewer objects while the reply is too large. It also returns the limit for the next page.
+func (o Objects) page(ctx context.Context, options metav1.ListOptions) (runtime.Object, int64, error) {
+	ctx, cancel := context.WithTimeout(ctx, PageTimeout)
+	defer cancel()
+	for ; ; options.Limit = max(options.Limit/8, 1) {
+		size := &replySize{most: pageBytes}
+		if options.Limit == 1 || options.ResourceVersion == "0" { // The API server ignores the limit when it answers from its cache.
+			size.most = math.MaxInt64
 		}
-		if err := meta.EachListItemWithAlloc(page, use); err != nil {
-			return "", err
-		}
-		o.Continue = position.GetContinue()
-		if o.Continue == "" {
-			return position.GetResourceVersion(), nil
+		page, err := o.lister(context.WithValue(ctx, replySize{}, size), options)
+		if size.read < pageBytes/4 {
+			return page, min(2*options.Limit, pageSize), err
+		} else if size.read <= size.most {
+			return page, options.Limit, err
 		}
 	}
 }
 
-// nextPage asks again for fewer objects while the reply is too large. It sets the limit for the page after it.
-func nextPage[L runtime.Object](ctx context.Context, from Collection[L], o *metav1.ListOptions) (L, error) {
-	ctx, cancel := context.WithTimeout(ctx, PageTimeout)
-	defer cancel()
-	for {
-		size := &replySize{most: pageBytes}
-		if o.Limit == 1 || o.ResourceVersion == "0" { // The API server ignores the limit when it answers from its cache.
-			size.most = math.MaxInt64
-		}
-		page, err := from.List(context.WithValue(ctx, replySize{}, size), *o)
-		if size.read <= size.most {
-			if size.read < pageBytes/4 {
-				o.Limit = min(2*o.Limit, pageSize)
-			}
-			return page, err
-		}
-		o.Limit = max(o.Limit/8, 1)
+// version asks for the API server's latest resourceVersion.
+func (o Objects) version(ctx context.Context) (uint64, error) {
+	o.selection.Limit = 1
+	page, _, err := o.page(ctx, o.selection)
+	if position, ok := page.(metav1.ListInterface); ok && err == nil {
+		return number(position.GetResourceVersion()), nil
 	}
+	return 0, err
+}
+
+func (o Objects) watch(ctx context.Context, from string, period time.Duration) (watch.Interface, error) {
+	o.selection.ResourceVersion, o.selection.AllowWatchBookmarks, o.selection.TimeoutSeconds = from, true, new(int64(period.Seconds()))
+	return o.watcher(ctx, o.selection)
 }
 
 // replySize is put in a request's context, to have its reply counted and cut off. The cut

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/fake"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -37,6 +39,7 @@ type cluster struct {
 	client  *fake.Clientset
 	watcher *watch.RaceFreeFakeWatcher
 	changed []string
+	slow    atomic.Bool
 }
 
 func follow(t *testing.T, nodes ...runtime.Object) *cluster {
@@ -45,8 +48,8 @@ func follow(t *testing.T, nodes ...runtime.Object) *cluster {
 		c.watcher = watch.NewRaceFreeFake()
 		return true, c.watcher, nil
 	})
-	c.Cache = New(c.client.CoreV1().Nodes(), func(name string) { c.changed = append(c.changed, name) })
-	go c.Run(t.Context(), func(error) {})
+	c.Cache = New(slowList{c.client.CoreV1().Nodes(), &c.slow}, func(name string) { c.changed = append(c.changed, name) }, nil)
+	go c.Run(t.Context())
 	synctest.Wait()
 	return c
 }
@@ -63,13 +66,14 @@ func TestOnlyWhatThePlannerReadsIsNews(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := follow(t, node("a", 1, "x"), node("b", 2, "x"))
 		ledgered := node("a", 4, "y")
-		ledgered.Annotations = map[string]string{names.Ledger: `{"version":9,"revision":77}`}
+		ledgered.Annotations = map[string]string{names.Ledger: `{"version":9,"revision":77,"joined":88}`}
 		c.watcher.Modify(node("b", 3, "x"))
 		c.watcher.Modify(ledgered)
 		c.watcher.Delete(node("b", 5, "x"))
 		require.Equal(t, "gone", c.pool("b"))
 		require.Equal(t, []string{"", "a", "b"}, c.changed)
-		require.Equal(t, []uint64{77}, c.LedgerRevisions())
+		revisions, joined := c.Stamps()
+		require.Equal(t, []any{sets.New[uint64](77), uint64(88)}, []any{revisions, joined})
 		require.Equal(t, []string{"a"}, slices.Concat(c.WithProviderID("metal://a"), c.WithProviderID("metal://b")))
 	})
 }
@@ -77,8 +81,8 @@ func TestOnlyWhatThePlannerReadsIsNews(t *testing.T) {
 func TestALateEventDoesNotUndoTheReplyToAWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := follow(t, node("a", 1, "x"))
-		c.Observe(node("a", 3, "reply"))
-		c.Observe(node("deleted", 4, "reply"))
+		c.Observe(node("a", 3, "reply"), false)
+		c.Observe(node("deleted", 4, "reply"), false)
 		c.watcher.Modify(node("a", 2, "late"))
 		require.Equal(t, []string{"reply", "gone"}, []string{c.pool("a"), c.pool("deleted")})
 	})
@@ -105,7 +109,8 @@ func TestARestoreOfEtcdIsFoundOut(t *testing.T) {
 				c := follow(t, node("a", 1, "x"))
 				c.watcher.Modify(lost)
 				require.Equal(t, "lost", c.pool(lost.Name))
-				time.Sleep(checkPeriod + 2*time.Second)
+				c.watcher.Stop()
+				time.Sleep(time.Second)
 				require.Equal(t, []string{"x", "gone"}, []string{c.pool("a"), c.pool("b")})
 			})
 		})
@@ -141,19 +146,19 @@ func TestASlowListAfterARestoreIsLeftToFinish(t *testing.T) {
 		c := follow(t, node("a", 1, "restored"))
 		c.watcher.Modify(node("a", 9, "lost"))
 		synctest.Wait()
-		slow := slowList{c.nodes}
-		c.mu.Lock()
-		c.nodes = slow
-		c.mu.Unlock()
-		time.Sleep(10 * checkPeriod)
+		c.slow.Store(true)
+		time.Sleep(100 * time.Second)
 		require.Equal(t, "restored", c.pool("a"))
 	})
 }
 
-type slowList struct{ corev1client.NodeInterface }
+type slowList struct {
+	corev1client.NodeInterface
+	slow *atomic.Bool
+}
 
 func (s slowList) List(ctx context.Context, o metav1.ListOptions) (*corev1.NodeList, error) {
-	if !kube.Sleep(ctx, checkPeriod+time.Second) {
+	if s.slow.Load() && !kube.Sleep(ctx, 11*time.Second) {
 		return nil, ctx.Err()
 	}
 	return s.NodeInterface.List(ctx, o)

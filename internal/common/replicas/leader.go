@@ -27,22 +27,22 @@ var ErrNoLeader = errors.New("no replica is leader")
 // enough, and the next is waited for.
 func AwaitLeader(ctx context.Context, cluster kube.Cluster, certain bool) error {
 	var first *metav1.MicroTime
-	for deadline := time.Now().Add(leaderWait); ; {
+	led, err := kube.Poll(ctx, leaderWait, func() (bool, error) {
 		lease, err := cluster.CoordinationV1().Leases(cluster.Namespace).Get(ctx, names.App, metav1.GetOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {
-			return err
+			return false, err
 		}
-		if renewed := lease.Spec.RenewTime; renewed != nil && ptr.Deref(lease.Spec.HolderIdentity, "") != "" {
-			// A renewal that is seen to happen proves it, however wrong this machine's clock is.
-			first = cmp.Or(first, renewed)
-			isRecent := time.Since(renewed.Time).Abs() < RenewPeriod*3/2
-			goodEnough := isRecent && !certain
-			if goodEnough || !renewed.Equal(first) {
-				return nil
-			}
+		renewed := lease.Spec.RenewTime
+		if renewed == nil || ptr.Deref(lease.Spec.HolderIdentity, "") == "" {
+			return false, nil
 		}
-		if time.Now().After(deadline) || !kube.Sleep(ctx, 200*time.Millisecond) {
-			return cmp.Or(ctx.Err(), ErrNoLeader)
-		}
+		// A renewal that is seen to happen proves it, however wrong this machine's clock is.
+		first = cmp.Or(first, renewed)
+		goodEnough := !certain && time.Since(renewed.Time).Abs() < RenewPeriod*3/2
+		return goodEnough || !renewed.Equal(first), nil
+	})
+	if led {
+		return nil
 	}
+	return cmp.Or(err, ErrNoLeader)
 }

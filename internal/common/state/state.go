@@ -3,7 +3,9 @@
 package state
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/metadata"
 
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
@@ -53,20 +56,19 @@ type State struct {
 // New returns a State that holds nothing yet. Its watches end with ctx.
 func New(ctx context.Context, cluster kube.Cluster, log *slog.Logger) *State {
 	s := &State{Cluster: cluster, Log: log, Changes: newChanges()}
-	s.Nodes = nodecache.New(cluster.CoreV1().Nodes(), s.Changes.Add)
+	s.Nodes = nodecache.New(cluster.CoreV1().Nodes(), s.Changes.Add, kube.LogFailures(log, "cannot watch nodes"))
 	s.Sources = watches.NewSources(ctx, watches.SourcesIn(cluster), log, s.sourceChanged)
 	s.Workloads = watches.NewWorkloads(ctx, cluster, s.Changes.Add)
 	s.Pools = watches.NewPools(ctx, cluster.Config, s.Changes.AddAll)
 	s.Policies = policystore.New(policystore.Options{
-		Cluster: cluster, Log: log, WentBack: s.wentBack, LedgerRevisions: s.Nodes.LedgerRevisions,
+		Cluster: cluster, Log: log, WentBack: s.wentBack, LedgerRevisions: func() []uint64 { all, _ := s.Nodes.Stamps(); return sets.List(all) },
 		Changed: s.use,
 	})
-	s.Teams = teams.NewStore(teams.Options{Cluster: cluster, Log: log, Changed: s.use, LatestInLedgers: s.Nodes.LatestJoined})
+	s.Teams = teams.NewStore(teams.Options{Cluster: cluster, Log: log, Changed: s.use, LatestInLedgers: func() uint64 { _, joined := s.Nodes.Stamps(); return joined }})
 	return s
 }
 
 func (s *State) wentBack() {
-	s.Nodes.Relist()
 	s.Teams.Relist()
 	if s.WentBack != nil {
 		s.WentBack()
@@ -117,11 +119,6 @@ func (s *State) FollowPolicy(ctx context.Context) {
 	s.Policies.Follow(ctx, metadata.NewForConfigOrDie(s.Cluster.Config)) // The same config has made a client before.
 }
 
-// FollowNodes keeps the nodes up to date until ctx ends.
-func (s *State) FollowNodes(ctx context.Context) {
-	s.Nodes.Run(ctx, kube.LogFailures(s.Log, "cannot watch nodes"))
-}
-
 // AwaitAdmission waits for all that admission reads: the policy and, up to SourceWait each, the verdict on an edit and the sources.
 func (s *State) AwaitAdmission(ctx context.Context) {
 	for !s.Policies.Synced() && kube.Sleep(ctx, 10*time.Millisecond) {
@@ -141,15 +138,15 @@ func (s *State) ReadSources(ctx context.Context, policies ...*policy.Policy) {
 	s.Sources.Use(policies...)
 	s.Workloads.Use(policies...)
 	s.Pools.Refresh()
-	s.AwaitSources(ctx)
+	s.AwaitSources(ctx, policy.None())
 }
 
-// AwaitSources waits, up to SourceWait, until all that is being watched has answered or failed.
-func (s *State) AwaitSources(ctx context.Context) {
+// AwaitSources waits, up to SourceWait, until all that is being watched has answered or failed. It passes over what the known policy reads.
+func (s *State) AwaitSources(ctx context.Context, known *policy.Policy) {
 	ctx, cancel := context.WithTimeout(ctx, SourceWait)
 	defer cancel()
-	s.Sources.Await(ctx)
-	s.Workloads.Await(ctx)
+	s.Sources.Await(ctx, known)
+	s.Workloads.Await(ctx, known)
 	_, _ = s.Pools.Await(ctx) // Whoever needs the pools learns of a failure then.
 }
 
@@ -157,20 +154,19 @@ func (s *State) AwaitSources(ctx context.Context) {
 // It is for a command, and is called once.
 func (s *State) ReadNodes(ctx context.Context, policies ...*policy.Policy) error {
 	s.Nodes.Use(policies...)
-	go s.FollowNodes(ctx)
+	go s.Nodes.Run(ctx)
+	var err error
+	s.Nodes.Await(ctx, func() bool {
+		err = s.Nodes.Err()
+		failed := err != nil && !errors.Is(err, kube.ErrUnread) && !apierrors.IsResourceExpired(err)
+		return failed || s.Nodes.Serves(policies[0])
+	})
 	// Somebody who may list nodes but not watch them has all that is needed.
-	for {
-		err := s.Nodes.Err()
-		switch {
-		case s.Nodes.Serves(policies[0]):
-			s.Policies.AssumeCurrent()
-			return nil
-		case err != nil && !apierrors.IsResourceExpired(err):
-			return fmt.Errorf("reading nodes: %w", err)
-		case !kube.Sleep(ctx, 5*time.Millisecond):
-			return ctx.Err()
-		}
+	if !s.Nodes.Serves(policies[0]) {
+		return cmp.Or(ctx.Err(), fmt.Errorf("reading nodes: %w", err))
 	}
+	s.Policies.AssumeCurrent()
+	return nil
 }
 
 // sourceChanged turns news of a source into the nodes that it concerns.

@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // CSINode is as much of one as until reads.
@@ -31,32 +30,3 @@ func (c CSINode) DriversOn(node *corev1.Node) []string {
 	}
 	return c.drivers
 }
-
-type csiMirror struct {
-	workloads *Workloads
-	watch     *watch[workload]
-}
-
-func (csiMirror) Trim(object runtime.Object) CSINode {
-	return TrimCSINode(object.(*storagev1.CSINode)) //nolint:errcheck // The collection is of CSINodes.
-}
-
-func (m csiMirror) Replace(all []CSINode) {
-	byName := make(map[string]CSINode, len(all))
-	for _, node := range all {
-		byName[node.name] = node
-	}
-	m.watch.replace(workload{csiNodes: byName})
-}
-
-func (m csiMirror) Put(node CSINode) {
-	m.watch.update(func(w *workload) { w.csiNodes[node.name] = node })
-	m.workloads.nodeChanged(node.name)
-}
-
-func (m csiMirror) Delete(node CSINode) {
-	m.watch.update(func(w *workload) { delete(w.csiNodes, node.name) })
-	m.workloads.nodeChanged(node.name)
-}
-
-func (m csiMirror) Health(err error) { m.watch.health(m.workloads.explained(err)) }

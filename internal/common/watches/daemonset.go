@@ -1,10 +1,14 @@
 package watches
 
 import (
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
-	"slices"
+	"reflect"
+	"strings"
 	"time"
 	"unique"
 
@@ -12,43 +16,41 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// DaemonSet is as much of one, and of its pods, as until reads.
+// DaemonSet is as much of one as until reads.
 type DaemonSet struct {
 	uid      types.UID
+	selector string
+	// template says where it puts its pods.
 	template *corev1.PodSpec
-	// byNode has nearly always one pod for a node, and two during a rollout.
-	byNode map[string][]Pod
 }
 
 // Pod is as much of one as until reads.
 type Pod struct {
-	name, node string
-	owner      types.UID
+	node  string
+	owner types.UID
 	// ready is empty unless the pod is Ready, and changes whenever it becomes so anew.
 	ready string
 	// created and readySince are Unix times.
 	created, readySince int64
 }
 
-// NewDaemonSet returns one that has no pods yet.
-func NewDaemonSet(set *appsv1.DaemonSet) *DaemonSet {
-	return &DaemonSet{uid: set.UID, template: templateOf(set), byNode: map[string][]Pod{}}
-}
-
-// templateOf returns what says where a DaemonSet puts its pods.
-func templateOf(set *appsv1.DaemonSet) *corev1.PodSpec {
+// TrimDaemonSet reduces a DaemonSet.
+func TrimDaemonSet(set *appsv1.DaemonSet) *DaemonSet {
 	spec := &set.Spec.Template.Spec
-	return &corev1.PodSpec{NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations}
+	template := &corev1.PodSpec{NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations}
+	return &DaemonSet{uid: set.UID, selector: metav1.FormatLabelSelector(set.Spec.Selector), template: template}
 }
 
 // TrimPod reduces a pod.
 func TrimPod(pod *corev1.Pod) Pod {
-	p := Pod{name: pod.Name, node: pod.Spec.NodeName, created: pod.CreationTimestamp.Unix()}
+	p := Pod{node: pod.Spec.NodeName, created: pod.CreationTimestamp.Unix()}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
 		p.owner = unique.Make(owner.UID).Value()
 	}
@@ -68,31 +70,12 @@ func TrimPod(pod *corev1.Pod) Pod {
 	return p
 }
 
-// Put takes in a pod, and reports whether that changes anything. One that the DaemonSet does not control is left out.
-func (d *DaemonSet) Put(p Pod) bool {
-	if slices.Contains(d.byNode[p.node], p) {
-		return false
-	}
-	had := d.remove(p)
-	if p.node == "" || p.owner != d.uid {
-		return had
-	}
-	d.byNode[p.node] = append(d.byNode[p.node], p)
-	return true
-}
-
-func (d *DaemonSet) remove(p Pod) bool {
-	before := d.byNode[p.node]
-	rest := slices.DeleteFunc(before, func(other Pod) bool { return other.name == p.name })
-	setOrDelete(d.byNode, p.node, rest)
-	return len(rest) < len(before)
-}
-
-// On returns the state of the DaemonSet on a node.
-func (d *DaemonSet) On(node *corev1.Node) policy.Daemon {
+// On returns the state of the DaemonSet on a node that has these pods.
+func (d *DaemonSet) On(node *corev1.Node, pods []Pod) policy.Daemon {
 	found := policy.Daemon{Template: d.template}
-	for _, p := range d.byNode[node.Name] {
-		if p.created < node.CreationTimestamp.Unix() { // It ran on an earlier Node of that name.
+	for _, p := range pods {
+		ofAnEarlierNode := p.created < node.CreationTimestamp.Unix()
+		if ofAnEarlierNode || p.owner != d.uid {
 			continue
 		}
 		found.Placed = true
@@ -102,4 +85,58 @@ func (d *DaemonSet) On(node *corev1.Node) policy.Daemon {
 		}
 	}
 	return found
+}
+
+var errMissing = errors.New("it does not exist")
+
+// daemonWatch follows a DaemonSet, and its pods by its own selector.
+type daemonWatch struct {
+	set  *kube.Cache[*DaemonSet]
+	pods *kube.Cache[Pod]
+}
+
+func newDaemonWatch(cluster kube.Cluster, key string, changed func(node string)) *daemonWatch {
+	namespace, name, _ := strings.Cut(key, "/")
+	w := &daemonWatch{}
+	w.set = kube.NewCache(TrimDaemonSet, kube.CacheOptions[*DaemonSet]{
+		Open: kube.Named(cluster.AppsV1().DaemonSets(namespace), name).Open,
+		Changed: func(old, now **DaemonSet) {
+			if old == nil { // It may be another DaemonSet. A selector cannot change otherwise.
+				w.pods.Relist()
+			}
+			if old == nil || !reflect.DeepEqual(old, now) { // Its status changes with every pod.
+				changed("")
+			}
+		},
+	})
+	w.pods = kube.NewCache(TrimPod, kube.CacheOptions[Pod]{
+		Open: func(ctx context.Context) (kube.Objects, error) {
+			var set *DaemonSet
+			if !w.set.Await(ctx, func() bool { set = w.set.Any(); return set != nil }) {
+				return kube.Objects{}, ctx.Err()
+			}
+			return kube.Select(cluster.CoreV1().Pods(namespace), metav1.ListOptions{LabelSelector: set.selector}), nil
+		},
+		Group: func(p Pod) string { return p.node },
+		Changed: func(old, now *Pod) {
+			if either := cmp.Or(now, old); either == nil {
+				changed("")
+			} else if either.node != "" && !ptr.Equal(old, now) {
+				changed(either.node)
+			}
+		},
+	})
+	return w
+}
+
+func (w *daemonWatch) Run(ctx context.Context) {
+	go w.pods.Run(ctx)
+	w.set.Run(ctx)
+}
+
+func (w *daemonWatch) Err() error {
+	if err := w.set.Err(); err != nil || w.set.Any() == nil {
+		return cmp.Or(err, errMissing)
+	}
+	return w.pods.Err()
 }

@@ -3,12 +3,14 @@ package watches
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 )
@@ -36,18 +38,32 @@ func (s *Workloads) may(ctx context.Context, rights []authorizationv1.ResourceAt
 	return true, nil
 }
 
-// keepCheckingDrain keeps its last answer while the API server gives none.
-func (s *Workloads) keepCheckingDrain(ctx context.Context, w *watch[workload]) {
+// drainRight is the watch of whether the replica may evict. It keeps its last answer while the API server gives none.
+type drainRight struct {
+	workloads *Workloads
+	answer    atomic.Pointer[bool]
+}
+
+func (d *drainRight) Run(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 		defer cancel()
-		switch allowed, err := s.may(ctx, drainRights); {
-		case allowed:
-			w.settle(nil)
-		case err == nil:
-			w.settle(errMayNotDrain)
+		allowed, err := d.workloads.may(ctx, drainRights)
+		if err == nil && !ptr.Equal(d.answer.Swap(&allowed), &allowed) {
+			d.workloads.changed("")
 		}
 	}, rightsPeriod)
+}
+
+func (d *drainRight) Err() error {
+	switch allowed := d.answer.Load(); {
+	case allowed == nil:
+		return kube.ErrUnread
+	case !*allowed:
+		return errMayNotDrain
+	default:
+		return nil
+	}
 }
 
 // MayNotAwait reports whether this replica is known to lack the rights that until needs.

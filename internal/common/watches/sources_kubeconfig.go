@@ -11,6 +11,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -38,16 +39,14 @@ func remoteConfig(ctx context.Context, cluster kube.Cluster, source policy.Sourc
 	if err != nil {
 		return nil, fmt.Errorf("kubeconfigSecret %s: %w", source.KubeconfigSecret, err)
 	}
-	go func() {
-		for kube.Sleep(ctx, secretPeriod) {
-			now, err := readKubeconfig(ctx, cluster, source)
-			changed := err == nil && !bytes.Equal(now, text)
-			gone := apierrors.IsNotFound(err) || errors.Is(err, errNoKubeconfig)
-			if changed || gone {
-				replaced()
-			}
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		now, err := readKubeconfig(ctx, cluster, source)
+		changed := err == nil && !bytes.Equal(now, text)
+		gone := apierrors.IsNotFound(err) || errors.Is(err, errNoKubeconfig)
+		if changed || gone {
+			replaced()
 		}
-	}()
+	}, secretPeriod)
 	return config, nil
 }
 

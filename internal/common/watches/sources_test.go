@@ -3,7 +3,6 @@ package watches
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"testing"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
@@ -28,6 +28,7 @@ type machines struct {
 	hangs   bool
 	watcher *apiwatch.RaceFreeFakeWatcher
 	heard   []string
+	policy  *policy.Policy
 }
 
 func machine(name, node string, taints ...any) *unstructured.Unstructured {
@@ -70,6 +71,7 @@ func (m *machines) follow(t *testing.T) (*Sources, func(node string) string) {
 		rules: [{name: r, source: {apiVersion: x/v1, kind: M, nodeNameFrom: node, taintsFrom: taints}}]}`)})
 	require.NoError(t, err)
 	s := NewSources(t.Context(), func(context.Context, policy.Source, func()) (Objects, error) { return m, nil }, slog.New(slog.DiscardHandler), m.changed)
+	m.policy = p
 	s.Use(p)
 	synctest.Wait()
 	return s, func(node string) (text string) {
@@ -105,8 +107,8 @@ func TestObjectsAreTrustedThroughAShortFailureOnly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := &machines{items: []unstructured.Unstructured{*machine("a", "n")}}
 		s, naming := m.follow(t)
-		m.with(func() { m.err = errors.New("refused"); m.watcher.Stop() })
-		time.Sleep(grace - time.Millisecond)
+		m.with(func() { m.err = apierrors.NewTooManyRequests("refused", 1); m.watcher.Stop() })
+		time.Sleep(kube.Grace - time.Millisecond)
 		require.Equal(t, "a", naming("n"))
 		time.Sleep(5 * time.Second)
 		require.Equal(t, "watching: refused", naming("n"))
@@ -122,8 +124,10 @@ func TestAListThatHangsEndsTheWaitAndIsTriedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m, start := &machines{items: []unstructured.Unstructured{*machine("a", "n")}, hangs: true}, time.Now()
 		s, naming := m.follow(t)
-		require.Equal(t, ErrUnread.Error(), naming("n"))
-		s.Await(t.Context())
+		require.Equal(t, kube.ErrUnread.Error(), naming("n"))
+		s.Await(t.Context(), m.policy)
+		require.Zero(t, time.Since(start), "an edit does not wait for what the policy in force reads")
+		s.Await(t.Context(), policy.None())
 		require.InDelta(t, kube.PageTimeout, time.Since(start), float64(20*time.Millisecond))
 		require.Contains(t, naming("n"), "deadline exceeded")
 

@@ -1,6 +1,7 @@
 package watches
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -23,7 +24,7 @@ const (
 
 // Workloads watches the named DaemonSets and their pods, CSINodes, and the right to evict. It implements [policy.Workloads].
 type Workloads struct {
-	set[string, workload]
+	set[string, watch]
 	// AsReplica is whether this process is the one that needs the chart's permissions. It must be set before Use.
 	AsReplica bool
 
@@ -32,44 +33,41 @@ type Workloads struct {
 	nodeChanged func(node string)
 }
 
-// workload is what one key stands for: a DaemonSet, every CSINode, or nothing.
-type workload struct {
-	daemonSet *DaemonSet
-	csiNodes  map[string]CSINode
-}
-
 // NewWorkloads returns Workloads whose watches end with ctx.
 func NewWorkloads(ctx context.Context, cluster kube.Cluster, changed func(node string)) *Workloads {
 	s := &Workloads{cluster: cluster, nodeChanged: changed}
-	s.ctx, s.follow = ctx, s.followKey
-	s.changed = func(string, error) { changed("") }
+	s.ctx, s.keysOf, s.newWatch = ctx, s.neededBy, s.watchOf
 	return s
 }
 
-// Use starts the watches that the policies need, and stops the others.
-func (s *Workloads) Use(policies ...*policy.Policy) {
-	var keys []string
-	for _, p := range policies {
-		keys = append(keys, p.Needs.DaemonSets...)
-		if p.Needs.CSINodes {
-			keys = append(keys, KeyCSINodes)
-		}
-		if p.Needs.Drain && s.AsReplica {
-			keys = append(keys, KeyDrain)
-		}
+func (s *Workloads) neededBy(p *policy.Policy) []string {
+	keys := slices.Clone(p.Needs.DaemonSets)
+	if p.Needs.CSINodes {
+		keys = append(keys, KeyCSINodes)
 	}
-	s.use(keys)
+	if p.Needs.Drain && s.AsReplica {
+		keys = append(keys, KeyDrain)
+	}
+	return keys
 }
 
-func (s *Workloads) followKey(ctx context.Context, key string, w *watch[workload]) {
+func (s *Workloads) watchOf(key string) watch {
 	switch key {
 	case KeyCSINodes:
-		kube.Follow(ctx, s.cluster.StorageV1().CSINodes(), metav1.ListOptions{}, csiMirror{s, w})
+		return kube.NewCache(TrimCSINode, kube.CacheOptions[CSINode]{
+			Open:    kube.Select(s.cluster.StorageV1().CSINodes(), metav1.ListOptions{}).Open,
+			Changed: func(old, now *CSINode) { s.changed(cmp.Or(now, old, &CSINode{}).name) },
+		})
 	case KeyDrain:
-		s.keepCheckingDrain(ctx, w)
+		return &drainRight{workloads: s}
 	default:
-		s.followDaemonSet(ctx, key, w)
+		return newDaemonWatch(s.cluster, key, s.changed)
 	}
+}
+
+func (s *Workloads) changed(node string) {
+	s.news.Notify()
+	s.nodeChanged(node)
 }
 
 // explained names the chart value that a refusal comes from.
@@ -81,35 +79,44 @@ func (s *Workloads) explained(err error) error {
 }
 
 // DaemonSet implements [policy.Workloads].
-func (s *Workloads) DaemonSet(name string, node *corev1.Node) (d policy.Daemon, err error) {
-	err = s.read(name, func(w workload) { d = w.daemonSet.On(node) })
-	return d, err
+func (s *Workloads) DaemonSet(name string, node *corev1.Node) (policy.Daemon, error) {
+	found, err := s.usable(name)
+	if w, ok := found.(*daemonWatch); ok && err == nil {
+		if set := w.set.Any(); set != nil {
+			return set.On(node, w.pods.Group(node.Name)), nil
+		}
+	}
+	return policy.Daemon{}, s.explained(cmp.Or(err, errMissing))
 }
 
 // CSIDrivers implements [policy.Workloads].
-func (s *Workloads) CSIDrivers(node *corev1.Node) (drivers []string, err error) {
-	err = s.read(KeyCSINodes, func(w workload) { drivers = w.csiNodes[node.Name].DriversOn(node) })
-	return drivers, err
+func (s *Workloads) CSIDrivers(node *corev1.Node) ([]string, error) {
+	found, err := s.usable(KeyCSINodes)
+	if cache, ok := found.(*kube.Cache[CSINode]); ok && err == nil {
+		csiNode, _ := cache.Get(node.Name)
+		return csiNode.DriversOn(node), nil
+	}
+	return nil, s.explained(err)
 }
 
 // MayDrain implements [policy.Workloads]. Only a replica knows, so a command assumes so.
-func (s *Workloads) MayDrain() error {
-	if !s.AsReplica {
-		return nil
+func (s *Workloads) MayDrain() (err error) {
+	if s.AsReplica {
+		_, err = s.usable(KeyDrain)
 	}
-	return s.read(KeyDrain, func(workload) {})
+	return err
 }
 
 // FailureTexts is Failures as a replica reports them.
 func (s *Workloads) FailureTexts() map[string]string {
 	texts := map[string]string{}
 	for key, err := range s.Failures() {
-		texts[key] = plaintext.Clip(err.Error(), 400)
+		texts[key] = plaintext.Clip(s.explained(err).Error(), 400)
 	}
 	return texts
 }
 
 // Unread reports whether any of the FailureTexts is only that something has not been read yet.
 func Unread(failures map[string]string) bool {
-	return slices.Contains(slices.Collect(maps.Values(failures)), ErrUnread.Error())
+	return slices.Contains(slices.Collect(maps.Values(failures)), kube.ErrUnread.Error())
 }

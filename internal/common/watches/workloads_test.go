@@ -1,7 +1,6 @@
 package watches
 
 import (
-	"errors"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -11,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes/fake"
@@ -30,7 +30,7 @@ func TestADaemonSetIsUsableAgainAsSoonAsItsCauseHasGone(t *testing.T) {
 		var events atomic.Pointer[apiwatch.RaceFreeFakeWatcher]
 		client.PrependWatchReactor("daemonsets", func(clienttesting.Action) (bool, apiwatch.Interface, error) {
 			if refused.Load() {
-				return true, nil, errors.New("refused")
+				return true, nil, apierrors.NewTooManyRequests("refused", 1)
 			}
 			events.Store(apiwatch.NewRaceFreeFake())
 			return true, events.Load(), nil
@@ -49,7 +49,7 @@ func TestADaemonSetIsUsableAgainAsSoonAsItsCauseHasGone(t *testing.T) {
 		require.NoError(t, after(2*time.Second))
 		refused.Store(true)
 		events.Load().Stop()
-		require.NoError(t, after(grace-time.Millisecond))
+		require.NoError(t, after(kube.Grace-time.Millisecond))
 		require.ErrorContains(t, after(5*time.Second), "refused")
 		refused.Store(false)
 		require.NoError(t, after(7*time.Second))
@@ -62,11 +62,10 @@ func TestAPodOrACSINodeOfAnEarlierNodeDoesNotCount(t *testing.T) {
 	}
 	pod := &corev1.Pod{ObjectMeta: at(100), Spec: corev1.PodSpec{NodeName: "n"}}
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
-	set := NewDaemonSet(&appsv1.DaemonSet{})
-	set.Put(TrimPod(pod))
+	set := TrimDaemonSet(&appsv1.DaemonSet{})
 	csiNode := TrimCSINode(&storagev1.CSINode{ObjectMeta: at(100), Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: "disk"}}}})
 	for created, want := range map[int64]int{100: 1, 101: 0} {
-		require.Len(t, set.On(&corev1.Node{ObjectMeta: at(created)}).Ready, want)
+		require.Len(t, set.On(&corev1.Node{ObjectMeta: at(created)}, []Pod{TrimPod(pod)}).Ready, want)
 		require.Len(t, csiNode.DriversOn(&corev1.Node{ObjectMeta: at(created)}), want)
 	}
 }
