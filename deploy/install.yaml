@@ -248,12 +248,17 @@ rules:
   verbs: [get, list, watch, create, patch]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [taintkeeper-history, taintkeeper-journal]
+  resourceNames: [taintkeeper-journal]
   verbs: [get, create, patch, update]
-# The teams' good policies. confine.yaml limits the writes by name.
+# Earlier releases kept the history there.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-history]
+  verbs: [get, list, watch, delete]
+# The policies in force. confine.yaml limits the writes by name.
 - apiGroups: [apps]
   resources: [controllerrevisions]
-  verbs: [list, watch, create, patch, delete]
+  verbs: [list, watch, create, delete]
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [taintkeeper-certs]
@@ -764,18 +769,17 @@ spec:
         kubernetes.io/metadata.name: "taintkeeper-system"
     objectSelector: {}
     resourceRules:
-    - {apiGroups: [apps], apiVersions: [v1], resources: [controllerrevisions], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+    - {apiGroups: [apps], apiVersions: [v1], resources: [controllerrevisions], operations: [CREATE, DELETE], scope: Namespaced}
   matchConditions:
   - name: by-taintkeeper
     expression: request.userInfo.?username.orValue('') == "system:serviceaccount:taintkeeper-system:taintkeeper"
   validations:
-  - message: taintkeeper may write only the ControllerRevisions of its teams
+  - message: taintkeeper may write only the ControllerRevisions of its policies
     reason: Forbidden
     expression: |-
-      request.name.startsWith('taintkeeper-team-') && (object == null ||
+      request.name.matches('^taintkeeper-(policy|team-.+)-[0-9]+$') && (object == null ||
         object.metadata.?ownerReferences.orValue([]).size() == 0 &&
-        (oldObject == null ? object.metadata.labels.size() == 1 : object.metadata.labels == oldObject.metadata.labels) &&
-        'taintkeeper.io/team' in object.metadata.labels)
+        object.metadata.?labels.orValue({}).all(label, label == 'taintkeeper.io/team'))
 ---
 # Source: taintkeeper/templates/confine.yaml
 apiVersion: admissionregistration.k8s.io/v1

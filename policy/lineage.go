@@ -22,6 +22,8 @@ type Lineage struct {
 	// Tracked is false in what earlier releases stored, which lacks that list.
 	Spent   string `json:"spent,omitempty"`
 	Tracked bool   `json:"tracked,omitempty"`
+	// Lost is set, and nothing else, if the record of the policy in force has been lost. It lists the hashes that the policy may have had.
+	Lost string `json:"-"`
 }
 
 // After returns the same policy with a Lineage.
@@ -49,9 +51,15 @@ func (p *Policy) ReplacedBy(edited *Policy, configMap *corev1.ConfigMap, now tim
 	return edited.After(edited.Seeing(configMap))
 }
 
-// Undoes reports whether an edit to the policy with this hash takes back a recent edit, and so needs no confirming.
+// Undoes reports whether an edit to the policy with this hash takes back a recent edit, or a loss, and so needs no confirming.
 func (l Lineage) Undoes(hash string, now time.Time) bool {
-	return hash == l.Previous && now.Sub(l.Since) < UndoPeriod
+	takesBack := hash == l.Previous && now.Sub(l.Since) < UndoPeriod
+	return takesBack || l.WasLost(hash)
+}
+
+// WasLost reports whether the policy with this hash was in force when its record was lost.
+func (l Lineage) WasLost(hash string) bool {
+	return l.Lost != "" && slices.Contains(strings.Split(l.Lost, ","), hash)
 }
 
 // Confirms reports whether a ConfigMap, which may be nil, confirms an edit of this policy to the one with the hash.

@@ -68,6 +68,14 @@ func (p *Policy) TeamOf(name string) string {
 	return ""
 }
 
+// Same reports whether two grants, either of which may be nil, allow the same.
+func (t *Team) Same(other *Team) bool {
+	if t == nil || other == nil {
+		return t == other
+	}
+	return t.Digest == other.Digest
+}
+
 // Selects reports whether the node is one of the team's.
 func (t *Team) Selects(name string, set labels.Set) bool {
 	return t.SelectsLabels(set) && t.SelectsName(name)

@@ -20,11 +20,11 @@ type Joined struct {
 	Latest, Seen uint64
 
 	mainHash string
-	// parts has an entry, which may be nil, for each team whose policy is known.
+	// parts has an entry for each team whose policy has been looked for. That of a team which has none is nil, or has no hash.
 	parts map[string]*TeamPolicy
 }
 
-// Join returns the policy with these teams' policies in place of any that it has. That of a team which has none is nil.
+// Join returns the policy with these teams' policies in place of any that it has.
 func (p *Policy) Join(parts map[string]*TeamPolicy) *Policy {
 	if len(p.Teams) == 0 {
 		return p
@@ -36,7 +36,7 @@ func (p *Policy) Join(parts map[string]*TeamPolicy) *Policy {
 	order := math.MinInt32 // The main policy's come later, and so win.
 	for _, name := range slices.Sorted(maps.Keys(p.Teams)) {
 		grant, part := p.Teams[name], parts[name]
-		if part == nil {
+		if !part.exists() {
 			continue
 		}
 		adopt := func(h *Header) {
@@ -77,6 +77,34 @@ func (p *Policy) For(team string) *Policy {
 	seen, part := *p, ptr.Deref(p.parts[team], TeamPolicy{})
 	seen.Team, seen.Hash, seen.Lineage = team, part.Hash, part.Lineage
 	return &seen
+}
+
+func (t *TeamPolicy) exists() bool { return t != nil && t.Hash != "" }
+
+// Knows reports whether the policy has the text that a rule or guard of this name would be in. Only that text can end the rule.
+func (p *Policy) Knows(rule string) bool {
+	team := p.TeamOf(rule)
+	return p.ID != "" && (team == "" || p.parts[team].exists())
+}
+
+// KnowsKey is Knows for the rules of the team, if any, that may use a key.
+func (p *Policy) KnowsKey(key string) bool {
+	for name, grant := range p.Teams {
+		if !p.parts[name].exists() && grant.GrantsKey(key) {
+			return false
+		}
+	}
+	return true
+}
+
+// LostTeams names the teams that have had a policy, and whose record of it has been lost.
+func (p *Policy) LostTeams() (teams []string) {
+	for name, part := range p.parts {
+		if part != nil && part.Lost != "" && p.Teams[name] != nil {
+			teams = append(teams, name)
+		}
+	}
+	return teams
 }
 
 // Own returns only the clauses that are in the policy's own text.

@@ -14,7 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
-	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -69,11 +69,11 @@ Exit status:
 			if err != nil {
 				return err
 			}
-			if problem := s.Policies.Problem(); errors.Is(problem, policystore.ErrUnjudged) {
+			if problem := s.Subject.Problem; errors.Is(problem, revisions.ErrUnjudged) {
 				return fmt.Errorf("%w; see \"taintkeeper status\"", problem)
 			}
 			// With no policy at all there may still be gated nodes to finish.
-			if err := s.RequirePolicy(); errors.Is(err, policystore.ErrMissing) {
+			if err := s.RequirePolicy(); errors.Is(err, revisions.ErrMissing) {
 				newPrinter(cmd.ErrOrStderr()).warnings([]string{err.Error()})
 			} else if err != nil {
 				return err

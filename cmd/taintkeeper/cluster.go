@@ -145,7 +145,7 @@ func (f *clusterFlags) load(cmd *cobra.Command) (*state.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	return state.OpenFor(cmd.Context(), cluster, f.team)
+	return state.Open(cmd.Context(), cluster, f.team)
 }
 
 // requireInstalled says so if the namespace has no taintkeeper. That is only a warning if it is optional, and no other namespace has one.

@@ -13,7 +13,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
-	"github.com/taintkeeper/taintkeeper/internal/common/archive"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 )
 
@@ -56,19 +56,16 @@ func newHistoryCommand(flags *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "history", Short: "List the last 10 good policies, newest first", Args: cobra.NoArgs,
 		RunE: flags.inCluster(func(cmd *cobra.Command, _ []string, s *state.State) error {
-			h, err := edit.History(cmd.Context(), s)
+			h, err := s.Policies.History(cmd.Context(), s.Subject.Scope)
 			if err != nil {
 				return err
 			}
-			if s.Policy().Hash != "" && !edit.IsCurrent(h, s) {
-				newPrinter(cmd.ErrOrStderr()).warnings([]string{"no replica has added the policy in force to the history; see \"taintkeeper status\""})
-			}
 			if output.json {
-				return printJSON(cmd, map[string]any{"policies": append([]archive.Entry{}, h.Policies...)})
+				return printJSON(cmd, map[string]any{"policies": append([]revisions.Entry{}, h.Policies...)})
 			}
 			rows := [][]string{{"POLICY", "TIME", "USER", "KEYS"}}
 			for _, e := range h.Policies {
-				keys := cmp.Or(plaintext.Some(slices.Sorted(maps.Keys(h.Texts[e.Hash].Files())), 4), "(no room for the text)")
+				keys := cmp.Or(plaintext.Some(slices.Sorted(maps.Keys(h.Texts[e.Hash].Files())), 4), "(the text is not kept)")
 				user := cmp.Or(e.User, "(unknown)")
 				if e.Disputed {
 					user = "(one of several; see audit)"

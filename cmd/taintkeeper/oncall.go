@@ -13,6 +13,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 )
 
@@ -111,6 +112,6 @@ A node that holds up a roll, because it is not available, is skipped by that rol
 
 // isPaused is false for a caller who may not read the policy.
 func isPaused(ctx context.Context, cluster kube.Cluster) bool {
-	s, err := state.Open(ctx, cluster)
+	s, err := state.Open(ctx, cluster, revisions.Main)
 	return err == nil && s.Policy().Paused
 }

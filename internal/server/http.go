@@ -52,6 +52,7 @@ func (s *server) metrics() http.Handler {
 	page := promhttp.HandlerFor(gatherers, promhttp.HandlerOpts{})
 	mux.HandleFunc("/metrics", func(w http.ResponseWriter, r *http.Request) {
 		metrics.SetBool(metrics.Ready, s.readiness() == nil)
+		metrics.SetBool(metrics.PolicyPaused, s.Policy().Paused)
 		metrics.SourcesFailing.Set(float64(s.Sources.Failing()))
 		metrics.PolicyStaleness.Set(s.Policies.Staleness().Seconds())
 		metrics.AuditBacklog.Set(float64(s.auditLog.Size()))

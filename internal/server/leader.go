@@ -67,7 +67,7 @@ func (s *server) lead(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	if s.Backfill {
-		group.Go(func() { backfill.OpenStranded(ctx, s.State, s.admissionPolicies.GateChanges) })
+		group.Go(func() { backfill.OpenStranded(ctx, s.State, s.admissionPolicies.GateChanged) })
 	}
 	var faults atomic.Pointer[[]string]
 	group.Go(func() { s.checkConfigurations(ctx, &faults) })
@@ -77,10 +77,9 @@ func (s *server) lead(ctx context.Context) {
 	o.Report = func(p *policy.Policy, progress schedule.Progress) bool {
 		s.counts.export(progress.Summary)
 		logged = s.logNewTrouble(progress, logged)
-		s.Policies.Publish(replicas.Publish(p, progress.Summary, replicas.Report{
+		s.records.Publish(replicas.Publish(p, progress.Summary, replicas.Report{
 			Problems: s.problems(), Failures: failures(progress), Sources: replicas.SourceFailures(s.Sources.Failures()),
 			Workloads: s.Workloads.FailureTexts(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
-			Unconfirmed: s.teams.Refusals(),
 		}))
 		return true
 	}
@@ -96,7 +95,7 @@ func (s *server) lead(ctx context.Context) {
 	}
 	backfill.Run(ctx, s.State, o)
 	metrics.Leader.Set(0)
-	s.Policies.Publish("")
+	s.records.Publish("")
 	s.counts.export(schedule.Summary{})
 }
 

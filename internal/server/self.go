@@ -37,6 +37,7 @@ func (s *server) replicaState() replicas.State {
 func (s *server) followDeployment(ctx context.Context) {
 	kube.FollowOne(ctx, s.Cluster.AppsV1().Deployments(s.Cluster.Namespace), names.App, func(deployment *appsv1.Deployment) {
 		s.pod.Store(pods.OwnIn(deployment))
+		s.admissionPolicies.Wake.Raise()
 		if deployment != nil {
 			metrics.ReplicasWanted.Set(float64(*deployment.Spec.Replicas))
 		}

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 	"os"
 	"strconv"
@@ -20,14 +21,14 @@ import (
 	"github.com/taintkeeper/taintkeeper/certs"
 	"github.com/taintkeeper/taintkeeper/internal/base/pods"
 	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
-	"github.com/taintkeeper/taintkeeper/internal/common/archive"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/common/journal"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/internal/common/teams"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/webhook"
 )
@@ -55,14 +56,16 @@ type server struct {
 	keeper   *certs.Keeper
 	auditLog *audit.Log
 	auditor  *audit.Auditor
-	archive  *archive.Keeper
-	teams    *teams.Keeper
+	journal  *journal.Keeper
+	records  *revisions.Keeper
 	hooks    *drainingServer
 	counts   countExporter
 
 	admissionPolicies *admissionpolicy.Keeper
 	// pod is how the Deployment places the replicas.
 	pod atomic.Pointer[corev1.PodSpec]
+	// sourcesRead is closed once the sources of the first policy have been waited for.
+	sourcesRead chan struct{}
 }
 
 // Run serves until stop ends, and then drains.
@@ -86,10 +89,9 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	defer s.auditLog.Flush(2 * time.Second)
 	s.auditor = audit.NewAuditor(ctx, s.auditLog, cluster.CoreV1())
 	s.Workloads.AsReplica = true
-	s.archive = archive.NewKeeper(cluster, log)
+	s.journal = journal.NewKeeper(cluster, log)
+	defer s.journal.Start()()
 	s.setUpPolicies()
-	defer s.archive.Start()()
-	s.admissionPolicies = &admissionpolicy.Keeper{Cluster: cluster, Log: log, Policy: s.Policy, Own: s.pod.Load, IsCurrent: s.IsCurrent}
 	s.pod.Store(pods.OwnDefault())
 	s.counts.export(schedule.Summary{})
 	if err := s.setUpWebhooks(); err != nil {
@@ -101,10 +103,11 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	background(paceGarbage)
 	background(s.keeper.Run)
 	background(s.followDeployment)
-	background(s.FollowPolicy)
-	background(func(ctx context.Context) { s.teams.Run(ctx, metadata.NewForConfigOrDie(cluster.Config)) })
+	background(s.Policies.Follow)
+	background(func(ctx context.Context) {
+		s.records.Run(ctx, metadata.NewForConfigOrDie(cluster.Config).Resource(corev1.SchemeGroupVersion.WithResource("configmaps")))
+	})
 	background(s.Nodes.Run)
-	background(s.Policies.KeepStatus)
 	background(func(ctx context.Context) {
 		defer end()
 		working, cancel := context.WithCancel(ctx)
@@ -129,24 +132,40 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 }
 
 func (s *server) setUpPolicies() {
-	judge := func(ctx context.Context, edited, current *policy.Policy) []string {
-		return impact.Judge(ctx, s.State, edited, current)
+	s.admissionPolicies = &admissionpolicy.Keeper{
+		Cluster: s.Cluster, Log: s.Log, Policy: s.Policy, Own: s.pod.Load, IsCurrent: s.Policies.IsCurrent,
+		Wake: kube.NewSignal(), GateChanged: kube.NewSignal(),
 	}
-	s.teams = teams.NewKeeper(s.Teams, s.Policy, judge, s.Changes.Signal.Raise)
-	s.Policies.Stored, s.WentBack = s.archive.Stored, s.teams.Relist
-	s.Policies.Judge = func(ctx context.Context, candidate, current *policy.Policy) []string {
-		whole := s.Teams.Join(current)
-		return judge(ctx, candidate.WithTeamsOf(whole), whole)
-	}
-	s.PolicyChanged = func(v policystore.Version) {
-		s.archive.InForce(v)
-		s.teams.Review()
-	}
+	s.PolicyChanged, s.sourcesRead = s.admissionPolicies.Wake.Raise, make(chan struct{})
+	s.records = revisions.NewKeeper(s.Policies, revisions.KeeperOptions{
+		CandidateChanged: s.Watch,
+		Judge: func(ctx context.Context, edited, current *policy.Policy) []string {
+			select {
+			case <-s.sourcesRead:
+			case <-ctx.Done():
+			}
+			return impact.Judge(ctx, s.State, edited, current)
+		},
+		Nodes: func(ctx context.Context) iter.Seq[*corev1.Node] {
+			ctx, cancel := context.WithTimeout(ctx, state.SourceWait/2)
+			defer cancel()
+			s.Nodes.Await(ctx, func() bool { return s.Nodes.Serves(policy.None()) })
+			return forecast.All(s.Nodes)
+		},
+	})
 }
 
+// awaitCaches waits for all that admission reads: the policy and, for a limited time, its sources and the verdict on an edit.
 func (s *server) awaitCaches(ctx context.Context) bool {
+	s.Policies.AwaitSynced(ctx)
+	s.Watch()
+	s.AwaitSources(ctx, policy.None())
+	close(s.sourcesRead)
+	limited, cancel := context.WithTimeout(ctx, state.SourceWait)
+	defer cancel()
+	s.records.AwaitChecked(limited)
+	s.AwaitSources(ctx, policy.None())
 	s.keeper.AwaitReady(ctx)
-	s.AwaitAdmission(ctx)
 	return ctx.Err() == nil
 }
 
@@ -179,7 +198,7 @@ func (s *server) setUpWebhooks() error {
 
 func (s *server) audit(r audit.Record) {
 	r = r.Under(s.Policy())
-	s.teams.Record(r)
-	s.archive.Record(r)
+	s.records.Record(r)
+	s.journal.Record(r)
 	s.auditor.Record(r)
 }

@@ -85,7 +85,7 @@ func remembered(in *stageInput, p *progress) (kept map[mark]ledger.Absent) {
 		switch {
 		case active:
 			a.Rule, a.Adopted = rule.Clause.Name, rule.Existing == policy.Adopt
-		case rule != nil || !in.may.retire || ledgerIsFromNewerPolicy(in.policy, in.ledger):
+		case rule != nil || !in.may.retire || ledgerIsFromNewerPolicy(in.policy, in.ledger) || !in.policy.Knows(a.Rule):
 		case a.Adopted, present && !in.ledger.Entries[m].Ours():
 			continue
 		case !banned:

@@ -54,6 +54,8 @@ func denyUnrecorded(p *policy.Policy, w Write, before *version, edits []edit) *D
 		switch {
 		case p.ID == "":
 			cause = "no valid policy is in force to say who may change it"
+		case !p.Knows(before.ledger.Entries[e.mark].Rule):
+			cause = "its team has no policy in force to say who may change it"
 		case errors.Is(before.ledger.Problem, ledger.ErrNewer):
 			cause = ledger.ErrNewer.Error()
 		case before.demands[e.mark].protectedByNewerPolicy:

@@ -13,7 +13,9 @@ import (
 func (ev evaluator) withHistory(in *stageInput, m mark) (_ demand, staged map[*policy.Rule]progress) {
 	s, subject := &in.state, in.subject
 	d, e := in.demands[m], s.ledger.Entries[m]
-	if e.Protected && ledgerIsFromNewerPolicy(ev.policy, s.ledger) {
+	isNewer := e.Protected && ledgerIsFromNewerPolicy(ev.policy, s.ledger)
+	isUnknown := (e.Protected || e.HasRelease()) && !ev.policy.Knows(e.Rule)
+	if isNewer || isUnknown {
 		return demand{protectedByNewerPolicy: true, recordedRule: e.Rule}, nil
 	}
 	if !policy.IsLabel(m) && s.marks.get(m).present {

@@ -23,6 +23,11 @@ func ledgerToStore(p *policy.Policy, stored ledger.Ledger, after *version, may p
 		for _, r := range after.progress.records {
 			l.Rules = put(l.Rules, r.key, r.Progress)
 		}
+		for key, r := range stored.Rules {
+			if !p.Knows(r.Rule) {
+				l.Rules = put(l.Rules, key, r)
+			}
+		}
 	}
 	l.Initializing = may.staysInitializing(after.marks)
 	if l.Initializing { // No addition is refused yet.
@@ -30,8 +35,10 @@ func ledgerToStore(p *policy.Policy, stored ledger.Ledger, after *version, may p
 		return l
 	}
 	var guarded []string
-	if newer && stored.Guarded != "" {
-		guarded = strings.Split(stored.Guarded, ",")
+	for pattern := range strings.SplitSeq(stored.Guarded, ",") {
+		if key, _, _ := strings.Cut(pattern, ":"); key != "" && (newer || !p.KnowsKey(key)) {
+			guarded = append(guarded, pattern)
+		}
 	}
 	for _, g := range restrictingAdditions(after.guards) {
 		for _, pattern := range g.Patterns {

@@ -33,7 +33,7 @@ type permissions struct {
 	// permits holds those that backfill has granted. grantAll lets every limited taint through without one.
 	permits  []Permit
 	grantAll bool
-	// spare is as in a [Touch].
+	// spare is as in a [Touch]. It also has the marks of a team whose policy is not known.
 	spare []string
 }
 
@@ -51,12 +51,17 @@ func permissionsOf(p *policy.Policy, w Write, t *Touch, l ledger.Ledger) permiss
 	// NodeRestriction refuses a registration that carries certain labels.
 	may.labels = may.record && !w.byNode()
 	may.paused = p.Paused && !isNew
+	for m, e := range l.Entries {
+		if !p.Knows(e.Rule) {
+			may.spare = append(may.spare, m.String())
+		}
+	}
 	if t == nil {
 		return may
 	}
 	may.retire, may.finish = !may.paused, may.record
 	if !isNew {
-		may.permits, may.grantAll, may.spare = t.Permits, t.unpaced, t.Spare
+		may.permits, may.grantAll, may.spare = t.Permits, t.unpaced, append(may.spare, t.Spare...)
 	}
 	return may
 }

@@ -114,10 +114,10 @@ func (v *version) valueOrWanted(m mark) string {
 func weakenedTaint(old *policy.Policy, was protectedTaint, edited *policy.Policy, is *protectedTaint) (all []Weakening) {
 	for _, p := range was.by {
 		switch {
-		case p.unknown && old.ID != "":
+		case p.unknown && old.Knows(p.clause.Name):
 		case is == nil:
 			all = append(all, Weakening{By: p.clause, Change: "stops protecting " + taint.Text(was.taint), Lost: true})
-		case p.unknown: // With no policy in force, the ledger says only that the taint was protected.
+		case p.unknown: // Without the policy, the ledger says only that the taint was protected.
 		case is.taint.Value != was.taint.Value:
 			all = append(all, Weakening{By: p.clause, Change: "protects " + taint.Text(is.taint) + " in place of " + taint.Text(was.taint), Lost: true})
 		default:

@@ -19,6 +19,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
@@ -78,7 +79,7 @@ func TestApplyWritesOnlyWhatItPlannedFrom(t *testing.T) {
 	h := shared(t)
 	connection, err := kube.Connect(h.Config, names.Namespace)
 	h.Must(err)
-	s, err := state.Open(t.Context(), connection)
+	s, err := state.Open(t.Context(), connection, revisions.Main)
 	h.Must(err)
 	proposal, err := edit.Propose(s, &userfiles.Keys{Files: map[string][]byte{"web.yaml": []byte(harness.Header + web)}}, func(string) bool { return false })
 	h.Must(err)

@@ -108,7 +108,7 @@ func (s *service) forward(client net.Conn) {
 	}
 }
 
-// apiProxy is one replica's way to the API server, on which news of ConfigMaps can be held up.
+// apiProxy is one replica's way to the API server, on which news of the policy can be held up.
 type apiProxy struct {
 	kubeconfig string
 	held       sync.RWMutex
@@ -124,7 +124,7 @@ func newAPIProxy(h harness.H) *apiProxy {
 	h.Must(err)
 	proxy.FlushInterval, proxy.ErrorLog = -1, log.New(io.Discard, "", 0)
 	proxy.ModifyResponse = func(response *http.Response) error {
-		if strings.Contains(response.Request.URL.Path, "configmaps") {
+		if path := response.Request.URL.Path; strings.Contains(path, "configmaps") || strings.Contains(path, "controllerrevisions") {
 			response.Body = heldBody{response.Body, &p.held}
 		}
 		return nil
@@ -136,7 +136,7 @@ func newAPIProxy(h harness.H) *apiProxy {
 	return p
 }
 
-func (p *apiProxy) holdConfigMaps() (resume func()) {
+func (p *apiProxy) holdPolicies() (resume func()) {
 	p.held.Lock()
 	return p.held.Unlock
 }

@@ -80,7 +80,7 @@ var faults = []fault{
 	{"a replica is on a stale policy", func(f *fleet) {
 		// Each takes a turn, since one of them leads and the API server favours one's connections.
 		for _, r := range f.replicas {
-			resume := r.api.holdConfigMaps()
+			resume := r.api.holdPolicies()
 			f.load.editPolicy(func(p *policyState) { p.lateRules++ })
 			f.load.advance(100)
 			resume()

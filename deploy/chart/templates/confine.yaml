@@ -60,18 +60,17 @@ spec:
         kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}
     objectSelector: {}
     resourceRules:
-    - {apiGroups: [apps], apiVersions: [v1], resources: [controllerrevisions], operations: [CREATE, UPDATE, DELETE], scope: Namespaced}
+    - {apiGroups: [apps], apiVersions: [v1], resources: [controllerrevisions], operations: [CREATE, DELETE], scope: Namespaced}
   matchConditions:
   - name: by-taintkeeper
     expression: request.userInfo.?username.orValue('') == {{ printf "system:serviceaccount:%s:taintkeeper" .Release.Namespace | toJson }}
   validations:
-  - message: taintkeeper may write only the ControllerRevisions of its teams
+  - message: taintkeeper may write only the ControllerRevisions of its policies
     reason: Forbidden
     expression: |-
-      request.name.startsWith('taintkeeper-team-') && (object == null ||
+      request.name.matches('^taintkeeper-(policy|team-.+)-[0-9]+$') && (object == null ||
         object.metadata.?ownerReferences.orValue([]).size() == 0 &&
-        (oldObject == null ? object.metadata.labels.size() == 1 : object.metadata.labels == oldObject.metadata.labels) &&
-        'taintkeeper.io/team' in object.metadata.labels)
+        object.metadata.?labels.orValue({}).all(label, label == 'taintkeeper.io/team'))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

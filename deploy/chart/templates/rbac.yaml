@@ -113,12 +113,17 @@ rules:
   verbs: [get, list, watch, create, patch]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [taintkeeper-history, taintkeeper-journal]
+  resourceNames: [taintkeeper-journal]
   verbs: [get, create, patch, update]
-# The teams' good policies. confine.yaml limits the writes by name.
+# Earlier releases kept the history there.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-history]
+  verbs: [get, list, watch, delete]
+# The policies in force. confine.yaml limits the writes by name.
 - apiGroups: [apps]
   resources: [controllerrevisions]
-  verbs: [list, watch, create, patch, delete]
+  verbs: [list, watch, create, delete]
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [taintkeeper-certs]

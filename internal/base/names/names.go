@@ -30,11 +30,12 @@ const (
 	PolicyConfigMap = "taintkeeper-policy"
 	// StatusConfigMap is written by taintkeeper.
 	StatusConfigMap = "taintkeeper-status"
-	// HistoryConfigMap holds the last good policies.
+	// HistoryConfigMap is where earlier releases kept the last good policies.
 	HistoryConfigMap = "taintkeeper-history"
 	// JournalConfigMap holds the latest audit records.
 	JournalConfigMap = "taintkeeper-journal"
-	// TeamRevisions starts the name of each ControllerRevision that holds a good policy of a team.
+	// MainRevisions starts the name of the ControllerRevision that holds the main policy in force, and TeamRevisions that of a team's.
+	MainRevisions = "taintkeeper-policy-"
 	TeamRevisions = "taintkeeper-team-"
 	// Secret holds the seal key and the self-managed certificates.
 	Secret = "taintkeeper-certs"
@@ -82,12 +83,10 @@ const (
 	GeneratedFrom = Prefix + "generated-from"
 )
 
-// The label and the annotations of a team's ControllerRevision. Events have User too.
+// Team is the label of a team's ControllerRevision, and User an annotation of Events.
 const (
-	Team     = Prefix + "team"
-	User     = Prefix + "user"
-	Disputed = Prefix + "disputed"
-	Spent    = Prefix + "spent"
+	Team = Prefix + "team"
+	User = Prefix + "user"
 )
 
 // LockProbe is the touch of a dry run that the mutating webhook passes on, so that the lock answers it.

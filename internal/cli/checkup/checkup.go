@@ -20,8 +20,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -81,7 +81,10 @@ type checker struct {
 // Check examines an installation. It writes nothing: its probes are dry runs.
 // The state must have read the policy.
 func Check(ctx context.Context, s *state.State) (Status, error) {
-	configMaps, unread := readTeams(ctx, s)
+	configMaps, unread, err := readTeams(ctx, s)
+	if err != nil {
+		return Status{}, err
+	}
 	p := s.Policy()
 	s.ReadSources(ctx, p)
 	if err := s.ReadNodes(ctx, p); err != nil {
@@ -98,7 +101,7 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	cluster.World.GateCovers, gateErr = admissionpolicy.GateCovers(ctx, s.Cluster)
 	outlook := cluster.Outlook(ctx, p)
 
-	c.checkPolicy(ctx, p, s.Policies.Problem())
+	c.checkPolicy(ctx, p, s.Subject.Problem)
 	c.checkTeams(s, configMaps, unread)
 	c.checkReplicas(p, view, report)
 	c.checkDeployment(ctx, outlook, view)
@@ -168,13 +171,13 @@ func (c *checker) logs() string { return c.kubectl("logs -l " + names.PodSelecto
 // checkEdit says why a policy's ConfigMap, which exists, is not in force.
 func (c *checker) checkEdit(subject, namespace string, inForce *policy.Policy, problem error) {
 	kubectl := "kubectl -n " + namespace
-	switch verdict, unconfirmed := errors.AsType[*policystore.Verdict](problem); {
+	switch verdict, unconfirmed := errors.AsType[*revisions.Verdict](problem); {
 	case unconfirmed:
 		c.problem(subject+" holds a risky edit, which is not in force until it is confirmed:",
 			fmt.Sprintf("undo it with taintkeeper rollback%s, or confirm it with %s annotate --overwrite configmap %s %s=%s",
 				policy.TeamFlag(inForce.Team), kubectl, names.PolicyConfigMap, names.Confirm, inForce.Confirmation(verdict.Policy)), verdict.Reasons...)
-	case errors.Is(problem, policystore.ErrUnjudged):
-		c.symptom(subject+" is not in force: "+problem.Error(), "a replica checks it as soon as one runs; a risky edit must then be confirmed")
+	case errors.Is(problem, revisions.ErrUnjudged):
+		c.symptom(subject+" is not in force: "+problem.Error(), "a replica checks it as soon as one runs, and a risky edit must then be confirmed; if one runs, read its log: "+c.logs())
 	default:
 		lines := strings.Split(problem.Error(), "\n")
 		c.problem(subject+" is invalid, and is not in force:", kubectl+" edit configmap "+names.PolicyConfigMap, lines[:min(len(lines), 20)]...)
@@ -187,7 +190,7 @@ func (c *checker) checkPolicy(ctx context.Context, inForce *policy.Policy, probl
 	}
 	c.LastError = problem.Error()
 	const again = `apply it again; to retire every rule, apply one with "rules: []"`
-	missing := errors.Is(problem, policystore.ErrMissing)
+	missing := errors.Is(problem, revisions.ErrMissing)
 	if missing {
 		c.checkNearMisses(ctx)
 	} else {
@@ -197,6 +200,8 @@ func (c *checker) checkPolicy(ctx context.Context, inForce *policy.Policy, probl
 	case c.Policy == "" && orphans > 0:
 		c.problem(fmt.Sprintf("no policy is in force, but %s a ledger from an earlier one: new nodes get no taints, and nobody can remove a protected taint",
 			plaintext.Have(orphans, "node")), again)
+	case inForce.Lost != "":
+		c.problem("no policy is in force, because the record of policy "+inForce.Lost+" is lost: new nodes get no taints", again)
 	case c.Policy == "" && missing:
 		c.Next = []string{
 			"taintkeeper import nodes > policy.yaml    # or write one yourself",

@@ -11,8 +11,8 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -24,8 +24,8 @@ func TestWhatIsSaidOfAPolicyThatIsNotInForce(t *testing.T) {
 		problem, remedy string
 	}{
 		"invalid":     {errors.New("p.yaml:1:1: one\np.yaml:2:1: two"), "is invalid, and is not in force:\np.yaml:1:1: one\np.yaml:2:1: two", "kubectl -n own edit configmap"},
-		"unconfirmed": {&policystore.Verdict{Policy: "abc", Reasons: []string{"it weakens protection"}}, "confirmed:\nit weakens protection", "taintkeeper.io/confirm=abc"},
-		"unjudged":    {policystore.ErrUnjudged, "is not in force", "as soon as one runs"},
+		"unconfirmed": {&revisions.Verdict{Policy: "abc", Reasons: []string{"it weakens protection"}}, "confirmed:\nit weakens protection", "taintkeeper.io/confirm=abc"},
+		"unjudged":    {revisions.ErrUnjudged, "is not in force", "as soon as one runs"},
 	} {
 		checker := &checker{cluster: kube.Cluster{Namespace: "own"}, nodes: forecast.Snapshot{}, Status: Status{Policy: "the last good one"}}
 		checker.checkPolicy(t.Context(), policy.None(), c.cause)
@@ -37,7 +37,7 @@ func TestWhatIsSaidOfAPolicyThatIsNotInForce(t *testing.T) {
 
 func TestTheRemedyForASpentConfirmationWorks(t *testing.T) {
 	c := &checker{}
-	c.checkEdit("it", "own", policy.None().After(policy.Lineage{Spent: "abc"}), &policystore.Verdict{Policy: "abc"})
+	c.checkEdit("it", "own", policy.None().After(policy.Lineage{Spent: "abc"}), &revisions.Verdict{Policy: "abc"})
 	assert.Contains(t, c.Problems[0].Remedy, "taintkeeper.io/confirm=abc,abc")
 }
 

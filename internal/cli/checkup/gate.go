@@ -96,6 +96,9 @@ func (c *checker) checkBirthPolicy(ctx context.Context, s *state.State, enabled 
 // an edit that was made just now. One that has nothing to say should not exist.
 func stateOf[T metav1.Object](ctx context.Context, s *state.State, hasASay bool, get func(context.Context, string, metav1.GetOptions) (T, error), name string) (string, error) {
 	id := s.Policy().ID
+	if len(s.Policy().LostTeams()) > 0 { // It is meant to stay as it is, as with no policy.
+		id = ""
+	}
 	follows, err := kube.Poll(ctx, 2*catchUp, func() (bool, error) {
 		stored, err := get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {

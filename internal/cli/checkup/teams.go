@@ -7,17 +7,18 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/internal/common/teams"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -35,30 +36,48 @@ type Team struct {
 }
 
 // readTeams returns the policy ConfigMaps by namespace, once the replicas have had time to judge them.
-func readTeams(ctx context.Context, s *state.State) (map[string]*corev1.ConfigMap, error) {
-	for deadline := time.Now().Add(state.VerdictWait); ; {
-		all, unjudged := map[string]*corev1.ConfigMap{}, false
-		err := kube.Each(ctx, s.Cluster.CoreV1().ConfigMaps(""), teams.Named, func(configMap *corev1.ConfigMap) error {
-			all[configMap.Namespace] = nil
-			if team := s.Policy().TeamIn(configMap.Namespace); team != nil {
-				all[configMap.Namespace] = configMap
-				unjudged = unjudged || errors.Is(s.TeamProblem(team.Name, configMap), policystore.ErrUnjudged)
+// unread names the teams whose ConfigMaps the caller may not read.
+func readTeams(ctx context.Context, s *state.State) (all map[string]*corev1.ConfigMap, unread []string, err error) {
+	_, err = kube.Poll(ctx, state.VerdictWait, func() (bool, error) {
+		all, unread, err = teamConfigMaps(ctx, s)
+		for name, grant := range s.Policy().Teams {
+			if errors.Is(s.Policies.Problem(name, all[grant.Namespace]), revisions.ErrUnjudged) {
+				return false, s.Load(ctx)
 			}
-			return nil
-		})
-		if err != nil || !unjudged || time.Now().After(deadline) || !kube.Sleep(ctx, 100*time.Millisecond) {
-			return all, err
 		}
-		if err := s.Load(ctx); err != nil {
-			return nil, err
-		}
-	}
+		return true, err
+	})
+	return all, unread, err
 }
 
-func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.ConfigMap, unread error) {
+func teamConfigMaps(ctx context.Context, s *state.State) (all map[string]*corev1.ConfigMap, unread []string, err error) {
+	all = map[string]*corev1.ConfigMap{}
+	named := metav1.ListOptions{FieldSelector: "metadata.name=" + names.PolicyConfigMap}
+	err = kube.Each(ctx, s.Cluster.CoreV1().ConfigMaps(""), named, func(configMap *corev1.ConfigMap) error {
+		all[configMap.Namespace] = nil
+		if s.Policy().TeamIn(configMap.Namespace) != nil {
+			all[configMap.Namespace] = configMap
+		}
+		return nil
+	})
+	if !apierrors.IsForbidden(err) {
+		return all, nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Policy().Teams)) {
+		all[s.Policy().Teams[name].Namespace], err = s.Policies.ConfigMap(ctx, name)
+		if apierrors.IsForbidden(err) {
+			unread = append(unread, name)
+		} else if err != nil {
+			return nil, nil, err
+		}
+	}
+	return all, unread, nil
+}
+
+func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.ConfigMap, unread []string) {
 	p := s.Policy()
-	if unread != nil && len(p.Teams) > 0 {
-		c.problem("it is not known whether the teams' ConfigMaps are in force: "+unread.Error(), "check that you have both roles named taintkeeper-viewer")
+	if len(unread) > 0 {
+		c.warnf("you may not read the ConfigMaps of %s (%s), so it is not known whether those are in force", plaintext.Count(len(unread), "team"), plaintext.Some(unread, 3))
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(configMaps)) {
 		if namespace != c.cluster.Namespace && p.TeamIn(namespace) == nil {
@@ -80,10 +99,14 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 				row.Nodes++
 			}
 		}
-		if unread == nil {
-			row.LastError = c.checkTeam(row, p.For(name), s.TeamProblem(name, configMaps[grant.Namespace]))
+		if p.For(name).Lost != "" {
+			c.problem(fmt.Sprintf("the record of the policy of team %q is lost: its taints stay, new nodes do not get them, and the gate is not updated", name),
+				"have the team apply its policy again, or remove its grant")
 		}
-		if _, err := policy.ParseTeam(grant, s.Teams.InForce(name)); err != nil && own.Hash != "" {
+		if !slices.Contains(unread, name) {
+			row.LastError = c.checkTeam(row, p.For(name), s.Policies.Problem(name, configMaps[grant.Namespace]))
+		}
+		if _, err := policy.ParseTeam(grant, s.Policies.Files(name)); err != nil && own.Hash != "" {
 			first, _, _ := strings.Cut(err.Error(), "\n")
 			c.warnf("only a part of the policy of team %q is in force: %s", name, first)
 		}
@@ -93,14 +116,14 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 
 // checkTeam returns the problem as text. A team that has never had a policy has none.
 func (c *checker) checkTeam(t Team, inForce *policy.Policy, problem error) string {
-	missing := errors.Is(problem, policystore.ErrMissing)
+	missing := errors.Is(problem, revisions.ErrMissing)
 	neverHadOne := missing && t.Policy == ""
 	if problem == nil || neverHadOne {
 		return ""
 	}
 	subject := fmt.Sprintf("the ConfigMap of team %q", t.Name)
 	if missing {
-		c.problem(subject+" is missing, so its last good policy is in force", `apply it again, with "rules: []" to retire every rule, or remove the team's grant`)
+		c.warnf(`%s is missing, so its last good policy is in force; to retire that, apply "rules: []" or remove the team's grant`, subject)
 	} else {
 		c.checkEdit(subject, t.Namespace, inForce, problem)
 	}

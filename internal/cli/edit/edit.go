@@ -51,10 +51,10 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 	if team := s.Policy().TeamIn(keys.Elsewhere); team != nil {
 		return nil, fmt.Errorf("the manifest is for the namespace of team %q; pass --team %[1]s", team.Name)
 	}
-	configMap := cmp.Or(s.Subject().ConfigMap(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap, Namespace: s.Home()}}).DeepCopy()
+	configMap := cmp.Or(s.Subject.ConfigMap, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap, Namespace: s.Home()}}).DeepCopy()
 	stored := policy.Text{Data: configMap.Data, BinaryData: configMap.BinaryData}.Files()
-	if s.Subject().ConfigMap() == nil {
-		stored = s.Subject().InForce().Files // Its other keys are still in force, and must not be lost.
+	if s.Subject.ConfigMap == nil {
+		stored = s.Policies.Files(s.Subject.Scope) // Its other keys are still in force, and must not be lost.
 	}
 	next := map[string][]byte{}
 	maps.Copy(next, stored)
@@ -73,7 +73,7 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 	delete(configMap.Annotations, names.Confirm)
 	return &Proposal{
 		Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap, inForce: p.Hash == s.Policy().Hash,
-		confirmation: s.Policy().Seeing(s.Subject().ConfigMap()).Confirmation(p.Hash),
+		confirmation: s.Policy().Seeing(s.Subject.ConfigMap).Confirmation(p.Hash),
 	}, nil
 }
 
@@ -154,7 +154,7 @@ func disown(ctx context.Context, configMaps corev1client.ConfigMapInterface) err
 func ClearResumed(ctx context.Context, s *state.State) error {
 	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		err := s.Policies.Load(ctx)
-		return err == nil && !s.Policies.SavedPaused(), err
+		return err == nil && !s.Policies.StaysPaused(), err
 	})
 	if err == nil {
 		path := "/metadata/annotations/" + strings.ReplaceAll(names.Paused, "/", "~1")

@@ -12,8 +12,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -41,12 +41,12 @@ func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
 		if err := s.Load(ctx); err != nil {
 			return false, err
 		}
-		problem := s.Subject().Problem()
-		_, unconfirmed := errors.AsType[*policystore.Verdict](problem)
+		problem := s.Subject.Problem
+		_, unconfirmed := errors.AsType[*revisions.Verdict](problem)
 		switch {
 		case hash == "", hash == s.Policy().Hash:
 			behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, s.Policy())
-		case s.Subject().ConfigMap() == nil || policy.Hash(policy.Files(s.Subject().ConfigMap())) != hash:
+		case s.Subject.ConfigMap == nil || policy.Hash(policy.Files(s.Subject.ConfigMap)) != hash:
 			return false, errReplaced
 		default:
 			behind = problem

@@ -11,8 +11,8 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
-	"github.com/taintkeeper/taintkeeper/internal/common/archive"
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -27,8 +27,8 @@ type Cause struct {
 	Birth    bool `json:"atRegistration,omitempty"`
 	WasThere bool `json:"wasThere,omitempty"`
 	// Policy was in force. Edit is the one that brought the taint into its rule, if the history goes back so far.
-	Policy string         `json:"policy,omitempty"`
-	Edit   *archive.Entry `json:"edit,omitempty"`
+	Policy string           `json:"policy,omitempty"`
+	Edit   *revisions.Entry `json:"edit,omitempty"`
 }
 
 func causeOf(f planner.TaintFacts) *Cause {
@@ -62,7 +62,7 @@ func (c *Cause) Lines() []string {
 
 // editFinder finds the edit behind a taint of a node. It reads each policy of the history at most once.
 type editFinder struct {
-	history *archive.History
+	history *revisions.History
 	// parse reads one of the history's texts.
 	parse    func(map[string][]byte) (*policy.Policy, error)
 	policies map[string]*policy.Policy
@@ -71,9 +71,9 @@ type editFinder struct {
 }
 
 // find returns the earliest of the edits in a row, up to the one in force at that time, whose policy has the taint for the node.
-func (f *editFinder) find(text string, c *Cause) *archive.Entry {
+func (f *editFinder) find(text string, c *Cause) *revisions.Entry {
 	all := f.history.Policies
-	i := slices.IndexFunc(all, func(e archive.Entry) bool { return e.Hash == c.Policy && e.Time.Before(c.At.Add(time.Minute)) })
+	i := slices.IndexFunc(all, func(e revisions.Entry) bool { return e.Hash == c.Policy && e.Time.Before(c.At.Add(time.Minute)) })
 	if i < 0 {
 		return nil
 	}
@@ -86,7 +86,7 @@ func (f *editFinder) find(text string, c *Cause) *archive.Entry {
 			return &all[i]
 		}
 	}
-	if len(all) == archive.HistorySize { // The edit may be older than the history.
+	if len(all) == revisions.HistorySize { // The edit may be older than the history.
 		return nil
 	}
 	return &all[i]
@@ -126,7 +126,7 @@ func (v *View) addEdits(ctx context.Context, node *corev1.Node, taints []TaintEx
 		}
 		team := v.policy.TeamOf(t.Rule)
 		if finders[team] == nil {
-			history, err := v.live.History(ctx, team)
+			history, err := v.live.Policies.History(ctx, team)
 			if err != nil {
 				continue // The policy's hash is shown all the same.
 			}

@@ -13,19 +13,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
-	"github.com/taintkeeper/taintkeeper/internal/common/archive"
+	"github.com/taintkeeper/taintkeeper/internal/common/journal"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 )
 
 // ReadCluster reads the journal and the logs of all replicas. What cannot be read does not stop the rest.
 func (q *Query) ReadCluster(ctx context.Context, cluster kube.Cluster) error {
 	// The journal comes first, so that the logs have all that it has from them.
-	journal, journalErr := archive.ReadJournal(ctx, cluster)
+	stored, journalErr := journal.Read(ctx, cluster)
 	err := q.readPods(ctx, cluster)
-	if journal == nil {
+	if stored == nil {
 		return errors.Join(err, journalErr)
 	}
-	q.addJournal(journal.All())
+	q.addJournal(stored.All())
 	if errors.Is(err, errNoPods) {
 		return nil
 	}

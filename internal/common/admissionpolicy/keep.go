@@ -27,8 +27,7 @@ import (
 )
 
 const (
-	// pollPeriod is how often the policy in force is looked at, and classPeriod how often the RuntimeClasses are.
-	pollPeriod  = 50 * time.Millisecond
+	// classPeriod is how often the RuntimeClasses are looked at.
 	classPeriod = 3 * time.Second
 	// retryPeriod is how soon a write that failed is repeated.
 	retryPeriod = time.Second
@@ -42,12 +41,12 @@ type Keeper struct {
 	Own     func() *corev1.PodSpec
 	// IsCurrent asks the API server whether a policy is the latest. It keeps a replica that is behind from undoing another's write.
 	IsCurrent func(context.Context, *policy.Policy) (bool, error)
+	// Wake must be raised when Policy or Own has changed. GateChanged is raised whenever the gate is seen to be written or deleted.
+	Wake, GateChanged kube.Signal
 
 	settings atomic.Pointer[Settings]
 	// problems holds an error, or nil, by the name of an admission policy, and under "" for the settings.
 	problems sync.Map
-	// gateChanges counts the versions of the gate that have been seen.
-	gateChanges atomic.Int64
 }
 
 // Problems says why the admission policies are not up to date.
@@ -63,9 +62,6 @@ func (k *Keeper) Problems() (all []error) {
 	}
 	return all
 }
-
-// GateChanges grows whenever the gate is seen to be written or deleted.
-func (k *Keeper) GateChanges() int64 { return k.gateChanges.Load() }
 
 // Run returns when ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
@@ -87,17 +83,24 @@ func (k *Keeper) Run(ctx context.Context) {
 	// Whatever keeps undoing a write, such as a replica of another release, must not draw this one into a tight loop.
 	writes := rate.NewLimiter(2, 5)
 	var generator generator
-	for pause := pollPeriod; kube.Sleep(ctx, pause); {
+	for k.Wake.Wait(ctx, classPeriod) {
 		in := inputs{k.Policy(), k.settings.Load(), k.Own()}
 		if in.Policy.ID == "" || in.Settings == nil { // With no policy known, they stay as they are.
 			continue
 		}
 		generator.update(ctx, k.Cluster, in, objects)
-		pause = pollPeriod
-		due := slices.DeleteFunc(slices.Clone(objects), k.isSettled)
-		if len(due) > 0 && writes.Wait(ctx) == nil && !k.writeAll(ctx, in.Policy, due) {
-			pause = retryPeriod
+		due := slices.DeleteFunc(slices.Clone(objects), func(o *object) bool {
+			hasTeamsRules := o.name == names.Birth || o.name == names.Gate
+			waitsForATeam := hasTeamsRules && len(in.Policy.LostTeams()) > 0
+			return waitsForATeam || k.isSettled(o)
+		})
+		if len(due) == 0 || writes.Wait(ctx) != nil {
+			continue
 		}
+		if !k.writeAll(ctx, in.Policy, due) {
+			kube.Sleep(ctx, retryPeriod)
+		}
+		k.Wake.Raise() // Some may still be due.
 	}
 }
 
@@ -113,6 +116,7 @@ func (k *Keeper) followSettings(ctx context.Context) {
 	kube.FollowOne(ctx, k.Cluster.RbacV1().ClusterRoles(), names.App, func(role *rbacv1.ClusterRole) {
 		settings, err := settingsIn(role)
 		k.settings.Store(settings)
+		k.Wake.Raise()
 		note(err)
 	}, func(err error) {
 		if k.settings.Load() == nil {
@@ -125,8 +129,9 @@ func (k *Keeper) follow(ctx context.Context, o *object) {
 	logFailure := kube.LogFailures(k.Log, "cannot watch the admission policy "+o.name)
 	kube.FollowOne(ctx, o.client, o.name, func(stored *unstructured.Unstructured) {
 		o.stored.Store(&stored)
+		k.Wake.Raise()
 		if o.name == names.Gate {
-			k.gateChanges.Add(1)
+			k.GateChanged.Raise()
 		}
 	}, func(err error) {
 		if !apierrors.IsNotFound(err) { // Before Kubernetes 1.36 there is no MutatingAdmissionPolicy.

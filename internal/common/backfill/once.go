@@ -34,7 +34,7 @@ type Outcome struct {
 func Once(ctx context.Context, s *state.State, o Options, progress func(Outcome)) (*Outcome, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	go s.FollowPolicy(ctx)
+	go s.Policies.Follow(ctx)
 
 	var last *Outcome
 	var unreachable error

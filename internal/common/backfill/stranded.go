@@ -20,32 +20,34 @@ import (
 // A node is stranded if the gate held it for a rule that no longer selects it. Updating the gate does not open
 // such a node, because the node controller tries again only when a node changes. So the leader writes to it.
 
-// searches says how long after a change of the gate the nodes are searched. An API server can go on running the
+// searches holds the pauses after which the nodes are searched again, once the gate has changed. An API server can go on running the
 // old gate for a while, and refuse a node that has registered since.
-var searches = []time.Duration{0, 3 * time.Second, 15 * time.Second}
+var searches = []time.Duration{3 * time.Second, 12 * time.Second}
 
-// OpenStranded runs until ctx ends. gateChanges grows whenever the gate changes.
-func OpenStranded(ctx context.Context, s *state.State, gateChanges func() int64) {
-	var changed time.Time
-	var left []time.Duration
-	for known, pause := int64(-1), time.Duration(0); kube.Sleep(ctx, pause); {
-		pause = 100 * time.Millisecond
-		if now := gateChanges(); now != known {
-			known, changed, left = now, time.Now(), searches
-		}
-		if len(left) == 0 || time.Since(changed) < left[0] || !s.Nodes.Serves(policy.None()) {
-			continue
-		}
-		if openStranded(ctx, s) {
-			left = left[1:]
-		} else { // A replica can lead before the API server reaches it.
-			pause = 2 * time.Second
+// OpenStranded runs until ctx ends.
+func OpenStranded(ctx context.Context, s *state.State, gateChanged kube.Signal) {
+	s.Nodes.Await(ctx, func() bool { return s.Nodes.Serves(policy.None()) })
+	for left, due := searches, time.After(0); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-gateChanged:
+			left, due = searches, time.After(0)
+		case <-due:
+			if !openStranded(ctx, s) { // A replica can lead before the API server reaches it.
+				due = time.After(2 * time.Second)
+			} else if len(left) > 0 {
+				left, due = left[1:], time.After(left[0])
+			}
 		}
 	}
 }
 
 // openStranded reports whether it has left none.
 func openStranded(ctx context.Context, s *state.State) (done bool) {
+	if p := s.Policy(); p.ID == "" || len(p.LostTeams()) > 0 { // The gate may hold a node for a rule that is not known.
+		return false
+	}
 	done = true
 	for _, name := range s.Nodes.Names() {
 		node := s.Nodes.Get(name, policy.None())

@@ -5,13 +5,11 @@ import (
 	"context"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/parallel"
 	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -142,7 +140,7 @@ func (r *Report) addNode(o *forecast.Outcome) {
 	switch {
 	case len(n.Changes)+len(n.Held)+len(n.Later) > 0:
 		r.Nodes = append(r.Nodes, n)
-	case o.Write && len(o.Changes) == 0 && !r.hasHiddenTeam(o.Name):
+	case o.Write && len(o.Changes) == 0:
 		r.LedgerOnly = append(r.LedgerOnly, o.Name)
 	}
 }
@@ -161,20 +159,6 @@ func (n *Node) add(c planner.Change) {
 	if c.Replaces {
 		*remove = append(*remove, c.PreviousText())
 	}
-}
-
-// hasHiddenTeam reports whether a node's ledger has entries that only pass for retired.
-func (r *Report) hasHiddenTeam(name string) bool {
-	p := r.Edited.Policy
-	if len(p.Teams) == 0 {
-		return false
-	}
-	for _, e := range ledger.Read(cmp.Or(r.Edited.Nodes.Get(name, policy.None()), &corev1.Node{})).Entries {
-		if p.TeamOf(e.Rule) != "" && !p.Shows(e.Rule) {
-			return true
-		}
-	}
-	return false
 }
 
 // Narrow leaves out the nodes that the selector does not match.

@@ -3,13 +3,11 @@ package replicas
 import (
 	"errors"
 	"slices"
-	"strings"
 
 	json "github.com/go-json-experiment/json/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
 	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -29,8 +27,6 @@ type Report struct {
 	Sources []SourceFailure `json:"sources,omitempty"`
 	// Workloads says why the leader cannot use each DaemonSet, the CSINodes or drain.
 	Workloads map[string]string `json:"workloads,omitempty"`
-	// Unconfirmed holds, by team, the verdicts on edits that need confirming.
-	Unconfirmed map[string]*policystore.Verdict `json:"unconfirmed,omitempty"`
 	// ConfigurationFaults says what is wrong with the webhook configurations.
 	ConfigurationFaults []string `json:"configurationFaults,omitempty"`
 	// Failing counts the nodes that backfill keeps failing on. Failures gives the causes that no rule's counts show.
@@ -49,7 +45,7 @@ func (r *Report) Past() map[string]schedule.Past {
 	return past
 }
 
-// These keep a report near 100 KiB, so that it fits beside the saved policy.
+// These keep a report near 100 KiB.
 const (
 	maxRules    = 100
 	maxProblems = 20
@@ -79,9 +75,6 @@ func Publish(p *policy.Policy, s schedule.Summary, r Report) string {
 				r.Rules[i].Causes[state] = plaintext.Clip(cause, maxText)
 			}
 		}
-	}
-	for team, v := range r.Unconfirmed {
-		r.Unconfirmed[team] = &policystore.Verdict{Policy: v.Policy, Reasons: []string{plaintext.Clip(strings.Join(v.Reasons, "; "), maxText/2)}}
 	}
 	text, _ := json.MarshalIndent(r, "", "  ") // Strings and numbers cannot fail to encode.
 	return string(text)

@@ -13,13 +13,10 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/metadata"
 
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/nodecache"
-	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
-	"github.com/taintkeeper/taintkeeper/internal/common/teams"
+	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -32,21 +29,18 @@ const SourceWait = 30 * time.Second
 type State struct {
 	Cluster   kube.Cluster
 	Log       *slog.Logger
-	Policies  *policystore.Store
-	Teams     *teams.Store
+	Policies  *revisions.Store
 	Nodes     *nodecache.Cache
 	Sources   *watches.Sources
 	Workloads *watches.Workloads
 	Pools     *watches.Pools
 	// Changes gathers the nodes whose plans may be out of date.
 	Changes *Changes
-	// PolicyChanged, if it is set before the policy is followed, is told of each new version in force.
-	PolicyChanged func(policystore.Version)
-	// WentBack, likewise, is told that the cluster has been restored.
-	WentBack func()
+	// PolicyChanged, if it is set before the policy is followed, is told of each change.
+	PolicyChanged func()
+	// Subject is for a command.
+	Subject Subject
 
-	// team is set for a command that is about one team's policy.
-	team *teamView
 	// using keeps the watches from being set for an older policy after a newer one.
 	using sync.Mutex
 	// gate is made when it is first needed under a policy.
@@ -60,77 +54,35 @@ func New(ctx context.Context, cluster kube.Cluster, log *slog.Logger) *State {
 	s.Sources = watches.NewSources(ctx, watches.SourcesIn(cluster), log, s.sourceChanged)
 	s.Workloads = watches.NewWorkloads(ctx, cluster, s.Changes.Add)
 	s.Pools = watches.NewPools(ctx, cluster.Config, s.Changes.AddAll)
-	s.Policies = policystore.New(policystore.Options{
-		Cluster: cluster, Log: log, WentBack: s.wentBack, LedgerRevisions: func() []uint64 { all, _ := s.Nodes.Stamps(); return sets.List(all) },
-		Changed: s.use,
-	})
-	s.Teams = teams.NewStore(teams.Options{Cluster: cluster, Log: log, Changed: s.use, LatestInLedgers: func() uint64 { _, joined := s.Nodes.Stamps(); return joined }})
+	s.Policies = revisions.NewStore(revisions.Options{Cluster: cluster, Log: log, Changed: s.policyChanged, Stamps: s.Nodes.Stamps})
 	return s
 }
 
-func (s *State) wentBack() {
-	s.Teams.Relist()
-	if s.WentBack != nil {
-		s.WentBack()
+func (s *State) policyChanged() {
+	s.Watch()
+	s.Changes.AddAll()
+	if s.PolicyChanged != nil {
+		s.PolicyChanged()
 	}
 }
 
-// policies returns the one in force and then, in a replica, any that is being judged.
-func (s *State) policies() []*policy.Policy {
-	if candidate := s.Policies.Candidate(); candidate != nil && s.Policies.Judge != nil {
-		return []*policy.Policy{s.Policy(), candidate}
-	}
-	return []*policy.Policy{s.Policy()}
-}
-
-func (s *State) use() {
+// Watch has all followed that the policy in force reads, and that an edit reads while a replica is dealing with it.
+func (s *State) Watch() {
 	s.using.Lock()
 	defer s.using.Unlock()
-	policies := s.policies()
+	policies := []*policy.Policy{s.Policy(), cmp.Or(s.Policies.Candidate(), policy.None())}
 	s.Sources.Use(policies...)
 	s.Workloads.Use(policies...)
 	s.Pools.Refresh()
 	s.Nodes.Use(policies...)
-	s.Changes.AddAll()
-	if s.PolicyChanged != nil {
-		s.PolicyChanged(s.Policies.InForce())
-	}
 }
 
 // Policy returns the policy in force, with those of its teams. It is never nil.
-func (s *State) Policy() *policy.Policy {
-	whole := s.Teams.Join(s.Policies.Policy())
-	if s.team != nil {
-		return whole.For(s.team.name)
-	}
-	return whole
-}
+func (s *State) Policy() *policy.Policy { return s.Policies.Policy().For(s.Subject.Scope) }
 
 // World returns what planning needs now, besides the policy and the node.
 func (s *State) World() planner.World {
 	return planner.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, Gate: s, LostRevisions: s.Policies.LostRevisions()}
-}
-
-// FollowPolicy keeps the policy in force up to date until ctx ends.
-func (s *State) FollowPolicy(ctx context.Context) {
-	var group sync.WaitGroup
-	defer group.Wait()
-	group.Go(func() { s.Teams.Follow(ctx) })
-	s.Policies.Follow(ctx, metadata.NewForConfigOrDie(s.Cluster.Config)) // The same config has made a client before.
-}
-
-// AwaitAdmission waits for all that admission reads: the policy and, up to SourceWait each, the verdict on an edit and the sources.
-func (s *State) AwaitAdmission(ctx context.Context) {
-	for !s.Policies.Synced() && kube.Sleep(ctx, 10*time.Millisecond) {
-		continue
-	}
-	for deadline := time.Now().Add(SourceWait); s.Policies.Candidate() != nil && time.Now().Before(deadline) && kube.Sleep(ctx, 10*time.Millisecond); {
-		continue
-	}
-	for len(s.Policy().Teams) > 0 && !s.Teams.Synced() && kube.Sleep(ctx, 10*time.Millisecond) {
-		continue
-	}
-	s.ReadSources(ctx, s.policies()...)
 }
 
 // ReadSources waits, up to SourceWait, for the sources and workloads of policies, which need not be in force.

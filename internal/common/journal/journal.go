@@ -1,15 +1,15 @@
-package archive
+// Package journal keeps the denials, the policy edits and what became of protected taints in the
+// cluster, so that they outlive the replicas. It is one ConfigMap that every replica adds to by compare-and-swap.
+package journal
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/times"
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 )
 
 const (
@@ -43,16 +43,6 @@ type Batch struct {
 	Spreads map[string]Spread `json:"spreads,omitempty"`
 	// Dropped holds the periods of the records for which there was no room.
 	Dropped []audit.Gap `json:"dropped,omitempty"`
-}
-
-// ReadJournal returns nil if the cluster has no journal.
-func ReadJournal(ctx context.Context, cluster kube.Cluster) (*Journal, error) {
-	var j Journal
-	configMap, err := journalStore.read(ctx, cluster, &j)
-	if err != nil || configMap.Name == "" {
-		return nil, err
-	}
-	return &j, nil
 }
 
 // add takes in a batch, unless it has done so before. An empty one only begins the journal.

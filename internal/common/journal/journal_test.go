@@ -1,4 +1,4 @@
-package archive
+package journal
 
 import (
 	"crypto/rand"
@@ -16,35 +16,34 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	k8stesting "k8s.io/client-go/testing"
 
 	"github.com/taintkeeper/taintkeeper/internal/common/audit"
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/policystore"
-	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func TestTheFirstFormatsOpenWhole(t *testing.T) {
-	for file, d := range map[string]document{"journal-v1.json": &Journal{}, "history-v1.json": &History{}} {
-		golden, err := os.ReadFile(filepath.Join("testdata", file))
-		require.NoError(t, err)
-		stored, err := kube.Pack(json.RawMessage(golden))
-		require.NoError(t, err)
-		require.NoError(t, decode(stored, d))
-		again, err := json.Marshal(d)
-		require.NoError(t, err)
-		require.JSONEq(t, string(golden), string(again))
-	}
+func TestTheFirstFormatOpensWhole(t *testing.T) {
+	golden, err := os.ReadFile(filepath.Join("testdata", "journal-v1.json"))
+	require.NoError(t, err)
+	stored, err := kube.Pack(json.RawMessage(golden))
+	require.NoError(t, err)
+	j, err := decode(stored)
+	require.NoError(t, err)
+	again, err := json.Marshal(j)
+	require.NoError(t, err)
+	require.JSONEq(t, string(golden), string(again))
+
 	newer, err := kube.Pack(map[string]any{"version": 2, "records": "of another shape"})
 	require.NoError(t, err)
-	require.ErrorContains(t, decode(newer, &Journal{}), "newer taintkeeper")
-	require.ErrorIs(t, decode([]byte("junk"), &Journal{}), errDamaged)
+	_, err = decode(newer)
+	require.ErrorContains(t, err, "newer taintkeeper")
+	_, err = decode([]byte("junk"))
+	require.ErrorIs(t, err, errDamaged)
 }
 
 func denial(user, node string, after time.Duration) audit.Record {
@@ -88,10 +87,10 @@ func TestAnEditOfEveryNodePushesOutNoDenial(t *testing.T) {
 	}
 	j.add("a", Batch{Records: records}, start)
 	j.add("b", Batch{Records: slices.Repeat([]audit.Record{loss(0, 59*time.Minute)}, 5000)}, start)
-	data, err := fit(&j)
+	data, err := j.fit()
 	require.NoError(t, err)
-	var read Journal
-	require.NoError(t, decode(data, &read))
+	read, err := decode(data)
+	require.NoError(t, err)
 	require.Len(t, read.Records, JournalSize)
 	require.Len(t, read.All(), JournalSize+spreadSize)
 	require.Empty(t, read.Dropped)
@@ -140,7 +139,7 @@ func TestAJournalOfLongRecordsFitsAndKeepsTheLatest(t *testing.T) {
 		r.Message = noise(40)
 		j.Records = append(j.Records, r.Clipped())
 	}
-	data, err := fit(&j)
+	data, err := j.fit()
 	require.NoError(t, err)
 	require.LessOrEqual(t, len(data), room)
 	require.Less(t, len(j.Records), JournalSize)
@@ -155,53 +154,6 @@ func noise(words int) string {
 		b.WriteString(rand.Text() + " ")
 	}
 	return b.String()
-}
-
-func seen(hash string, revision uint64, user string) sighting {
-	return sighting{Entry{Hash: hash, Revision: revision, User: user}, map[string][]byte{"p.yaml": []byte(hash)}}
-}
-
-func (h *History) String() (text string) {
-	for _, e := range h.Policies {
-		text += e.Hash + e.User + " "
-	}
-	return strings.TrimSpace(text)
-}
-
-func TestReplicasAgreeOnTheHistory(t *testing.T) {
-	here := &metav1.ObjectMeta{UID: "here", ResourceVersion: "100"}
-	var h History
-	require.True(t, h.add(here, []sighting{seen("a", 1, ""), seen("a", 4, "/bob"), seen("c", 5, "")}))
-	require.True(t, h.add(here, []sighting{seen("b", 2, "/ann"), seen("c", 5, "/cy")}))
-	require.Equal(t, "c/cy b/ann a/bob", h.String())
-	require.False(t, h.add(here, []sighting{seen("c", 9, "")}), "a restart, or a new annotation, is no edit")
-
-	h.add(here, []sighting{seen("b", 10, "/rollback")})
-	h.add(&metav1.ObjectMeta{UID: "restored", ResourceVersion: "100"}, []sighting{seen("d", 3, "")})
-	require.Equal(t, "d b/rollback c/cy b/ann a/bob", h.String())
-}
-
-func TestTheHistoryKeepsTenAndThePreviousTextFirst(t *testing.T) {
-	var h History
-	for i := range 12 {
-		s := seen(fmt.Sprint("h", i, "."), uint64(i+1), "")
-		if i >= 10 {
-			s.files["big.yaml"] = []byte(noise(38_000))
-		}
-		h.add(&metav1.ObjectMeta{ResourceVersion: "100"}, []sighting{s})
-	}
-	require.Len(t, h.Texts, HistorySize)
-	data, err := fit(&h)
-	require.NoError(t, err)
-	require.LessOrEqual(t, len(data), room)
-	require.Len(t, h.Policies, HistorySize)
-	_, files, err := h.Find("h10")
-	require.NoError(t, err)
-	require.Len(t, files, 2)
-	_, _, err = h.Find("h9")
-	require.ErrorContains(t, err, "no room")
-	_, _, err = h.Find("h1")
-	require.ErrorContains(t, err, "matches 2")
 }
 
 func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
@@ -219,10 +171,7 @@ func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
 		cluster := kube.Cluster{Interface: client, Namespace: "own"}
 		k := NewKeeper(cluster, slog.New(slog.DiscardHandler))
 		stop := k.Start()
-		files := map[string][]byte{"p.yaml": []byte("text")}
-		k.Record(editOf("ops", stored("kubectl")))
-		k.Stored(stored("kubectl"))
-		k.InForce(policystore.Version{Files: files, Revision: 1})
+		k.Record(audit.Record{Time: time.Now(), User: "ops"}.With(audit.PolicyChanged, nil))
 		for range 100 {
 			k.Record(audit.Record{Time: time.Now(), User: "dev", Node: "n"}.With(audit.Denied, nil))
 			k.Record(audit.Record{Time: time.Now(), User: "dev", Node: "n", DryRun: true}.With(audit.Denied, nil))
@@ -233,47 +182,9 @@ func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
 		for i := range writes[1:] {
 			require.GreaterOrEqual(t, writes[i+1].Sub(writes[i]), 2*time.Second)
 		}
-		journal, err := ReadJournal(t.Context(), cluster)
+		journal, err := Read(t.Context(), cluster)
 		require.NoError(t, err)
 		records := journal.Records
 		require.Equal(t, []int{0, 100}, []int{records[0].Count, records[len(records)-1].Count})
-		history, err := ReadHistory(t.Context(), cluster)
-		require.NoError(t, err)
-		require.Equal(t, "ops", history.Policies[0].User)
 	})
-}
-
-func stored(manager string) *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{ManagedFields: []metav1.ManagedFieldsEntry{{Manager: manager}}}, Data: map[string]string{"p.yaml": "text"}}
-}
-
-func editOf(user string, c *corev1.ConfigMap) audit.Record {
-	return audit.Record{Time: time.Now(), User: user, Policy: policy.Hash(policy.Files(c)), Object: audit.Fingerprint(c)}.With(audit.PolicyChanged, nil)
-}
-
-func TestTheHistoryNamesNobodyWhoseEditWasNotStored(t *testing.T) {
-	won := stored("kubectl")
-	ann, likeAnn, bob := editOf("ann", won), editOf("bob", won), editOf("bob", stored("helm"))
-	for name, c := range map[string]struct {
-		byReplica [][]audit.Record
-		want      string
-	}{
-		"the loser came last":           {[][]audit.Record{{ann, bob}}, "ann"},
-		"each reached another replica":  {[][]audit.Record{{bob}, {ann}}, "ann"},
-		"the winner came in an outage":  {[][]audit.Record{{bob}}, ""},
-		"the API server tried it twice": {[][]audit.Record{{ann, ann}, {ann}}, "ann"},
-		"the two are alike":             {[][]audit.Record{{ann, likeAnn}, {likeAnn}}, ""},
-		"alike, at two replicas":        {[][]audit.Record{{ann}, {likeAnn}, {likeAnn}}, ""},
-	} {
-		var h History
-		for _, edits := range c.byReplica {
-			var a Authors
-			for _, r := range edits {
-				a.Admit(r)
-			}
-			a.See(won)
-			h.add(&metav1.ObjectMeta{ResourceVersion: "9"}, []sighting{{Entry: a.Sign(Entry{Hash: ann.Policy, Revision: 1})}})
-		}
-		require.Equal(t, c.want, h.Policies[0].User, name)
-	}
 }
