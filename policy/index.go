@@ -94,6 +94,27 @@ func (x *Index[T]) file(r T, n need) {
 // Named returns the one of that name, or nil.
 func (x *Index[T]) Named(name string) T { return x.named[name] }
 
+// mostOnOneNode bounds the total weight of those that could select one node.
+func (x *Index[T]) mostOnOneNode(weight func(*Header) int) int {
+	sum := func(list []T) (total int) {
+		for _, item := range list {
+			total += weight(item.header())
+		}
+		return total
+	}
+	heaviest := func(lists map[string][]T) (most int) {
+		for _, list := range lists {
+			most = max(most, sum(list))
+		}
+		return most
+	}
+	total := sum(x.rest) + heaviest(x.byNode)
+	for _, label := range x.byLabel {
+		total += sum(label.anyValue) + heaviest(label.byValue)
+	}
+	return total
+}
+
 // Candidates returns, in policy order, every one that could select the node.
 func (x *Index[T]) Candidates(name string, labels map[string]string) []T {
 	found := slices.Concat(x.rest, x.byNode[name])

@@ -67,6 +67,7 @@ func (ps *parser) parse(files map[string][]byte, limit func([]fields)) (*Policy,
 	for _, d := range documents {
 		ps.settings(d)
 	}
+	shareLimits(ps.policy.Teams)
 	for _, d := range documents {
 		ps.members(d)
 	}

@@ -32,6 +32,8 @@ type Team struct {
 	// Keys have no effect.
 	Keys    []taint.Pattern
 	Effects []corev1.TaintEffect
+	// Limits is its share of what all teams may use.
+	Limits Limits
 	// Digest stands for the grant as it is written.
 	Digest uint64
 
@@ -73,7 +75,7 @@ func (t *Team) Same(other *Team) bool {
 	if t == nil || other == nil {
 		return t == other
 	}
-	return t.Digest == other.Digest
+	return t.Digest == other.Digest && t.Limits == other.Limits
 }
 
 // Selects reports whether the node is one of the team's.

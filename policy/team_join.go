@@ -185,6 +185,13 @@ func (p *Policy) WithTeamsOf(other *Policy) *Policy {
 	return p.Join(other.parts)
 }
 
+// WithoutTeams returns the policy as it would be if no team's were known. Their marks are then left as they are.
+func (p *Policy) WithoutTeams() *Policy {
+	alone := p.Join(nil)
+	alone.Latest = p.Latest
+	return alone
+}
+
 // Alone returns a team's view of the policy without the other teams, which can neither affect its edit nor slow that down.
 func (p *Policy) Alone() *Policy {
 	if p.Team == "" {

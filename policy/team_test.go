@@ -46,12 +46,6 @@ func TestAGrantThatMakesNoSenseIsRefused(t *testing.T) {
 func TestATeamIsDeniedWhatIsOutsideItsGrant(t *testing.T) {
 	grant := mustParse(t, strings.Replace(mlGrant, "]}]", "], effects: [NoSchedule, NoExecute]}]", 1)).Teams["ml"]
 	const own, evicting = "taints: 'ml.example.com/a:NoSchedule', ", "taints: 'ml.example.com/a:NoExecute', "
-	many := func(n int, format string) (text string) {
-		for i := range n {
-			text += fmt.Sprintf(format, i)
-		}
-		return text
-	}
 	const list = "[1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20]"
 	for text, want := range map[string]string{
 		teamRule("taints: 'web/a:NoSchedule'"):                                    `t.yaml:3:43: taint web/a:NoSchedule is outside the grant of team "ml", which has the keys [ml.example.com/*] and the effects [NoSchedule NoExecute]`,
@@ -74,15 +68,15 @@ func TestATeamIsDeniedWhatIsOutsideItsGrant(t *testing.T) {
 		mlGrant:                                                                   "teams is outside the grant",
 		teamRule(own + "when: size(node.status.images) > 0"):                      "cannot read node.status.images",
 		teamRule(own + "when: '" + list + ".all(a, " + list + ".all(b, " + list + ".all(c, a+b+c > 0)))'"): "costs more than the limit of 5000",
-		"rules: []\n#" + strings.Repeat("x", MaxTeamSize):                                                  "limit of 64 KiB",
-		"guards:\n" + many(201, "- {name: g%d, taints: ml.example.com/a}\n"):                               "limit of 200 rules and guards",
-		teamRule(own + "until: {daemonSets: [" + many(21, "a/b%d,") + "]}"):                                "limit of 20 DaemonSets",
-		teamRule("taints: [" + many(300, "'ml.example.com/%d:NoSchedule',") + "]"):                         "limit of 96 KiB of one node's ledger",
+		"rules: []\n#" + strings.Repeat("x", 64<<10):                                                       "limit of 64 KiB",
+		"guards:\n" + repeated(201, "- {name: g%d, taints: ml.example.com/a}\n"):                           "limit of 200 rules and guards",
+		teamRule(own + "until: {daemonSets: [" + repeated(21, "a/b%d,") + "]}"):                            "limit of 20 DaemonSets",
+		teamRule("taints: [" + repeated(400, "'ml.example.com/%d:NoSchedule',") + "]"):                     "limit of 96 KiB of one node's ledger",
 	} {
 		_, err := ParseTeam(grant, teamFiles(text))
 		assert.ErrorContains(t, err, want)
 	}
-	_, err := ParseTeam(grant, teamFiles("rules:\n"+many(180, "- {name: r%d, nodeSelector: pool=p%[1]d, taints: 'ml.example.com/p%[1]d:NoSchedule', protected: true}\n")))
+	_, err := ParseTeam(grant, teamFiles("rules:\n"+repeated(180, "- {name: r%d, nodeSelector: pool=p%[1]d, taints: 'ml.example.com/p%[1]d:NoSchedule', protected: true}\n")))
 	require.NoError(t, err)
 }
 
@@ -102,5 +96,39 @@ guards: [{name: g, taints: '*:NoSchedule, bb'}]`)
 	require.Equal(t, "[a:NoSchedule b*:NoSchedule bb:NoSchedule bb:PreferNoSchedule]", fmt.Sprint(p.Guards.All[0].Patterns))
 	for name, selected := range map[string]bool{"gpu-1": true, "gpu-2": false, "web-1": false} {
 		require.Equal(t, selected, p.Rules.All[0].SelectsName(name), name)
+	}
+}
+
+func repeated(n int, format string) (text string) {
+	for i := range n {
+		text += fmt.Sprintf(format, i)
+	}
+	return text
+}
+
+func TestTeamsShareTheirLimitsEqually(t *testing.T) {
+	grantOf := func(teams int, nodes string) *Team {
+		return mustParse(t, "teams:\n"+repeated(teams, "- {name: t%d, namespace: t%[1]d, keys: 't%[1]d/*', "+nodes+"}\n")).Teams["t0"]
+	}
+	require.Equal(t, ofOneTeam, grantOf(10, "nodeSelector: 'env=prod,pool=p%[1]d'").Limits)
+	require.Equal(t, 32<<10, grantOf(5, "allNodes: true").Limits.Ledger)
+	require.Equal(t, 32<<10, grantOf(5, "nodeSelector: 'team%[1]d=yes'").Limits.Ledger, "one node may have all those labels")
+
+	crowded, rules := grantOf(100, "nodeSelector: env=prod"), func(n int, fields string) string { return "rules:\n" + repeated(n, "- {name: r%d, "+fields+"}\n") }
+	for text, want := range map[string]string{
+		rules(50, "nodeSelector: 'env=prod,pool=p%[1]d', taints: 't0/p%[1]d:NoSchedule'"):           "",
+		rules(25, "allNodes: true, taints: 't0/a:NoSchedule', when: node.metadata.name == '%[1]d'"): "",
+		rules(5, "allNodes: true, taints: 't0/p%[1]d:NoSchedule'"):                                  "",
+		rules(10, "allNodes: true, taints: 't0/p%[1]d:NoSchedule'"):                                 "limit of 1.6 KiB of one node's ledger",
+		rules(51, "allNodes: true, taints: 't0/a:NoSchedule'"):                                      "limit of 50 rules and guards",
+		rules(26, "allNodes: true, taints: 't0/a:NoSchedule', when: node.metadata.name == '%[1]d'"): "limit of 25 different whens",
+		rules(6, "nodeNames: n%[1]d, taints: 't0/a:NoSchedule', until: {daemonSets: a/b%[1]d}"):     "limit of 5 DaemonSets",
+		"rules: []\n#" + strings.Repeat("x", 21<<10):                                                "limit of 20.5 KiB",
+	} {
+		if _, err := ParseTeam(crowded, teamFiles(text)); want == "" {
+			assert.NoError(t, err)
+		} else {
+			assert.ErrorContains(t, err, want)
+		}
 	}
 }

@@ -58,10 +58,11 @@ func (l Ledger) Clone() Ledger {
 // New reports whether the node is initializing or unfinished, as opposed to running.
 func (l Ledger) New() bool { return l.Initializing || l.Unfinished }
 
+// Len counts the ledger's records of taints, labels and rules.
+func (l Ledger) Len() int { return len(l.Entries) + len(l.Rules) + len(l.Absent) }
+
 // Empty reports whether the ledger says nothing of any taint, label, rule or guard.
-func (l Ledger) Empty() bool {
-	return len(l.Entries)+len(l.Rules)+len(l.Absent) == 0 && l.Guarded == ""
-}
+func (l Ledger) Empty() bool { return l.Len() == 0 && l.Guarded == "" }
 
 // State says where a taint or label stands. docs/how-it-works.md draws the moves between them.
 type State int

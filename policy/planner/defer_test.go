@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -105,4 +107,29 @@ func TestATeamsRuleGivesWayToTheMainPolicy(t *testing.T) {
 			s.team(strings.Replace(gives(locks), "name: r,", "name: r, nodeNames: other, labels: {ml/b: c}}, {name: s,", 1)).backfill().has()
 		},
 	})
+}
+
+func TestTeamsLeaveTheMainPolicyRoomInALedger(t *testing.T) {
+	parse := func(text string) map[string][]byte {
+		return map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, " + text + "}")}
+	}
+	main, err := policy.Parse(parse("teams: [{name: ml, namespace: ml, allNodes: true, keys: 'ml/*'}], rules: [{name: r, allNodes: true, taints: 'a:NoSchedule', protected: true}]"))
+	require.NoError(t, err)
+	withTeam := func(taints int) *policy.Policy {
+		var all []string
+		for i := range taints {
+			all = append(all, fmt.Sprintf("ml/%060d:NoSchedule", i))
+		}
+		// A policy that is in force stays so when more grants shrink its share.
+		team, err := policy.ParseAcceptedTeam("ml", parse("rules: [{name: r, allNodes: true, taints: '"+strings.Join(all, ",")+"'}]"))
+		require.NoError(t, err)
+		return main.Join(map[string]*policy.TeamPolicy{"ml": team})
+	}
+	world, node := planner.World{Now: time.Now()}, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}
+	require.Len(t, planner.Mutate(withTeam(500), world, planner.Write{New: node}).Node.Spec.Taints, 501)
+
+	born := planner.Mutate(withTeam(2000), world, planner.Write{New: node})
+	require.Len(t, born.Node.Spec.Taints, 1)
+	require.Equal(t, `["a:NoSchedule"]`, born.Node.Annotations["taintkeeper.io/protected"])
+	require.Contains(t, born.Problems[0].Message, "no more room for teams")
 }

@@ -123,10 +123,20 @@ var errUnsettled = fmt.Errorf("after %d passes the rules still change each other
 
 var errNoRoom = errors.New("the ledger does not fit in the node's annotations, so new taints go unrecorded")
 
+var errNoRoomForTeams = errors.New("the node's annotations have no more room for teams, so their rules change nothing there")
+
 // run plans a request. An oversized annotation would make the node invalid, and
 // stop it from registering, so if the ledger does not fit it plans again without.
 func run(r request) *outcome {
 	o := plan(r)
+	grows := o.after.ledger.Len() > o.before.ledger.Len()
+	if len(r.policy.Teams) > 0 && o.ledgerChanged && grows && crowded(o.annotations) { // The rest of the room is the main policy's.
+		r.policy = r.policy.WithoutTeams()
+		if without := plan(r); without.after.ledger.Len() < o.after.ledger.Len() {
+			o = without
+			o.after.progress.problems = append(o.after.progress.problems, Status{State: Damaged, Message: errNoRoomForTeams.Error()})
+		}
+	}
 	if o.ledgerChanged && !fits(o.annotations) {
 		r.noRoom = true
 		return plan(r)

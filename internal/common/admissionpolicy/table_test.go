@@ -106,7 +106,7 @@ func TestATeamHoldsNodesOnlyForAWhileAndTakesNoOtherTeamsRoom(t *testing.T) {
 	parts := map[string]*policy.TeamPolicy{}
 	for team, n := range map[string]int{"t0": 200, "t1": 10} {
 		var err error
-		parts[team], err = policy.ParseTeam(p.Teams[team], files("rules:\n"+repeated(n, "- {name: r%d, nodeSelector: rack=r%[1]d, taints: '"+team+"/a:NoSchedule'}", "\n")))
+		parts[team], err = policy.ParseAcceptedTeam(team, files("rules:\n"+repeated(n, "- {name: r%d, nodeSelector: rack=r%[1]d, taints: '"+team+"/a:NoSchedule'}", "\n")))
 		require.NoError(t, err)
 	}
 	table := NewTable(p.Join(parts), &corev1.PodSpec{})
