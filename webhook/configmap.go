@@ -152,7 +152,7 @@ func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap
 	defer cancel()
 	unfinished := reviewed{Review: o.Unfinished(current, hashOf(req.Object))}
 	done := make(chan reviewed, 1)
-	go func() {
+	startWork(ctx, func() {
 		r := unfinished
 		defer func() {
 			if cause := recover(); cause != nil {
@@ -161,7 +161,7 @@ func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap
 			done <- r
 		}()
 		r = o.review(ctx, current, req.Object, req.OldObject)
-	}()
+	})
 	select {
 	case r := <-done:
 		return r

@@ -1,8 +1,11 @@
 package webhook
 
 import (
+	"cmp"
+	"context"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
@@ -77,7 +80,13 @@ func (e *Entrance) Serve(entry string, w http.ResponseWriter, r *http.Request) {
 		Refuse(w, http.StatusServiceUnavailable)
 		return
 	}
-	defer func() { <-places }()
+	if l.path == policyPath || l.path == teamPath {
+		work := new(sync.WaitGroup)
+		r = r.WithContext(context.WithValue(r.Context(), workKey{}, work))
+		defer func() { go func() { work.Wait(); <-places }() }()
+	} else {
+		defer func() { <-places }()
+	}
 
 	// Only a connection that has been closed has no deadlines, and reading from it fails anyway.
 	connection := http.NewResponseController(w)
@@ -85,6 +94,14 @@ func (e *Entrance) Serve(entry string, w http.ResponseWriter, r *http.Request) {
 	_ = connection.SetWriteDeadline(deadline.Add(2 * patience))
 	r.URL.Path, r.Body = l.path, http.MaxBytesReader(w, r.Body, l.maxBody)
 	e.handlers.ServeHTTP(w, r)
+}
+
+type workKey struct{}
+
+// startWork runs what may go on after a call has been answered. The call keeps its place until that has ended.
+func startWork(ctx context.Context, run func()) {
+	work, _ := ctx.Value(workKey{}).(*sync.WaitGroup)
+	cmp.Or(work, new(sync.WaitGroup)).Go(run)
 }
 
 func takePlace(places chan<- struct{}) bool {

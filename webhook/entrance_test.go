@@ -2,16 +2,21 @@ package webhook
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // stalling is an Entrance whose handler reads a body to its end.
@@ -65,4 +70,25 @@ func TestCallsThatStallAreFewAndShortAndKeepNoOtherEntryOut(t *testing.T) {
 	for _, status := range statuses {
 		require.GreaterOrEqual(t, status(), http.StatusBadRequest)
 	}
+}
+
+func TestAReviewThatRunsOutOfTimeKeepsItsPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o, slow := optionsFor(policy.None()), make(chan struct{})
+		o.Review = func(context.Context, *policy.Policy, *policy.Policy) Review { <-slow; return Review{} }
+		entrance := NewEntrance(Handlers(o))
+		call := func() int {
+			body := strings.Replace(reviewOf(`"operation":"CREATE","object":{"data":{"p.yaml":"{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: []}"}}`), "Node", "ConfigMap", 1)
+			request, response := httptest.NewRequest(http.MethodPost, "/", strings.NewReader(body)), httptest.NewRecorder()
+			request.Header.Set("Content-Type", "application/json")
+			entrance.Serve("policy", response, request)
+			return response.Code
+		}
+		for range policyReviews {
+			require.Equal(t, http.StatusOK, call())
+		}
+		require.Equal(t, http.StatusServiceUnavailable, call())
+		close(slow)
+		require.Equal(t, http.StatusOK, call())
+	})
 }
