@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/base/taint"
 	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy/when"
@@ -61,6 +62,9 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 		}
 	}
 	for _, h := range p.Headers() {
+		if outside := slices.DeleteFunc(slices.Clone(h.Names), func(name string) bool { return isGlob(name) || h.SelectsName(name) }); len(outside) > 0 {
+			warn(h, "%s has nodeNames outside the team's grant: %s", h.Clause, plaintext.Some(outside, 3))
+		}
 		if h.When == nil {
 			continue
 		}

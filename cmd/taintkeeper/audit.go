@@ -230,12 +230,12 @@ func (a *auditCommand) readCluster(cmd *cobra.Command, notices printer) error {
 	}
 	// The two readings overlap, since the nodes' clocks may differ from ours.
 	since := time.Now().Add(-30 * time.Second)
-	err = a.query.ReadCluster(cmd.Context(), cluster)
+	failed := func(err error) { notices.warnings([]string{err.Error()}) }
+	err = a.query.ReadCluster(cmd.Context(), cluster, failed)
 	a.noteGaps(cmd.Context(), cluster, notices)
 	if !a.follow {
 		return err
 	}
-	failed := func(err error) { notices.warnings([]string{err.Error()}) }
 	if err != nil {
 		failed(err)
 	}

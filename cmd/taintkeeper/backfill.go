@@ -78,7 +78,7 @@ Exit status:
 			} else if err != nil {
 				return err
 			}
-			world := checkup.ReplicasWorld(cmd.Context(), s)
+			world, _ := checkup.ReplicasWorld(cmd.Context(), s)
 			if err := s.ReadNodes(cmd.Context(), s.Policy()); err != nil {
 				return err
 			}

@@ -201,7 +201,7 @@ func (c *checker) checkPolicy(ctx context.Context, inForce *policy.Policy, probl
 		c.problem(fmt.Sprintf("no policy is in force, but %s a ledger from an earlier one: new nodes get no taints, and nobody can remove a protected taint",
 			plaintext.Have(orphans, "node")), again)
 	case inForce.Lost != "":
-		c.problem("no policy is in force, because the record of policy "+inForce.Lost+" is lost: new nodes get no taints", again)
+		c.problem("no policy is in force, because the stored policy "+inForce.Lost+" is lost: new nodes get no taints", again)
 	case c.Policy == "" && missing:
 		c.Next = []string{
 			"taintkeeper import nodes > policy.yaml    # or write one yourself",

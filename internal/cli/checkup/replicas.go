@@ -37,13 +37,13 @@ const (
 
 // ReplicasWorld waits for the sources of the policy in force, and returns the world as the replicas
 // have it. They do the work, so a source that they cannot read is unreadable, whatever the caller may read.
-func ReplicasWorld(ctx context.Context, s *state.State) func() planner.World {
+func ReplicasWorld(ctx context.Context, s *state.State) (func() planner.World, Hidden) {
 	s.ReadSources(ctx, s.Policy())
 	var view replicas.View
 	if needs := s.Policy().Needs; len(s.Policy().Sources())+len(needs.DaemonSets) > 0 || needs.CSINodes || needs.Drain {
 		view = askReplicas(ctx, s)
 	}
-	return func() planner.World { return view.Limit(s.World()) }
+	return func() planner.World { return view.Limit(s.World()) }, hiddenIn(s, view)
 }
 
 // askReplicas returns what the replicas hold. For a caller who may not ask them,

@@ -18,23 +18,26 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
+// Hidden is what the replicas can read and the caller cannot, and the rules that only seem frozen for that.
+type Hidden struct{ Objects, Rules []string }
+
+func hiddenIn(s *state.State, view replicas.View) (h Hidden) {
+	own := replicas.View{Workloads: s.Workloads.FailureTexts(), Failures: replicas.SourceFailures(s.Sources.Failures())}
+	own.Failures = slices.DeleteFunc(own.Failures, func(f replicas.SourceFailure) bool { return view.Failure(f.Source) != nil })
+	maps.DeleteFunc(own.Workloads, func(key, _ string) bool { return view.Workloads[key] != "" })
+	for _, u := range unreadableBy(own) {
+		h.Objects, h.Rules = append(h.Objects, u.name), append(h.Rules, s.Policy().Using(u.neededBy)...)
+	}
+	slices.Sort(h.Objects)
+	return h
+}
+
 // count counts nodes as the replicas would. Where the caller cannot read something that they can, it takes the
 // counts that the leader last published.
 func (c *checker) count(s *state.State, o impact.Outlook, view replicas.View, report *replicas.Report) schedule.Summary {
-	var unread []string
-	for source := range s.Sources.Failures() {
-		if view.Failure(source) == nil {
-			unread = append(unread, "source "+source.Kind)
-		}
-	}
-	for key := range s.Workloads.Failures() {
-		if view.Workloads[key] == "" {
-			unread = append(unread, key)
-		}
-	}
 	found := o.Counts
-	if slices.Sort(unread); report != nil && unread != nil {
-		c.warnf("you cannot read %s, so the counts are those that the leader last published", plaintext.Some(unread, 3))
+	if hidden := hiddenIn(s, view); report != nil && hidden.Objects != nil {
+		c.warnf("you cannot read %s, so the counts are those that the leader last published", plaintext.Some(hidden.Objects, 3))
 		found.Total, found.Rules = report.Counts, report.Rules
 	}
 	past := report.Past()
@@ -97,20 +100,21 @@ func (c *checker) tell(r schedule.RuleCounts) {
 
 // unreadable is something that the replicas cannot read. It matters to the next node, even if no rule needs it on one that is there now.
 type unreadable struct {
-	problem, remedy string
-	neededBy        func(*policy.Rule) bool
+	name, problem, remedy string
+	neededBy              func(*policy.Rule) bool
 }
 
 func unreadableBy(view replicas.View) (all []unreadable) {
 	for _, f := range view.Failures {
-		u := unreadable{problem: watches.DescribeSource(f.Source, f.Error), neededBy: func(r *policy.Rule) bool { return r.Source != nil && *r.Source == f.Source }}
+		u := unreadable{name: "source " + f.Source.Kind, problem: watches.DescribeSource(f.Source, f.Error)}
+		u.neededBy = func(r *policy.Rule) bool { return r.Source != nil && *r.Source == f.Source }
 		if f.Forbidden {
 			u.remedy = "let the replicas read it, with the chart value rbac.sources or rbac.kubeconfigSecrets"
 		}
 		all = append(all, u)
 	}
 	for _, key := range slices.Sorted(maps.Keys(view.Workloads)) {
-		all = append(all, unreadable{problem: "rules that need " + key + " keep waiting: " + view.Workloads[key], neededBy: func(r *policy.Rule) bool {
+		all = append(all, unreadable{name: key, problem: "rules that need " + key + " keep waiting: " + view.Workloads[key], neededBy: func(r *policy.Rule) bool {
 			awaits := r.Until != nil && (slices.Contains(r.Until.DaemonSets, key) || key == watches.KeyCSINodes && r.Until.CSIDrivers != nil)
 			return awaits || key == watches.KeyDrain && r.Evicts()
 		}})

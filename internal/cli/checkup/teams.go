@@ -100,7 +100,7 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 			}
 		}
 		if p.For(name).Lost != "" {
-			c.problem(fmt.Sprintf("the record of the policy of team %q is lost: its taints stay, new nodes do not get them, and the gate is not updated", name),
+			c.problem(fmt.Sprintf("the stored policy of team %q is lost: its taints stay, new nodes do not get them, and the gate is not updated", name),
 				"have the team apply its policy again, or remove its grant")
 		}
 		if !slices.Contains(unread, name) {
@@ -108,7 +108,7 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 		}
 		if _, err := policy.ParseTeam(grant, s.Policies.Files(name)); err != nil && own.Hash != "" {
 			first, _, _ := strings.Cut(err.Error(), "\n")
-			c.warnf("only a part of the policy of team %q is in force: %s", name, first)
+			c.warnf("the policy of team %q no longer fits its grant; a key or an effect outside that is not in force, and its next edit must fit: %s", name, first)
 		}
 		c.Teams = append(c.Teams, row)
 	}

@@ -84,7 +84,7 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 	hash := s.Policy().Hash
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	_, err := backfill.Once(watching, s, backfill.Options{World: checkup.ReplicasWorld(ctx, s)}, func(now backfill.Outcome) {
+	look := func(now backfill.Outcome) {
 		last.Outcome = ownShare(now, s.Policy())
 		if report := s.Report(); report != nil {
 			last.Leader = *report
@@ -93,7 +93,13 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 		if last.Waiting <= last.Paused || last.Leader.BackfillOff || last.OnlyFailures() || s.Policy().Hash != hash {
 			stop()
 		}
-	})
+	}
+	var err error
+	if world, hidden := checkup.ReplicasWorld(ctx, s); hidden.Objects == nil {
+		_, err = backfill.Once(watching, s, backfill.Options{World: world}, look)
+	} else {
+		err = followLeader(watching, s, look)
+	}
 	switch {
 	case s.Policy().Hash != hash:
 		return last, errReplaced
@@ -102,6 +108,21 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 	default:
 		return last, nil
 	}
+}
+
+// followLeader goes by the leader's reports until ctx ends. It is for a caller who cannot read all that the rules do.
+func followLeader(ctx context.Context, s *state.State, look func(backfill.Outcome)) error {
+	go s.Policies.Follow(ctx)
+	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
+		if r := s.Report(); r != nil {
+			now := schedule.Progress{Summary: schedule.Summary{Nodes: r.Nodes, Total: r.Counts, Rules: r.Rules}, Waiting: r.Counts[planner.Due], Held: r.Counts[planner.Held]}
+			if r.Paused {
+				now.Paused = now.Waiting
+			}
+			look(backfill.Outcome{Progress: now})
+		}
+		return false, nil
+	})
 }
 
 // ownShare leaves out of an outcome what only the rules of another text wait for: a team's, or the main policy's.

@@ -66,7 +66,7 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 		if node == nil || !o.selects(node) {
 			continue
 		}
-		if row := rowOf(node, outcome); len(o.States) == 0 || sets.New(row.States...).HasAny(o.States...) {
+		if row := v.rowOf(node, outcome); len(o.States) == 0 || sets.New(row.States...).HasAny(o.States...) {
 			list.Nodes = append(list.Nodes, row)
 		}
 	}
@@ -78,8 +78,8 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 	return list, ctx.Err()
 }
 
-func rowOf(node *corev1.Node, outcome *forecast.Outcome) Row {
-	row := Row{Name: node.Name, Taints: []string{}, States: []string{}, Details: append([]planner.Status{}, outcome.Statuses...)}
+func (v *View) rowOf(node *corev1.Node, outcome *forecast.Outcome) Row {
+	row := Row{Name: node.Name, Taints: []string{}, States: []string{}, Details: v.details(outcome)}
 	for _, s := range row.Details {
 		if slices.Contains(planner.States, s.State) && !slices.Contains(row.States, string(s.State)) {
 			row.States = append(row.States, string(s.State))

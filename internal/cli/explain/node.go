@@ -58,7 +58,7 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	plan := planner.PlanNode(v.policy, v.World, node)
 	x := &Explanation{
 		Node: name, Policy: v.policy.Hash, Initializing: plan.New, Taints: explainTaints(plan, node), Rules: []RuleExplanation{},
-		Details: append([]planner.Status{}, outcome.Statuses...), Warnings: slices.Concat(v.warnings, outcome.Overlaps), Proposed: v.proposed,
+		Details: v.details(outcome), Warnings: slices.Concat(v.warnings, outcome.Overlaps), Proposed: v.proposed,
 	}
 	for _, c := range outcome.Changes {
 		if after, later := outcome.Later[c]; later {
@@ -66,7 +66,11 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 		}
 	}
 	for h, verdict := range plan.Verdicts() {
-		x.Rules = append(x.Rules, RuleExplanation{h.Clause.Name, string(h.Clause.Kind), verdict.Applies(), reasonFor(h, verdict, node), h.Description})
+		reason := reasonFor(h, verdict, node)
+		if verdict.Unknown != nil && slices.Contains(v.hidden, h.Clause.Name) {
+			reason = "not known, since you cannot read its source"
+		}
+		x.Rules = append(x.Rules, RuleExplanation{h.Clause.Name, string(h.Clause.Kind), verdict.Applies(), reason, h.Description})
 	}
 	v.addEdits(ctx, node, x.Taints)
 	return x, ctx.Err()

@@ -3,6 +3,7 @@ package explain
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,9 +11,11 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/common/admissionpolicy"
+	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/common/impact"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // View is a policy together with a cluster, live or saved.
@@ -23,15 +26,19 @@ type View struct {
 	proposed bool
 	// live is nil for a saved cluster. Its nodes are read only when they are needed.
 	live *state.State
-	// warnings says what could not be read.
-	warnings []string
+	// warnings says what could not be read, and hidden names the rules that seem frozen only for that.
+	warnings, hidden []string
 }
 
 // OfCluster views a cluster under a policy or, if that is nil, under the one in force.
 func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
 	v := &View{proposed: p != nil, live: s, Cluster: impact.Cluster{Nodes: s.Nodes, Objects: impact.Live{Cluster: s.Cluster}, Namespace: s.Cluster.Namespace}}
 	if p == nil {
-		v.policy, v.World = s.Policy(), checkup.ReplicasWorld(ctx, s)()
+		world, hidden := checkup.ReplicasWorld(ctx, s)
+		v.policy, v.World, v.hidden = s.Policy(), world(), hidden.Rules
+		if hidden.Objects != nil {
+			v.warnings = []string{fmt.Sprintf("you cannot read %s, so what is due by %s is left out", plaintext.Some(hidden.Objects, 3), plaintext.Some(hidden.Rules, 3))}
+		}
 	} else {
 		v.policy = p.WithTeamsOf(s.Policy())
 		s.ReadSources(ctx, v.policy)
@@ -39,7 +46,7 @@ func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
 	}
 	var err error
 	if v.World.GateCovers, err = admissionpolicy.GateCovers(ctx, s.Cluster); err != nil {
-		v.warnings = []string{"the gate cannot be read, so the nodes that it holds are not shown: " + err.Error()}
+		v.warnings = append(v.warnings, "the gate cannot be read, so the nodes that it holds are not shown: "+err.Error())
 	}
 	return v
 }
@@ -47,6 +54,13 @@ func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
 // OfSaved views a saved cluster under a policy.
 func OfSaved(c impact.Cluster, p *policy.Policy) *View {
 	return &View{Cluster: c, policy: p, proposed: true}
+}
+
+// details returns what is going on with a node, as far as the caller can know.
+func (v *View) details(outcome *forecast.Outcome) []planner.Status {
+	return slices.DeleteFunc(append([]planner.Status{}, outcome.Statuses...), func(s planner.Status) bool {
+		return s.State == planner.Frozen && slices.Contains(v.hidden, s.Rule.Name)
+	})
 }
 
 func (v *View) readNodes(ctx context.Context) error {

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/taintkeeper/taintkeeper/internal/base/names"
 	"github.com/taintkeeper/taintkeeper/internal/common/journal"
@@ -18,7 +20,8 @@ import (
 )
 
 // ReadCluster reads the journal and the logs of all replicas. What cannot be read does not stop the rest.
-func (q *Query) ReadCluster(ctx context.Context, cluster kube.Cluster) error {
+// A caller who may read only the journal is warned.
+func (q *Query) ReadCluster(ctx context.Context, cluster kube.Cluster, warn func(error)) error {
 	// The journal comes first, so that the logs have all that it has from them.
 	stored, journalErr := journal.Read(ctx, cluster)
 	err := q.readPods(ctx, cluster)
@@ -26,10 +29,14 @@ func (q *Query) ReadCluster(ctx context.Context, cluster kube.Cluster) error {
 		return errors.Join(err, journalErr)
 	}
 	q.addJournal(stored.All())
-	if errors.Is(err, errNoPods) {
-		return nil
+	switch {
+	case errors.Is(err, errNoPods):
+	case apierrors.IsForbidden(err):
+		warn(errors.New("you may not read the replicas' logs, so only what the journal keeps is shown"))
+	default:
+		return err
 	}
-	return err
+	return nil
 }
 
 // readPods also reads the log of each replica's last restart.
@@ -57,7 +64,7 @@ func (q *Query) FollowPods(ctx context.Context, cluster kube.Cluster, since time
 	defer group.Wait()
 	var mu sync.Mutex
 	streaming, ended := map[string]bool{}, map[string]*metav1.Time{}
-	for running := true; running; running = kube.Sleep(ctx, 2*time.Second) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		pods, _ := startedPods(ctx, cluster) // There may be none in the middle of a restart.
 		mu.Lock()
 		for i := range pods {
@@ -85,7 +92,7 @@ func (q *Query) FollowPods(ctx context.Context, cluster kube.Cluster, since time
 			})
 		}
 		mu.Unlock()
-	}
+	}, 2*time.Second)
 }
 
 var errNoPods = errors.New("no taintkeeper pod has started")

@@ -45,7 +45,7 @@ func (r *Report) Advise(ctx context.Context, own []string) {
 		unlimited = append(unlimited, fmt.Sprintf("%q has a when but no maxNodes, so one bad condition could taint all of its nodes", name))
 	}
 	r.Warnings = append(r.Warnings, slices.Concat(
-		o.Placement(), r.lockouts(ctx), r.ofTeams(), paused, own, o.EndlessWaits(ctx), o.Counts.Causes(planner.Frozen), r.ofNodes(),
+		o.Placement(), r.lockouts(ctx), r.ofTeams(), r.strayNames(), paused, own, o.EndlessWaits(ctx), o.Counts.Causes(planner.Frozen), r.ofNodes(),
 		o.Counts.LedgerProblems, few(unlimited, 5), r.unmatched(ctx), o.Autoscalers(ctx))...)
 }
 
@@ -77,6 +77,26 @@ func (r *Report) unmatched(ctx context.Context) (warnings []string) {
 		}
 	}
 	return warnings
+}
+
+// strayNames warns of a team's nodeNames that none of its nodes has. It does not tell whether another node has.
+func (r *Report) strayNames() (warnings []string) {
+	p := r.Edited.Policy
+	if p.Team == "" {
+		return nil
+	}
+	for _, h := range p.Own().Headers() {
+		stray := slices.DeleteFunc(slices.Clone(h.Names), func(pattern string) bool {
+			alone := policy.Selection{Names: []string{pattern}}
+			// A name that the grant's own nodeNames rule out has been warned of with the policy's text.
+			isTold := !strings.ContainsAny(pattern, "*?[") && !h.SelectsName(pattern)
+			return isTold || slices.Contains(p.Teams[p.Team].Names, pattern) || slices.ContainsFunc(r.Edited.scope.names, alone.SelectsName)
+		})
+		if len(stray) > 0 {
+			warnings = append(warnings, fmt.Sprintf("%s has nodeNames that match no node in the team's grant: %s", h.Clause, plaintext.Some(stray, 3)))
+		}
+	}
+	return few(warnings, 3)
 }
 
 // ofTeams warns of each team whose ConfigMap the edit begins to read, or whose drift the main policy's report leaves out.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"time"
@@ -50,7 +51,7 @@ func (k *Keeper) check(ctx context.Context, scope string) error {
 		}
 		if isLast {
 			k.conclude(current, problem)
-			return k.drop(ctx, now.stored[scope], h.name)
+			return k.drop(ctx, now.stored[scope], h.number)
 		}
 		k.with(scope, func(p *progress) {
 			if p.versions[0] == configMap { // It may have been pushed out meanwhile.
@@ -174,20 +175,21 @@ func (k *Keeper) forget(ctx context.Context, now *snapshot, team string) error {
 	if now.whole.ID == "" {
 		return nil
 	}
-	return k.drop(ctx, now.stored[team], "")
+	return k.drop(ctx, now.stored[team], math.MaxInt64)
 }
 
-// drop deletes the records before the one that is named. It leaves any that cannot be read, which may be a later release's.
-func (k *Keeper) drop(ctx context.Context, records []*record, kept string) error {
+// drop deletes the records that have a lower number than the one that is kept. It leaves any that cannot be read, which may be a later release's.
+func (k *Keeper) drop(ctx context.Context, records []*record, kept int64) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	for _, r := range records {
-		if r.name == kept {
-			break
-		}
 		if r.err != nil {
-			k.store.Log.Error("a record of a policy cannot be read, and is left as it is", "name", r.name, "error", r.err)
-		} else if err := k.store.objects().Delete(ctx, r.name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			k.store.Log.Error("a stored policy cannot be read, and is left as it is", "name", r.name, "error", r.err)
+		}
+		if r.err != nil || r.number >= kept {
+			continue
+		}
+		if err := k.store.objects().Delete(ctx, r.name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 	}

@@ -40,9 +40,10 @@ type Pools struct {
 // changed is told when an answer may have changed for any node.
 func NewPools(ctx context.Context, config *rest.Config, changed func()) *Pools {
 	s := &Pools{}
+	client := sync.OnceValue(func() dynamic.Interface { return dynamic.NewForConfigOrDie(config) }) // The same config has made a client before.
 	s.refreshed.Store(&time.Time{})
 	s.cache = kube.NewCache(trimPool, kube.CacheOptions[NodePool]{
-		Open: func(ctx context.Context) (kube.Objects, error) { return findPools(ctx, config) },
+		Open: func(ctx context.Context) (kube.Objects, error) { return findPools(ctx, client()) },
 		Changed: func(old, now *NodePool) {
 			listed := old == nil && now == nil && s.cache.Listed()
 			if listed || !reflect.DeepEqual(old, now) {
@@ -119,10 +120,9 @@ func (s *Pools) Problem() error {
 	return fmt.Errorf("no taint is taken off Karpenter's nodes, because its NodePools cannot be read: %w", err)
 }
 
-func findPools(ctx context.Context, config *rest.Config) (pools kube.Objects, err error) {
+func findPools(ctx context.Context, client dynamic.Interface) (pools kube.Objects, err error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
-	client := dynamic.NewForConfigOrDie(config) // The same config has made a client before.
 	for _, version := range []string{"v1", "v1beta1"} {
 		served := client.Resource(schema.GroupVersionResource{Group: "karpenter.sh", Version: version, Resource: "nodepools"})
 		_, err = served.List(ctx, metav1.ListOptions{Limit: 1})
