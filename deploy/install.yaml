@@ -133,7 +133,39 @@ rules:
   resources: [daemonsets]
   verbs: [list]
 ---
-# Source: taintkeeper/templates/viewer.yaml
+# Source: taintkeeper/templates/readers.yaml
+# For the members of teams. They see the nodes and the policies in force, but no pod or workload.
+# Nothing is bound to these two. Bind both.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taintkeeper-member
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch]
+- apiGroups: [karpenter.sh]
+  resources: [nodepools]
+  verbs: [list]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [list]
+# Not the webhook configurations: whoever reads their secret paths can forge audit records.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+  resourceNames: [taintkeeper, taintkeeper-gate, taintkeeper-birth]
+  verbs: [get]
+# It says which of those are turned on.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  resourceNames: [taintkeeper]
+  verbs: [get]
+---
+# Source: taintkeeper/templates/readers.yaml
 # For people who may only look: status, nodes, explain, plan, get, history and audit.
 # Nothing is bound to these two. Bind both.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -148,16 +180,11 @@ rules:
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch]
-- apiGroups: [""]
-  resources: [namespaces]
-  verbs: [list]
-# The teams' policies.
-- apiGroups: [""]
-  resources: [configmaps]
-  resourceNames: [taintkeeper-policy]
-  verbs: [get, list]
 - apiGroups: [karpenter.sh]
   resources: [nodepools]
+  verbs: [list]
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
   verbs: [list]
 # Not the webhook configurations: whoever reads their secret paths can forge audit records.
 - apiGroups: [admissionregistration.k8s.io]
@@ -169,6 +196,14 @@ rules:
   resources: [clusterroles]
   resourceNames: [taintkeeper]
   verbs: [get]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list]
+# The teams' policies.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-policy]
+  verbs: [get, list]
 # To say which pods, disruption budgets and DaemonSets a policy would affect.
 - apiGroups: [""]
   resources: [pods]
@@ -188,9 +223,6 @@ rules:
   verbs: [list]
 - apiGroups: [batch]
   resources: [jobs, cronjobs]
-  verbs: [list]
-- apiGroups: [node.k8s.io]
-  resources: [runtimeclasses]
   verbs: [list]
 # To see what a rule's until waits for.
 - apiGroups: [""]
@@ -288,7 +320,34 @@ rules:
   resources: [events]
   verbs: [create, patch]
 ---
-# Source: taintkeeper/templates/viewer.yaml
+# Source: taintkeeper/templates/readers.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taintkeeper-member
+  namespace: "taintkeeper-system"
+  labels:
+    app.kubernetes.io/name: taintkeeper
+    app.kubernetes.io/instance: "taintkeeper"
+    app.kubernetes.io/version: "v0.1.0"
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [taintkeeper-policy, taintkeeper-status, taintkeeper-history, taintkeeper-journal]
+  verbs: [get, list, watch]
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [taintkeeper]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [controllerrevisions]
+  verbs: [list, watch]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [taintkeeper, taintkeeper-heartbeat]
+  verbs: [get]
+---
+# Source: taintkeeper/templates/readers.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -589,7 +648,7 @@ webhooks:
       object.metadata.?labels != oldObject.metadata.?labels &&
       [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].exists(all,
         size(all) > 2000 || all.map(key, size(string(key)) + size(bytes(string(all[key])))).sum() > 196608) ||
-      oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
+      (oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
           40 * size(object.spec.?taints.orValue([])) + 100) >
@@ -610,7 +669,10 @@ webhooks:
             !t.key.matches('^(node[.]kubernetes[.]io/not-ready|node[.]kubernetes[.]io/unreachable|node[.]kubernetes[.]io/unschedulable|node[.]kubernetes[.]io/memory-pressure|node[.]kubernetes[.]io/disk-pressure|node[.]kubernetes[.]io/pid-pressure|node[.]kubernetes[.]io/network-unavailable|node[.]cloudprovider[.]kubernetes[.]io/uninitialized|node[.]cloudprovider[.]kubernetes[.]io/shutdown|node[.]cluster[.]x-k8s[.]io/uninitialized|node[.]cluster[.]x-k8s[.]io/outdated-revision|ToBeDeletedByClusterAutoscaler|DeletionCandidateOfClusterAutoscaler|karpenter[.]sh/.*|taintkeeper[.]io/.*)$') && (
               [t.key + ':' + t.effect, t.key + ':*'].exists(exact, (',' + patterns + ',').indexOf(',' + exact + ',') >= 0) ||
               !t.key.matches('^(kubernetes[.]io/.*|.*[.]kubernetes[.]io/.*|k8s[.]io/.*|.*[.]k8s[.]io/.*|x-k8s[.]io/.*|.*[.]x-k8s[.]io/.*|node[.]cilium[.]io/agent-not-ready|cni[.]istio[.]io/not-ready|agent[.]datadoghq[.]com/not-ready|skyhook[.]nvidia[.]com|nodewright[.]nvidia[.]com|eks[.]amazonaws[.]com/.*|.*[.]eks[.]amazonaws[.]com/.*|ebs[.]csi[.]aws[.]com/agent-not-ready|efs[.]csi[.]aws[.]com/agent-not-ready|aws-node-termination-handler/.*|NodeWithImpairedVolumes|sagemaker[.]amazonaws[.]com/.*|.*/agent-not-ready|gke[.]io/.*|.*[.]gke[.]io/.*|cloud[.]google[.]com/.*|kubernetes[.]azure[.]com/.*|.*[.]kubernetes[.]azure[.]com/.*|CriticalAddonsOnly|node-role[.]eks-local[.]amazonaws[.]com/control-plane|virtual-kubelet[.]io/provider|storage[.]dell[.]com/.*|.*[.]storage[.]dell[.]com/.*|drbd[.]linbit[.]com/.*|weave[.]works/kured-node-reboot|medik8s[.]io/.*|remediation[.]medik8s[.]io/.*|kubevirt[.]io/drain|UpdateInProgress|node[.]gardener[.]cloud/.*|node[.]machine[.]sapcloud[.]io/.*|deployment[.]machine[.]sapcloud[.]io/.*|nidhogg[.]uswitch[.]com/.*)$') &&
-              (t.key + ':' + t.effect).matches('^(' + patterns.replace('.', '[.]').replace('*', '.*').replace(',', '|') + ')$'))))))
+              (t.key + ':' + t.effect).matches('^(' + patterns.replace('.', '[.]').replace('*', '.*').replace(',', '|') + ')$'))))))) &&
+      [[object.spec.?taints.orValue([]), oldObject.spec.?taints.orValue([])]].exists(both,
+        size(both[0]) + size(both[1]) > 10000 || [both.map(all, all.filter(t,
+          !(t.key in ["node.kubernetes.io/not-ready","node.kubernetes.io/unreachable","node.kubernetes.io/unschedulable","node.kubernetes.io/memory-pressure","node.kubernetes.io/disk-pressure","node.kubernetes.io/pid-pressure","node.kubernetes.io/network-unavailable","node.cloudprovider.kubernetes.io/uninitialized","node.cloudprovider.kubernetes.io/shutdown","node.cluster.x-k8s.io/uninitialized","node.cluster.x-k8s.io/outdated-revision","ToBeDeletedByClusterAutoscaler","DeletionCandidateOfClusterAutoscaler"]) && !t.key.startsWith("karpenter.sh/") && !t.key.startsWith("taintkeeper.io/")))].exists(rest, rest[0] != rest[1]))
   - name: not-our-own-handled-touch
     expression: |-
       !(request.userInfo.?username.orValue('') == "system:serviceaccount:taintkeeper-system:taintkeeper" &&
@@ -650,7 +712,7 @@ webhooks:
       object.metadata.?labels != oldObject.metadata.?labels &&
       [object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})].exists(all,
         size(all) > 2000 || all.map(key, size(string(key)) + size(bytes(string(all[key])))).sum() > 196608) ||
-      oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
+      (oldObject.metadata.?annotations[?'taintkeeper.io/protected'].orValue('') != '' && has(oldObject.spec.taints) &&
       object.spec.?taints.orValue([]) != oldObject.spec.?taints.orValue([]) && (
         size(oldObject.spec.taints) * (size(oldObject.metadata.annotations['taintkeeper.io/protected']) / 10 +
           40 * size(object.spec.?taints.orValue([])) + 100) >
@@ -671,7 +733,10 @@ webhooks:
             !t.key.matches('^(node[.]kubernetes[.]io/not-ready|node[.]kubernetes[.]io/unreachable|node[.]kubernetes[.]io/unschedulable|node[.]kubernetes[.]io/memory-pressure|node[.]kubernetes[.]io/disk-pressure|node[.]kubernetes[.]io/pid-pressure|node[.]kubernetes[.]io/network-unavailable|node[.]cloudprovider[.]kubernetes[.]io/uninitialized|node[.]cloudprovider[.]kubernetes[.]io/shutdown|node[.]cluster[.]x-k8s[.]io/uninitialized|node[.]cluster[.]x-k8s[.]io/outdated-revision|ToBeDeletedByClusterAutoscaler|DeletionCandidateOfClusterAutoscaler|karpenter[.]sh/.*|taintkeeper[.]io/.*)$') && (
               [t.key + ':' + t.effect, t.key + ':*'].exists(exact, (',' + patterns + ',').indexOf(',' + exact + ',') >= 0) ||
               !t.key.matches('^(kubernetes[.]io/.*|.*[.]kubernetes[.]io/.*|k8s[.]io/.*|.*[.]k8s[.]io/.*|x-k8s[.]io/.*|.*[.]x-k8s[.]io/.*|node[.]cilium[.]io/agent-not-ready|cni[.]istio[.]io/not-ready|agent[.]datadoghq[.]com/not-ready|skyhook[.]nvidia[.]com|nodewright[.]nvidia[.]com|eks[.]amazonaws[.]com/.*|.*[.]eks[.]amazonaws[.]com/.*|ebs[.]csi[.]aws[.]com/agent-not-ready|efs[.]csi[.]aws[.]com/agent-not-ready|aws-node-termination-handler/.*|NodeWithImpairedVolumes|sagemaker[.]amazonaws[.]com/.*|.*/agent-not-ready|gke[.]io/.*|.*[.]gke[.]io/.*|cloud[.]google[.]com/.*|kubernetes[.]azure[.]com/.*|.*[.]kubernetes[.]azure[.]com/.*|CriticalAddonsOnly|node-role[.]eks-local[.]amazonaws[.]com/control-plane|virtual-kubelet[.]io/provider|storage[.]dell[.]com/.*|.*[.]storage[.]dell[.]com/.*|drbd[.]linbit[.]com/.*|weave[.]works/kured-node-reboot|medik8s[.]io/.*|remediation[.]medik8s[.]io/.*|kubevirt[.]io/drain|UpdateInProgress|node[.]gardener[.]cloud/.*|node[.]machine[.]sapcloud[.]io/.*|deployment[.]machine[.]sapcloud[.]io/.*|nidhogg[.]uswitch[.]com/.*)$') &&
-              (t.key + ':' + t.effect).matches('^(' + patterns.replace('.', '[.]').replace('*', '.*').replace(',', '|') + ')$')))))))
+              (t.key + ':' + t.effect).matches('^(' + patterns.replace('.', '[.]').replace('*', '.*').replace(',', '|') + ')$'))))))) &&
+      [[object.spec.?taints.orValue([]), oldObject.spec.?taints.orValue([])]].exists(both,
+        size(both[0]) + size(both[1]) > 10000 || [both.map(all, all.filter(t,
+          !(t.key in ["node.kubernetes.io/not-ready","node.kubernetes.io/unreachable","node.kubernetes.io/unschedulable","node.kubernetes.io/memory-pressure","node.kubernetes.io/disk-pressure","node.kubernetes.io/pid-pressure","node.kubernetes.io/network-unavailable","node.cloudprovider.kubernetes.io/uninitialized","node.cloudprovider.kubernetes.io/shutdown","node.cluster.x-k8s.io/uninitialized","node.cluster.x-k8s.io/outdated-revision","ToBeDeletedByClusterAutoscaler","DeletionCandidateOfClusterAutoscaler"]) && !t.key.startsWith("karpenter.sh/") && !t.key.startsWith("taintkeeper.io/")))].exists(rest, rest[0] != rest[1])))
 - name: policy.taintkeeper.io
   clientConfig:
     service:

@@ -82,11 +82,27 @@ object.metadata.?labels != oldObject.metadata.?labels &&
 {{ include "taintkeeper.crowded" . }}
 {{- end }}
 
+{{/*
+The write changes more than reserved taints. The two conditions above take every change on a node with many taints,
+and this keeps those of Kubernetes and the autoscalers out all the same. No ledger has room for 5,000 taints.
+*/}}
+{{- define "taintkeeper.changesUnreserved" -}}
+{{- $keys := list }}{{ $prefixes := "" }}
+{{- range (.Files.Get "files/others.yaml" | fromYaml).reserved }}
+{{- if hasSuffix "*" . }}{{ $prefixes = printf "%s && !t.key.startsWith(%q)" $prefixes (trimSuffix "*" .) }}
+{{- else }}{{ $keys = append $keys . }}{{ end }}
+{{- end -}}
+[[object.spec.?taints.orValue([]), oldObject.spec.?taints.orValue([])]].exists(both,
+  size(both[0]) + size(both[1]) > 10000 || [both.map(all, all.filter(t,
+    !(t.key in {{ toJson $keys }}){{ $prefixes }}))].exists(rest, rest[0] != rest[1]))
+{{- end }}
+
 {{- define "taintkeeper.locked" -}}
 {{ include "taintkeeper.changesLedger" . }} ||
 {{ include "taintkeeper.relabelsCrowdedNode" . }} ||
-{{ include "taintkeeper.shedsProtected" . }} ||
-{{ include "taintkeeper.addsGuarded" . }}
+({{ include "taintkeeper.shedsProtected" . }} ||
+{{ include "taintkeeper.addsGuarded" . }}) &&
+{{ include "taintkeeper.changesUnreserved" . }}
 {{- end }}
 
 {{- define "taintkeeper.exempt" -}}
