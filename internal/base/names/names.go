@@ -34,8 +34,9 @@ const (
 	HistoryConfigMap = "taintkeeper-history"
 	// JournalConfigMap holds the latest audit records.
 	JournalConfigMap = "taintkeeper-journal"
-	// MainRevisions starts the name of the ControllerRevision that holds the main policy in force, and TeamRevisions that of a team's.
+	// MainRevisions starts the name of the ControllerRevision that holds the main policy in force.
 	MainRevisions = "taintkeeper-policy-"
+	// TeamRevisions does the same for a team's.
 	TeamRevisions = "taintkeeper-team-"
 	// Secret holds the seal key and the self-managed certificates.
 	Secret = "taintkeeper-certs"

@@ -122,7 +122,7 @@ func (s *Store) hold(was, next *snapshot) {
 	if isFirst || len(main.Policies) == 0 {
 		// An earlier release has the later word if it ran again after a rollback.
 		earlier, latest := earlierMain(s.status.Any(), s.oldHistory.Any()), main.latest()
-		if e := earlier.latest(); e.Hash != "" && e.Hash != latest.Hash && !e.Time.Before(latest.Time) {
+		if e := earlier.latest(); e.Hash != latest.Hash && e.Time.After(latest.Time) {
 			main = s.parsed(Main, earlier, held{})
 		}
 	}
