@@ -1,14 +1,24 @@
 package bench
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"runtime"
+	"runtime/metrics"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	toolscache "k8s.io/client-go/tools/cache"
 
+	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/common/nodecache"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
@@ -50,4 +60,41 @@ func BenchmarkManyWhens(b *testing.B) {
 		note("serve is resident at %.0f MiB, of which %.0f are the program file", f.memory("VmRSS"), f.memory("RssFile"))
 	}
 	report("10,000 different whens: serve, peak MiB", f.memory("VmHWM"), chartLimit)
+}
+
+// BenchmarkInformer weighs the first list of a node cache against that of an informer which keeps only each node's name.
+func BenchmarkInformer(b *testing.B) {
+	f := newFleet(b)
+	f.growTo(manyNodes)
+	cluster, err := kube.Connect(f.Config, "")
+	f.Must(err)
+	peak := func(list func(context.Context)) float64 {
+		ctx, cancel := context.WithCancel(b.Context())
+		defer cancel()
+		heap := func() float64 {
+			sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+			metrics.Read(sample)
+			return float64(sample[0].Value.Uint64()) / (1 << 20)
+		}
+		runtime.GC()
+		before, most := heap(), 0.0
+		go func() { list(ctx); cancel() }()
+		wait.UntilWithContext(ctx, func(context.Context) { most = max(most, heap()-before) }, time.Millisecond)
+		return most
+	}
+	ours := peak(func(ctx context.Context) {
+		cache := nodecache.New(cluster.CoreV1().Nodes(), func(string) {}, nil)
+		go cache.Run(ctx)
+		cache.Await(ctx, func() bool { return cache.Err() == nil })
+	})
+	theirs := peak(func(ctx context.Context) {
+		informer := coreinformers.NewNodeInformer(cluster, 0, nil)
+		f.Must(informer.SetTransform(func(object any) (any, error) {
+			o, err := meta.Accessor(object)
+			return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: o.GetName()}}, err
+		}))
+		go informer.RunWithContext(ctx)
+		toolscache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
+	})
+	note("the heap grows by %.0f MiB while the node cache lists, and by %.0f MiB while an informer does", ours, theirs)
 }

@@ -111,3 +111,27 @@ func BenchmarkTeams(b *testing.B) {
 	note("resident: %.0f MiB with 1,000 rules in one policy, and %.0f MiB with them in 100 teams", alone, joined)
 	report("memory, 100 teams against one policy", joined/alone, 1.1)
 }
+
+// BenchmarkFullTeams has 100 teams each use the whole of its share of rules and whens.
+func BenchmarkFullTeams(b *testing.B) {
+	f := newFleet(b)
+	f.growTo(manyNodes)
+	f.Must(f.Install())
+	f.Serve("--backfill=false")
+	f.use(grants(manyTeams))
+	var last string
+	for team := range manyTeams {
+		text := "rules:\n"
+		for i := range 50 {
+			// Short terms take the most memory for their length.
+			when := fmt.Sprintf("node.metadata.name=='%d-%d'", team, i%25) + strings.Repeat("||1<1", 10)
+			text += fmt.Sprintf("- {name: r%d, nodeSelector: pool=p%d, taints: 'example.com/p%d=true:NoSchedule', when: \"%s\"}\n", i, team*rulesEach+i, team*rulesEach, when)
+		}
+		f.Kubectl("create", "namespace", fmt.Sprint("t", team))
+		_, err := f.As("admin").WriteTeam(fmt.Sprint("t", team), text, harness.TeamHash(text))
+		f.Must(err)
+		last = harness.TeamHash(text)
+	}
+	f.AwaitText(last, f.Status)
+	report("100 teams that use their whole shares: serve, peak MiB", f.memory("VmHWM"), chartLimit)
+}

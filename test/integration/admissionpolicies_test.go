@@ -100,7 +100,7 @@ func TestTheGateFollowsAnEditWithNoLeaderAndPastAStaleReplica(t *testing.T) {
 	require.Equal(t, "1", generation())
 
 	// The stale replica sees the new gate, and takes it for a wrong one.
-	resume := f.replicas[0].api.holdConfigMaps()
+	resume := f.replicas[0].api.holdPolicies()
 	write(protected + "- {name: web, nodeSelector: pool=web, taints: 'web:NoSchedule'}")
 	f.AwaitGate("pool=web")
 	harness.Eventually(f.H, true, func() bool {

@@ -36,7 +36,7 @@ func TestStatusFindsOneOfTwoReplicasOnAnOldPolicy(t *testing.T) {
 	old := f.PolicyHash()
 	require.Equal(t, 3, strings.Count(statusSays(f.H, 0), old), "it is in force, and on both replicas")
 
-	resume := f.replicas[1].api.holdConfigMaps()
+	resume := f.replicas[1].api.holdPolicies()
 	_, err := f.WritePolicy(map[string]string{"policy.yaml": harness.Header + protected})
 	require.NoError(t, err)
 	out := statusSays(f.H, 1, fmt.Sprintf("/%d enforces policy %q, not %q", f.replicas[1].Cmd.Process.Pid, old, f.PolicyHash()))
@@ -123,6 +123,7 @@ func TestStatusFindsABrokenInstallation(t *testing.T) {
 	t.Run("ledgers but no policy", func(t *testing.T) {
 		h := harness.H{Installation: h.Installation, T: t}
 		h.StopServing()
+		h.Kubectl("delete", "controllerrevisions", "--all")
 		h.Kubectl("delete", "configmap", names.PolicyConfigMap, names.StatusConfigMap)
 		h.Serve()
 		statusSays(h, 1, "no policy is in force, but 1 node has a ledger")
@@ -139,7 +140,7 @@ func TestCommandsGoByTheSourcesThatTheReplicasCanRead(t *testing.T) {
 	h.Policy(example(h, "maintenance.yaml"))
 	h.AwaitText("forbidden", h.Status)
 	h.SettleWithFrozen(1)
-	h.Kubectl("create", "clusterrole", "viewer", "--verb=get,list,watch", "--resource=nodes,configmaps,leases")
+	h.Kubectl("create", "clusterrole", "viewer", "--verb=get,list,watch", "--resource=nodes,configmaps,leases,controllerrevisions.apps")
 	h.Kubectl("create", "clusterrolebinding", "viewer", "--clusterrole=viewer", "--user=viewer", "--user=reader")
 	h.Kubectl("create", "clusterrole", "reader", "--verb=list,watch", "--resource=nodemaintenances.nodemaintenance.medik8s.io")
 	h.Kubectl("create", "clusterrolebinding", "reader", "--clusterrole=reader", "--user=reader")

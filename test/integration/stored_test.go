@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -39,4 +40,73 @@ func TestWhatBf1c19fStoredOpensWhole(t *testing.T) {
 	h.Kubectl("annotate", "configmap", names.PolicyConfigMap, names.Confirm+"=c92237d8600257f1")
 	harness.Eventually(h, []string{training}, func() []string { return h.DryRun(harness.Node("n", "pool=gpu")) })
 	statusSays(h, 1, "c92237d8600257f1, paused")
+}
+
+func TestAPolicyThatIsLostAltogetherKeepsItsTaintsAndTheGate(t *testing.T) {
+	h, ann := withTeams(t)
+	main, team := grants+protected, teamRule("training", training, "protected: true")
+	h.Policy(main)
+	writeTeam(h, ann, "ml", team)
+	h.Gets("gpu-1", training, gpu)
+	h.AwaitGate("gpu")
+	h.AwaitText(harness.TeamHash(team), h.Status)
+	says(h, "No problems found", "status")
+	gate, versions := h.Kubectl("get", "validatingadmissionpolicy", names.Gate, "-ojsonpath={.metadata.generation}"), h.WatchNodes()
+	isKept := func() {
+		t.Helper()
+		h.Run(0, "backfill")
+		h.TryAgain(h.As("dev").SetTaints("gpu-1", gpu))
+		require.Equal(t, gate, h.Kubectl("get", "validatingadmissionpolicy", names.Gate, "-ojsonpath={.metadata.generation}"))
+		require.Len(t, versions.States("gpu-1"), 1)
+	}
+
+	h.StopServing()
+	h.Kubectl("delete", "configmap", "-n=ml", names.PolicyConfigMap)
+	h.Kubectl("delete", "controllerrevisions", "-l", names.Team)
+	h.Kubectl("delete", "configmap", names.StatusConfigMap)
+	h.Serve()
+	says(h, `the stored policy of team "ml" is lost`, "status")
+	isKept()
+	require.ErrorContains(t, h.WriteUnconfirmed(harness.Header+protected), "stops protecting "+training)
+	_, err := ann.WriteTeam("ml", "rules: []", "")
+	require.ErrorContains(t, err, "stops protecting "+training)
+
+	h.StopServing()
+	saved := h.Kubectl("get", "configmap", names.PolicyConfigMap, "-ojsonpath={.data}")
+	h.Kubectl("delete", "configmap", names.PolicyConfigMap)
+	h.Kubectl("delete", "controllerrevisions", "--all")
+	h.Serve()
+	require.NotContains(t, statusSays(h, 1, "no policy is in force"), "import nodes")
+	isKept()
+
+	h.Apply(`{apiVersion: v1, kind: ConfigMap, metadata: {name: taintkeeper-policy, namespace: ` + names.Namespace + `}, data: ` + saved + `}`)
+	h.Await(func() error { _, err := ann.WriteTeam("ml", team, ""); return err })
+	harness.Eventually(h, []string{training, gpu}, func() []string { return h.DryRun(harness.Node("n", "pool=gpu")) })
+	says(h, "No problems found", "status")
+	require.Len(t, versions.States("gpu-1"), 1)
+}
+
+func TestARestoreOfEtcdBringsBackItsPolicyAndItsSecret(t *testing.T) {
+	h := own(t)
+	h.Must(h.Install())
+	h.Serve()
+	h.Policy(protected)
+	h.Register("n", "pool=gpu")
+	restore, err := h.BackUpEtcd()
+	h.Must(err)
+	h.Await(h.Reached)
+
+	old := h.Served(h.Replica.Webhook)
+	h.Kubectl("delete", "secret", names.Secret)
+	h.AwaitNewCertificate(old)
+	h.Await(h.Reached)
+	h.Policy("rules: []")
+	h.Gets("n")
+
+	h.Must(restore())
+	start := time.Now()
+	h.Await(h.Reached)
+	t.Log("the webhooks were reached after", time.Since(start))
+	harness.Eventually(h, []string{gpu}, func() []string { return h.DryRun(harness.Node("new", "pool=gpu")) })
+	h.Denied(h.As("dev").SetTaints("n"))
 }

@@ -88,12 +88,48 @@ func TestAMemberNeedsOnlyTheTeamsNamespace(t *testing.T) {
 	require.Regexp(t, `ml +ml +`+harness.TeamHash(protected)+` +2 +1 +none\nweb +web +none +2 +0`, out)
 }
 
-func TestAViewerRunsTheCommandsForATeam(t *testing.T) {
+func bindMember(h harness.H) {
+	h.Kubectl("create", "clusterrolebinding", "look", "--clusterrole=taintkeeper-member", "--user=ann")
+	h.Kubectl("create", "rolebinding", "look", "-n", names.Namespace, "--role=taintkeeper-member", "--user=ann")
+	harness.Eventually(h, true, func() bool {
+		return may(h, "ann", "list", "nodes") && may(h, "ann", "list", "controllerrevisions.apps", "-n", names.Namespace)
+	})
+}
+
+func TestAMemberSeesNoPodAndIsToldWhatIsLeftOut(t *testing.T) {
+	h, _ := withTeams(t)
+	bindMember(h)
+	for _, what := range []string{"pods -A", "pods -n=" + names.Namespace, "daemonsets -A", "controllerrevisions.apps -A", "configmaps/taintkeeper-policy -n=web"} {
+		require.False(t, may(h, "ann", strings.Fields("list "+what)...), what)
+	}
+	h.Apply(`{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: agent, namespace: default}, spec: {selector: {matchLabels: {a: b}},
+		template: {metadata: {labels: {a: b}}, spec: {tolerations: [{operator: Exists}], containers: [{name: c, image: x}]}}}}`)
+	file := h.Write("ml.yaml", harness.Header+"rules:\n- {name: training, nodeNames: [gpu-1, web-1], taints: '"+training+"'}\n"+
+		"- {name: starts, allNodes: true, taints: 'ml.example.com/starting:NoSchedule', until: {daemonSets: default/agent}}")
+	run := func(command string) string {
+		out, messages := h.Run(0, strings.Fields(command+" --as=ann")...)
+		return out + messages
+	}
+	out := run("apply --yes --team=ml -f " + file)
+	require.Contains(t, out, `"ml/training" has nodeNames that match no node in the team's grant: web-1`)
+	require.Contains(t, out, "pods cannot be read")
+	h.Has(h.Get("gpu-1"), training)
+	h.Register("gpu-2", "pool=gpu")
+	for _, command := range []string{"nodes", "explain gpu-2"} {
+		out := run(command)
+		require.Contains(t, out, "you cannot read default/agent, so what is due by ml/starts is left out")
+		require.Contains(t, out, "waiting")
+		require.NotContains(t, out, "frozen")
+	}
+	require.Contains(t, run("audit --team=ml"), "only what the journal keeps is shown")
+	says(h, "No problems found", "status", "--as=ann")
+	require.Contains(t, run("status"), "you may not read the ConfigMaps of 1 team (web)")
+}
+
+func TestAMemberRunsTheCommandsForATeam(t *testing.T) {
 	h, _ := withTeams(t)
 	h.Policy(grants + "rules: [{name: broken, allNodes: true, when: node.metadata.labels.nope == 'x', taints: 'x:NoSchedule'}]")
-	h.Kubectl("create", "clusterrolebinding", "look", "--clusterrole=taintkeeper-viewer", "--user=ann")
-	h.Kubectl("create", "rolebinding", "look", "-n", names.Namespace, "--role=taintkeeper-viewer", "--user=ann")
-	harness.Eventually(h, true, func() bool { return may(h, "ann", "list", "controllerrevisions.apps", "-n", names.Namespace) })
+	bindMember(h)
 	run := func(status int, args ...string) string {
 		out, messages := h.Run(status, append(args, "--team=ml", "--as=ann")...)
 		return out + messages
@@ -115,7 +151,7 @@ func TestAViewerRunsTheCommandsForATeam(t *testing.T) {
 	_, message := h.Run(1, "apply", "--yes", "-f", h.Write("saved.yaml", saved))
 	require.Contains(t, message, "pass --team ml")
 	require.Equal(t, 10, strings.Count(run(0, "history"), " ann "))
-	harness.Eventually(h, 10, func() int { return strings.Count(h.Kubectl("get", "controllerrevisions", "-o=name"), "team-ml") })
+	harness.Eventually(h, 1, func() int { return strings.Count(h.Kubectl("get", "controllerrevisions", "-o=name"), "team-ml") })
 	h.AwaitText(`"team":"ml"`, func() string { return run(0, "audit", "-o=json") })
 	require.NotContains(t, run(0, "audit", "-o=json"), `"user":"admin"`)
 	out, _ := h.Run(0, "history")
@@ -164,7 +200,6 @@ func TestATeamsPolicyOutlastsItsNamespaceButNotItsGrant(t *testing.T) {
 	both := teamRule("training", training+", "+second, "protected: true")
 	writeTeam(h, ann, "ml", both)
 	h.Gets("gpu-1", second, training)
-	h.Kubectl("delete", "controllerrevision", "taintkeeper-team-ml-7")
 
 	// No controller manager runs here, so the test does its part.
 	h.Kubectl("delete", "namespace", "ml", "--wait=false")
@@ -173,8 +208,8 @@ func TestATeamsPolicyOutlastsItsNamespaceButNotItsGrant(t *testing.T) {
 	h.Must(err)
 	h.Serve()
 	h.Has(h.Register("gpu-2", "pool=gpu"), second, training)
-	out, _ := h.Run(1, "status")
-	require.Contains(t, out, `team "ml" is missing, so its last good policy is in force`)
+	says(h, "No problems found", "status")
+	statusSays(h, 0, `warning: the ConfigMap of team "ml" is missing, so its last good policy is in force`)
 	ann = newMember(h)
 	h.Await(func() error { _, err := ann.WriteTeam("ml", both+"\n#", ""); return err })
 	says(h, "No problems found", "status")
@@ -183,11 +218,11 @@ func TestATeamsPolicyOutlastsItsNamespaceButNotItsGrant(t *testing.T) {
 	require.ErrorContains(t, h.WriteUnconfirmed(harness.Header+narrow), `rule "ml/training" stops protecting `+second)
 	h.Policy(narrow)
 	h.Gets("gpu-1", training)
-	says(h, `only a part of the policy of team "ml" is in force`, "status")
+	says(h, `the policy of team "ml" no longer fits its grant`, "status")
 	h.Policy("rules: []")
 	h.Gets("gpu-1")
 	require.Empty(t, harness.LedgerOf(h.Get("gpu-1")))
-	harness.Eventually(h, "", func() string { return h.Kubectl("get", "controllerrevisions", "-o=name") })
+	harness.Eventually(h, "", func() string { return h.Kubectl("get", "controllerrevisions", "-l", names.Team, "-o=name") })
 	require.Contains(t, h.Policy(grants), `a policy of team "ml" in namespace ml is not previewed here`)
 	h.Gets("gpu-1", second, training)
 }
@@ -206,4 +241,37 @@ func TestTheReplicasReachNothingElseOfATeam(t *testing.T) {
 	h.AwaitText("may write only", func() string { return fmt.Sprint(create("taintkeeper-team-ml-7", "kube-proxy-1")) })
 	require.ErrorContains(t, create("team: ml}", "team: ml, k8s-app: kube-proxy}"), "may write only")
 	require.NoError(t, create("", ""))
+}
+
+func TestTheLockLetsReservedTaintsThroughOnANodeThatHasManyOthers(t *testing.T) {
+	h := own(t)
+	h.Must(h.Install())
+	h.Serve()
+	many := func(n int) (taints []string) {
+		for i := range n {
+			taints = append(taints, fmt.Sprintf("ml.example.com/t%d:PreferNoSchedule", i))
+		}
+		return taints
+	}
+	rule := func(name string, n int) string {
+		return fmt.Sprintf("- {name: %s, nodeNames: %[1]s, protected: true, taints: '%s'}\n", name, strings.Join(many(n), ","))
+	}
+	h.Policy("guards: [{name: g, taints: 'ml.example.com/*', restrict: [Add, Remove]}]\nrules:\n" + rule("some", 61) + rule("most", 700))
+	h.Register("some", "")
+	h.Register("most", "")
+	h.StopServing()
+	controller := h.As("system:serviceaccount:kube-system:node-controller")
+	for node, n := range map[string]int{"some": 61, "most": 700} {
+		taints := many(n)
+		require.Len(t, h.Get(node).Spec.Taints, n)
+		add := func(taint string) (*corev1.Node, error) {
+			stored := h.Get(node)
+			stored.Spec.Taints = append(stored.Spec.Taints, harness.Node("", "", taint).Spec.Taints...)
+			return controller.CoreV1().Nodes().Update(t.Context(), stored, metav1.UpdateOptions{})
+		}
+		h.OK(add("node.kubernetes.io/unreachable:NoExecute"))
+		h.OK(add("karpenter.sh/disrupted:NoSchedule"))
+		h.Locked(add("ml.example.com/new:NoSchedule"))
+		h.Locked(controller.SetTaints(node, taints[1:]...))
+	}
 }

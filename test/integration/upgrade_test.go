@@ -27,7 +27,12 @@ const everyLedgerState = protected + `  releaseFor: 24h
 - {name: rolls, nodeSelector: rack=r12, taints: 'firmware:NoSchedule', maxUnavailable: 1}
 guards: [{name: guard, taints: example.com/by-hand, allow: {groups: ops}}]
 authoritative: {nodeSelector: managed}
+teams: [{name: ml, namespace: ml, nodeSelector: pool=ml, keys: 'ml.example.com/*'}]
 `
+
+const teamPolicy = `rules:
+- {name: training, allNodes: true, taints: '` + training + `', protected: true}
+- {name: plain, allNodes: true, taints: 'ml.example.com/plain:NoSchedule'}`
 
 // placed has a place in a roll. This release adds the roll's taints to that record, once.
 const placed = "placed"
@@ -55,6 +60,11 @@ func stillNodes(h harness.H) []string {
 	h.Register("restarting", "")
 	h.OK(dev.SetTaints("restarting", cloud))
 	h.Register("plain", "")
+	h.Kubectl("create", "namespace", "ml")
+	h.TeamPolicy("ml", "rules: []")
+	h.TeamPolicy("ml", teamPolicy)
+	h.Register("team", "pool=ml")
+	h.Gets("team", "ml.example.com/plain:NoSchedule", training)
 	h.Policy(strings.Replace(everyLedgerState, "mode: Enforce", "mode: Warn", 1))
 	h.Gets("evicted", evict)
 	h.Gets(placed, "firmware:NoSchedule")
@@ -82,7 +92,12 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 	rollIsWhereItWas()
 	f.Denied(f.As("before-the-upgrade").SetTaints("born"))
 	says(f.H, "before-the-upgrade", "audit")
-	history, _ := f.Run(0, "history", "-o=json")
+	var history, teamHistory string
+	harness.Eventually(f.H, 4, func() int { // The replica that knows an author may add it later.
+		history, _ = f.Run(0, "history", "-o=json")
+		teamHistory, _ = f.Run(0, "history", "--team=ml", "-o=json")
+		return strings.Count(history+teamHistory, `"admin"`)
+	})
 	versions, oldPath := f.WatchNodes(), f.WebhookPaths()["policy"]
 
 	// exercise makes writes whose two webhook calls are dealt out to any replica, and
@@ -96,8 +111,6 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 		f.leader()
 		f.SettleWithFrozen(1)
 		f.Run(0, "backfill")
-		says(f.H, strings.TrimSpace(history), "history", "-o=json")
-		says(f.H, "before-the-upgrade", "audit")
 		rollIsWhereItWas()
 	}
 
@@ -120,6 +133,9 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 		})
 	})
 	exercise("upgraded")
+	says(f.H, strings.TrimSpace(history), "history", "-o=json")
+	says(f.H, strings.TrimSpace(teamHistory), "history", "--team=ml", "-o=json")
+	says(f.H, "before-the-upgrade", "audit")
 	awaitGenerated(f.H, names.Gate, names.Birth)
 	statusSays(f.H, 1, "working")
 
@@ -132,6 +148,15 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 	f.start(0)
 	f.start(1)
 	exercise("rolled-back")
+	says(f.H, strings.TrimSpace(history), "history", "-o=json")
+	says(f.H, "before-the-upgrade", "audit")
+
+	f.Kubectl(slices.Concat([]string{"annotate"}, generatedBefore, []string{"helm.sh/resource-policy=keep"})...)
+	f.Must(f.Helm("--force-conflicts"))
+	f.Binary = binary
+	f.replaceAll(func(int) []string { return nil })
+	f.loseEachObject(still)
+	exercise("after-the-losses")
 
 	for _, name := range still {
 		for _, version := range versions.All(name) {
@@ -140,6 +165,47 @@ func TestUpgradingFromTheLastReleaseAndRollingBack(t *testing.T) {
 		}
 		rewrites := map[string]int{placed: 1}[name]
 		require.Len(t, versions.States(name), 1+rewrites, "the ledger of %s changed", name)
+	}
+}
+
+// loseEachObject deletes each of taintkeeper's own objects in turn, and then all at once: while the replicas are up, and while they are down.
+func (f *fleet) loseEachObject(still []string) {
+	losses := [][]string{
+		{"configmap/" + names.StatusConfigMap}, {"configmap/" + names.HistoryConfigMap}, {"configmap/" + names.JournalConfigMap},
+		{"controllerrevisions", "-l", names.Team}, {"controllerrevisions", "-l", "!" + names.Team},
+		{"secret/" + names.Secret}, {"leases", "--all"}, {"validatingadmissionpolicy/" + names.Gate},
+	}
+	var cases [][][]string
+	for _, loss := range losses {
+		cases = append(cases, [][]string{loss})
+	}
+	// A confirmation would put the policies in force, whatever else is known.
+	for _, namespace := range []string{names.Namespace, "ml"} {
+		f.Kubectl("annotate", "configmap", "-n", namespace, names.PolicyConfigMap, names.Confirm+"-")
+	}
+	for i, lost := range append(cases, losses) {
+		for _, down := range []bool{false, true} {
+			f.T.Log("losing", lost, "while down:", down)
+			if down {
+				f.replicas[0].Kill()
+				f.replicas[1].Kill()
+			}
+			for _, what := range lost {
+				f.Kubectl(append([]string{"delete", "--ignore-not-found", "--wait=false"}, what...)...)
+			}
+			if down {
+				f.start(0)
+				f.start(1)
+			}
+			f.Await(f.Reached)
+			harness.Eventually(f.H, 2, func() int { return len(strings.Fields(f.Kubectl("get", "controllerrevisions", "-o=name"))) })
+			f.AwaitText(harness.TeamHash(teamPolicy), f.Status)
+			f.AwaitGate("pool")
+			f.Await(func() error { _, err := cluster.Output(f.Command(f.Binary, "backfill")); return err })
+			harness.Eventually(f.H, true, func() bool { return slices.Contains(f.DryRun(harness.Node("new", "pool=ml")), training) })
+			f.Denied(f.As("dev").SetTaints("team"))
+			f.mixedWrites(fmt.Sprint("loss-", i, "-", down), still)
+		}
 	}
 }
 

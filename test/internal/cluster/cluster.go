@@ -159,6 +159,19 @@ func (c *Cluster) RestartAPIServer() error {
 	return server.Start()
 }
 
+// BackUpEtcd copies etcd's data while the API server is stopped. The function that it returns goes back to the copy.
+func (c *Cluster) BackUpEtcd() (restore func() error, err error) {
+	server, etcd, backup := c.env.ControlPlane.GetAPIServer(), c.env.ControlPlane.Etcd, c.Path("etcd-backup")
+	_ = server.Stop() // If it is slow to end, it is killed.
+	err = errors.Join(os.CopyFS(backup, os.DirFS(etcd.DataDir)), server.Start())
+	return func() error {
+		_ = server.Stop()
+		_ = etcd.Stop()
+		etcd.DataDir = backup
+		return errors.Join(etcd.Start(), server.Start())
+	}, err
+}
+
 // AddAPIServer starts another on the same etcd, with the same certificates. It returns an admin's way to it.
 func (c *Cluster) AddAPIServer(moreFlags ...string) (*rest.Config, error) {
 	port, config := FreePort(), rest.CopyConfig(c.Config)

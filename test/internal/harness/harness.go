@@ -238,7 +238,7 @@ func (h H) SettleWithFrozen(frozen int) {
 		if err := json.Unmarshal([]byte(status.Data["report.json"]), &report); err != nil {
 			return err
 		}
-		if report.Policy != h.PolicyHash() || report.Due > 0 || report.Frozen != frozen || report.Nodes != len(h.Nodes()) {
+		if !strings.HasPrefix(report.Policy, h.PolicyHash()) || report.Due > 0 || report.Frozen != frozen || report.Nodes != len(h.Nodes()) {
 			return fmt.Errorf("not settled: %v", status.Data)
 		}
 		return nil
