@@ -13,7 +13,7 @@ import (
 // UndoPeriod is how long after an edit a return to the policy before it needs no confirming.
 const UndoPeriod = time.Hour
 
-// Lineage is how a policy came into force, which decides what the next edit needs. It is also a stored format.
+// Lineage is how a policy came into force, which decides what the next edit needs. Earlier releases stored it in this form.
 type Lineage struct {
 	// Previous is the hash of the policy before this one, if that is known, and Since is when this one replaced it.
 	Previous string    `json:"previous,omitempty"`

@@ -136,7 +136,7 @@ func (p *Policy) HashOf(rule string) string {
 }
 
 // Shows reports whether a plan of the policy is about the rule of this name. A team's plan is only about its own rules.
-// The main policy's leaves out a team whose policy is not known, since those rules would pass for retired.
+// The main policy's leaves out a team whose policy has not been looked for, as with no cluster.
 func (p *Policy) Shows(rule string) bool {
 	team := p.TeamOf(rule)
 	_, known := p.parts[team]
