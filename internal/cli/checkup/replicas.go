@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +24,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/common/kube"
 	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/common/state"
-	"github.com/taintkeeper/taintkeeper/internal/common/watches"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -53,13 +53,17 @@ func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
 	if deployment, err := replicas.Deployment(ctx, cluster); err == nil {
 		ready = int(deployment.Status.ReadyReplicas)
 	}
-	behind := func(r replicas.State) bool {
-		return r.ID() != id || watches.Unread(r.Workloads) || slices.ContainsFunc(r.Sources, func(f replicas.SourceFailure) bool { return f.Error == kube.ErrUnread.Error() })
+	unread := func(sources []replicas.SourceFailure, workloads map[string]string) bool {
+		text := kube.ErrUnread.Error()
+		return slices.Contains(slices.Collect(maps.Values(workloads)), text) || slices.ContainsFunc(sources, func(f replicas.SourceFailure) bool { return f.Error == text })
 	}
+	behind := func(r replicas.State) bool { return r.ID() != id || unread(r.Sources, r.Workloads) }
 	// Running out of time is an answer too: the view then shows who is behind.
 	_ = wait.PollUntilContextTimeout(ctx, catchUp/8, catchUp, true, func(context.Context) (bool, error) {
 		view = replicas.Ask(ctx, cluster, ready)
-		if apierrors.IsForbidden(view.Err) && id != "" && s.Report() == nil {
+		report := s.Report()
+		awaitsReport := id != "" && (report == nil || unread(report.Sources, report.Workloads))
+		if apierrors.IsForbidden(view.Err) && awaitsReport {
 			return false, s.Load(ctx) // The leader's report has to do, once there is one.
 		}
 		return !slices.ContainsFunc(view.States, behind), nil

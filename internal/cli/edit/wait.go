@@ -113,8 +113,12 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 // followLeader goes by the leader's reports until ctx ends. It is for a caller who cannot read all that the rules do.
 func followLeader(ctx context.Context, s *state.State, look func(backfill.Outcome)) error {
 	go s.Policies.Follow(ctx)
+	start := time.Now()
 	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
-		if r := s.Report(); r != nil {
+		// A new rule is frozen until the leader has read what it needs.
+		r := s.Report()
+		mayPass := r != nil && r.Counts[planner.Frozen] > 0 && time.Since(start) < state.VerdictWait
+		if r != nil && !mayPass {
 			now := schedule.Progress{Summary: schedule.Summary{Nodes: r.Nodes, Total: r.Counts, Rules: r.Rules}, Waiting: r.Counts[planner.Due], Held: r.Counts[planner.Held]}
 			if r.Paused {
 				now.Paused = now.Waiting

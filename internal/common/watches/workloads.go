@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -114,9 +113,4 @@ func (s *Workloads) FailureTexts() map[string]string {
 		texts[key] = plaintext.Clip(s.explained(err).Error(), 400)
 	}
 	return texts
-}
-
-// Unread reports whether any of the FailureTexts is only that something has not been read yet.
-func Unread(failures map[string]string) bool {
-	return slices.Contains(slices.Collect(maps.Values(failures)), kube.ErrUnread.Error())
 }
