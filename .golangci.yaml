@@ -8,38 +8,43 @@ linters:
     # Imports go one way. docs/development.md draws it.
     depguard:
       rules:
-        base:
-          files: ['**/internal/base/**']
+        vocabulary:
+          files: ['**/internal/{names,parallel,pods,taint,text}/**']
           deny:
           - pkg: github.com/taintkeeper/taintkeeper/policy
-          - pkg: github.com/taintkeeper/taintkeeper/internal/common
-          - pkg: github.com/taintkeeper/taintkeeper/internal/server
-          - pkg: github.com/taintkeeper/taintkeeper/internal/cli
           - pkg: k8s.io/client-go
-        policy:
-          files: ['**/policy/**', '!$test']
+        pure:
+          files: ['**/policy/**', '**/internal/backfill/schedule/**', '!$test']
+          list-mode: lax
+          allow:
+          - github.com/taintkeeper/taintkeeper/internal/names
+          - github.com/taintkeeper/taintkeeper/internal/pods
+          - github.com/taintkeeper/taintkeeper/internal/taint
+          - github.com/taintkeeper/taintkeeper/internal/text
           deny:
-          - pkg: github.com/taintkeeper/taintkeeper/internal/common
-          - pkg: github.com/taintkeeper/taintkeeper/internal/server
-          - pkg: github.com/taintkeeper/taintkeeper/internal/cli
+          - pkg: github.com/taintkeeper/taintkeeper/internal
           - pkg: k8s.io/client-go
           - pkg: net/http
-        common:
-          files: ['**/internal/common/**', '!$test']
-          deny:
-          - pkg: github.com/taintkeeper/taintkeeper/internal/server
-          - pkg: github.com/taintkeeper/taintkeeper/internal/cli
-          - pkg: github.com/taintkeeper/taintkeeper/webhook
-          - pkg: github.com/taintkeeper/taintkeeper/certs
-        server:
-          files: ['**/internal/server/**', '**/webhook/**', '**/certs/**']
-          deny:
-          - pkg: github.com/taintkeeper/taintkeeper/internal/cli
-        cli:
-          files: ['**/internal/cli/**']
+        serving:
+          files: ['**/internal/**', '**/certs/**', '!**/internal/server/**', '!$test']
           deny:
           - pkg: github.com/taintkeeper/taintkeeper/internal/server
           - pkg: github.com/taintkeeper/taintkeeper/webhook
+        commands:
+          files:
+          - '**/{webhook,certs}/**'
+          - '**/internal/{admissionpolicy,backfill,cluster,revisions,server,state}/**'
+          - '**/internal/{audit,audit/journal,forecast,forecast/impact,health/metrics,health/replicas}/*.go'
+          - '!$test'
+          deny:
+          - pkg: github.com/taintkeeper/taintkeeper/internal/audit/query
+          - pkg: github.com/taintkeeper/taintkeeper/internal/edit
+          - pkg: github.com/taintkeeper/taintkeeper/internal/explain
+          - pkg: github.com/taintkeeper/taintkeeper/internal/forecast/offline
+          - pkg: github.com/taintkeeper/taintkeeper/internal/health/checkup
+          - pkg: github.com/taintkeeper/taintkeeper/internal/importers
+          - pkg: github.com/taintkeeper/taintkeeper/internal/policytest
+          - pkg: github.com/taintkeeper/taintkeeper/internal/userfiles
     errcheck:
       check-type-assertions: true
     nolintlint:

@@ -36,7 +36,7 @@ dev: build ## Leave that control plane running, and print its kubeconfig
 test: test-unit test-guards test-integration ## Run all but the long tests; takes KUBERNETES_VERSION
 
 # The tests of these packages run in one goroutine, so the race detector would only slow them.
-pure = ./policy/planner ./internal/common/schedule ./internal/simulation
+pure = ./policy/planner ./internal/backfill/schedule ./internal/simulation
 long = TestFaults|TestTheCheckerFails|TestUpgrading|TestALargePolicyLeaves|TestTheSecretPaths|TestAdmissionPolicies|TestTheGateFollows
 
 test-unit: ## Run the unit and property tests, and the simulation
@@ -61,11 +61,11 @@ soak: ## Run the fault suite for SOAK, with a new seed
 	go -C test test -count=1 -timeout=0 -v -run TestFaults ./integration -soak=$(SOAK) -seed=$$(date +%s)
 
 fuzz: ## Fuzz each parser for FUZZTIME
-	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./internal/base/taint
+	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./internal/taint
 	go test -run='^$$' -fuzz=FuzzParse $(fuzz_flags) ./policy
 	go test -run='^$$' -fuzz=FuzzLedger $(fuzz_flags) ./policy/planner
-	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/cli/kubespray
-	go test -run='^$$' -fuzz=FuzzRead $(fuzz_flags) ./internal/cli/query
+	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/importers/kubespray
+	go test -run='^$$' -fuzz=FuzzRead $(fuzz_flags) ./internal/audit/query
 
 bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP
 	go -C test test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=60m ./bench
@@ -84,7 +84,7 @@ docs: ## Generate the command reference, and the output in the docs' console exa
 	go -C test test -count=1 ./docs -update
 
 manifests: ## Generate deploy/install.yaml and deploy/birth from the chart
-	go test ./internal/base/taint -run TestTheChartKnows -update
+	go test ./internal/taint -run TestTheChartKnows -update
 	hack/render.sh >deploy/install.yaml
 	hack/render.sh birth >deploy/birth/binding.yaml
 

@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/health/metrics"
 )
 
 const (

@@ -3,9 +3,9 @@ package policy
 import (
 	"slices"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 )
 
 // KeepsOff reports whether the rule's absent covers a taint.

@@ -12,7 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/names"
 )
 
 // MaxSize is the most bytes in a policy. It leaves room for a full ConfigMap, 1 MiB, saved as UTF-16.

@@ -1,6 +1,6 @@
 package policy
 
-import "github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
+import "github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 
 // These keep a policy inside the chart's default memory limit, even while an edit replaces every when.
 // A compiled when takes about 3 KB, and up to 110 bytes more for each byte of its text.

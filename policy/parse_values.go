@@ -10,11 +10,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/names"
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/base/times"
-	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/text/times"
+	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 )
 
 // eachText visits the entries of a list, or of one text with commas.

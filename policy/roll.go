@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/utils/ptr"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 )
 
 // defaultMinReady is longer than the 50 s or so for which a node that has lost power still shows Ready.

@@ -4,8 +4,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
-	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/health/metrics"
 )
 
 // These bound the memory that reviews take, whoever sends them.

@@ -11,8 +11,8 @@ import (
 	"github.com/go-json-experiment/json"
 	admissionv1 "k8s.io/api/admission/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/names"
-	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 

@@ -16,12 +16,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/base/times"
-	"github.com/taintkeeper/taintkeeper/internal/cli/query"
-	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
-	"github.com/taintkeeper/taintkeeper/internal/common/audit"
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/internal/audit/query"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/text/times"
+	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 )
 
 type auditCommand struct {

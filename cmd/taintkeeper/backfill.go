@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
-	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/common/impact"
-	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
-	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/internal/backfill"
+	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
+	"github.com/taintkeeper/taintkeeper/internal/health/checkup"
+	"github.com/taintkeeper/taintkeeper/internal/revisions"
+	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
-	"github.com/taintkeeper/taintkeeper/internal/cli/offline"
-	"github.com/taintkeeper/taintkeeper/internal/common/workloads"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/workloads"
+	"github.com/taintkeeper/taintkeeper/internal/explain"
+	"github.com/taintkeeper/taintkeeper/internal/forecast/offline"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/cli/policytest"
-	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/policytest"
+	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
+	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 

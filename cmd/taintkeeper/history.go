@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/base/times"
-	"github.com/taintkeeper/taintkeeper/internal/base/yamldoc"
-	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
-	"github.com/taintkeeper/taintkeeper/internal/common/revisions"
-	"github.com/taintkeeper/taintkeeper/internal/common/state"
+	"github.com/taintkeeper/taintkeeper/internal/edit"
+	"github.com/taintkeeper/taintkeeper/internal/revisions"
+	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/text/times"
+	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 )
 
 func newGetCommand(flags *clusterFlags) *cobra.Command {

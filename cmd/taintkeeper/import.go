@@ -7,10 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/cli/importers"
-	"github.com/taintkeeper/taintkeeper/internal/cli/kubespray"
-	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
+	"github.com/taintkeeper/taintkeeper/internal/importers"
+	"github.com/taintkeeper/taintkeeper/internal/importers/kubespray"
+	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 )
 
 func newImportCommand(flags *clusterFlags) *cobra.Command {

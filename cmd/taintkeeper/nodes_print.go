@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/base/times"
-	"github.com/taintkeeper/taintkeeper/internal/cli/explain"
+	"github.com/taintkeeper/taintkeeper/internal/explain"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/text/times"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 

@@ -12,12 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/base/times"
-	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
-	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/common/forecast"
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
+	"github.com/taintkeeper/taintkeeper/internal/backfill"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
+	"github.com/taintkeeper/taintkeeper/internal/edit"
+	"github.com/taintkeeper/taintkeeper/internal/forecast"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/text/times"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/taintkeeper/taintkeeper/internal/cli/edit"
+	"github.com/taintkeeper/taintkeeper/internal/edit"
 )
 
 func newPauseCommand(flags *clusterFlags) *cobra.Command {

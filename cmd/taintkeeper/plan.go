@@ -9,9 +9,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/cli/offline"
-	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
-	"github.com/taintkeeper/taintkeeper/internal/common/impact"
+	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
+	"github.com/taintkeeper/taintkeeper/internal/forecast/offline"
+	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 

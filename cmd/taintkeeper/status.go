@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/cli/checkup"
-	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
-	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/health/checkup"
+	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/plaintext"
-	"github.com/taintkeeper/taintkeeper/internal/cli/policytest"
-	"github.com/taintkeeper/taintkeeper/internal/cli/userfiles"
+	"github.com/taintkeeper/taintkeeper/internal/policytest"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 )
 
 func newTestCommand(flags *clusterFlags) *cobra.Command {

@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
-	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/health/metrics"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 

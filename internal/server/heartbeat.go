@@ -8,9 +8,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/backfill"
-	"github.com/taintkeeper/taintkeeper/internal/common/kube"
-	"github.com/taintkeeper/taintkeeper/internal/common/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/backfill"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
+	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
 )
 
 // beat keeps the heartbeat until ctx ends. Every replica does, so that it goes on while none is leader.

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/metrics"
+	"github.com/taintkeeper/taintkeeper/internal/health/metrics"
 )
 
 func (s *server) health() http.Handler {

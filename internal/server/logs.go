@@ -10,7 +10,7 @@ import (
 	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/audit"
+	"github.com/taintkeeper/taintkeeper/internal/audit"
 )
 
 // startLogs makes every library log through a queue, so that a container log that

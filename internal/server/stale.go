@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata"
 
-	"github.com/taintkeeper/taintkeeper/internal/common/nodecache"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/nodecache"
 )
 
 const (

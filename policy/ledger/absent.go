@@ -3,7 +3,7 @@ package ledger
 import (
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
 // Absent is a taint of somebody else's that a rule keeps off the node. It needs version 2.

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/names"
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
 var gpu, dimm = taint.ID{Key: "gpu", Effect: "NoSchedule"}, taint.ID{Key: "dimm", Effect: "NoSchedule"}

@@ -3,7 +3,7 @@ package planner
 import (
 	"slices"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/taint"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
 // This file tells of each loss and each return of a protected taint, for the journal.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/taintkeeper/taintkeeper/internal/base/names"
+	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
@@ -17,7 +17,7 @@ func TestWhatBf1c19fStoredOpensWhole(t *testing.T) {
 	h := own(t)
 	h.Must(h.Install())
 	h.Kubectl("create", "namespace", "ml")
-	stored := h.Read(filepath.Join(cluster.Root(), "internal", "common", "revisions", "testdata", "bf1c19f.yaml"))
+	stored := h.Read(filepath.Join(cluster.Root(), "internal", "revisions", "testdata", "bf1c19f.yaml"))
 	h.Apply(regexp.MustCompile(`(?m)^  (uid|resourceVersion|creationTimestamp): .*\n`).ReplaceAllString(stored, ""))
 
 	for range 2 { // The second replica reads what the first has stored.

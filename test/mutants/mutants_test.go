@@ -18,7 +18,7 @@ import (
 // A mutant replaces one piece of a file. The simulation must then fail with the message.
 type mutant struct{ message, file, from, to string }
 
-const planner, common, schedule = "policy/planner/", "internal/common/", common + "schedule/"
+const planner, forecast, schedule = "policy/planner/", "internal/forecast/", "internal/backfill/schedule/"
 
 var mutants = map[string]mutant{
 	"a new node waits for its NoExecute": {"promise 1", planner + "permissions.go", "grantAll:     isNew,", ""},
@@ -60,10 +60,10 @@ var mutants = map[string]mutant{
 	"a hold never ends":                     {"promise 1", schedule + "needs.go", "l.kept = s.tally.keeper(q) != nil", "l.kept = wasKept || s.tally.keeper(q) != nil"},
 	"no timer wakes the scheduler":          {"promise", schedule + "schedule.go", "n.forget(now), n.recheck)", "n.forget(now), time.Time{})"},
 
-	"a forecast does not wait":        {"forecast: node", common + "impact/cluster.go", "forecast.Forever, in,", "0, in,"},
-	"a forecast leaves out the teams": {"forecast: node", common + "forecast/forecast.go", "policy: p.Resume(),", "policy: p.Resume().Own(),"},
-	"a forecast sees no weakening":    {"lifted the protection", common + "impact/risk.go", "if len(r.Weakened) > 0 {", "if false {"},
-	"a forecast sees no evictions":    {"NoExecute to several", common + "impact/risk.go", "if n <= 1 || 10*n <= e.running {", "if true {"},
+	"a forecast does not wait":        {"forecast: node", forecast + "impact/cluster.go", "forecast.Forever, in,", "0, in,"},
+	"a forecast leaves out the teams": {"forecast: node", forecast + "forecast.go", "policy: p.Resume(),", "policy: p.Resume().Own(),"},
+	"a forecast sees no weakening":    {"lifted the protection", forecast + "impact/risk.go", "if len(r.Weakened) > 0 {", "if false {"},
+	"a forecast sees no evictions":    {"NoExecute to several", forecast + "impact/risk.go", "if n <= 1 || 10*n <= e.running {", "if true {"},
 }
 
 // storiesFor returns the test that is to catch a mutant. It stops at the first story that does.

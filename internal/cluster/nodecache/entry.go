@@ -1,0 +1,71 @@
+package nodecache
+
+import (
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
+	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// entry is one node.
+type entry struct {
+	name, providerID string
+	uid              types.UID
+	revision         uint64
+	stamp            stamp
+	rest, status     []byte
+	// labels is as kubectl writes them. Decoding them from protobuf would be most of the cost of a node.
+	labels  string
+	dropped fields
+}
+
+// stamp is the part of a [ledger.Stamp] that says which policies wrote the ledger.
+type stamp struct {
+	Revision uint64 `json:"revision"`
+	Joined   uint64 `json:"joined"`
+}
+
+func entryOf(node corev1.Node, wanted fields) *entry {
+	e := &entry{name: node.Name, providerID: node.Spec.ProviderID, uid: node.UID, revision: kube.Revision(&node), labels: labels.Set(node.Labels).String()}
+	if text, ok := node.Annotations[names.Ledger]; ok {
+		_ = json.Unmarshal([]byte(text), &e.stamp) // A ledger that cannot be read has no revision.
+	}
+	var status corev1.NodeStatus
+	status, e.dropped = trimStatus(node.Status, wanted)
+	node.Labels, node.ManagedFields, node.Status = nil, taint.Writers(node.ManagedFields), corev1.NodeStatus{}
+	// Generated Marshal methods fail only on a buffer of the wrong size.
+	e.rest, _ = node.Marshal()
+	e.status, _ = status.Marshal()
+	return e
+}
+
+func (e *entry) node(p *policy.Policy) *corev1.Node {
+	// These bytes came from Marshal, so they decode.
+	var node corev1.Node
+	_ = node.Unmarshal(e.rest)
+	node.Labels = splitLabels(e.labels)
+	if p.Reads.Has("status") {
+		_ = node.Status.Unmarshal(e.status)
+	}
+	return &node
+}
+
+// splitLabels copies no text. The API server lets no label have a comma or an equals sign.
+func splitLabels(text string) map[string]string {
+	if text == "" {
+		return nil
+	}
+	all := make(map[string]string, strings.Count(text, ",")+1)
+	for label := range strings.SplitSeq(text, ",") {
+		key, value, _ := strings.Cut(label, "=")
+		all[key] = value
+	}
+	return all
+}

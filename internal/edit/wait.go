@@ -1,0 +1,155 @@
+package edit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/taintkeeper/taintkeeper/internal/backfill"
+	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/health/checkup"
+	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/revisions"
+	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// replicaWait is how long replicas get to take up a policy.
+const replicaWait = 30 * time.Second
+
+// Outcome is how far the replicas have come with a policy.
+type Outcome struct {
+	backfill.Outcome
+	// Leader is the leader's last report on it, and is empty until there is one.
+	Leader replicas.Report
+}
+
+// AwaitInForce waits until the replicas hold the policy that is stored now. That must have the hash, if one is given.
+func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
+	ready := 0
+	if deployment, err := replicas.Deployment(ctx, s.Cluster); err == nil {
+		ready = int(deployment.Status.ReadyReplicas)
+	}
+	var behind error
+	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, replicaWait, true, func(ctx context.Context) (bool, error) {
+		if err := s.Load(ctx); err != nil {
+			return false, err
+		}
+		problem := s.Subject.Problem
+		_, unconfirmed := errors.AsType[*revisions.Verdict](problem)
+		switch {
+		case hash == "", hash == s.Policy().Hash:
+			behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, s.Policy())
+		case s.Subject.ConfigMap == nil || policy.Hash(policy.Files(s.Subject.ConfigMap)) != hash:
+			return false, errReplaced
+		default:
+			behind = problem
+			return unconfirmed, nil
+		}
+		return behind == nil, nil
+	})
+	if behind != nil && !errors.Is(err, errReplaced) {
+		return fmt.Errorf("the edit is stored, but %w; see \"taintkeeper status\"", behind)
+	}
+	return err
+}
+
+var errReplaced = errors.New("the edit was stored, but somebody has made another since")
+
+func whoIsBehind(view replicas.View, s *state.State, p *policy.Policy) error {
+	for _, r := range view.States {
+		if r.ID() != p.ID || r.Paused != p.Paused {
+			return fmt.Errorf("replica %s has not taken it up", r.Name)
+		}
+	}
+	// For a caller who may not ask the replicas, the leader's word has to do.
+	report := s.Report()
+	reported := report != nil && report.Paused == p.Paused
+	if len(view.States) > 0 || reported {
+		return nil
+	}
+	return errors.New("no replica has taken it up")
+}
+
+// AwaitBackfill watches the leader's work, and writes nothing itself. It returns when nothing
+// is due, or when the rest is not going to be done. The state must have read the nodes.
+func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) (Outcome, error) {
+	var last Outcome
+	hash := s.Policy().Hash
+	watching, stop := context.WithCancel(ctx)
+	defer stop()
+	look := func(now backfill.Outcome) {
+		last.Outcome = ownShare(now, s.Policy())
+		if report := s.Report(); report != nil {
+			last.Leader = *report
+		}
+		progress(last.Waiting)
+		if last.Waiting <= last.Paused || last.Leader.BackfillOff || last.OnlyFailures() || s.Policy().Hash != hash {
+			stop()
+		}
+	}
+	var err error
+	if world, hidden := checkup.ReplicasWorld(ctx, s); hidden.Objects == nil {
+		_, err = backfill.Once(watching, s, backfill.Options{World: world}, look)
+	} else {
+		err = followLeader(watching, s, look)
+	}
+	switch {
+	case s.Policy().Hash != hash:
+		return last, errReplaced
+	case err != nil && ctx.Err() != nil:
+		return last, fmt.Errorf("the policy is in force, but the wait for backfill ended with %s still due: %w", plaintext.Count(last.Waiting, "node"), context.Cause(ctx))
+	default:
+		return last, nil
+	}
+}
+
+// followLeader goes by the leader's reports until ctx ends. It is for a caller who cannot read all that the rules do.
+func followLeader(ctx context.Context, s *state.State, look func(backfill.Outcome)) error {
+	go s.Policies.Follow(ctx)
+	start := time.Now()
+	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
+		// A new rule is frozen until the leader has read what it needs.
+		r := s.Report()
+		mayPass := r != nil && r.Counts[planner.Frozen] > 0 && time.Since(start) < state.VerdictWait
+		if r != nil && !mayPass {
+			now := schedule.Progress{Summary: schedule.Summary{Nodes: r.Nodes, Total: r.Counts, Rules: r.Rules}, Waiting: r.Counts[planner.Due], Held: r.Counts[planner.Held]}
+			if r.Paused {
+				now.Paused = now.Waiting
+			}
+			look(backfill.Outcome{Progress: now})
+		}
+		return false, nil
+	})
+}
+
+// ownShare leaves out of an outcome what only the rules of another text wait for: a team's, or the main policy's.
+func ownShare(o backfill.Outcome, p *policy.Policy) backfill.Outcome {
+	own, othersDue := schedule.Counts{}, 0
+	o.Rules = slices.DeleteFunc(slices.Clone(o.Rules), func(r schedule.RuleCounts) bool {
+		if narrowedAway := r.Retired && p.Team == ""; p.TeamOf(r.Name) != p.Team && !narrowedAway {
+			othersDue += r.Counts[planner.Due]
+			return true
+		}
+		for state, n := range r.Counts {
+			own[state] += n
+		}
+		return false
+	})
+	if othersDue > 0 {
+		o.Waiting, o.Paused = min(o.Waiting, own[planner.Due]), min(o.Paused, own[planner.Due])
+	}
+	if len(p.Teams) > 0 {
+		o.Held, o.Total[planner.Frozen] = min(o.Held, own[planner.Held]), min(o.Total[planner.Frozen], own[planner.Frozen])
+	}
+	return o
+}
+
+// OnlyFailures reports whether nodes are due, but only those that the leader keeps failing on.
+func (o Outcome) OnlyFailures() bool { return o.Waiting > 0 && o.Waiting <= o.Leader.Failing }

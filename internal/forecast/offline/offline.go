@@ -1,0 +1,96 @@
+// Package offline lets the output of kubectl get stand in for a cluster.
+package offline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/admissionpolicy/tolerations"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/watches"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/workloads"
+	"github.com/taintkeeper/taintkeeper/internal/forecast"
+	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
+	"github.com/taintkeeper/taintkeeper/internal/pods"
+	"github.com/taintkeeper/taintkeeper/internal/userfiles"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/planner"
+)
+
+// Cluster returns the saved nodes, with as much of each as the policies read. The other objects are among them, unless
+// they are given apart. own is taintkeeper's namespace.
+func Cluster(p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (impact.Cluster, error) {
+	byName, err := saved.NodesWith(func(path string) bool { return p.Reads.Has(path) || current != nil && current.Reads.Has(path) })
+	if err != nil {
+		return impact.Cluster{}, err
+	}
+	from := cmp.Or(apart, saved)
+	c := impact.Cluster{Nodes: forecast.Snapshot(byName), Objects: objects{from}, Own: pods.OwnDefault(), Namespace: own}
+	c.Pools, c.PoolsUnread = Pools(saved, apart)
+	c.World = planner.World{Now: time.Now(), Pools: c.Pools}
+	c.World.Workloads, err = workloadsIn(from, p.Needs)
+	return c, err
+}
+
+// Plan reports on a policy against a saved [Cluster]. It compares it with the current policy, unless that is nil.
+func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (*impact.Report, error) {
+	c, err := Cluster(p, current, saved, apart, own)
+	if err != nil {
+		return nil, err
+	}
+	r, unread := impact.Plan(ctx, p, current, c)
+	from := cmp.Or(apart, saved)
+	if !from.Has("Pod") && len(r.Evictions()) > 0 {
+		r.Warnings = append(r.Warnings, from.File+" holds no Pod, so evictions are not shown; give --pods the output of kubectl get pods -A -o json")
+	}
+	hasWorkloads := from.Has("Pod") || slices.ContainsFunc(workloads.Controllers, func(kind *workloads.Kind) bool { return from.Has(kind.Name) })
+	if apart == nil && !hasWorkloads {
+		r.PodImpact = nil
+	}
+	return r, errors.Join(append(unread, ctx.Err())...)
+}
+
+// objects implements [impact.Objects].
+type objects struct{ dump *userfiles.Dump }
+
+func (o objects) Pods(_ context.Context, _ string, use func(*corev1.Pod) error) error {
+	return userfiles.Each(o.dump, "Pod", use)
+}
+
+func (o objects) Budgets(_ context.Context, use func(*policyv1.PodDisruptionBudget) error) error {
+	return userfiles.Each(o.dump, "PodDisruptionBudget", use)
+}
+
+func (o objects) DaemonSets(_ context.Context, use func(*appsv1.DaemonSet) error) error {
+	return userfiles.Each(o.dump, "DaemonSet", use)
+}
+
+func (o objects) Workloads(_ context.Context, kind *workloads.Kind, _, _ string, use func(*workloads.Workload) error) error {
+	return userfiles.Each(o.dump, kind.Name, use)
+}
+
+func (o objects) Inform(_ context.Context, j *tolerations.Judge) error {
+	return errors.Join(userfiles.Each(o.dump, "Namespace", j.AddNamespace), userfiles.Each(o.dump, "RuntimeClass", j.AddClass))
+}
+
+// Pools returns the NodePools in the output of kubectl get. If there are none, unread says so.
+func Pools(dumps ...*userfiles.Dump) (pools watches.PoolList, unread error) {
+	for _, dump := range dumps {
+		if dump == nil {
+			continue
+		}
+		if err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *watches.NodePool) error { pools = append(pools, *pool); return nil }); err != nil {
+			return nil, err
+		}
+	}
+	if len(pools) == 0 {
+		return nil, errors.New("save nodepools with the nodes to have them compared")
+	}
+	return pools, nil
+}

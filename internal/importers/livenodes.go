@@ -1,0 +1,94 @@
+package importers
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/policy"
+)
+
+// Nodes returns rules that would change no taint on these nodes. A taint that
+// every node of a pool has is given to the pool, and otherwise to nodes by name.
+// preferred names labels to group by before any other.
+func Nodes(nodes map[string]*corev1.Node, seen Seen, preferred []string) *Document {
+	d, carriers, byLabel := &Document{Seen: seen}, map[corev1.Taint][]string{}, pools{}
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		node := nodes[name]
+		for key, value := range node.Labels {
+			if byLabel[key] == nil {
+				byLabel[key] = map[string][]string{}
+			}
+			byLabel[key][value] = append(byLabel[key][value], name)
+		}
+		for _, t := range node.Spec.Taints {
+			t.TimeAdded = nil
+			if owner := ownerOf(t, node); owner != "" {
+				d.LeaveTo(owner, t)
+				if mayBeOwn(t.Key) {
+					d.Warnf("%s is not imported, since its key belongs to %s; if you set it yourself, add a rule for it", taint.IDOf(t), owner)
+				}
+			} else {
+				carriers[t] = append(carriers[t], name)
+			}
+		}
+	}
+
+	for _, key := range preferred {
+		if byLabel[key] == nil {
+			d.Warnf("no node has the label %s, which is to name a pool", plaintext.Quote(key))
+		}
+	}
+	keys := byLabel.keys(preferred)
+	rules := map[string]*Rule{}
+	for _, t := range slices.SortedFunc(maps.Keys(carriers), func(a, b corev1.Taint) int { return cmp.Compare(taint.Text(a), taint.Text(b)) }) {
+		doubt := whyPassing(t, carriers[t], nodes, byLabel.peers(carriers[t], keys))
+		if doubt != "" {
+			d.Warnf("review %s: it may be passing, since %s. Its rule has mode: Warn; delete that line to keep the taint on", taint.Text(t), doubt)
+		}
+		for _, r := range byLabel.cover(carriers[t], keys, seen == AllNodes && len(carriers[t]) == len(nodes)) {
+			for _, gap := range byLabel.gaps(r.NodeNames, carriers[t], keys) {
+				d.Warnf("%s is given by name, since %s", taint.Text(t), gap)
+			}
+			if doubt != "" {
+				r.Mode = "Warn"
+			}
+			id := fmt.Sprint(r.Selection)
+			if rules[id] == nil {
+				rules[id] = &r
+			}
+			rules[id].Taints = append(rules[id].Taints, policy.DeclaredTaint{Taint: t})
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(rules)) {
+		d.Add(*rules[id])
+	}
+	return d
+}
+
+func ownerOf(t corev1.Taint, node *corev1.Node) string {
+	claimant := taint.Claimant(node.Annotations, taint.IDOf(t))
+	_, onGKE := node.Labels["cloud.google.com/gke-nodepool"] // It taints Arm and Windows nodes itself.
+	isOwnLabel := slices.Contains(platformLabels, t.Key) && !onGKE
+	if taint.IsOwnRole(t.Key) || isOwnLabel {
+		return claimant
+	}
+	return cmp.Or(taint.Owner(t.Key), claimant)
+}
+
+// platformLabels are keys that Kubernetes uses only for labels, and that admins like to use for taints too.
+var platformLabels = []string{
+	corev1.LabelArchStable, corev1.LabelOSStable, "beta.kubernetes.io/arch", "beta.kubernetes.io/os", "node.kubernetes.io/os",
+	corev1.LabelInstanceTypeStable, corev1.LabelTopologyZone, corev1.LabelTopologyRegion, corev1.LabelHostname,
+}
+
+// mayBeOwn reports whether an admin may have set a lasting taint with a key that belongs to another system.
+func mayBeOwn(key string) bool {
+	return taint.Owner(key) != "" && !taint.Passing(key) && !strings.HasPrefix(key, "node-role.") && key != corev1.TaintNodeOutOfService
+}

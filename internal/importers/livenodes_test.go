@@ -1,0 +1,88 @@
+package importers
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+)
+
+var now = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// pool returns six nodes. The first is five minutes old, and the others a day.
+func pool() map[string]*corev1.Node {
+	nodes := map[string]*corev1.Node{}
+	for i := range 6 {
+		name, age := fmt.Sprint("n", i), min(time.Duration(i), 1)*24*time.Hour+5*time.Minute
+		nodes[name] = &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"pool": "etl"}, CreationTimestamp: metav1.NewTime(now.Add(-age))},
+			Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: "True", LastHeartbeatTime: metav1.NewTime(now)}}},
+		}
+	}
+	return nodes
+}
+
+func imported(t *testing.T, text, onNodes string) string {
+	one, err := taint.Parse(text + ":NoSchedule")
+	require.NoError(t, err)
+	nodes := pool()
+	for _, digit := range onNodes {
+		nodes["n"+string(digit)].Spec.Taints = []corev1.Taint{one}
+	}
+	out, err := Nodes(nodes, AllNodes, nil).YAML()
+	require.NoError(t, err)
+	return string(out)
+}
+
+func TestOtherSystemsKeepTheirTaints(t *testing.T) {
+	for _, key := range []string{
+		"s3.csi.aws.com/agent-not-ready", "eks.amazonaws.com/nodegroup", "remediator.kubernetes.azure.com/unschedulable",
+		"sandbox.gke.io/runtime", "skyhook.nvidia.com", "node-role.kubernetes.io/control-plane",
+		"drbd.linbit.com/lost-quorum", "offline.vxflexos.storage.dell.com/node", "virtual-kubelet.io/provider", "CriticalAddonsOnly",
+	} {
+		assert.Regexp(t, `(?s)^# Left to .*rules: \[\]`, imported(t, key, "012345"), key)
+	}
+	for _, key := range []string{"node-role.kubernetes.io/infra", "notgke.io/x", "kubernetes.io/arch"} {
+		assert.Regexp(t, `(?s)^apiVersion.*nodeSelector: pool=etl\n  taints:\n  - `+key, imported(t, key, "012345"))
+	}
+}
+
+func TestANodeThatLacksItsPoolsTaintIsNamed(t *testing.T) {
+	out := imported(t, "etl", "01245")
+	require.Contains(t, out, "only 5 of the 6 nodes with pool=etl have it; it is missing on n3\n")
+	require.NotContains(t, out, "Warn")
+}
+
+func TestATaintThatLooksPassingIsNotEnforcedUnreviewed(t *testing.T) {
+	for reason, out := range map[string]string{
+		"only very new nodes have it": imported(t, "example.com/warm", "0"),
+		"its name says so":            imported(t, "example.com/driver-not-ready", "3"),
+		"its value is a time":         imported(t, "example.com/marked=1767607200", "3"),
+	} {
+		assert.Contains(t, out, "it may be passing, since "+reason)
+		assert.Contains(t, out, "\n  mode: Warn\n")
+	}
+}
+
+func TestAnImportSaysWhichRunningNodesItMayChange(t *testing.T) {
+	nodes := pool()
+	for _, node := range nodes {
+		node.Spec.Taints = []corev1.Taint{{Key: "etl", Effect: "NoSchedule"}}
+	}
+	require.Empty(t, Nodes(nodes, AllNodes, nil).Reach())
+	require.Contains(t, Nodes(nodes, SomeNodes, nil).Reach()[0], "gives etl:NoSchedule to every node with pool=etl")
+
+	for _, node := range nodes {
+		node.Labels = nil
+	}
+	require.True(t, Nodes(nodes, AllNodes, nil).Rules[0].AllNodes)
+	some := Nodes(nodes, SomeNodes, nil)
+	require.Equal(t, Selection{NodeNames: List{"n0", "n1", "n2", "n3", "n4", "n5"}}, some.Rules[0].Selection)
+	require.Empty(t, some.Reach())
+}
