@@ -18,7 +18,7 @@ func readAbsent(r *Rule, f fields) {
 		return
 	}
 	sound := v.Sound(func() {
-		eachPattern(v, func(item yamldoc.Value, p taint.Pattern) {
+		EachPattern(v, func(item yamldoc.Value, p taint.Pattern) {
 			if taint.Reserved(p.Key) {
 				item.Errorf("taint %s belongs to %s, so a policy cannot keep it off", plaintext.Quote(p.Key), taint.Owner(p.Key))
 			}

@@ -19,11 +19,11 @@ func (s *Selection) Conditional() bool { return s.When != nil || s.Source != nil
 func (r *Rule) ActsAtBirth() bool { return !r.Warn && r.For == 0 }
 
 // Queues reports whether even a new node has to wait for a place before it gets the mark.
-func (r *Rule) Queues(w Want) bool { return r.Rolls() && !w.Once }
+func (r *Rule) Queues(w Want) bool { return r.HasPlaces() && !w.Once }
 
 // Closing reports whether the gate keeps the rule's new nodes closed until they have their taints.
 func (r *Rule) Closing() bool {
-	if !r.ActsAtBirth() || !r.mayWant(func(w Want) bool { return Closes(w.Mark.Effect) && !r.Queues(w) }) {
+	if !r.ActsAtBirth() || !r.MayWant(func(w Want) bool { return Closes(w.Mark.Effect) && !r.Queues(w) }) {
 		return false
 	}
 	return r.Protected || !r.Conditional()

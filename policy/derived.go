@@ -6,8 +6,8 @@ import "github.com/taintkeeper/taintkeeper/policy/when"
 type Derived struct {
 	Rules  Index[*Rule]
 	Guards Index[*Guard]
-	// Rolls holds the rules that have maxUnavailable, in any mode.
-	Rolls []*Rule
+	// WithPlaces holds the rules that have maxUnavailable, in any mode.
+	WithPlaces []*Rule
 
 	// Reads is what the rules can see of a node beyond its marks, and Needs what they ask of the cluster.
 	Reads when.Reads
@@ -47,8 +47,8 @@ func (p Policy) withClauses(rules []*Rule, guards []*Guard) *Policy {
 				p.givenOnce[w.Mark] = true
 			}
 		}
-		if r.Rolls() {
-			p.Rolls = append(p.Rolls, r)
+		if r.HasPlaces() {
+			p.WithPlaces = append(p.WithPlaces, r)
 			p.Reads.Add(when.ReadsOf("status.conditions", "spec.unschedulable"))
 		}
 	}

@@ -34,7 +34,7 @@ func (r *Rule) Drains(m Mark) bool {
 }
 
 // DrainsEveryNode is false for a rule that drains only a node on which some pod has a budget.
-func (r *Rule) DrainsEveryNode() bool { return r.Drain != nil && (r.Drain.Explicit || r.Rolls()) }
+func (r *Rule) DrainsEveryNode() bool { return r.Drain != nil && (r.Drain.Explicit || r.HasPlaces()) }
 
 // MayGiveInterim reports whether the rule may set the mark as an interim taint, while it drains a node.
 func (r *Rule) MayGiveInterim(m Mark) bool {
@@ -52,7 +52,7 @@ func drainByDefault(r *Rule, field yamldoc.Value) {
 		return
 	}
 	r.Drain = &Drain{Timeout: defaultDrainTimeout}
-	if !r.keepsTaints() || !r.mayWant(func(w Want) bool { return evicts(w) && r.Drains(w.Mark) }) {
+	if !r.KeepsTaints() || !r.MayWant(func(w Want) bool { return evicts(w) && r.Drains(w.Mark) }) {
 		r.Drain = nil
 	}
 }
@@ -69,7 +69,7 @@ func readDrain(v yamldoc.Value) *Drain {
 	}
 	f := v.Fields(drainFields...)
 	return &Drain{
-		Timeout:        cmp.Or(readPositiveDuration(f["timeout"], "timeout must be longer than 0"), defaultDrainTimeout),
+		Timeout:        cmp.Or(ReadPositiveDuration(f["timeout"], "timeout must be longer than 0"), defaultDrainTimeout),
 		EvictOnTimeout: f["onTimeout"].OneOf("Hold", "Evict") == "Evict",
 		Explicit:       true,
 	}

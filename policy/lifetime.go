@@ -20,7 +20,7 @@ func (r *Rule) Lifetime(w Want) Lifetime {
 	switch {
 	case w.Once:
 		return AtStartup
-	case r.FollowsCondition(), r.Rolls():
+	case r.FollowsCondition(), r.HasPlaces():
 		return Conditional
 	default:
 		return Lasting

@@ -26,7 +26,7 @@ func (p *Policy) Warnings() (all []string) {
 func (p *Policy) Lint() (all []yamldoc.Error) {
 	p = p.Own()
 	warn := func(h *Header, format string, args ...any) {
-		warning := h.place
+		warning := h.position
 		warning.Message = fmt.Sprintf(format, args...)
 		all = append(all, warning)
 	}
@@ -42,7 +42,7 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 		if r.ToleratedBy != nil && r.Supplies(AnyTaint) {
 			warn(&r.Header, "toleratedBy of %s does not cover the taints from its source", r.Clause)
 		}
-		if r.limitsEviction && !r.mayWant(evicts) {
+		if r.limitsEviction && !r.MayWant(evicts) {
 			warn(&r.Header, "maxEvictingNodes has no effect on %s, which gives running nodes no NoExecute; maxNodes limits any taint", r.Clause)
 		}
 		for _, w := range r.Wants {
@@ -80,22 +80,22 @@ func (p *Policy) grantedSelectors() (all []yamldoc.Error) {
 	if len(p.Teams) == 0 || p.Team != "" {
 		return nil
 	}
-	places := map[string]yamldoc.Error{}
-	note := func(s *Selection, place yamldoc.Error) {
+	positions := map[string]yamldoc.Error{}
+	note := func(s *Selection, position yamldoc.Error) {
 		for i := range s.Selector {
-			places[s.Selector[i].Key()] = cmp.Or(places[s.Selector[i].Key()], place)
+			positions[s.Selector[i].Key()] = cmp.Or(positions[s.Selector[i].Key()], position)
 		}
 	}
 	for _, h := range p.Headers() {
-		note(&h.Selection, h.place)
+		note(&h.Selection, h.position)
 	}
 	teams := slices.Sorted(maps.Keys(p.Teams))
 	for _, name := range teams {
-		note(&p.Teams[name].Selection, p.Teams[name].place)
+		note(&p.Teams[name].Selection, p.Teams[name].position)
 	}
-	for _, key := range slices.Sorted(maps.Keys(places)) {
+	for _, key := range slices.Sorted(maps.Keys(positions)) {
 		if i := slices.IndexFunc(teams, func(name string) bool { return p.Teams[name].GrantsKey(key) }); i >= 0 {
-			warning := places[key]
+			warning := positions[key]
 			warning.Message = fmt.Sprintf("the policy selects by the label %s, which team %q may set, and so could undo a relabel", key, teams[i])
 			all = append(all, warning)
 		}
@@ -142,5 +142,5 @@ func (p *Policy) firstOverBudget() *Header {
 
 // Unlimited names the rules that have a when and keep taints on nodes, but have no maxNodes.
 func (p *Policy) Unlimited() []string {
-	return p.Own().Using(func(r *Rule) bool { return r.When != nil && r.MaxNodes == nil && r.keepsTaints() && !r.Rolls() })
+	return p.Own().Using(func(r *Rule) bool { return r.When != nil && r.MaxNodes == nil && r.KeepsTaints() && !r.HasPlaces() })
 }

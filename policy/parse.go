@@ -149,11 +149,11 @@ func (ps *parser) first(what string, v yamldoc.Value) bool {
 	if !v.Exists() {
 		return false
 	}
-	if place, defined := ps.defined[what]; defined {
-		v.Errorf("%s may stand only once, and is already at %s", what, place)
+	if position, defined := ps.defined[what]; defined {
+		v.Errorf("%s may stand only once, and is already at %s", what, position)
 		return false
 	}
-	ps.defined[what] = v.Place()
+	ps.defined[what] = v.FileAndLine()
 	return true
 }
 
@@ -162,10 +162,10 @@ func (ps *parser) settings(d fields) {
 		ps.policy.Allow = readActors(d["allow"])
 	}
 	if ps.first("evictionInterval", d["evictionInterval"]) {
-		ps.policy.EvictionInterval = readDuration(d["evictionInterval"])
+		ps.policy.EvictionInterval = ReadDuration(d["evictionInterval"])
 	}
 	if ps.first("confirmAbove", d["confirmAbove"]) {
-		ps.policy.ConfirmAbove = readLimit(d, "confirmAbove", 0)
+		ps.policy.ConfirmAbove = ReadLimit(d, "confirmAbove", 0)
 	}
 	ps.policy.Paused = d["paused"].Bool() || ps.policy.Paused
 	ps.policy.PausedByText = ps.policy.Paused

@@ -68,7 +68,7 @@ func (c class) overlaid(f fields) class {
 // header reads a clause's selection and its mode, for which the document gives the default.
 func (ps *parser) header(c Clause, at yamldoc.Value, f, document fields) Header {
 	return Header{
-		Clause: c, Description: readDescription(f["description"]), Selection: readSelection(f, ps.team), place: f["when"].Or(at).Position(),
+		Clause: c, Description: readDescription(f["description"]), Selection: readSelection(f, ps.team), position: f["when"].Or(at).Position(),
 		Warn: f["mode"].Or(document["mode"]).OneOf("Enforce", "Warn") == "Warn", digest: at.Digest(),
 	}
 }
@@ -96,11 +96,11 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	r.Existing = Existing(f["existing"].OneOf(string(Override), string(Keep), string(Adopt)))
 	readAbsent(r, f)
 	r.MaxEvicting = intstr.FromString("10%")
-	if r.Rolls() {
+	if r.HasPlaces() {
 		r.MaxEvicting = intstr.FromString("100%")
 	}
-	r.MaxEvicting = ptr.Deref(readLimit(f, "maxEvictingNodes", 0), r.MaxEvicting)
-	r.ReleaseFor = readPositiveDuration(f["releaseFor"], "releaseFor must be longer than 0; leave it out for a release that does not run out")
+	r.MaxEvicting = ptr.Deref(ReadLimit(f, "maxEvictingNodes", 0), r.MaxEvicting)
+	r.ReleaseFor = ReadPositiveDuration(f["releaseFor"], "releaseFor must be longer than 0; leave it out for a release that does not run out")
 	if lost {
 		return r // What follows would only blame the rule for what its class was to give.
 	}
@@ -129,7 +129,7 @@ func (ps *parser) guard(at yamldoc.Value, f, document fields) *Guard {
 		requireSelection(g.Clause, at, f)
 	}
 	sound := at.Sound(func() {
-		eachPattern(f["taints"], func(v yamldoc.Value, p taint.Pattern) {
+		EachPattern(f["taints"], func(v yamldoc.Value, p taint.Pattern) {
 			if taint.Reserved(p.Key) {
 				v.Errorf("taint %s belongs to %s, so a policy cannot guard it", plaintext.Quote(p.Key), taint.Owner(p.Key))
 			}
@@ -158,7 +158,7 @@ func (ps *parser) authoritative(at yamldoc.Value, document fields) *Authoritativ
 	f := at.Fields(authoritativeFields...)
 	a := &Authoritative{Header: ps.header(Clause{KindAuthoritative, string(KindAuthoritative)}, at, f, document)}
 	requireSelection(a.Clause, at, f)
-	eachPattern(f["keep"], func(_ yamldoc.Value, p taint.Pattern) { a.Keep = append(a.Keep, p) })
+	EachPattern(f["keep"], func(_ yamldoc.Value, p taint.Pattern) { a.Keep = append(a.Keep, p) })
 	forbidMarksFromSource(&a.Header, f)
 	return a
 }

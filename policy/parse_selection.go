@@ -127,7 +127,7 @@ func readNames(v yamldoc.Value) []string {
 	}
 	var patterns []string
 	sound := v.Sound(func() {
-		eachText(v, func(item yamldoc.Value, text string) {
+		EachText(v, func(item yamldoc.Value, text string) {
 			if _, err := path.Match(text, ""); err != nil || !namePattern.MatchString(text) {
 				item.Errorf("invalid node name %s: a name has lower-case letters, digits, \"-\" and \".\", and may use *, ? and [0-9]",
 					plaintext.Quote(text))

@@ -17,8 +17,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 )
 
-// eachText visits the entries of a list, or of one text with commas.
-func eachText(list yamldoc.Value, visit func(yamldoc.Value, string)) {
+// EachText visits the entries of a list, or of one text with commas.
+func EachText(list yamldoc.Value, visit func(yamldoc.Value, string)) {
 	for _, item := range list.Items() {
 		var text string
 		if !item.Sound(func() { text = strings.Trim(item.Text(), ", \t\n") }) {
@@ -30,8 +30,8 @@ func eachText(list yamldoc.Value, visit func(yamldoc.Value, string)) {
 	}
 }
 
-func eachPattern(list yamldoc.Value, visit func(yamldoc.Value, taint.Pattern)) {
-	eachText(list, func(v yamldoc.Value, text string) {
+func EachPattern(list yamldoc.Value, visit func(yamldoc.Value, taint.Pattern)) {
+	EachText(list, func(v yamldoc.Value, text string) {
 		if p, err := taint.ParsePattern(text); err != nil {
 			v.Errorf("%v", err)
 		} else {
@@ -84,7 +84,7 @@ func readActors(v yamldoc.Value) Actors {
 		return all
 	}
 	a := Actors{users: read("users"), groups: read("groups")}
-	eachText(f["serviceAccounts"], func(item yamldoc.Value, text string) {
+	EachText(f["serviceAccounts"], func(item yamldoc.Value, text string) {
 		account := strings.Replace(strings.TrimPrefix(text, serviceAccountPrefix), "/", ":", 1)
 		namespace, name, _ := strings.Cut(account, ":")
 		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
@@ -95,7 +95,7 @@ func readActors(v yamldoc.Value) Actors {
 	return a
 }
 
-func readDuration(v yamldoc.Value) time.Duration {
+func ReadDuration(v yamldoc.Value) time.Duration {
 	text := strings.TrimSpace(v.Text())
 	duration, err := times.ParseDuration(text)
 	if err != nil || duration < 0 {
@@ -104,20 +104,20 @@ func readDuration(v yamldoc.Value) time.Duration {
 	return duration
 }
 
-// readPositiveDuration returns 0 for a field that is absent.
-func readPositiveDuration(v yamldoc.Value, ifZero string) (duration time.Duration) {
+// ReadPositiveDuration returns 0 for a field that is absent.
+func ReadPositiveDuration(v yamldoc.Value, ifZero string) (duration time.Duration) {
 	if !v.Exists() {
 		return 0
 	}
-	sound := v.Sound(func() { duration = readDuration(v) })
+	sound := v.Sound(func() { duration = ReadDuration(v) })
 	if sound && duration == 0 {
 		v.Errorf("%s", ifZero)
 	}
 	return duration
 }
 
-// readLimit reads a count or a percentage, and returns nil for a field that is absent.
-func readLimit(f fields, field string, least int64) *intstr.IntOrString {
+// ReadLimit reads a count or a percentage, and returns nil for a field that is absent.
+func ReadLimit(f fields, field string, least int64) *intstr.IntOrString {
 	v := f[field]
 	if !v.Exists() {
 		return nil

@@ -11,8 +11,8 @@ import (
 // defaultMinReady is longer than the 50 s or so for which a node that has lost power still shows Ready.
 const defaultMinReady = 90 * time.Second
 
-// Rolls reports whether nodes get the rule's taints only while they have a place.
-func (l Life) Rolls() bool { return l.MaxUnavailable != nil }
+// HasPlaces reports whether nodes get the rule's taints only while they have a place.
+func (l Life) HasPlaces() bool { return l.Places != nil }
 
 // RollTimeout is how long a node that has a place may be down before that is reported.
 func (l Life) RollTimeout() time.Duration {
@@ -21,12 +21,12 @@ func (l Life) RollTimeout() time.Duration {
 
 // HasKey reports whether the rule may give a taint with this key.
 func (r *Rule) HasKey(key string) bool {
-	return r.mayWant(func(w Want) bool { return w.Mark.Key == key })
+	return r.MayWant(func(w Want) bool { return w.Mark.Key == key })
 }
 
 func readMinReady(v yamldoc.Value) time.Duration {
 	if !v.Exists() {
 		return defaultMinReady
 	}
-	return readDuration(v)
+	return ReadDuration(v)
 }

@@ -65,8 +65,8 @@ type Header struct {
 	Team     string
 	Revision uint64
 
-	// place is where a warning about the clause points.
-	place yamldoc.Error
+	// position is where a warning about the clause points.
+	position yamldoc.Error
 	// digest stands for the clause's own fields, as they are written.
 	digest uint64
 }

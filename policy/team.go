@@ -37,7 +37,7 @@ type Team struct {
 	// Digest stands for the grant as it is written.
 	Digest uint64
 
-	place yamldoc.Error
+	position yamldoc.Error
 }
 
 // Grant returns the team of that name.
@@ -112,7 +112,7 @@ func (ps *parser) teams(d fields) {
 const maxKeys = 50
 
 func (ps *parser) readTeam(at yamldoc.Value, f fields) *Team {
-	t := &Team{Name: f["name"].Text(), Namespace: f["namespace"].Text(), Selection: readSelection(f, ""), Digest: at.Digest(), place: at.Position()}
+	t := &Team{Name: f["name"].Text(), Namespace: f["namespace"].Text(), Selection: readSelection(f, ""), Digest: at.Digest(), position: at.Position()}
 	for _, field := range []string{"name", "namespace"} {
 		if v := f[field]; len(validation.IsDNS1123Label(v.Text())) > 0 {
 			v.Or(at).Errorf("a team needs a %s of at most 63 lower-case letters, digits and \"-\"", field)
@@ -123,14 +123,14 @@ func (ps *parser) readTeam(at yamldoc.Value, f fields) *Team {
 	if !f["allNodes"].Bool() && !f["nodeSelector"].Exists() && !f["nodeNames"].Exists() {
 		at.Errorf("team %q has no nodes; give it nodeSelector, nodeNames or \"allNodes: true\"", t.Name)
 	}
-	sound := at.Sound(func() { eachPattern(f["keys"], func(v yamldoc.Value, key taint.Pattern) { ps.addKey(t, v, key) }) })
+	sound := at.Sound(func() { EachPattern(f["keys"], func(v yamldoc.Value, key taint.Pattern) { ps.addKey(t, v, key) }) })
 	if sound && len(t.Keys) == 0 {
 		f["keys"].Or(at).Errorf("team %q needs keys, such as %q", t.Name, t.Name+".example.com/*")
 	}
 	if !f["effects"].Exists() {
 		t.Effects = []corev1.TaintEffect{corev1.TaintEffectNoSchedule, corev1.TaintEffectPreferNoSchedule}
 	}
-	eachText(f["effects"], func(v yamldoc.Value, text string) {
+	EachText(f["effects"], func(v yamldoc.Value, text string) {
 		if effect, err := taint.ParseEffect(text); err != nil {
 			v.Errorf("%v", err)
 		} else {

@@ -46,7 +46,7 @@ func inKiB(bytes int) string { return fmt.Sprintf("%.3g KiB", float64(bytes)/102
 // checkLoad reports the clause with which a team asks too much of the replicas, or of a node's ledger.
 func (t *Team) checkLoad(p *Policy, errs *yamldoc.Errors) {
 	fail := func(h *Header, format string, args ...any) {
-		errs.Add(h.place.File, h.place.Line, h.place.Column, format, args...)
+		errs.Add(h.position.File, h.position.Line, h.position.Column, format, args...)
 	}
 	var needs Needs
 	for _, r := range p.Rules.All {

@@ -89,7 +89,7 @@ const (
 func limitRestrictions(p *Policy, errs *yamldoc.Errors) {
 	size := 0
 	for i, r := range p.Restrictions() {
-		at := p.Rules.Named(r.Rule).place
+		at := p.Rules.Named(r.Rule).position
 		size += len(strconv.QuoteToASCII(r.Rule)) + len(r.Taint.ToString()) + r.size()
 		switch {
 		case i == maxRestrictions:
@@ -136,13 +136,13 @@ func readTolerators(v yamldoc.Value) *Tolerators {
 	}) {
 		f["namespaceSelector"].Errorf("a namespaceSelector cannot compare with < or >")
 	}
-	eachText(f["namespaces"], func(item yamldoc.Value, text string) {
+	EachText(f["namespaces"], func(item yamldoc.Value, text string) {
 		if !namespacePattern.MatchString(text) {
 			item.Errorf("invalid namespace %s: a name has lower-case letters, digits and \"-\", and may use *", plaintext.Quote(text))
 		}
 		t.Namespaces = append(t.Namespaces, text)
 	})
-	eachText(f["serviceAccounts"], func(item yamldoc.Value, text string) {
+	EachText(f["serviceAccounts"], func(item yamldoc.Value, text string) {
 		account := strings.Replace(strings.TrimPrefix(text, serviceAccountPrefix), ":", "/", 1)
 		if !accountPattern.MatchString(account) {
 			item.Errorf("invalid service account %s; write NAMESPACE/NAME, in which * matches any text", plaintext.Quote(text))

@@ -48,13 +48,13 @@ func readUntil(v yamldoc.Value, team string) *Until {
 	u := &Until{}
 	sound := v.Sound(func() {
 		f = v.Fields(untilFields...)
-		eachText(f["daemonSets"], func(item yamldoc.Value, text string) {
+		EachText(f["daemonSets"], func(item yamldoc.Value, text string) {
 			if namespace, name, _ := strings.Cut(text, "/"); len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
 				item.Errorf("invalid DaemonSet %s; write NAMESPACE/NAME", plaintext.Quote(text))
 			}
 			u.DaemonSets = append(u.DaemonSets, text)
 		})
-		eachText(f["csiDrivers"], func(item yamldoc.Value, text string) {
+		EachText(f["csiDrivers"], func(item yamldoc.Value, text string) {
 			if len(validation.IsDNS1123Subdomain(strings.ToLower(text))) > 0 {
 				item.Errorf("invalid CSI driver %s; write its name, such as ebs.csi.aws.com", plaintext.Quote(text))
 			}
@@ -65,7 +65,7 @@ func readUntil(v yamldoc.Value, team string) *Until {
 	if sound && u.When == nil && len(u.DaemonSets)+len(u.CSIDrivers) == 0 {
 		v.Errorf("until waits for nothing: give it daemonSets, csiDrivers or when")
 	}
-	u.Timeout = readPositiveDuration(f["timeout"], "timeout must be longer than 0; leave it out to wait for ever")
+	u.Timeout = ReadPositiveDuration(f["timeout"], "timeout must be longer than 0; leave it out to wait for ever")
 	u.RemoveOnTimeout, u.AgainOnReboot = f["onTimeout"].OneOf("Keep", "Remove") == "Remove", f["again"].OneOf("Never", "OnReboot") == "OnReboot"
 	if f["onTimeout"].Exists() && !f["timeout"].Exists() {
 		f["onTimeout"].Errorf("onTimeout has no effect without a timeout")

@@ -22,8 +22,8 @@ type Workloads interface {
 type Daemon struct {
 	// Template says where it puts its pods.
 	Template *corev1.PodSpec
-	// Placed is whether it has a pod on the node.
-	Placed bool
+	// HasPod is whether it has a pod on the node.
+	HasPod bool
 	// Ready has a short text for each such pod that is Ready and not terminating.
 	// The text changes whenever the pod becomes Ready anew.
 	Ready []string

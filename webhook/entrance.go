@@ -70,22 +70,22 @@ func (e *Entrance) Serve(entry string, w http.ResponseWriter, r *http.Request) {
 		Refuse(w, http.StatusRequestEntityTooLarge)
 		return
 	}
-	places := l.small
+	slots := l.small
 	unknownSize := r.ContentLength < 0
 	if unknownSize || r.ContentLength > smallReview {
-		places = l.large
+		slots = l.large
 	}
 	deadline := time.Now().Add(patience)
-	if !takePlace(places) {
+	if !takeSlot(slots) {
 		Refuse(w, http.StatusServiceUnavailable)
 		return
 	}
 	if l.path == policyPath || l.path == teamPath {
 		work := new(sync.WaitGroup)
 		r = r.WithContext(context.WithValue(r.Context(), workKey{}, work))
-		defer func() { go func() { work.Wait(); <-places }() }()
+		defer func() { go func() { work.Wait(); <-slots }() }()
 	} else {
-		defer func() { <-places }()
+		defer func() { <-slots }()
 	}
 
 	// Only a connection that has been closed has no deadlines, and reading from it fails anyway.
@@ -104,14 +104,14 @@ func startWork(ctx context.Context, run func()) {
 	cmp.Or(work, new(sync.WaitGroup)).Go(run)
 }
 
-func takePlace(places chan<- struct{}) bool {
+func takeSlot(slots chan<- struct{}) bool {
 	select {
-	case places <- struct{}{}:
+	case slots <- struct{}{}:
 		return true
 	default: // Nearly every call is spared the timer.
 	}
 	select {
-	case places <- struct{}{}:
+	case slots <- struct{}{}:
 		return true
 	case <-time.After(patience):
 		return false

@@ -50,7 +50,7 @@ func (o *callFlags) tense(done, dryRun string) string {
 	return done
 }
 
-func lasting(g ledger.Grant, forEver string) string {
+func lasting(g ledger.Exception, forEver string) string {
 	if g.Ends() {
 		return " until " + times.Text(g.Until)
 	}

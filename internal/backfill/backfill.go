@@ -179,7 +179,7 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 	metrics.Plans.Inc()
 
 	is := memory{findings: plan.Findings, lost: plan.Lost}
-	if len(p.Rolls) > 0 {
+	if len(p.WithPlaces) > 0 {
 		is.places = planner.Places(node.Annotations)
 	}
 	tell := func(what audit.Decision, told, changes []planner.Change) {

@@ -113,7 +113,7 @@ func (t *toucher) takeTurn(ctx context.Context, p *policy.Policy, action schedul
 // touch does what is due on a node, and checks the reply. It returns the edits that were due.
 func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.Action) ([]planner.Change, effect, error) {
 	// An exact list can read every pod from etcd. It is worth that only once the node is closed to new ones.
-	touch, err := action.Granted(func(r schedule.Request) (schedule.Survey, error) {
+	touch, err := action.WithPermits(func(r schedule.Request) (schedule.Survey, error) {
 		return t.survey(ctx, action.Node, r, r.NodeIsClosed())
 	})
 	if err != nil {

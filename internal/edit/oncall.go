@@ -37,7 +37,7 @@ type Call struct {
 type TimedResult struct {
 	Taint corev1.Taint
 	// Grant is its timer or its release. It is not set for a taint that no rule puts back.
-	Grant ledger.Grant
+	Grant ledger.Exception
 }
 
 // ErrNotTainted is the error for a release of a taint that the node lacks.

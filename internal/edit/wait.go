@@ -117,7 +117,7 @@ func followLeader(ctx context.Context, s *state.State, look func(backfill.Outcom
 	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
 		// A new rule is frozen until the leader has read what it needs.
 		r := s.Report()
-		mayPass := r != nil && r.Counts[planner.Frozen] > 0 && time.Since(start) < state.VerdictWait
+		mayPass := r != nil && r.Counts[planner.Frozen] > 0 && time.Since(start) < state.JudgementWait
 		if r != nil && !mayPass {
 			now := schedule.Progress{Summary: schedule.Summary{Nodes: r.Nodes, Total: r.Counts, Rules: r.Rules}, Waiting: r.Counts[planner.Due], Held: r.Counts[planner.Held]}
 			if r.Paused {

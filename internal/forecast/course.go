@@ -106,7 +106,7 @@ func (f *Forecast) follow(c *course, plan planner.Plan) {
 func (f *Forecast) isUnlimited(plan planner.Plan) bool {
 	return len(plan.Needs) == 0 && !slices.ContainsFunc(plan.Counts, func(c planner.Count) bool {
 		rule := f.policy.Rules.Named(c.Rule.Name)
-		return c.As != planner.InScope && c.As != planner.Matched || rule != nil && rule.Rolls()
+		return c.As != planner.InScope && c.As != planner.Matched || rule != nil && rule.HasPlaces()
 	})
 }
 
@@ -129,14 +129,14 @@ func (f *Forecast) do(action schedule.Action) {
 		f.plan(c)
 		return
 	}
-	touch, _ := action.Granted(func(schedule.Request) (schedule.Survey, error) { return schedule.Survey{}, nil }) // No pod is in the way.
+	touch, _ := action.WithPermits(func(schedule.Request) (schedule.Survey, error) { return schedule.Survey{}, nil }) // No pod is in the way.
 	plan := planner.PlanTouch(f.policy, f.world, c.node, touch)
 	c.carryOut(plan, now.Sub(f.start))
 	for _, r := range action.Requests {
-		c.Granted = append(c.Granted, r.Need)
+		c.Permitted = append(c.Permitted, r.Need)
 		for _, rival := range c.needs { // With pods in the way, another rule might give the taint first.
 			if rival.By != r.By && rival.Kind == r.Kind && rival.Taint == r.Taint && f.scheduler.Admits(rival) {
-				c.Granted = append(c.Granted, rival)
+				c.Permitted = append(c.Permitted, rival)
 			}
 		}
 	}

@@ -76,7 +76,7 @@ func TestTheOrderOfARoll(t *testing.T) {
 		"d old", "c old e:NoExecute", "b old", "a old", "new", "e old down")
 	assert.Equal(t, []Roll{{"r", 3, []string{"c"}, []string{"a", "e"}, []string{"b", "d"}}}, f.Rolls)
 	require.Equal(t, []string{"add taint e:NoExecute"}, told(f.Of("a")))
-	assert.True(t, f.Of("a").Granted[0].Drains)
+	assert.True(t, f.Of("a").Permitted[0].Drains)
 	assert.Empty(t, told(f.Of("b")))
 }
 

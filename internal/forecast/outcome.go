@@ -22,8 +22,8 @@ type Outcome struct {
 	// Changes takes the node from now to the end. Later says which of them come only after a wait, and how long that is.
 	Changes []planner.Change
 	Later   map[planner.Change]time.Duration
-	// Granted holds the permits that the node gets, or may. Held and Queued hold those that it still needs at the end.
-	Granted, Held, Queued []planner.Need
+	// Permitted holds the permits that the node gets, or may. Held and Queued hold those that it still needs at the end.
+	Permitted, Held, Queued []planner.Need
 	// Holds says why each of Held is.
 	Holds []planner.Status
 
@@ -47,7 +47,7 @@ func (o *Outcome) take(plan planner.Plan) {
 }
 
 func (f *Forecast) listRolls() {
-	for _, r := range f.policy.Rolls {
+	for _, r := range f.policy.WithPlaces {
 		if r.Warn {
 			continue
 		}
@@ -58,7 +58,7 @@ func (f *Forecast) listRolls() {
 			case c == nil:
 			case slices.Contains(c.placedIn, rule):
 				roll.InProgress = append(roll.InProgress, o.Name)
-			case slices.ContainsFunc(o.Granted, func(n planner.Need) bool { return n.Kind == planner.Place && n.By == rule }):
+			case slices.ContainsFunc(o.Permitted, func(n planner.Need) bool { return n.Kind == planner.Place && n.By == rule }):
 				roll.Next = append(roll.Next, o.Name)
 			}
 		}

@@ -108,7 +108,7 @@ func (im *importer) reportStray(v yamldoc.Value) {
 	}
 	Stray(v, taintsAt[kind], func(at yamldoc.Value, path string) {
 		if taintsAt[kind] == nil || setByOthers.MatchString(path) {
-			im.document.Warnf("%s: %s is left to whatever sets it, and is not imported", at.Place(), path)
+			im.document.Warnf("%s: %s is left to whatever sets it, and is not imported", at.FileAndLine(), path)
 		} else {
 			at.Errorf("a %s has no %s; its taints are at %s", kind, path, strings.Join(taintsAt[kind], " or "))
 		}
@@ -117,7 +117,7 @@ func (im *importer) reportStray(v yamldoc.Value) {
 		// The flag is a key in v1beta1, a name in a list in v1beta2, and either in the template of a patch.
 		isNamed := field.Value.Tag() == "!!str" && strings.Contains(field.Value.Text(), kubeletFlag)
 		if isNamed || strings.Contains(field.Name, kubeletFlag) {
-			im.document.Warnf("%s: the kubelet's %s is left to the kubelet, and is not imported", field.Key.Place(), kubeletFlag)
+			im.document.Warnf("%s: the kubelet's %s is left to the kubelet, and is not imported", field.Key.FileAndLine(), kubeletFlag)
 		}
 	})
 }
@@ -137,7 +137,7 @@ func (im *importer) register(v yamldoc.Value) (object, bool) {
 		name:      nameAt(v, "metadata", "name"),
 	}}
 	if first, repeated := im.objects[o.reference]; repeated {
-		v.Errorf("%s %s is already at %s", o.kind, plaintext.Quote(o.name), first.Place())
+		v.Errorf("%s %s is already at %s", o.kind, plaintext.Quote(o.name), first.FileAndLine())
 		return object{}, false
 	}
 	im.objects[o.reference] = o
@@ -250,7 +250,7 @@ func (im *importer) writeRules() {
 		}
 		if g.isControlPlane() && slices.ContainsFunc(g.taints, func(t policy.DeclaredTaint) bool { return t.Once }) {
 			im.document.Warnf("%s: a control plane node is running before Cluster API annotates it, so rule %q never gives its OnInitialization taints; "+
-				"leave them to Cluster API, or use a source with providerIDFrom", g.at.Place(), g.name)
+				"leave them to Cluster API, or use a source with providerIDFrom", g.at.FileAndLine(), g.name)
 		}
 		im.document.Add(r)
 	}

@@ -83,7 +83,7 @@ func (g *group) selectByOwner(all []*group) Selection {
 		}
 		switch {
 		case other.owner.name == g.owner.name && other.taints.Key() != g.taints.Key():
-			g.at.Errorf("the nodes of %s cannot be told from those of %s at %s; use a source with taintsFrom", g.name, other.name, other.at.Place())
+			g.at.Errorf("the nodes of %s cannot be told from those of %s at %s; use a source with taintsFrom", g.name, other.name, other.at.FileAndLine())
 		case other.owner.name != g.owner.name && g.owner.takesIn(other.owner):
 			tests = append(tests, "!("+other.owner.nameTest()+")")
 		}

@@ -35,7 +35,7 @@ func Karpenter(files []userfiles.File) (*Document, error) {
 			Stray(object, []string{"spec.template.spec.taints", "spec.template.spec.startupTaints"}, func(at yamldoc.Value, path string) {
 				at.Errorf("a NodePool has no %s; its taints are under spec.template.spec", path)
 			})
-			seen[name.Text()] = object.Place()
+			seen[name.Text()] = object.FileAndLine()
 			if taints := taintsOf(d, object); len(taints) > 0 {
 				d.Add(Rule{Name: name.Text(), Class: Class{Taints: taints},
 					Selection: Selection{NodeSelector: taint.KarpenterPoolLabel + "=" + name.Text()}})

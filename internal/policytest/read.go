@@ -152,7 +152,7 @@ func (all objects) Naming(source policy.Source, node *corev1.Node) (found []poli
 type ready []string
 
 func (r ready) DaemonSet(name string, _ *corev1.Node) (policy.Daemon, error) {
-	d := policy.Daemon{Template: &corev1.PodSpec{}, Placed: true}
+	d := policy.Daemon{Template: &corev1.PodSpec{}, HasPod: true}
 	if slices.Contains(r, name) {
 		d.Ready = []string{name}
 	}

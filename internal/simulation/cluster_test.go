@@ -102,7 +102,7 @@ func (c *cluster) Naming(_ policy.Source, node *corev1.Node) ([]policy.SourceObj
 func (c *cluster) DaemonSet(_ string, node *corev1.Node) (policy.Daemon, error) {
 	d := policy.Daemon{Template: &corev1.PodSpec{Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}}}}
 	if ready := c.machines[node.Name].agent; ready > 0 {
-		d.Placed, d.Ready, d.ReadySince = true, []string{strconv.Itoa(ready)}, c.now
+		d.HasPod, d.Ready, d.ReadySince = true, []string{strconv.Itoa(ready)}, c.now
 	}
 	return d, c.unreadable()
 }
@@ -179,7 +179,7 @@ func (c *cluster) write(actor, name, subresource string, change func(*corev1.Nod
 
 // shownAs is "taintkeeper nodes --state", for the states of a roll.
 func (c *cluster) shownAs(node *corev1.Node, state string) bool {
-	return c.policy.Rolls != nil && slices.ContainsFunc(planner.PlanNode(c.policy, c.world(), node).Statuses, func(s planner.Status) bool { return string(s.State) == state })
+	return c.policy.WithPlaces != nil && slices.ContainsFunc(planner.PlanNode(c.policy, c.world(), node).Statuses, func(s planner.Status) bool { return string(s.State) == state })
 }
 
 func (c *cluster) admit(w planner.Write) (stored *corev1.Node, refusal string) {

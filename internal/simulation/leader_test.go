@@ -137,7 +137,7 @@ func (l *leader) do(action schedule.Action) schedule.Result {
 		result.NextTurn = next
 		return result
 	}
-	touch, err := action.Granted(func(r schedule.Request) (schedule.Survey, error) { return l.survey(action.Node, r), nil })
+	touch, err := action.WithPermits(func(r schedule.Request) (schedule.Survey, error) { return l.survey(action.Node, r), nil })
 	if err != nil {
 		result.Err = err
 		return result

@@ -23,14 +23,14 @@ type Subject struct {
 	Problem error
 }
 
-// VerdictWait is how long a command gives the replicas to judge an edit that was stored just now.
-const VerdictWait = 3 * time.Second
+// JudgementWait is how long a command gives the replicas to judge an edit that was stored just now.
+const JudgementWait = 3 * time.Second
 
 // Open returns a State that has read the policy in force, for a command that is about a scope.
 func Open(ctx context.Context, cluster kube.Cluster, scope string) (*State, error) {
 	s := New(ctx, cluster, slog.New(slog.DiscardHandler))
 	s.Subject.Scope = scope
-	_, err := kube.Poll(ctx, VerdictWait, func() (bool, error) {
+	_, err := kube.Poll(ctx, JudgementWait, func() (bool, error) {
 		err := s.Load(ctx)
 		return !errors.Is(s.Subject.Problem, revisions.ErrUnjudged), err
 	})

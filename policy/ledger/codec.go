@@ -59,7 +59,7 @@ type document[E, P any] struct {
 
 type storedEntry struct {
 	Entry
-	StoredRelease *Grant         `json:"release,omitempty"`
+	StoredRelease *Exception     `json:"release,omitempty"`
 	Unknown       jsontext.Value `json:",embed"`
 }
 
@@ -92,7 +92,7 @@ func unreadable(cause error) Ledger {
 }
 
 // parse leaves out each record that is malformed, and names it in bad, so that it spoils no other.
-func parse(text []byte) (d document[*storedEntry, Progress], bad []string, err error) {
+func parse(text []byte) (d document[*storedEntry, Record], bad []string, err error) {
 	if json.Unmarshal(text, &d) == nil {
 		return d, nil, nil
 	}
@@ -101,12 +101,12 @@ func parse(text []byte) (d document[*storedEntry, Progress], bad []string, err e
 		// A newer format may have changed any field but these.
 		var h header
 		_ = json.Unmarshal(text, &h)
-		return document[*storedEntry, Progress]{header: h}, nil, err
+		return document[*storedEntry, Record]{header: h}, nil, err
 	}
-	d = document[*storedEntry, Progress]{header: raw.header, Initializing: raw.Initializing, Absent: raw.Absent, Unknown: raw.Unknown}
+	d = document[*storedEntry, Record]{header: raw.header, Initializing: raw.Initializing, Absent: raw.Absent, Unknown: raw.Unknown}
 	d.Taints = parseEach[*storedEntry](raw.Taints, &bad)
 	d.Labels = parseEach[*storedEntry](raw.Labels, &bad)
-	d.Rules = parseEach[Progress](raw.Rules, &bad)
+	d.Rules = parseEach[Record](raw.Rules, &bad)
 	return d, bad, nil
 }
 
@@ -183,7 +183,7 @@ func (l *Ledger) addEntry(id taint.ID, stored *storedEntry) bool {
 
 // Encode returns the two annotations. protected is empty if no taint is.
 func (l Ledger) Encode() (text, protected string) {
-	d := document[*storedEntry, Progress]{
+	d := document[*storedEntry, Record]{
 		header: header{Version: l.neededVersion(), Stamp: l.Stamp}, Initializing: l.Initializing,
 		Taints: map[string]*storedEntry{}, Labels: map[string]*storedEntry{}, Rules: l.Rules, Absent: encodeAbsent(l.Absent), Unknown: l.unknown,
 	}

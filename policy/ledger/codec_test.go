@@ -27,8 +27,8 @@ func TestVersion2OpensWholeAndIsVersion1AgainOnceItCanBe(t *testing.T) {
 	require.NoError(t, err)
 	l, ten := decode(string(golden)), time.Date(2030, 1, 1, 10, 0, 0, 0, time.UTC)
 	require.NoError(t, l.Problem)
-	require.Equal(t, Progress{Rule: "agents", Phase: "waiting", Since: ten.Add(-time.Hour), BootID: "b1"}, l.Rules["a"])
-	require.Equal(t, Grant{By: "dev", At: ten, Until: ten.Add(2 * time.Hour), Reason: "bad DIMM"}, l.Entries[dimm].Timer)
+	require.Equal(t, Record{Rule: "agents", Phase: "waiting", Since: ten.Add(-time.Hour), BootID: "b1"}, l.Rules["a"])
+	require.Equal(t, Exception{By: "dev", At: ten, Until: ten.Add(2 * time.Hour), Reason: "bad DIMM"}, l.Entries[dimm].Timer)
 	require.Equal(t, Released, l.Entries[gpu].State)
 	require.Equal(t, strings.TrimSpace(string(golden)), encode(l))
 

@@ -21,7 +21,7 @@ type Ledger struct {
 	Entries map[taint.ID]Entry
 	// Rules holds how far a rule has come on the node, where that takes time. A rule
 	// can have a record here while none of its taints is on the node.
-	Rules map[string]Progress
+	Rules map[string]Record
 	// Absent holds the taints that rules have taken off. It is replaced, and never changed.
 	Absent map[taint.ID]Absent
 	// Guarded holds the patterns of the taints whose addition a guard restricts, as KEY:EFFECT or KEY:*, joined by commas.
@@ -113,9 +113,9 @@ type Entry struct {
 	// Evicted is whether backfill gave this NoExecute taint to a running node.
 	Evicted bool `json:"evicted,omitzero"`
 	// Release counts in the states Revalued and Released.
-	Release Grant `json:"-"`
+	Release Exception `json:"-"`
 	// Timer is set on a taint that somebody added with a reason or an end. It needs version 2.
-	Timer Grant `json:"timer,omitzero"`
+	Timer Exception `json:"timer,omitzero"`
 	// Given is how a taint of ours came to the node. Relabel is what has since left it behind, if it is protected.
 	Given   Cause `json:"given,omitzero"`
 	Relabel Cause `json:"relabel,omitzero"`
@@ -137,8 +137,8 @@ type Cause struct {
 	Birth bool `json:"birth,omitzero"`
 }
 
-// Grant says who made a release or set a timer, when and why.
-type Grant struct {
+// Exception says who made a release or set a timer, when and why.
+type Exception struct {
 	By string    `json:"by"`
 	At time.Time `json:"at"`
 	// Until and Reason need version 2.
@@ -152,13 +152,13 @@ type Grant struct {
 }
 
 // IsSet reports whether there is a grant at all.
-func (g Grant) IsSet() bool { return !g.At.IsZero() }
+func (g Exception) IsSet() bool { return !g.At.IsZero() }
 
 // Ends reports whether there is a grant, and it has an end of its own.
-func (g Grant) Ends() bool { return !g.Until.IsZero() }
+func (g Exception) Ends() bool { return !g.Until.IsZero() }
 
-// Progress is how far a rule has come on a node. It needs version 2.
-type Progress struct {
+// Record is how far a rule has come on a node. It needs version 2.
+type Record struct {
 	// Rule is the rule's name, which its key in Ledger.Rules need not be.
 	Rule  string    `json:"rule"`
 	Phase string    `json:"phase"`
@@ -186,7 +186,7 @@ type Progress struct {
 	// Staying says what keeps pods from leaving the node or, once a roll has drained it, which pods stay.
 	Staying string `json:"staying,omitempty"`
 
-	Unknown jsontext.Value `json:",embed"`
+	Memory jsontext.Value `json:",embed"`
 }
 
 // Ours reports whether taintkeeper owns the mark.
@@ -206,7 +206,7 @@ func (e Entry) HasRelease() bool { return e.State == Released || e.State == Reva
 
 // WithoutRelease returns the entry with any release ended.
 func (e Entry) WithoutRelease() Entry {
-	e.State, e.Release = On, Grant{}
+	e.State, e.Release = On, Exception{}
 	return e
 }
 

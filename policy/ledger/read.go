@@ -33,7 +33,7 @@ func Read(node *corev1.Node) Ledger {
 		// A release or a timer counts only for the Node that it was made on.
 		if !l.Stamp.hasUIDOf(node) {
 			e = e.WithoutRelease()
-			e.Timer = Grant{}
+			e.Timer = Exception{}
 		}
 		if !l.Own {
 			e.Given, e.Relabel = Cause{}, Cause{}

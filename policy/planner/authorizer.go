@@ -31,11 +31,11 @@ func (a *authorizer) requested() *version {
 // restrictions returns the rules and guards that must allow the edit.
 func (a *authorizer) restrictions(e edit) []protector {
 	var all []protector
-	if e.from.present {
+	if e.from.Present {
 		all = a.before.demands[e.mark].protectors()
 	}
 	// What a provisioner gives a joining node counts as what the node registered with.
-	if e.to.present && !a.how.may.initializing && len(a.policy.Guards.All) > 0 {
+	if e.to.Present && !a.how.may.initializing && len(a.policy.Guards.All) > 0 {
 		// Guards are looked for on both versions of the node, or one write could relabel its way past them.
 		for _, g := range guardsOfAdding(e.mark, slices.Concat(a.before.guards, a.requested().guards), a.requested().demands[e.mark]) {
 			all = append(all, guardProtector(g))
@@ -47,24 +47,24 @@ func (a *authorizer) restrictions(e edit) []protector {
 	return distinct(all)
 }
 
-func restrictingAdditions(guards []selected[*policy.Guard]) (all []*policy.Guard) {
+func restrictingAdditions(guards []Match[*policy.Guard]) (all []*policy.Guard) {
 	for _, found := range guards {
-		if found.clause.RestrictsAdd && found.Applies() && found.enforced {
-			all = append(all, found.clause)
+		if found.Clause.RestrictsAdd && found.Applies() && found.Enforced {
+			all = append(all, found.Clause)
 		}
 	}
 	return all
 }
 
 func (a *authorizer) doesWhatARuleWould(e edit) bool {
-	if !e.to.present {
+	if !e.to.Present {
 		return false
 	}
-	if !e.from.present {
-		return a.requested().demands[e.mark].winner(e.to.text).sets(e.to)
+	if !e.from.Present {
+		return a.requested().demands[e.mark].Winner(e.to.Text).Sets(e.to)
 	}
-	winner := a.before.demands[e.mark].winner(e.from.text)
-	return winner.sets(e.to) && !winner.leavesAlone(a.before.ledger.Entries[e.mark])
+	winner := a.before.demands[e.mark].Winner(e.from.Text)
+	return winner.Sets(e.to) && !winner.LeavesAlone(a.before.ledger.Entries[e.mark])
 }
 
 // refusers returns those of the protectors that do not allow the actor.
@@ -74,5 +74,5 @@ func (a *authorizer) refusers(all []protector) []protector {
 
 // isRelease reports whether an edit that stands needed a protector's permission.
 func (a *authorizer) isRelease(e edit, restrictions []protector) bool {
-	return e.from.present && len(restrictions) > 0 && a.before.demands[e.mark].protected()
+	return e.from.Present && len(restrictions) > 0 && a.before.demands[e.mark].Protected()
 }

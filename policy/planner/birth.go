@@ -48,15 +48,15 @@ func mustRecordBirth(r request, stored ledger.Ledger, after *version) bool {
 	if old != nil {
 		created = old.CreationTimestamp.Time
 	}
-	staysUnopened := taint.Unopened(after.marks.taints, created)
+	staysUnopened := taint.Unopened(after.marks.Taints, created)
 	switch {
 	case old == nil && !staysUnopened:
 		return false
 	case old == nil || stored.Unfinished:
 	case staysUnopened: // It has been finished, or is a running node that somebody gives a taint just like the birth taint.
 		return true
-	case stored.Initializing && !taint.Starting(after.marks.taints) && r.touch == nil: // The gate looks at a provisioner's write too.
-		return !ledger.Present(old.Annotations) && gates(r.policy, r.world, old.Name, after.marks.labels)
+	case stored.Initializing && !taint.Starting(after.marks.Taints) && r.touch == nil: // The gate looks at a provisioner's write too.
+		return !ledger.Present(old.Annotations) && gates(r.policy, r.world, old.Name, after.marks.Labels)
 	default:
 		return false
 	}
@@ -68,7 +68,7 @@ func mustRecordBirth(r request, stored ledger.Ledger, after *version) bool {
 			return true
 		}
 	}
-	return gates(r.policy, r.world, r.write.New.Name, after.marks.labels)
+	return gates(r.policy, r.world, r.write.New.Name, after.marks.Labels)
 }
 
 // gateStatus says that the gate holds a stored node, if it covers the node and has not given way. due is what a touch changes.

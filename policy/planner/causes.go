@@ -17,23 +17,23 @@ func withCauses(r request, before, after *version) (_ ledger.Ledger, left []Chan
 		if policy.IsLabel(m) || after.demands[m].protectedByNewerPolicy {
 			continue
 		}
-		was, is := before.ledger.Entries[m], after.marks.get(m)
+		was, is := before.ledger.Entries[m], after.marks.Get(m)
 		e.Given, e.Relabel = ledger.Cause{}, ledger.Cause{}
 		switch {
-		case !is.present || !e.Ours():
-		case was.Ours() && before.marks.get(m) == is:
+		case !is.Present || !e.Ours():
+		case was.Ours() && before.marks.Get(m) == is:
 			e.Given = was.Given
 		default:
-			wasDue := before.demands[m].wanted(was.Value) == is && marksOf(r.write.New).get(m) != is
+			wasDue := before.demands[m].Wanted(was.Value) == is && marksOf(r.write.New).Get(m) != is
 			e.Given = causeOf(r, !wasDue)
 			e.Given.Policy, e.Given.Birth = r.policy.HashOf(e.Rule), r.write.Old == nil
 		}
-		if clause, stays := leftBehind(after.demands[m]); stays && is.present {
+		if clause, stays := leftBehind(after.demands[m]); stays && is.Present {
 			e.Relabel = was.Relabel
 			if e.Relabel.At == 0 {
 				_, byThisWrite := newlyRelabelled(before.demands[m], after.demands[m])
 				e.Relabel = causeOf(r, byThisWrite)
-				left = append(left, Change{Action: Keep, Taint: m.With(is.text), By: clause})
+				left = append(left, Change{Action: Keep, Taint: m.With(is.Text), By: clause})
 			}
 		}
 		l.Entries[m] = e
@@ -51,4 +51,4 @@ func causeOf(r request, byActor bool) ledger.Cause {
 }
 
 // leftBehind returns a rule or guard that no longer matches, if the taint stays protected all the same.
-func leftBehind(d demand) (policy.Clause, bool) { return newlyRelabelled(demand{}, d) }
+func leftBehind(d Demand) (policy.Clause, bool) { return newlyRelabelled(Demand{}, d) }

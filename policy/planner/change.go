@@ -59,7 +59,7 @@ func (c Change) Text() string {
 	if c.Attempted {
 		return c.PreviousText()
 	}
-	return markText(taint.IDOf(c.Taint), c.Taint.Value)
+	return MarkText(taint.IDOf(c.Taint), c.Taint.Value)
 }
 
 // PreviousText is Text for what is replaced, or "" if nothing is.
@@ -67,7 +67,7 @@ func (c Change) PreviousText() string {
 	if !c.Replaces {
 		return ""
 	}
-	return markText(taint.IDOf(c.Taint), c.Previous)
+	return MarkText(taint.IDOf(c.Taint), c.Previous)
 }
 
 // String describes the change, as in "add taint a=b:NoSchedule".
@@ -134,7 +134,7 @@ func splitLabel(text string) (label corev1.Taint) {
 	return label
 }
 
-func markText(m mark, text string) string {
+func MarkText(m mark, text string) string {
 	if policy.IsLabel(m) {
 		return m.Key + "=" + text
 	}
@@ -142,17 +142,17 @@ func markText(m mark, text string) string {
 }
 
 // String names the mark as it was before the edit, if it was there.
-func (e edit) String() string { return markText(e.mark, cmp.Or(e.from, e.to).text) }
+func (e edit) String() string { return MarkText(e.mark, cmp.Or(e.from, e.to).Text) }
 
 // planned describes an edit of the planner's.
 func (e edit) planned(by policy.Clause) Change {
 	switch {
-	case !e.to.present:
-		return Change{Action: Remove, Taint: e.mark.With(e.from.text), By: by}
-	case !e.from.present:
-		return Change{Action: Add, Taint: e.mark.With(e.to.text), By: by}
+	case !e.to.Present:
+		return Change{Action: Remove, Taint: e.mark.With(e.from.Text), By: by}
+	case !e.from.Present:
+		return Change{Action: Add, Taint: e.mark.With(e.to.Text), By: by}
 	default:
-		return Change{Action: Update, Taint: e.mark.With(e.to.text), Previous: e.from.text, Replaces: true, By: by}
+		return Change{Action: Update, Taint: e.mark.With(e.to.Text), Previous: e.from.Text, Replaces: true, By: by}
 	}
 }
 
@@ -161,7 +161,7 @@ func Net(from, to *corev1.Node, steps []Change) (all []Change) {
 	for i, c := range steps {
 		m := taint.IDOf(c.Taint)
 		isLast := !slices.ContainsFunc(steps[i+1:], func(later Change) bool { return taint.IDOf(later.Taint) == m })
-		if e := (edit{m, marksOf(from).get(m), marksOf(to).get(m)}); isLast && e.from != e.to {
+		if e := (edit{m, marksOf(from).Get(m), marksOf(to).Get(m)}); isLast && e.from != e.to {
 			all = append(all, e.planned(c.By))
 			all[len(all)-1].Reason = c.Reason
 		}
@@ -173,11 +173,11 @@ func Net(from, to *corev1.Node, steps []Change) (all []Change) {
 func Applied(node *corev1.Node, changes []Change) *corev1.Node {
 	s := marksOf(node)
 	for _, c := range changes {
-		v := valued(c.Taint.Value)
+		v := Valued(c.Taint.Value)
 		if c.Action == Remove {
-			v = value{}
+			v = Value{}
 		}
-		s = s.with(taint.IDOf(c.Taint), v)
+		s = s.With(taint.IDOf(c.Taint), v)
 	}
 	return nodeWith(node, s, node.Annotations)
 }

@@ -8,12 +8,12 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// claimState is whether a rule or guard applies to a mark on one node.
-type claimState int
+// standing is whether a rule or guard applies to a mark on one node.
+type standing int
 
 const (
 	// live means that it applies.
-	live claimState = iota
+	live standing = iota
 	// relabelled means that it would apply but for a relabel, which may not lift protection.
 	relabelled
 	// lingering means that it no longer applies, but keeps what the node has until its clearAfter has passed.
@@ -24,9 +24,9 @@ const (
 	warnOnly
 )
 
-// claimReason is why a rule or guard has a say in a mark.
-type claimReason struct {
-	state   claimState
+// basis is why a rule or guard has a say in a mark.
+type basis struct {
+	state   standing
 	matched ledger.Matched
 	// unproven marks a frozen rule that keeps a mark from being removed, but does
 	// not begin to protect it: the rule may never have applied.
@@ -35,38 +35,38 @@ type claimReason struct {
 	gone bool
 }
 
-// claim is one rule's say in one mark.
-type claim struct {
-	claimReason
+// Stake is one rule's say in one mark.
+type Stake struct {
+	basis
 	policy.Want
-	rule *policy.Rule
+	Rule *policy.Rule
 }
 
-// sets reports whether there is a claim, by a rule that applies, for exactly this value.
-func (c *claim) sets(v value) bool { return c != nil && c.state == live && valued(c.Value) == v }
+// Sets reports whether there is a claim, by a rule that applies, for exactly this value.
+func (c *Stake) Sets(v Value) bool { return c != nil && c.state == live && Valued(c.Value) == v }
 
 // applies reports whether there is a claim, and its rule applies or has only just stopped.
-func (c *claim) applies() bool { return c != nil && (c.state == live || c.state == lingering) }
+func (c *Stake) applies() bool { return c != nil && (c.state == live || c.state == lingering) }
 
-// gives reports whether its rule would add the mark to a running node.
-func (c claim) gives() bool { return c.state == live && !c.Once }
+// Gives reports whether its rule would add the mark to a running node.
+func (c Stake) Gives() bool { return c.state == live && !c.Once }
 
-// leavesAlone reports whether the rule leaves a mark with this entry as it finds it.
-func (c *claim) leavesAlone(e ledger.Entry) bool {
-	keeps := c.rule.Existing == policy.Keep || c.Interim
+// LeavesAlone reports whether the rule leaves a mark with this entry as it finds it.
+func (c *Stake) LeavesAlone(e ledger.Entry) bool {
+	keeps := c.Rule.Existing == policy.Keep || c.Interim
 	return keeps && !e.Ours()
 }
 
 // cover is one guard's say in one taint.
 type cover struct {
-	claimReason
+	basis
 	guard *policy.Guard
 }
 
-// demand is everything that the policy says of one mark on one node.
-type demand struct {
-	// claims and covers are in policy order.
-	claims []claim
+// Demand is everything that the policy says of one mark on one node.
+type Demand struct {
+	// Stakes and covers are in policy order.
+	Stakes []Stake
 	covers []cover
 	// protectedByNewerPolicy means that the ledger lists the taint as protected, and was written
 	// by something that knew more: a later policy, any policy, or a newer release.
@@ -78,66 +78,66 @@ type demand struct {
 	recordedRuleFits bool
 }
 
-func (d demand) size() int {
+func (d Demand) size() int {
 	if d.protectedByNewerPolicy {
 		return 1
 	}
-	return len(d.claims) + len(d.covers)
+	return len(d.Stakes) + len(d.covers)
 }
 
-// has reports whether the rule or guard of that name has a say.
-func (d demand) has(name string) bool {
-	return slices.ContainsFunc(d.claims, func(c claim) bool { return c.rule.Clause.Name == name }) ||
+// Has reports whether the rule or guard of that name has a say.
+func (d Demand) Has(name string) bool {
+	return slices.ContainsFunc(d.Stakes, func(c Stake) bool { return c.Rule.Clause.Name == name }) ||
 		slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.Clause.Name == name })
 }
 
 // each yields every rule and guard that has a say, in policy order.
-func (d demand) each(yield func(*policy.Header, claimReason) bool) {
-	for _, c := range d.claims {
-		if !yield(&c.rule.Header, c.claimReason) {
+func (d Demand) each(yield func(*policy.Header, basis) bool) {
+	for _, c := range d.Stakes {
+		if !yield(&c.Rule.Header, c.basis) {
 			return
 		}
 	}
 	for _, c := range d.covers {
-		if !yield(&c.guard.Header, c.claimReason) {
+		if !yield(&c.guard.Header, c.basis) {
 			return
 		}
 	}
 }
 
-// last returns the last claim that passes the test, or nil.
-func (d demand) last(test func(claim) bool) *claim {
-	for i := range slices.Backward(d.claims) {
-		if test(d.claims[i]) {
-			return &d.claims[i]
+// Last returns the last claim that passes the test, or nil.
+func (d Demand) Last(test func(Stake) bool) *Stake {
+	for i := range slices.Backward(d.Stakes) {
+		if test(d.Stakes[i]) {
+			return &d.Stakes[i]
 		}
 	}
 	return nil
 }
 
-// givenBy returns the claim by which a rule would add the mark to a running node, or nil.
-func (d demand) givenBy(rule policy.Clause) *claim {
-	return d.last(func(c claim) bool { return c.gives() && c.rule.Clause == rule })
+// GivenBy returns the claim by which a rule would add the mark to a running node, or nil.
+func (d Demand) GivenBy(rule policy.Clause) *Stake {
+	return d.Last(func(c Stake) bool { return c.Gives() && c.Rule.Clause == rule })
 }
 
 // once returns the last claim by an OnInitialization rule, or nil.
-func (d demand) once() *claim { return d.last(func(c claim) bool { return c.Once }) }
+func (d Demand) once() *Stake { return d.Last(func(c Stake) bool { return c.Once }) }
 
-// winner returns the claim that keeps the mark on the node, given the value that it has, or nil.
-func (d demand) winner(current string) *claim {
-	always := func(s claimState) func(claim) bool { return func(c claim) bool { return !c.Once && c.state == s } }
+// Winner returns the claim that keeps the mark on the node, given the value that it has, or nil.
+func (d Demand) Winner(current string) *Stake {
+	always := func(s standing) func(Stake) bool { return func(c Stake) bool { return !c.Once && c.state == s } }
 	// Among rules that apply the later wins. One that only keeps the mark beats an earlier one only where the mark has its value.
-	latest := d.last(func(c claim) bool {
+	latest := d.Last(func(c Stake) bool {
 		if always(frozen)(c) || always(lingering)(c) {
 			return c.Value == current && !c.gone
 		}
 		return always(live)(c) || always(relabelled)(c)
 	})
 	if latest == nil {
-		return cmp.Or(d.last(always(lingering)), d.last(always(frozen)), d.last(always(warnOnly)))
+		return cmp.Or(d.Last(always(lingering)), d.Last(always(frozen)), d.Last(always(warnOnly)))
 	}
 	// A relabel may not change a protected value by bringing in another rule.
-	kept := d.last(func(c claim) bool { return always(relabelled)(c) && c.Value == current })
+	kept := d.Last(func(c Stake) bool { return always(relabelled)(c) && c.Value == current })
 	if kept != nil && latest.Value != current {
 		return kept
 	}
@@ -145,20 +145,20 @@ func (d demand) winner(current string) *claim {
 }
 
 // keeps reports whether anything keeps the mark on the node.
-func (d demand) keeps(current string) bool {
-	return d.protectedByNewerPolicy || d.winner(current) != nil
+func (d Demand) keeps(current string) bool {
+	return d.protectedByNewerPolicy || d.Winner(current) != nil
 }
 
-// wanted returns the value that a rule which applies wants the mark to have, if any does.
-func (d demand) wanted(current string) value {
-	if winner := d.winner(current); winner != nil && winner.state == live {
-		return valued(winner.Value)
+// Wanted returns the value that a rule which applies wants the mark to have, if any does.
+func (d Demand) Wanted(current string) Value {
+	if winner := d.Winner(current); winner != nil && winner.state == live {
+		return Valued(winner.Value)
 	}
-	return value{}
+	return Value{}
 }
 
 // matched returns each distinct set of labels that the selectors matched.
-func (d demand) matched() (all []ledger.Matched) {
+func (d Demand) matched() (all []ledger.Matched) {
 	for _, b := range d.each {
 		if b.matched != nil && !slices.ContainsFunc(all, b.matched.Equal) {
 			all = append(all, b.matched)

@@ -11,13 +11,13 @@ import (
 // they could change what the others make of that mark.
 func (v *version) giveWay(p *policy.Policy) {
 	for m, d := range v.demands {
-		deferring := d.last(func(c claim) bool { return c.rule.Defers() })
+		deferring := d.Last(func(c Stake) bool { return c.Rule.Defers() })
 		anyCover := slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.Defers() })
 		if deferring == nil && !anyCover {
 			continue
 		}
 		by, overruled := v.overruling(p, m, d)
-		if !overruled && deferring != nil && deferring.rule.Drains(m) && !v.marks.get(m).present {
+		if !overruled && deferring != nil && deferring.Rule.Drains(m) && !v.marks.Get(m).Present {
 			by, overruled = v.overrulingDrain(policy.DrainTaintOf(m))
 		}
 		if overruled && deferring != nil {
@@ -25,8 +25,8 @@ func (v *version) giveWay(p *policy.Policy) {
 			if policy.IsLabel(m) {
 				what = "label " + m.Key
 			}
-			v.progress.overlaps = appendNew(v.progress.overlaps, fmt.Sprintf("%s gives way to %s for %s", deferring.rule.Clause, by, what))
-			d.claims = slices.DeleteFunc(d.claims, func(c claim) bool { return c.rule.Defers() })
+			v.steps.Overlaps = appendNew(v.steps.Overlaps, fmt.Sprintf("%s gives way to %s for %s", deferring.Rule.Clause, by, what))
+			d.Stakes = slices.DeleteFunc(d.Stakes, func(c Stake) bool { return c.Rule.Defers() })
 		}
 		if overruled || slices.ContainsFunc(d.covers, func(c cover) bool { return !c.guard.Defers() }) {
 			d.covers = slices.DeleteFunc(d.covers, func(c cover) bool { return c.guard.Defers() })
@@ -36,17 +36,17 @@ func (v *version) giveWay(p *policy.Policy) {
 }
 
 // overruling returns a clause that gives the mark, keeps it off, bans it, or guards somebody else's.
-func (v *version) overruling(p *policy.Policy, m mark, d demand) (policy.Clause, bool) {
+func (v *version) overruling(p *policy.Policy, m mark, d Demand) (policy.Clause, bool) {
 	e := v.ledger.Entries[m]
 	// A frozen rule claims any entry that might be its own, which that of a rule that defers is not.
-	counts := func(c claim) bool {
+	counts := func(c Stake) bool {
 		mistaken := c.state == frozen && p.TeamOf(e.Rule) != ""
-		return !c.rule.Defers() && c.state != warnOnly && !mistaken
+		return !c.Rule.Defers() && c.state != warnOnly && !mistaken
 	}
-	if c := d.last(counts); c != nil {
-		return c.rule.Clause, true
+	if c := d.Last(counts); c != nil {
+		return c.Rule.Clause, true
 	}
-	isOthers := v.marks.get(m).present && !e.Ours()
+	isOthers := v.marks.Get(m).Present && !e.Ours()
 	for _, c := range d.covers {
 		bans := c.guard.RestrictsAdd && c.state == live
 		if overrules := bans || isOthers; overrules && !c.guard.Defers() {
@@ -59,13 +59,13 @@ func (v *version) overruling(p *policy.Policy, m mark, d demand) (policy.Clause,
 // overrulingDrain returns a clause that would not let a drain close the node with this taint.
 func (v *version) overrulingDrain(closing mark) (policy.Clause, bool) {
 	d := v.demands[closing]
-	if c := d.last(func(c claim) bool { return !c.rule.Defers() && c.gives() }); c != nil {
+	if c := d.Last(func(c Stake) bool { return !c.Rule.Defers() && c.Gives() }); c != nil {
 		// That rule closes the node. If it has a limit, a team's drain may not take it past that, and waits until it has.
-		v.progress.followsMarks = true
-		return c.rule.Clause, c.capped() && !v.marks.get(closing).present
+		v.steps.FollowsMarks = true
+		return c.Rule.Clause, c.capped() && !v.marks.Get(closing).Present
 	}
-	if c := d.last(func(c claim) bool { return !c.rule.Defers() && c.Once }); c != nil {
-		return c.rule.Clause, true
+	if c := d.Last(func(c Stake) bool { return !c.Rule.Defers() && c.Once }); c != nil {
+		return c.Rule.Clause, true
 	}
 	for _, g := range restrictingAdditions(v.guards) {
 		if !g.Defers() && g.Covers(closing) {
@@ -83,18 +83,18 @@ func (v *version) keptOffForAll(m mark) (policy.Clause, bool) {
 }
 
 // guardsOfAdding returns those of the guards that restrict adding a taint. One that defers does so only if no other clause has a say.
-func guardsOfAdding(m mark, guards []selected[*policy.Guard], d demand) []*policy.Guard {
+func guardsOfAdding(m mark, guards []Match[*policy.Guard], d Demand) []*policy.Guard {
 	all := slices.DeleteFunc(restrictingAdditions(guards), func(g *policy.Guard) bool { return !g.Covers(m) })
-	return slices.DeleteFunc(all, func(g *policy.Guard) bool { return g.Defers() && !d.has(g.Clause.Name) })
+	return slices.DeleteFunc(all, func(g *policy.Guard) bool { return g.Defers() && !d.Has(g.Clause.Name) })
 }
 
 // withoutDeferring returns marks as they would be without the rules that defer.
-func withoutDeferring(in *stageInput, s marks) marks {
-	for m := range s.each {
-		e, winner := in.ledger.Entries[m], in.demands[m].winner("")
+func withoutDeferring(in *Input, s Marks) Marks {
+	for m := range s.Each {
+		e, winner := in.ledger.Entries[m], in.demands[m].Winner("")
 		givenByOne := e.Ours() && in.policy.TeamOf(e.Rule) != ""
-		if givenByOne || winner != nil && winner.rule.Defers() {
-			s = s.with(m, in.seen.get(m))
+		if givenByOne || winner != nil && winner.Rule.Defers() {
+			s = s.With(m, in.seen.Get(m))
 		}
 	}
 	return s

@@ -13,20 +13,20 @@ var delayStage = stage{verdict: delayedVerdict}
 // The phases of for and clearAfter.
 const (
 	// starting means that the rule's condition holds, but has not for as long as its for.
-	starting phase = "starting"
-	active   phase = "active"
+	starting Phase = "starting"
+	active   Phase = "active"
 	// clearing means that the condition is false, but has not been false for as long as its clearAfter.
-	clearing phase = "clearing"
+	clearing Phase = "clearing"
 )
 
-func delayedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ policy.Verdict, p progress) {
+func delayedVerdict(in *Input, rule *policy.Rule, v policy.Verdict) (_ policy.Verdict, p Output) {
 	// A rule in Warn mode records nothing, so it reports at once what it would do in the end.
 	if !rule.Delayed() || rule.Warn || !v.Selects() {
 		return v, p
 	}
 	stored, holds, now := in.recordOf(rule, ".delay"), v.Applies(), in.world.Now
 	if v.Unknown != nil {
-		p.keep(stored)
+		p.Keep(stored)
 		return v, p
 	}
 
@@ -47,19 +47,19 @@ func delayedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ poli
 
 	switch r := from.advanced(rule.Life, holds, now); {
 	case r.is(starting):
-		p.await(r, waitUntil(r.Since.Add(rule.For), "matches, and starts once its for has passed"), now)
+		p.Await(r, waitUntil(r.Since.Add(rule.For), "matches, and starts once its for has passed"), now)
 		return policy.Verdict{Failed: policy.PartFor}, p
 	case r.is(clearing):
-		p.await(r, waitUntil(r.Since.Add(rule.ClearAfter), "no longer matches, and ends once its clearAfter has passed"), now)
+		p.Await(r, waitUntil(r.Since.Add(rule.ClearAfter), "no longer matches, and ends once its clearAfter has passed"), now)
 		return policy.Verdict{Lingering: true, Sourced: recordedWants(in.policy, rule, in.ledger)}, p
 	default:
-		p.keep(r)
+		p.Keep(r)
 		return v, p
 	}
 }
 
 // isStarting reports whether the ledger has the rule in its for, so that it has not applied yet.
-func isStarting(in *stageInput, rule *policy.Rule) bool {
+func isStarting(in *Input, rule *policy.Rule) bool {
 	r := in.recordOf(rule, ".delay")
 	return r.is(starting) && in.world.Now.Before(r.Since.Add(rule.For))
 }

@@ -17,25 +17,25 @@ var drainStage = stage{wants: drainWants}
 // The phases of a drain.
 const (
 	// draining means that the node's pods are being evicted.
-	draining phase = "draining"
+	draining Phase = "draining"
 	// closed means that the node has its NoExecute, and keeps the NoSchedule because pods would come back.
-	closed phase = "closed"
+	closed Phase = "closed"
 )
 
-func drainWants(in *stageInput) (p progress) {
+func drainWants(in *Input) (p Output) {
 	for _, found := range in.rules {
-		rule := found.clause
-		if rule.Drain == nil || !found.enforced {
+		rule := found.Clause
+		if rule.Drain == nil || !found.Enforced {
 			continue
 		}
 		r := in.recordOf(rule, ".drain")
 		if !found.Applies() {
-			p.keep(r)
+			p.Keep(r)
 			continue
 		}
-		var reached phase
+		var reached Phase
 		for _, w := range wantsOf(rule, found.Verdict) {
-			c := in.demands[w.Mark].last(func(c claim) bool { return c.rule == rule && !c.Once })
+			c := in.demands[w.Mark].Last(func(c Stake) bool { return c.Rule == rule && !c.Once })
 			if c == nil || !rule.Drains(w.Mark) {
 				continue
 			}
@@ -46,36 +46,36 @@ func drainWants(in *stageInput) (p progress) {
 		}
 		switch now := in.world.Now; reached {
 		case draining:
-			r = withPauses(r.in(draining, now), in.may.paused, now).withNamedPods(in, rule)
-			p.await(r, drainWait(rule.Drain, r, now), now)
+			r = withPauses(r.in(draining, now), in.may.Paused, now).withNamedPods(in, rule)
+			p.Await(r, drainWait(rule.Drain, r, now), now)
 		case closed:
 			r.PausedAt, r.PausedSeconds, r.Staying = time.Time{}, 0, ""
-			p.keep(r.in(closed, now))
+			p.Keep(r.in(closed, now))
 		}
 	}
 	return p
 }
 
 // drainFor adds what is wanted on account of a rule's claim on one NoExecute taint, and returns the phase that this puts the rule in.
-func drainFor(in *stageInput, c *claim, r record, p *progress) phase {
-	interim := claim{Want: policy.Want{Mark: policy.DrainTaintOf(c.Mark), Value: c.Value, Interim: true}, rule: c.rule}
-	if c.rule.Protected { // A relabel may not lift it.
+func drainFor(in *Input, c *Stake, r record, p *Output) Phase {
+	interim := Stake{Want: policy.Want{Mark: policy.DrainTaintOf(c.Mark), Value: c.Value, Interim: true}, Rule: c.Rule}
+	if c.Rule.Protected { // A relabel may not lift it.
 		interim.matched = c.matched
 	}
 	closeNode := func() {
 		if needsInterim(in, interim) {
-			p.claims = append(p.claims, interim)
+			p.Stakes = append(p.Stakes, interim)
 		}
 	}
-	withhold := func() { p.withheld = append(p.withheld, withheld{c.Mark, c.rule.Clause}) }
+	withhold := func() { p.withheld = append(p.withheld, withheld{c.Mark, c.Rule.Clause}) }
 
 	d := in.demands[c.Mark]
-	comesNow := d.last(func(other claim) bool { return other.gives() && in.may.set(c.Mark, &other) }) != nil
-	if d.released(in.ledger.Entries[c.Mark], in.world.Now) {
+	comesNow := d.Last(func(other Stake) bool { return other.Gives() && in.may.Set(c.Mark, &other) }) != nil
+	if d.Released(in.ledger.Entries[c.Mark], in.world.Now) {
 		return ""
 	}
 	if comesNow || !isDue(in, c) {
-		hasIt := comesNow || in.marks.get(c.Mark).present
+		hasIt := comesNow || in.marks.Get(c.Mark).Present
 		if !hasIt || !r.StaysClosed {
 			return ""
 		}
@@ -85,8 +85,8 @@ func drainFor(in *stageInput, c *claim, r record, p *progress) phase {
 
 	// A release of the NoSchedule stops the drain. The claim stays, or the release would end.
 	withInterim := in.demands[interim.Mark]
-	withInterim.claims = append(slices.Clip(withInterim.claims), interim)
-	if withInterim.released(in.ledger.Entries[interim.Mark], in.world.Now) {
+	withInterim.Stakes = append(slices.Clip(withInterim.Stakes), interim)
+	if withInterim.Released(in.ledger.Entries[interim.Mark], in.world.Now) {
 		closeNode()
 		withhold()
 		return ""
@@ -94,13 +94,13 @@ func drainFor(in *stageInput, c *claim, r record, p *progress) phase {
 	err := in.world.Workloads.MayDrain()
 	if err != nil {
 		withhold()
-		p.problems = append(p.problems, frozenBy(c.rule.Clause, "its NoExecute waits: "+err.Error()))
+		p.Problems = append(p.Problems, FrozenBy(c.Rule.Clause, "its NoExecute waits: "+err.Error()))
 	}
-	if r.is(draining) || in.touch.permit(Drain, c.rule, c.Mark.String()) != nil {
+	if r.is(draining) || in.touch.permit(Drain, c.Rule, c.Mark.String()) != nil {
 		closeNode()
 		return draining
 	}
-	if c.rule.DrainsEveryNode() && err == nil {
+	if c.Rule.DrainsEveryNode() && err == nil {
 		closeNode()
 	}
 	return ""
@@ -108,21 +108,21 @@ func drainFor(in *stageInput, c *claim, r record, p *progress) phase {
 
 // needsInterim reports whether a drain has to claim its NoSchedule. Another rule's claim is no substitute, since that rule
 // may be held. But a rule that only keeps a taint which is there goes on keeping it, with the value that it has.
-func needsInterim(in *stageInput, interim claim) bool {
-	d, found := in.demands[interim.Mark], in.marks.get(interim.Mark)
-	winner := d.winner(found.text)
-	onlyKept := found.present && winner != nil && winner.state != live
-	return !d.protectedByNewerPolicy && !onlyKept && d.givenBy(interim.rule.Clause) == nil
+func needsInterim(in *Input, interim Stake) bool {
+	d, found := in.demands[interim.Mark], in.marks.Get(interim.Mark)
+	winner := d.Winner(found.Text)
+	onlyKept := found.Present && winner != nil && winner.state != live
+	return !d.protectedByNewerPolicy && !onlyKept && d.GivenBy(interim.Rule.Clause) == nil
 }
 
 // isDue reports whether the claim's rule has yet to give a running node the taint, or its value.
-func isDue(in *stageInput, c *claim) bool {
-	e, found := in.ledger.Entries[c.Mark], in.marks.get(c.Mark)
-	if !found.present || !c.gives() {
-		return c.gives()
+func isDue(in *Input, c *Stake) bool {
+	e, found := in.ledger.Entries[c.Mark], in.marks.Get(c.Mark)
+	if !found.Present || !c.Gives() {
+		return c.Gives()
 	}
-	wins := in.demands[c.Mark].winner(e.Value).rule == c.rule
-	return wins && !c.sets(found) && !c.leavesAlone(e)
+	wins := in.demands[c.Mark].Winner(e.Value).Rule == c.Rule
+	return wins && !c.Sets(found) && !c.LeavesAlone(e)
 }
 
 // withPauses returns the record with the start or the end of a pause noted, since the timeout stands still in one.
@@ -141,7 +141,7 @@ func withPauses(r record, paused bool, now time.Time) record {
 const maxPodsText = 2000
 
 // withNamedPods returns the record with what backfill has to say of the node's pods, if the touch has anything.
-func (r record) withNamedPods(in *stageInput, rule *policy.Rule) record {
+func (r record) withNamedPods(in *Input, rule *policy.Rule) record {
 	if named := in.touch.permit(NamePods, rule, ""); named != nil {
 		r.Staying = plaintext.Clip(named.Pods, maxPodsText)
 	}
@@ -149,11 +149,11 @@ func (r record) withNamedPods(in *stageInput, rule *policy.Rule) record {
 }
 
 // waitForPods describes a wait for pods to leave, with what the record says is in their way.
-func waitForPods(r record, message string) wait {
-	return wait{Status: Status{State: Draining, Message: message, Cause: r.Staying, Blocked: r.Staying != ""}, pods: r.Staying}
+func waitForPods(r record, message string) Wait {
+	return Wait{Status: Status{State: Draining, Message: message, Cause: r.Staying, Blocked: r.Staying != ""}, pods: r.Staying}
 }
 
-func drainWait(drain *policy.Drain, r record, now time.Time) wait {
+func drainWait(drain *policy.Drain, r record, now time.Time) Wait {
 	w := waitForPods(r, "is draining the node")
 	w.event = "DrainStarted"
 	if r.PausedAt.IsZero() {
@@ -167,8 +167,8 @@ func drainWait(drain *policy.Drain, r record, now time.Time) wait {
 // withDrain fills in how a taint that waits for backfill has to do with evictions, and how far its drain has come.
 func withDrain(n Need, o *outcome) Need {
 	m := taint.IDOf(n.Taint)
-	c := o.after.demands[m].givenBy(n.By)
-	n.Drains = c != nil && (c.Interim || c.rule.Drains(m))
+	c := o.after.demands[m].GivenBy(n.By)
+	n.Drains = c != nil && (c.Interim || c.Rule.Drains(m))
 	n.Evicts = n.Drains || n.IsNoExecute()
 	if !n.Drains {
 		return n
@@ -180,13 +180,13 @@ func withDrain(n Need, o *outcome) Need {
 	if c.Interim {
 		return n
 	}
-	for _, w := range o.after.progress.waits {
+	for _, w := range o.after.steps.waits {
 		if w.phase == draining && w.Rule == n.By {
 			n.DrainSince, n.Overdue, n.Forced, n.Pods = w.Since, w.Overdue, w.forced, w.pods
 		}
 	}
 	closing := policy.DrainTaintOf(m)
-	mustClose := !n.DrainSince.IsZero() || o.after.demands[closing].givenBy(n.By) != nil
-	n.Open = mustClose && !o.before.marks.get(closing).present
+	mustClose := !n.DrainSince.IsZero() || o.after.demands[closing].GivenBy(n.By) != nil
+	n.Open = mustClose && !o.before.marks.Get(closing).Present
 	return n
 }

@@ -6,21 +6,21 @@ import (
 )
 
 // entryFor returns the entry that describes the mark as it now is.
-func entryFor(p position, s situation, winner *claim) ledger.Entry {
+func entryFor(p position, s situation, winner *Stake) ledger.Entry {
 	e, d := p.entry, s.demand
-	if !p.value.present && d.claims == nil {
+	if !p.value.Present && d.Stakes == nil {
 		d.covers = nil // A guard has no say in a taint that is gone.
 	}
-	e.Value, e.Protected = p.value.text, p.value.present && d.protected()
+	e.Value, e.Protected = p.value.Text, p.value.Present && d.Protected()
 	// An entry whose rule is in Warn mode keeps its matched labels for when the rule is enforced again.
 	// So does one that is only left to go, to tell a relabel from an edit.
 	e.WarnOnly = winner != nil && winner.state == warnOnly
-	leftToGo := len(d.claims)+len(d.covers) == 0 && p.value.present && e.Ours()
+	leftToGo := len(d.Stakes)+len(d.covers) == 0 && p.value.Present && e.Ours()
 	keepsMatched := e.WarnOnly && !e.Protected || leftToGo
 	if !keepsMatched && !policy.IsLabel(s.mark) {
 		e.Matched = d.matched()
 	}
-	holdsIt := p.value.present && e.Ours()
+	holdsIt := p.value.Present && e.Ours()
 	if !s.stillInitializing && !holdsIt {
 		e.Once = false
 	}
@@ -28,13 +28,13 @@ func entryFor(p position, s situation, winner *claim) ledger.Entry {
 	case !holdsIt:
 		e.GoesWithRule = false
 	case once != nil:
-		e.GoesWithRule = e.Once && once.rule.Until != nil
-	case e.GoesWithRule && d.wanted(e.Value).present: // Its rule has been edited to keep it on.
+		e.GoesWithRule = e.Once && once.Rule.Until != nil
+	case e.GoesWithRule && d.Wanted(e.Value).Present: // Its rule has been edited to keep it on.
 		e.GoesWithRule, e.Once = false, false
 	}
 	if !e.HasRelease() {
 		e.State = ledger.On
-		if e.Once && !p.value.present {
+		if e.Once && !p.value.Present {
 			e.State, e.Rule, e.Sourced, e.Matched = ledger.Spent, "", false, nil
 		}
 	}
@@ -42,19 +42,19 @@ func entryFor(p position, s situation, winner *claim) ledger.Entry {
 }
 
 // signed returns the entry with the name of the rule or guard that it is for.
-func signed(e ledger.Entry, d demand, winner *claim) ledger.Entry {
+func signed(e ledger.Entry, d Demand, winner *Stake) ledger.Entry {
 	var by policy.Clause
-	var b claimReason
+	var b basis
 	var sourced bool
 	switch {
 	case winner != nil:
-		by, b, sourced = winner.rule.Clause, winner.claimReason, winner.Sourced
+		by, b, sourced = winner.Rule.Clause, winner.basis, winner.Sourced
 	case e.Ours() && !e.Once: // It is still to be given back, in its old rule's name.
 		return e
-	case len(d.claims) > 0:
-		by, b, sourced = d.claims[0].rule.Clause, d.claims[0].claimReason, d.claims[0].Sourced
+	case len(d.Stakes) > 0:
+		by, b, sourced = d.Stakes[0].Rule.Clause, d.Stakes[0].basis, d.Stakes[0].Sourced
 	case len(d.covers) > 0:
-		by, b = d.covers[0].guard.Clause, d.covers[0].claimReason
+		by, b = d.covers[0].guard.Clause, d.covers[0].basis
 	default:
 		return e
 	}

@@ -24,26 +24,26 @@ type evaluator struct {
 
 func (e evaluator) enforces(h *policy.Header) bool { return !h.Warn || e.enforceWarn }
 
-// selected is a rule, a guard or authoritative that selects a node, or may.
-type selected[T any] struct {
-	clause T
+// Match is a rule, a guard or authoritative that selects a node, or may.
+type Match[T any] struct {
+	Clause T
 	policy.Verdict
 	matched  ledger.Matched
-	enforced bool
+	Enforced bool
 }
 
 // evaluation is the policy as it bears on one version of one node.
 type evaluation struct {
 	subject policy.Subject
 	// seen is the marks that selection saw.
-	seen marks
+	seen Marks
 	// These hold Warn and frozen ones too.
-	rules         []selected[*policy.Rule]
-	guards        []selected[*policy.Guard]
-	authoritative *selected[*policy.Authoritative]
+	rules         []Match[*policy.Rule]
+	guards        []Match[*policy.Guard]
+	authoritative *Match[*policy.Authoritative]
 
-	demands  map[mark]demand
-	progress progress
+	demands map[mark]Demand
+	steps   Output
 	// sawWarn is whether anything in Warn mode concerns the node.
 	sawWarn bool
 }
@@ -56,45 +56,45 @@ type version struct {
 
 // isOutdatedBy reports whether the node would have to be evaluated again once it is in the next state.
 func (v *version) isOutdatedBy(next state) bool {
-	if p := &v.progress; len(p.wants)+len(p.waits) > 0 || p.followsMarks { // Stages see our own marks and their entries, which selection does not.
+	if p := &v.steps; len(p.wishes)+len(p.waits) > 0 || p.FollowsMarks { // Stages see our own marks and their entries, which selection does not.
 		sameRules := maps.EqualFunc(v.ledger.Entries, next.ledger.Entries, func(a, b ledger.Entry) bool { return a.Rule == b.Rule })
-		if !sameRules || !v.marks.same(next.marks) {
+		if !sameRules || !v.marks.Same(next.marks) {
 			return true
 		}
 	}
-	return !next.visible().same(v.seen)
+	return !next.visible().Same(v.seen)
 }
 
 // evaluate works out who has a say in each mark of the node.
 func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *version {
 	v := &version{state: s, evaluation: &evaluation{seen: s.visible()}}
 	v.subject = e.subjectOf(node, v.seen)
-	in := &stageInput{e.policy, e.world, node, v, how}
+	in := &Input{e.policy, e.world, node, v, how}
 	e.selectClauses(in)
 
-	v.demands = make(map[mark]demand, len(s.ledger.Entries)+len(v.rules))
+	v.demands = make(map[mark]Demand, len(s.ledger.Entries)+len(v.rules))
 	for m, entry := range s.ledger.Entries {
-		v.demands[m] = demand{recordedRule: entry.Rule, recordedRuleFits: recordedRuleFits(e.policy, node.Name, m, entry)}
+		v.demands[m] = Demand{recordedRule: entry.Rule, recordedRuleFits: recordedRuleFits(e.policy, node.Name, m, entry)}
 	}
 	for _, found := range v.rules {
-		if found.enforced {
+		if found.Enforced {
 			v.addRule(found, s)
 		}
 	}
 	// Guards come after all rules, so they also cover what those are about to add.
 	for _, found := range v.guards {
-		if found.enforced {
+		if found.Enforced {
 			v.addGuard(found, s)
 		}
 	}
-	var relabelled map[*policy.Rule]progress
+	var relabelled map[*policy.Rule]Output
 	for _, m := range sortedMarks(s.ledger.Entries) {
 		d, staged := e.withHistory(in, m)
 		for rule, p := range staged {
 			relabelled = put(relabelled, rule, p)
 		}
 		v.demands[m] = d
-		v.sawWarn = v.sawWarn || d.last(func(c claim) bool { return c.state == warnOnly }) != nil
+		v.sawWarn = v.sawWarn || d.Last(func(c Stake) bool { return c.state == warnOnly }) != nil
 	}
 	v.giveWay(e.policy)
 	if relabelled != nil {
@@ -105,7 +105,7 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 			v.addProgress(stage.wants(in))
 		}
 	}
-	if v.progress.followsMarks { // A stage may have added a claim.
+	if v.steps.FollowsMarks { // A stage may have added a claim.
 		v.giveWay(e.policy)
 	}
 	return v
@@ -113,9 +113,9 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 
 // subjectOf returns the node that selection sees. It lacks what changes with every
 // write, which would make a when change its answer because it was acted on.
-func (e evaluator) subjectOf(node *corev1.Node, visible marks) policy.Subject {
+func (e evaluator) subjectOf(node *corev1.Node, visible Marks) policy.Subject {
 	if !e.policy.HasWhen { // Nothing else reads those parts, and a Node is large to copy.
-		return policy.Subject{Node: node, Labels: visible.labels, Sources: e.world.Sources}
+		return policy.Subject{Node: node, Labels: visible.Labels, Sources: e.world.Sources}
 	}
 	seen := nodeWith(node, visible, node.Annotations)
 	seen.Kind, seen.APIVersion = "Node", "v1"
@@ -127,7 +127,7 @@ func (e evaluator) subjectOf(node *corev1.Node, visible marks) policy.Subject {
 }
 
 // selectClauses fills in the rules, the guards and authoritative of the version that is being evaluated.
-func (e evaluator) selectClauses(in *stageInput) {
+func (e evaluator) selectClauses(in *Input) {
 	ev, subject := in.evaluation, in.subject
 	matched := func(h *policy.Header) ledger.Matched {
 		ev.sawWarn = ev.sawWarn || h.Warn
@@ -138,34 +138,34 @@ func (e evaluator) selectClauses(in *stageInput) {
 		if !v.Selects() {
 			continue
 		}
-		ev.progress.count(rule.Clause, InScope, rule.Capped())
+		ev.steps.Count(rule.Clause, InScope, rule.Capped())
 		v, p := stagedVerdict(in, rule, v)
-		ev.progress.add(&p)
+		ev.steps.add(&p)
 		if !v.RuledOut() {
 			v.Sourced = rule.Adapt(v.Sourced)
-			ev.rules = append(ev.rules, selected[*policy.Rule]{rule, v, matched(&rule.Header), e.enforces(&rule.Header)})
+			ev.rules = append(ev.rules, Match[*policy.Rule]{rule, v, matched(&rule.Header), e.enforces(&rule.Header)})
 		}
 	}
 	for _, guard := range e.policy.Guards.Candidates(subject.Node.Name, subject.Labels) {
 		if v := guard.Test(subject); !v.RuledOut() {
-			ev.guards = append(ev.guards, selected[*policy.Guard]{guard, v, matched(&guard.Header), e.enforces(&guard.Header)})
+			ev.guards = append(ev.guards, Match[*policy.Guard]{guard, v, matched(&guard.Header), e.enforces(&guard.Header)})
 		}
 	}
 	if a := e.policy.Authoritative; a != nil {
 		if v := a.Test(subject); !v.RuledOut() {
-			ev.authoritative = &selected[*policy.Authoritative]{a, v, matched(&a.Header), e.enforces(&a.Header)}
+			ev.authoritative = &Match[*policy.Authoritative]{a, v, matched(&a.Header), e.enforces(&a.Header)}
 		}
 	}
 }
 
 // addProgress takes in a stage's answer. Its claims come before the rules' own, which so have the last word on a value.
-func (ev *evaluation) addProgress(p progress) {
-	ev.progress.add(&p)
-	for _, c := range slices.Backward(p.claims) {
+func (ev *evaluation) addProgress(p Output) {
+	ev.steps.add(&p)
+	for _, c := range slices.Backward(p.Stakes) {
 		d := ev.demands[c.Mark]
-		d.claims = slices.Concat([]claim{c}, d.claims)
+		d.Stakes = slices.Concat([]Stake{c}, d.Stakes)
 		ev.demands[c.Mark] = d
-		ev.progress.followsMarks = true
+		ev.steps.FollowsMarks = true
 	}
 }
 
@@ -173,17 +173,17 @@ func (ev *evaluation) addProgress(p progress) {
 func (ev *evaluation) verdicts() iter.Seq2[policy.Clause, policy.Verdict] {
 	return func(yield func(policy.Clause, policy.Verdict) bool) {
 		for _, found := range ev.rules {
-			if !yield(found.clause.Clause, found.Verdict) {
+			if !yield(found.Clause.Clause, found.Verdict) {
 				return
 			}
 		}
 		for _, found := range ev.guards {
-			if !yield(found.clause.Clause, found.Verdict) {
+			if !yield(found.Clause.Clause, found.Verdict) {
 				return
 			}
 		}
 		if found := ev.authoritative; found != nil {
-			yield(found.clause.Clause, found.Verdict)
+			yield(found.Clause.Clause, found.Verdict)
 		}
 	}
 }
@@ -193,45 +193,45 @@ func wantsOf(rule *policy.Rule, v policy.Verdict) []policy.Want {
 	return append(slices.Clip(rule.Wants), v.Sourced...)
 }
 
-func (ev *evaluation) addRule(found selected[*policy.Rule], s state) {
-	add := func(w policy.Want, b claimReason) {
+func (ev *evaluation) addRule(found Match[*policy.Rule], s state) {
+	add := func(w policy.Want, b basis) {
 		d := ev.demands[w.Mark]
-		d.claims = append(d.claims, claim{b, w, found.clause})
+		d.Stakes = append(d.Stakes, Stake{b, w, found.Clause})
 		ev.demands[w.Mark] = d
 	}
-	for _, w := range wantsOf(found.clause, found.Verdict) {
+	for _, w := range wantsOf(found.Clause, found.Verdict) {
 		switch e, recorded := s.ledger.Entries[w.Mark]; {
-		case found.Applies() && (!found.Lingering || w.Once && found.clause.Rolls()): // What only new nodes get cannot wait for a place.
-			add(w, claimReason{state: live, matched: found.matched})
+		case found.Applies() && (!found.Lingering || w.Once && found.Clause.HasPlaces()): // What only new nodes get cannot wait for a place.
+			add(w, basis{state: live, matched: found.matched})
 		case found.Applies() && recorded:
 			add(w, ev.lingeringReason(found, e))
-		case !recorded && !w.Once && found.clause.Existing == policy.Keep && s.marks.get(w.Mark).present: // It found the mark there, and keeps it.
-			add(w, claimReason{state: frozen, unproven: true})
+		case !recorded && !w.Once && found.Clause.Existing == policy.Keep && s.marks.Get(w.Mark).Present: // It found the mark there, and keeps it.
+			add(w, basis{state: frozen, unproven: true})
 		}
 	}
 	if found.Applies() {
 		return
 	}
 	for m, e := range s.ledger.Entries {
-		if w, ok := frozenWant(found.clause, m, e, ev.demands[m]); ok {
-			add(w, ev.frozenReason(&found.clause.Header, m, e))
+		if w, ok := frozenWant(found.Clause, m, e, ev.demands[m]); ok {
+			add(w, ev.frozenReason(&found.Clause.Header, m, e))
 		}
 	}
 }
 
-func (ev *evaluation) lingeringReason(found selected[*policy.Rule], e ledger.Entry) claimReason {
-	b := claimReason{state: lingering, matched: found.matched, gone: e.Gone()}
-	if found.clause.WhenReadsMetadata() {
-		b.matched = lastMatched(&found.clause.Selection, ev.subject, e)
+func (ev *evaluation) lingeringReason(found Match[*policy.Rule], e ledger.Entry) basis {
+	b := basis{state: lingering, matched: found.matched, gone: e.Gone()}
+	if found.Clause.WhenReadsMetadata() {
+		b.matched = lastMatched(&found.Clause.Selection, ev.subject, e)
 	}
 	return b
 }
 
-func (ev *evaluation) addGuard(found selected[*policy.Guard], s state) {
-	guard := found.clause
-	add := func(m mark, b claimReason) {
+func (ev *evaluation) addGuard(found Match[*policy.Guard], s state) {
+	guard := found.Clause
+	add := func(m mark, b basis) {
 		d := ev.demands[m]
-		if guard.Covers(m) && !d.has(guard.Clause.Name) {
+		if guard.Covers(m) && !d.Has(guard.Clause.Name) {
 			d.covers = append(d.covers, cover{b, guard})
 			ev.demands[m] = d
 		}
@@ -246,18 +246,18 @@ func (ev *evaluation) addGuard(found selected[*policy.Guard], s state) {
 	}
 	for m, d := range ev.demands {
 		if d.size() > 0 {
-			add(m, claimReason{state: live, matched: found.matched})
+			add(m, basis{state: live, matched: found.matched})
 		}
 	}
-	for _, t := range s.marks.taints {
-		add(taint.IDOf(t), claimReason{state: live, matched: found.matched})
+	for _, t := range s.marks.Taints {
+		add(taint.IDOf(t), basis{state: live, matched: found.matched})
 	}
 }
 
 // frozenWant reports whether a ledger entry may be the frozen rule's. It has to
 // be generous: what a source object carried is unknown, and the rule may have
 // been renamed since.
-func frozenWant(rule *policy.Rule, m mark, e ledger.Entry, d demand) (policy.Want, bool) {
+func frozenWant(rule *policy.Rule, m mark, e ledger.Entry, d Demand) (policy.Want, bool) {
 	named := e.Rule == rule.Clause.Name
 	if w, declares := rule.Declares(m); declares {
 		if named {
@@ -273,13 +273,13 @@ func frozenWant(rule *policy.Rule, m mark, e ledger.Entry, d demand) (policy.Wan
 }
 
 // frozenReason records what was matched only if the entry may be this clause's own.
-func (ev *evaluation) frozenReason(h *policy.Header, m mark, e ledger.Entry) claimReason {
+func (ev *evaluation) frozenReason(h *policy.Header, m mark, e ledger.Entry) basis {
 	matched := ledger.Matched(nil).With(&policy.Selection{Selector: h.Selector}, metadataOf(ev.subject))
 	was := lastMatched(&h.Selection, ev.subject, e)
 	if was != nil && h.WhenReadsMetadata() {
 		matched = was
 	}
-	b := claimReason{state: frozen, unproven: !e.Protected, gone: e.Gone()}
+	b := basis{state: frozen, unproven: !e.Protected, gone: e.Gone()}
 	if e.Rule == h.Clause.Name || !ev.demands[m].recordedRuleFits || slices.ContainsFunc(e.Matched, matched.Equal) {
 		b.matched = matched
 	}

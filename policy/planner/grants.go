@@ -23,9 +23,9 @@ type Ending struct {
 func endings(stored, next state) (all []Ending) {
 	for _, m := range sortedMarks(stored.ledger.Entries) {
 		was, is := stored.ledger.Entries[m], next.ledger.Entries[m]
-		e := edit{m, stored.marks.get(m), next.marks.get(m)}
-		end := func(what string, grant ledger.Grant, by policy.Clause) {
-			ending := Ending{Message: fmt.Sprintf("%s %s by %s has ended", what, m, grant.By)}
+		e := edit{m, stored.marks.Get(m), next.marks.Get(m)}
+		end := func(what string, exception ledger.Exception, by policy.Clause) {
+			ending := Ending{Message: fmt.Sprintf("%s %s by %s has ended", what, m, exception.By)}
 			if e.from != e.to {
 				ending.Changes = []Change{e.planned(by)}
 			}
@@ -41,24 +41,24 @@ func endings(stored, next state) (all []Ending) {
 	return all
 }
 
-// newGrant is a release or a timer that a write makes. Its Until is when it really ends.
-type newGrant struct {
-	ledger.Grant
+// newException is a release or a timer that a write makes. Its Until is when it really ends.
+type newException struct {
+	ledger.Exception
 	mark  mark
 	entry ledger.Entry
 }
 
-func newGrants(stored ledger.Ledger, after *version) (all []newGrant) {
+func newExceptions(stored ledger.Ledger, after *version) (all []newException) {
 	for _, m := range sortedMarks(after.ledger.Entries) {
 		was, is := stored.Entries[m], after.ledger.Entries[m]
-		earlier, grant := was.Timer, is.Timer
+		earlier, exception := was.Timer, is.Timer
 		if is.HasRelease() {
-			earlier, grant = was.Release, is.Release
-			grant.Until = after.demands[m].releaseEnd(grant)
+			earlier, exception = was.Release, is.Release
+			exception.Until = after.demands[m].releaseEnd(exception)
 		}
-		renewed := !grant.At.Equal(earlier.At) || !is.Timer.Until.Equal(was.Timer.Until) || !is.Release.Until.Equal(was.Release.Until)
-		if grant.IsSet() && renewed {
-			all = append(all, newGrant{grant, m, is})
+		renewed := !exception.At.Equal(earlier.At) || !is.Timer.Until.Equal(was.Timer.Until) || !is.Release.Until.Equal(was.Release.Until)
+		if exception.IsSet() && renewed {
+			all = append(all, newException{exception, m, is})
 		}
 	}
 	return all
@@ -66,14 +66,14 @@ func newGrants(stored ledger.Ledger, after *version) (all []newGrant) {
 
 // termsOf says how long the first of the grants lasts, and why it was made. A removal of
 // a taint that no rule puts back leaves no grant, and has only the request's reason.
-func termsOf(grants []newGrant, timed *TimedRequest) string {
-	if len(grants) == 0 {
+func termsOf(exceptions []newException, timed *TimedRequest) string {
+	if len(exceptions) == 0 {
 		return ptr.Deref(timed, TimedRequest{}).Reason
 	}
-	return strings.TrimSuffix(grants[0].lasts()+": "+grants[0].Reason, ": ")
+	return strings.TrimSuffix(exceptions[0].lasts()+": "+exceptions[0].Reason, ": ")
 }
 
-func (g newGrant) lasts() string {
+func (g newException) lasts() string {
 	switch {
 	case g.Ends():
 		return "until " + times.Text(g.Until)
@@ -85,8 +85,8 @@ func (g newGrant) lasts() string {
 }
 
 // releaseWarnings tells an actor who did not ask for a release that they have made one, and one who did that it is shorter.
-func releaseWarnings(grants []newGrant, timed *TimedRequest) (all []string) {
-	for _, g := range grants {
+func releaseWarnings(exceptions []newException, timed *TimedRequest) (all []string) {
+	for _, g := range exceptions {
 		if !g.entry.HasRelease() {
 			continue
 		}

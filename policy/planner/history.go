@@ -10,34 +10,34 @@ import (
 
 // withHistory returns the demand on a mark that has a ledger entry, with the rules
 // and guards added that have a say only because of what that entry records. staged is what the stages said of those rules.
-func (ev evaluator) withHistory(in *stageInput, m mark) (_ demand, staged map[*policy.Rule]progress) {
+func (ev evaluator) withHistory(in *Input, m mark) (_ Demand, staged map[*policy.Rule]Output) {
 	s, subject := &in.state, in.subject
 	d, e := in.demands[m], s.ledger.Entries[m]
 	isNewer := e.Protected && ledgerIsFromNewerPolicy(ev.policy, s.ledger)
 	isUnknown := (e.Protected || e.HasRelease()) && !ev.policy.Knows(e.Rule)
 	if isNewer || isUnknown {
-		return demand{protectedByNewerPolicy: true, recordedRule: e.Rule}, nil
+		return Demand{protectedByNewerPolicy: true, recordedRule: e.Rule}, nil
 	}
-	if !policy.IsLabel(m) && s.marks.get(m).present {
-		var found demand
+	if !policy.IsLabel(m) && s.marks.Get(m).Present {
+		var found Demand
 		found, staged = ev.relabelledClauses(in, m, e, d)
 		d = withRelabelled(d, found, s.ledger.Initializing)
 	}
 	if rule := warnOnlyRule(ev.policy, subject, m, e, d); rule != nil && !ev.enforceWarn {
-		d.claims = append(d.claims, claim{claimReason{state: warnOnly}, policy.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule})
+		d.Stakes = append(d.Stakes, Stake{basis{state: warnOnly}, policy.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule})
 	}
-	slices.SortStableFunc(d.claims, func(a, b claim) int { return a.rule.Order - b.rule.Order })
+	slices.SortStableFunc(d.Stakes, func(a, b Stake) int { return a.Rule.Order - b.Rule.Order })
 	slices.SortStableFunc(d.covers, func(a, b cover) int { return a.guard.Order - b.guard.Order })
 	return d, staged
 }
 
 // resumeWaits lets each of the staged rules go on with its waits, once, if it still has a say in a taint.
-func (v *version) resumeWaits(staged map[*policy.Rule]progress) {
+func (v *version) resumeWaits(staged map[*policy.Rule]Output) {
 	for _, m := range sortedMarks(v.ledger.Entries) {
-		for _, c := range v.demands[m].claims {
-			p, ok := staged[c.rule]
-			if ok && !slices.ContainsFunc(v.progress.records, func(r record) bool { return r.Rule == c.rule.Clause.Name }) {
-				v.progress.add(&p)
+		for _, c := range v.demands[m].Stakes {
+			p, ok := staged[c.Rule]
+			if ok && !slices.ContainsFunc(v.steps.records, func(r record) bool { return r.Rule == c.Rule.Clause.Name }) {
+				v.steps.add(&p)
 			}
 		}
 	}
@@ -74,7 +74,7 @@ func couldSet(rule *policy.Rule, m mark, e ledger.Entry) bool {
 
 // warnOnlyRule returns the Warn rule that leaves a mark of ours in place, or nil. That is the rule that set the mark,
 // or any Warn rule that declares the mark once an edit has ended the rule that set it.
-func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Entry, d demand) *policy.Rule {
+func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Entry, d Demand) *policy.Rule {
 	named := p.Rules.Named(e.Rule)
 	switch {
 	case !e.Ours() && !e.HasRelease():
@@ -89,7 +89,7 @@ func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Ent
 			continue
 		}
 		_, declares := rule.Declares(m)
-		inherits, renamed := declares && len(d.claims) == 0, e.WarnOnly && couldSet(rule, m, e)
+		inherits, renamed := declares && len(d.Stakes) == 0, e.WarnOnly && couldSet(rule, m, e)
 		withinGrant := !rule.Defers() || rule.Team == p.TeamOf(e.Rule) && p.Teams[rule.Team].Selects(subject.Node.Name, subject.Labels)
 		if (inherits || renamed) && withinGrant {
 			return rule
@@ -103,14 +103,14 @@ func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Ent
 //
 // The rule is known by its name, which another may have taken in an edit of the
 // policy. So after an edit it takes more than the name, since a rename ends no release.
-func releaseOutlivedItsRule(p *policy.Policy, before demand, v *version, m mark) bool {
+func releaseOutlivedItsRule(p *policy.Policy, before Demand, v *version, m mark) bool {
 	d, e := v.demands[m], v.ledger.Entries[m]
 	rule := p.Rules.Named(e.Rule)
-	if !e.HasRelease() || rule == nil || d.has(e.Rule) {
+	if !e.HasRelease() || rule == nil || d.Has(e.Rule) {
 		return false
 	}
 	samePolicy := p.Revision != 0 && p.Revision == v.ledger.Stamp.Revision && rule.Revision <= v.ledger.Stamp.Joined
-	endedByThisWrite := before.has(e.Rule)
+	endedByThisWrite := before.Has(e.Rule)
 	endedByARelabel := d.recordedRuleFits && !rule.SelectsLabels(v.subject.Labels) && selectedEarlier(rule, v.subject, e)
-	return samePolicy || endedByThisWrite || endedByARelabel || !d.protected()
+	return samePolicy || endedByThisWrite || endedByARelabel || !d.Protected()
 }

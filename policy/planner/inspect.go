@@ -89,20 +89,20 @@ type Protector struct {
 func (p Plan) Taints() (facts []TaintFacts) {
 	before, pool := p.outcome.before, poolClaimOn(p.request.write.Old, p.request.world.Pools)
 	all := slices.Concat(sortedMarks(before.ledger.Entries), sortedMarks(before.ledger.Absent))
-	for _, t := range before.marks.taints {
+	for _, t := range before.marks.Taints {
 		all = append(all, taint.IDOf(t))
 	}
 	slices.SortFunc(all, taint.Compare)
 	for _, m := range slices.DeleteFunc(slices.Compact(all), policy.IsLabel) {
-		d, stored := before.demands[m], before.marks.get(m)
-		f := TaintFacts{Taint: m.With(stored.text), Present: stored.present, Entry: before.ledger.Entries[m], Frozen: d.protectedByNewerPolicy}
+		d, stored := before.demands[m], before.marks.Get(m)
+		f := TaintFacts{Taint: m.With(stored.Text), Present: stored.Present, Entry: before.ledger.Entries[m], Frozen: d.protectedByNewerPolicy}
 		f.OfPool = !pool.unknown && pool.spares(m)
-		if a, keptOff := before.ledger.Absent[m]; keptOff && !stored.present {
+		if a, keptOff := before.ledger.Absent[m]; keptOff && !stored.Present {
 			f.Absent, f.Taint.Value = &a, a.Value
 		}
-		if c := cmp.Or(d.winner(f.Entry.Value), d.once()); c != nil {
-			f.Rule, f.Want, f.Frozen, f.WarnOnly = c.rule, c.Want, c.state == frozen, c.state == warnOnly
-			f.Taint.Value = cmp.Or(stored, valued(c.Value)).text
+		if c := cmp.Or(d.Winner(f.Entry.Value), d.once()); c != nil {
+			f.Rule, f.Want, f.Frozen, f.WarnOnly = c.Rule, c.Want, c.state == frozen, c.state == warnOnly
+			f.Taint.Value = cmp.Or(stored, Valued(c.Value)).Text
 		}
 		for _, by := range d.protectors() {
 			f.Protectors = append(f.Protectors, Protector{by.String(), p.request.policy.Allowed(by.allow), by.description})

@@ -44,8 +44,8 @@ func judge(a *authorizer) (state, judgement) {
 	if a.write.Old == nil || a.write.Old == a.write.New { // A create has no edits, and nor has a touch that is only planned.
 		return next, j
 	}
-	grant := ledger.Grant{By: a.write.Actor.Username, At: a.world.Now.UTC().Truncate(time.Millisecond)}
-	edits, timed := editsBetween(stored.marks.taints, next.marks.taints), timedIn(a.write)
+	exception := ledger.Exception{By: a.write.Actor.Username, At: a.world.Now.UTC().Truncate(time.Millisecond)}
+	edits, timed := editsBetween(stored.marks.Taints, next.marks.Taints), timedIn(a.write)
 	next.ledger = stored.ledger.Clone()
 	for _, e := range edits {
 		restrictions := a.restrictions(e)
@@ -56,7 +56,7 @@ func judge(a *authorizer) (state, judgement) {
 		case len(refusers) > 0:
 			j.violations = append(j.violations, violation{e, refusers})
 		case a.isRelease(e, restrictions):
-			next.ledger.Entries[e.mark] = releasedEntry(next.ledger.Entries[e.mark], e, grant)
+			next.ledger.Entries[e.mark] = releasedEntry(next.ledger.Entries[e.mark], e, exception)
 			j.released = append(j.released, e.attempted(a.before.demands[e.mark].protectors()[0].clause))
 		default:
 			j.free = accept(next.ledger, e, j.free)
@@ -70,7 +70,7 @@ func judge(a *authorizer) (state, judgement) {
 		return state{brought, stored.ledger}, judgement{violations: j.violations, timedRefused: j.timedRefused}
 	}
 	if timed != nil {
-		j = grantTimed(a, timed, grant, next.ledger, j)
+		j = recordTimed(a, timed, exception, next.ledger, j)
 	}
 	next, alongside := releaseWholeRolls(a, next, j.released)
 	j.released = append(j.released, alongside...)
@@ -81,33 +81,33 @@ func judge(a *authorizer) (state, judgement) {
 
 // withoutRepeats leaves one of a taint of ours that the write lists twice, as kubeadm does
 // when it finds its own taint with another value. The API server would refuse the node.
-func withoutRepeats(brought marks, stored state, requested func() *version) marks {
-	for i := len(brought.taints) - 1; i > 0; i-- {
-		m := taint.IDOf(brought.taints[i])
-		if taint.Index(brought.taints[:i], m) < 0 || policy.IsLabel(m) {
+func withoutRepeats(brought Marks, stored state, requested func() *version) Marks {
+	for i := len(brought.Taints) - 1; i > 0; i-- {
+		m := taint.IDOf(brought.Taints[i])
+		if taint.Index(brought.Taints[:i], m) < 0 || policy.IsLabel(m) {
 			continue
 		}
-		if !stored.ledger.Entries[m].Ours() && len(requested().demands[m].claims) == 0 {
+		if !stored.ledger.Entries[m].Ours() && len(requested().demands[m].Stakes) == 0 {
 			continue
 		}
-		repeat := valued(brought.taints[i].Value)
-		brought.taints = slices.Delete(slices.Clone(brought.taints), i, i+1)
-		if repeat == stored.marks.get(m) {
-			brought = brought.with(m, repeat)
+		repeat := Valued(brought.Taints[i].Value)
+		brought.Taints = slices.Delete(slices.Clone(brought.Taints), i, i+1)
+		if repeat == stored.marks.Get(m) {
+			brought = brought.With(m, repeat)
 		}
 	}
 	return brought
 }
 
 // releasedEntry records an allowed removal or change, so that it is not undone.
-func releasedEntry(entry ledger.Entry, e edit, grant ledger.Grant) ledger.Entry {
+func releasedEntry(entry ledger.Entry, e edit, exception ledger.Exception) ledger.Entry {
 	entry.State = ledger.Revalued
-	if !e.to.present {
+	if !e.to.Present {
 		entry = entry.AfterRemoval()
 		entry.State = ledger.Released
 	}
-	entry.Value, entry.Evicted = e.to.text, false
-	entry.Release, entry.Timer = grant, ledger.Grant{}
+	entry.Value, entry.Evicted = e.to.Text, false
+	entry.Release, entry.Timer = exception, ledger.Exception{}
 	return entry
 }
 
@@ -115,15 +115,15 @@ func releasedEntry(entry ledger.Entry, e edit, grant ledger.Grant) ledger.Entry 
 // It returns free, with the edit added if a rule may yet put it back.
 func accept(l ledger.Ledger, e edit, free map[mark]edit) map[mark]edit {
 	entry, recorded := l.Entries[e.mark]
-	if !e.to.present {
+	if !e.to.Present {
 		entry = entry.AfterRemoval()
 	}
 	switch {
 	case !entry.HasRelease():
 		free = put(free, e.mark, e)
-	case e.to.present: // It has been put back.
+	case e.to.Present: // It has been put back.
 		entry = entry.WithoutRelease()
-		entry.Value = e.to.text
+		entry.Value = e.to.Text
 	default:
 		entry.State = ledger.Released
 	}
@@ -134,17 +134,17 @@ func accept(l ledger.Ledger, e edit, free map[mark]edit) map[mark]edit {
 }
 
 // acceptLabels is accept for the edits of labels that the ledger has.
-func acceptLabels(stored marks, next state, free map[mark]edit) map[mark]edit {
+func acceptLabels(stored Marks, next state, free map[mark]edit) map[mark]edit {
 	for m, entry := range next.ledger.Entries {
-		if !policy.IsLabel(m) || next.marks.get(m) == stored.get(m) {
+		if !policy.IsLabel(m) || next.marks.Get(m) == stored.Get(m) {
 			continue
 		}
-		to := next.marks.get(m)
-		if to.present && entry.Origin != ledger.Added {
+		to := next.marks.Get(m)
+		if to.Present && entry.Origin != ledger.Added {
 			// The label was somebody's before it was ours, and selection still reads it.
-			next.ledger.Entries[m] = ledger.Entry{Value: to.text}
+			next.ledger.Entries[m] = ledger.Entry{Value: to.Text}
 		}
-		free = accept(next.ledger, edit{m, valued(entry.Value), to}, free)
+		free = accept(next.ledger, edit{m, Valued(entry.Value), to}, free)
 	}
 	return free
 }

@@ -15,13 +15,13 @@ import (
 )
 
 // ledgerToStore completes the ledger that the moves left, with the stages' records and the lock's patterns.
-func ledgerToStore(p *policy.Policy, stored ledger.Ledger, after *version, may permissions) ledger.Ledger {
+func ledgerToStore(p *policy.Policy, stored ledger.Ledger, after *version, may Permissions) ledger.Ledger {
 	l, newer := after.ledger, ledgerIsFromNewerPolicy(p, stored)
 	// A replica that is behind does not know all the rules that the records are for, and leaves them.
 	if !newer {
 		l.Rules = nil
-		for _, r := range after.progress.records {
-			l.Rules = put(l.Rules, r.key, r.Progress)
+		for _, r := range after.steps.records {
+			l.Rules = put(l.Rules, r.key, r.Record)
 		}
 		for key, r := range stored.Rules {
 			if !p.Knows(r.Rule) {
@@ -56,9 +56,9 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 	l := o.after.ledger
 	// The seal also tells the validating webhook that these changes are not the actor's.
 	var needsSeal, liftsProtection bool
-	for _, e := range editsBetween(o.before.marks.taints, o.after.marks.taints) {
+	for _, e := range editsBetween(o.before.marks.Taints, o.after.marks.Taints) {
 		if _, ours := o.moved.changedBy[e.mark]; ours {
-			byAnEdit := o.before.ledger.Entries[e.mark].Protected && !o.before.demands[e.mark].protected()
+			byAnEdit := o.before.ledger.Entries[e.mark].Protected && !o.before.demands[e.mark].Protected()
 			needsSeal, liftsProtection = true, liftsProtection || byAnEdit
 		}
 	}
@@ -67,7 +67,7 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 	switch {
 	case errors.Is(l.Problem, ledger.ErrNewer):
 		return besideNewerLedger(annotations, l)
-	case !o.may.record:
+	case !o.may.Record:
 		return annotations, false
 	case !keptForSeal && !needsLedger(r, o.before.ledger, o.after):
 		// An emptied ledger has no seal, so the validating webhook must agree with it.
@@ -102,19 +102,19 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 // needsLedger reports whether there is anything to record. An empty ledger says that a node
 // with a startup taint is running, or that one with its birth taint has been finished.
 func needsLedger(r request, stored ledger.Ledger, after *version) bool {
-	looksInitializing := !stored.Initializing && taint.Starting(after.marks.taints)
+	looksInitializing := !stored.Initializing && taint.Starting(after.marks.Taints)
 	return looksInitializing || !after.ledger.Empty() || mustRecordBirth(r, stored, after)
 }
 
 // concernsLedger reports whether a write changed anything that the stored ledger is about.
 func concernsLedger(stored ledger.Ledger, edited map[mark]edit, before, after *version) bool {
 	for m := range stored.Entries {
-		markChanged := edited[m].from.present || after.marks.get(m) != before.marks.get(m)
+		markChanged := edited[m].from.Present || after.marks.Get(m) != before.marks.Get(m)
 		if markChanged || before.demands[m].size() != after.demands[m].size() {
 			return true
 		}
 	}
-	return taint.Starting(before.marks.taints) != taint.Starting(after.marks.taints)
+	return taint.Starting(before.marks.Taints) != taint.Starting(after.marks.Taints)
 }
 
 // besideNewerLedger leaves a newer ledger whole, but lists the taints that this

@@ -20,7 +20,7 @@ const (
 func lossesIn(stored state) (all []Change) {
 	for _, m := range sortedMarks(stored.ledger.Lost) {
 		e := stored.ledger.Lost[m]
-		all = append(all, edit{m, valued(e.Value), stored.marks.get(m)}.attempted(ruleNamed(e.Rule)))
+		all = append(all, edit{m, Valued(e.Value), stored.marks.Get(m)}.attempted(ruleNamed(e.Rule)))
 	}
 	return all
 }
@@ -39,7 +39,7 @@ func (m *Mutation) tellOfProtection(o *outcome) {
 	all := slices.Concat(sortedMarks(o.before.ledger.Entries), sortedMarks(entries))
 	slices.SortFunc(all, taint.Compare)
 	for _, id := range slices.Compact(all) {
-		was, is, e := o.before.ledger.Entries[id], entries[id], edit{id, o.before.marks.get(id), o.after.marks.get(id)}
+		was, is, e := o.before.ledger.Entries[id], entries[id], edit{id, o.before.marks.Get(id), o.after.marks.Get(id)}
 		about := func(c Change) bool { return taint.IDOf(c.Taint) == id }
 		c := e.planned(ruleNamed(was.Rule))
 		switch {

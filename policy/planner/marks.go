@@ -16,110 +16,110 @@ import (
 // mark is a taint or, with no effect, a label.
 type mark = policy.Mark
 
-// value is a mark's value on one version of a node. The zero value is absent.
-type value struct {
-	text    string
-	present bool
+// Value is a mark's value on one version of a node. The zero value is absent.
+type Value struct {
+	Text    string
+	Present bool
 }
 
-func valued(text string) value { return value{text, true} }
+func Valued(text string) Value { return Value{text, true} }
 
-// marks is a node's taints and labels. Its methods copy what they change, so a
+// Marks is a node's taints and labels. Its methods copy what they change, so a
 // marks can be made from a node that belongs to somebody else.
-type marks struct {
-	taints []corev1.Taint
-	labels map[string]string
+type Marks struct {
+	Taints []corev1.Taint
+	Labels map[string]string
 }
 
-func marksOf(node *corev1.Node) marks {
-	return marks{taints: node.Spec.Taints, labels: node.Labels}
+func marksOf(node *corev1.Node) Marks {
+	return Marks{Taints: node.Spec.Taints, Labels: node.Labels}
 }
 
-func (s marks) get(m mark) (v value) {
+func (s Marks) Get(m mark) (v Value) {
 	if policy.IsLabel(m) {
-		v.text, v.present = s.labels[m.Key]
-	} else if i := taint.Index(s.taints, m); i >= 0 {
-		v = valued(s.taints[i].Value)
+		v.Text, v.Present = s.Labels[m.Key]
+	} else if i := taint.Index(s.Taints, m); i >= 0 {
+		v = Valued(s.Taints[i].Value)
 	}
 	return v
 }
 
-// each yields every mark with its value.
-func (s marks) each(yield func(mark, string) bool) {
-	for _, t := range s.taints {
+// Each yields every mark with its value.
+func (s Marks) Each(yield func(mark, string) bool) {
+	for _, t := range s.Taints {
 		if !yield(taint.IDOf(t), t.Value) {
 			return
 		}
 	}
-	for key, text := range s.labels {
+	for key, text := range s.Labels {
 		if !yield(mark{Key: key}, text) {
 			return
 		}
 	}
 }
 
-func (s marks) same(other marks) bool {
-	return len(editsBetween(s.taints, other.taints)) == 0 && maps.Equal(s.labels, other.labels)
+func (s Marks) Same(other Marks) bool {
+	return len(editsBetween(s.Taints, other.Taints)) == 0 && maps.Equal(s.Labels, other.Labels)
 }
 
-// with leaves a taint's place in the list, and its timeAdded, as they are.
-func (s marks) with(m mark, v value) marks {
-	now := s.get(m)
+// With leaves a taint's place in the list, and its timeAdded, as they are.
+func (s Marks) With(m mark, v Value) Marks {
+	now := s.Get(m)
 	switch {
 	case now == v:
 	case policy.IsLabel(m):
-		s.labels = labels.Merge(s.labels, labels.Set{m.Key: v.text})
-		if !v.present {
-			delete(s.labels, m.Key)
+		s.Labels = labels.Merge(s.Labels, labels.Set{m.Key: v.Text})
+		if !v.Present {
+			delete(s.Labels, m.Key)
 		}
-	case !v.present:
-		s.taints = slices.DeleteFunc(slices.Clone(s.taints), func(t corev1.Taint) bool { return taint.IDOf(t) == m })
-	case now.present:
-		s.taints = slices.Clone(s.taints)
-		s.taints[taint.Index(s.taints, m)].Value = v.text
+	case !v.Present:
+		s.Taints = slices.DeleteFunc(slices.Clone(s.Taints), func(t corev1.Taint) bool { return taint.IDOf(t) == m })
+	case now.Present:
+		s.Taints = slices.Clone(s.Taints)
+		s.Taints[taint.Index(s.Taints, m)].Value = v.Text
 	default:
-		s.taints = append(slices.Clip(s.taints), m.With(v.text))
+		s.Taints = append(slices.Clip(s.Taints), m.With(v.Text))
 	}
 	return s
 }
 
 // reverted returns s with the mark exactly as it is in earlier, in the same place.
-func (s marks) reverted(m mark, earlier marks) marks {
-	i := taint.Index(earlier.taints, m)
-	if i < 0 || s.get(m).present {
-		return s.with(m, earlier.get(m))
+func (s Marks) reverted(m mark, earlier Marks) Marks {
+	i := taint.Index(earlier.Taints, m)
+	if i < 0 || s.Get(m).Present {
+		return s.With(m, earlier.Get(m))
 	}
-	s.taints = slices.Insert(slices.Clone(s.taints), min(i, len(s.taints)), earlier.taints[i])
+	s.Taints = slices.Insert(slices.Clone(s.Taints), min(i, len(s.Taints)), earlier.Taints[i])
 	return s
 }
 
 // visible returns the marks as they would be without taintkeeper. Selection sees
 // only these, so that rules cannot feed on themselves.
-func (s state) visible() marks {
+func (s state) visible() Marks {
 	seen := s.withoutEntries()
 	for _, m := range sortedMarks(s.ledger.Absent) {
-		if !seen.get(m).present {
-			seen = seen.with(m, valued(s.ledger.Absent[m].Value))
+		if !seen.Get(m).Present {
+			seen = seen.With(m, Valued(s.ledger.Absent[m].Value))
 		}
 	}
-	for _, t := range seen.taints {
+	for _, t := range seen.Taints {
 		if t.Key == names.PendingTaint {
-			seen = seen.with(taint.IDOf(t), value{})
+			seen = seen.With(taint.IDOf(t), Value{})
 		}
 	}
 	return seen
 }
 
 // withoutEntries returns the marks with what the ledger's entries record undone.
-func (s state) withoutEntries() marks {
+func (s state) withoutEntries() Marks {
 	found := s.marks
 	for m, e := range s.ledger.Entries {
 		switch {
-		case !e.Ours() || !found.get(m).present:
+		case !e.Ours() || !found.Get(m).Present:
 		case e.Origin == ledger.Added:
-			found = found.with(m, value{})
+			found = found.With(m, Value{})
 		default:
-			found = found.with(m, valued(e.Previous))
+			found = found.With(m, Valued(e.Previous))
 		}
 	}
 	return found
@@ -133,7 +133,7 @@ func AsSelected(node *corev1.Node) *corev1.Node {
 // edit is a change to one mark.
 type edit struct {
 	mark     mark
-	from, to value
+	from, to Value
 }
 
 func editsBetween(before, after []corev1.Taint) []edit {
@@ -143,14 +143,14 @@ func editsBetween(before, after []corev1.Taint) []edit {
 	var edits []edit
 	for _, t := range before {
 		m := taint.IDOf(t)
-		if to := (marks{taints: after}).get(m); !policy.IsLabel(m) && to != valued(t.Value) {
-			edits = append(edits, edit{m, valued(t.Value), to})
+		if to := (Marks{Taints: after}).Get(m); !policy.IsLabel(m) && to != Valued(t.Value) {
+			edits = append(edits, edit{m, Valued(t.Value), to})
 		}
 	}
 	for _, t := range after {
 		// A taint with no effect is the API server's to refuse, and must not pass for a label.
 		if m := taint.IDOf(t); !policy.IsLabel(m) && taint.Index(before, m) < 0 {
-			edits = append(edits, edit{mark: m, to: valued(t.Value)})
+			edits = append(edits, edit{mark: m, to: Valued(t.Value)})
 		}
 	}
 	return edits

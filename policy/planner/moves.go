@@ -23,7 +23,7 @@ type moves struct {
 	// waiting holds the limited taints that wait for backfill.
 	waiting []Need
 	// obeyed holds the stages' wants that were carried out.
-	obeyed map[mark]want
+	obeyed map[mark]Wish
 }
 
 var gate = policy.Clause{Kind: policy.KindGate, Name: string(policy.KindGate)}
@@ -35,9 +35,9 @@ func startMoves(s state, undone []violation) (state, moves) {
 	for _, v := range undone {
 		did.changedBy = put(did.changedBy, v.mark, v.by[0].clause)
 	}
-	for _, t := range s.marks.taints {
+	for _, t := range s.marks.Taints {
 		if t.Key == names.PendingTaint {
-			s.marks = s.marks.with(taint.IDOf(t), value{})
+			s.marks = s.marks.With(taint.IDOf(t), Value{})
 			did.changedBy = put(did.changedBy, taint.IDOf(t), gate)
 		}
 	}
@@ -57,34 +57,34 @@ type mover struct {
 // move takes every mark that the policy, the ledger or the write concerns through transition. It adds to what earlier passes did.
 func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 	next := state{from.marks, from.ledger.Clone()}
-	maps.Copy(next.ledger.Entries, from.progress.entries)
-	next.ledger.Absent, did.waiting = from.progress.absent, nil
+	maps.Copy(next.ledger.Entries, from.steps.entries)
+	next.ledger.Absent, did.waiting = from.steps.KeptOff, nil
 
-	all := make([]mark, 0, len(from.demands)+len(mv.how.edited)+len(from.progress.wants))
+	all := make([]mark, 0, len(from.demands)+len(mv.how.edited)+len(from.steps.wishes))
 	all = slices.AppendSeq(all, maps.Keys(from.demands))
 	all = slices.AppendSeq(all, maps.Keys(mv.how.edited))
-	all = slices.AppendSeq(all, maps.Keys(from.progress.wants))
+	all = slices.AppendSeq(all, maps.Keys(from.steps.wishes))
 	slices.SortFunc(all, taint.Compare)
 	for _, m := range slices.Compact(all) {
 		if policy.IsLabel(m) && !mv.how.may.labels {
 			continue
 		}
 		s := mv.situationOf(from, m, firstPass)
-		to := transition(position{value: next.marks.get(m), entry: next.ledger.Entries[m]}, s, mv.how.may)
+		to := transition(position{value: next.marks.Get(m), entry: next.ledger.Entries[m]}, s, mv.how.may)
 
 		if to.putBackBy != (policy.Clause{}) {
 			next.marks = next.marks.reverted(m, mv.before.marks)
 			did.putBack = append(did.putBack, mv.how.edited[m].planned(to.putBackBy))
 		}
 		if to.changedBy != (policy.Clause{}) {
-			next.marks = next.marks.with(m, to.value)
+			next.marks = next.marks.With(m, to.value)
 			did.changedBy = put(did.changedBy, m, to.changedBy)
 		}
 		did.waiting = append(did.waiting, to.waiting...)
 		if to.obeyed {
-			did.obeyed = put(did.obeyed, m, s.want)
+			did.obeyed = put(did.obeyed, m, s.wish)
 		}
-		if to.entry.WorthKeeping(to.value.present) {
+		if to.entry.WorthKeeping(to.value.Present) {
 			next.ledger.Entries[m] = to.entry
 		} else {
 			delete(next.ledger.Entries, m)
@@ -94,14 +94,14 @@ func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 }
 
 func (mv *mover) situationOf(from *version, m mark, firstPass bool) situation {
-	edited, recorded, before := mv.how.edited[m].from.present, from.ledger.Entries[m].Value, mv.before.demands[m]
+	edited, recorded, before := mv.how.edited[m].from.Present, from.ledger.Entries[m].Value, mv.before.demands[m]
 	return situation{
-		mark: m, demand: from.demands[m], want: from.progress.wants[m], stored: mv.before.marks.get(m), now: mv.now, pool: mv.pool,
+		mark: m, demand: from.demands[m], wish: from.steps.wishes[m], stored: mv.before.marks.Get(m), now: mv.now, pool: mv.pool,
 		edited: edited, mayPutBack: edited && firstPass,
 		givenOnceSomewhere: mv.policy.MayGiveOnce(m),
 		givenBefore:        mv.before.ledger.Entries[m].Once,
 		keptBefore:         before.keeps(recorded),
-		wantedBefore:       before.wanted(recorded),
+		wantedBefore:       before.Wanted(recorded),
 		releaseOutlived:    releaseOutlivedItsRule(mv.policy, before, from, m),
 		claimedByOthers:    !policy.IsLabel(m) && taint.Claimant(mv.node.Annotations, m) != "",
 		stillInitializing:  mv.how.may.staysInitializing(from.marks),
@@ -109,21 +109,21 @@ func (mv *mover) situationOf(from *version, m mark, firstPass bool) situation {
 }
 
 // changes lists what the moves did to the marks that a write brought.
-func (did moves) changes(stored state, brought, next marks) (all []Change) {
+func (did moves) changes(stored state, brought, next Marks) (all []Change) {
 	for _, m := range sortedMarks(did.changedBy) {
-		e := edit{m, brought.get(m), next.get(m)}
+		e := edit{m, brought.Get(m), next.Get(m)}
 		if e.from == e.to {
 			continue
 		}
 		c := e.planned(did.changedBy[m])
 		switch {
-		case e.to.present && e.to == stored.marks.get(m):
+		case e.to.Present && e.to == stored.marks.Get(m):
 			c.Action = Restore
-		case e.to.present || c.IsLabel():
+		case e.to.Present || c.IsLabel():
 		case stored.ledger.Entries[m].Origin == ledger.Adopted:
-			c.Reason = cmp.Or(did.obeyed[m].reason, Adopted)
+			c.Reason = cmp.Or(did.obeyed[m].Reason, Adopted)
 		default:
-			c.Reason = did.obeyed[m].reason
+			c.Reason = did.obeyed[m].Reason
 		}
 		all = append(all, c)
 	}
@@ -133,8 +133,8 @@ func (did moves) changes(stored state, brought, next marks) (all []Change) {
 // told returns the notes and the warnings of the wants that were carried out.
 func (did moves) told() (notes []Note, warnings []string) {
 	for _, m := range sortedMarks(did.obeyed) {
-		notes = appendNew(notes, did.obeyed[m].notes...)
-		if warning := did.obeyed[m].warning; warning != "" {
+		notes = appendNew(notes, did.obeyed[m].Notes...)
+		if warning := did.obeyed[m].Warning; warning != "" {
 			warnings = append(warnings, warning)
 		}
 	}

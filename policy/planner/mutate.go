@@ -62,7 +62,7 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 		}
 	}
 	r, brought := newRequest(p, world, w, touchIn(p, w)), marksOf(w.New)
-	if r.touch == nil && w.touches() && timedIn(w) == nil && brought.same(marksOf(w.Old)) {
+	if r.touch == nil && w.touches() && timedIn(w) == nil && brought.Same(marksOf(w.Old)) {
 		// Backfill planned from another policy. It sees that nothing was done, and tries again.
 		return Mutation{Node: nodeWith(w.New, brought, withStoredLedger(w))}
 	}
@@ -76,26 +76,26 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 	notes, warnings := o.moved.told()
 	// An allowed actor can also take a protected taint off by a relabel.
 	for _, lifted := range o.judged.lifted {
-		e := edit{lifted, before.marks.get(lifted), after.marks.get(lifted)}
-		if e.from.present && e.to != brought.get(lifted) {
+		e := edit{lifted, before.marks.Get(lifted), after.marks.Get(lifted)}
+		if e.from.Present && e.to != brought.Get(lifted) {
 			m.Released = append(m.Released, e.attempted(o.moved.changedBy[lifted]))
 		}
 	}
-	var grants []newGrant
+	var exceptions []newException
 	if len(o.judged.released)+len(o.judged.permitted) > 0 {
-		grants = newGrants(before.ledger, after)
-		m.Terms = termsOf(grants, timedIn(w))
+		exceptions = newExceptions(before.ledger, after)
+		m.Terms = termsOf(exceptions, timedIn(w))
 	}
 	if o.ledgerChanged {
 		m.Relabelled = o.left
 		m.RelabelledUnseen = len(o.left) > 0 && after.ledger.Entries[taint.IDOf(o.left[0].Taint)].Relabel.By == ""
 		m.Ended = endings(before.state, after.state)
-		m.Notes = append(beginnings(after.progress.waits, before.ledger.Rules), notes...)
+		m.Notes = append(beginnings(after.steps.waits, before.ledger.Rules), notes...)
 		m.tellOfProtection(o)
 	}
 	if r.touch == nil && !o.judged.refused() {
-		m.Warnings = slices.Concat(m.Warnings, warnings, releaseWarnings(grants, timedIn(w)), relabelWarnings(before.demands, after))
-		if o.may.record {
+		m.Warnings = slices.Concat(m.Warnings, warnings, releaseWarnings(exceptions, timedIn(w)), relabelWarnings(before.demands, after))
+		if o.may.Record {
 			for _, c := range newlyUndeclared(before.marks, after, w.New, world.Pools) {
 				m.Warnings = append(m.Warnings, c.Text()+" is not declared by any rule, so authoritative will remove it")
 			}

@@ -11,46 +11,46 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// permissions is what one write may do to marks. It is worked out once, so that
+// Permissions is what one write may do to marks. It is worked out once, so that
 // no later step has to ask what kind of write this is.
-type permissions struct {
+type Permissions struct {
 	// initializing is whether the node is.
 	initializing bool
 	// isNew is whether it is initializing or unfinished. It then gets OnInitialization taints, and NoExecute at once.
 	isNew bool
-	// record is whether the ledger can be written. Without it missing taints are
+	// Record is whether the ledger can be written. Without it missing taints are
 	// still added, but nothing is done that would have to be undone.
-	record bool
+	Record bool
 	// labels is whether labels may be changed.
 	labels bool
-	// retire is whether marks may be given back whose rule ended before this write.
+	// Retire is whether marks may be given back whose rule ended before this write.
 	// That is otherwise left to backfill, which can be paused and runs under one policy.
-	retire bool
-	// paused is whether rules may add, change and remove only what this write itself calls for.
-	paused bool
+	Retire bool
+	// Paused is whether rules may add, change and remove only what this write itself calls for.
+	Paused bool
 	// finish is whether the taints come off that a stage wants off, which only backfill does.
 	finish bool
 	// permits holds those that backfill has granted. grantAll lets every limited taint through without one.
-	permits  []Permit
-	grantAll bool
+	permits       []Permit
+	needsNoPermit bool
 	// spare is as in a [Touch]. It also has the marks of a team whose policy is not known.
 	spare []string
 }
 
-func permissionsOf(p *policy.Policy, w Write, t *Touch, l ledger.Ledger) permissions {
+func permissionsOf(p *policy.Policy, w Write, t *Touch, l ledger.Ledger) Permissions {
 	isNew := l.New()
-	may := permissions{
-		initializing: l.Initializing,
-		record:       p.ID != "" && !errors.Is(l.Problem, errNoRoom) && !errors.Is(l.Problem, ledger.ErrNewer),
-		retire:       isNew,
-		grantAll:     isNew,
+	may := Permissions{
+		initializing:  l.Initializing,
+		Record:        p.ID != "" && !errors.Is(l.Problem, errNoRoom) && !errors.Is(l.Problem, ledger.ErrNewer),
+		Retire:        isNew,
+		needsNoPermit: isNew,
 	}
 	// With no room for a ledger a node stays unfinished, and would get the same taint once at every write.
-	canFinish := isNew && may.record
+	canFinish := isNew && may.Record
 	may.isNew = l.Initializing || canFinish
 	// NodeRestriction refuses a registration that carries certain labels.
-	may.labels = may.record && !w.byNode()
-	may.paused = p.Paused && !isNew
+	may.labels = may.Record && !w.byNode()
+	may.Paused = p.Paused && !isNew
 	for m, e := range l.Entries {
 		if !p.Knows(e.Rule) {
 			may.spare = append(may.spare, m.String())
@@ -59,33 +59,33 @@ func permissionsOf(p *policy.Policy, w Write, t *Touch, l ledger.Ledger) permiss
 	if t == nil {
 		return may
 	}
-	may.retire, may.finish = !may.paused, may.record
+	may.Retire, may.finish = !may.Paused, may.Record
 	if !isNew {
-		may.permits, may.grantAll, may.spare = t.Permits, t.unpaced, append(may.spare, t.Spare...)
+		may.permits, may.needsNoPermit, may.spare = t.Permits, t.unpaced, append(may.spare, t.Spare...)
 	}
 	return may
 }
 
-// set reports whether the mark may be added or given a new value now. NoExecute is limited,
+// Set reports whether the mark may be added or given a new value now. NoExecute is limited,
 // and so is any taint of a claim, which may be nil, that is capped.
-func (may permissions) set(m mark, c *claim) bool {
+func (may Permissions) Set(m mark, c *Stake) bool {
 	limited := m.Effect == corev1.TaintEffectNoExecute || c.capped()
-	return !limited || may.grantAll || slices.ContainsFunc(may.permits, func(p Permit) bool { return p.allows(m, c) })
+	return !limited || may.needsNoPermit || slices.ContainsFunc(may.permits, func(p Permit) bool { return p.allows(m, c) })
 }
 
-func (c *claim) capped() bool {
+func (c *Stake) capped() bool {
 	if c == nil || policy.IsLabel(c.Mark) {
 		return false
 	}
-	return c.Interim || c.rule.Capped()
+	return c.Interim || c.Rule.Capped()
 }
 
-// alter reports whether a mark that is on the node may be removed or given a new value.
-func (may permissions) alter(m mark) bool {
-	return may.record && !slices.Contains(may.spare, m.String())
+// Alter reports whether a mark that is on the node may be removed or given a new value.
+func (may Permissions) Alter(m mark) bool {
+	return may.Record && !slices.Contains(may.spare, m.String())
 }
 
 // staysInitializing reports whether the node goes on initializing once it has these marks.
-func (may permissions) staysInitializing(s marks) bool {
-	return may.initializing && taint.Starting(s.taints)
+func (may Permissions) staysInitializing(s Marks) bool {
+	return may.initializing && taint.Starting(s.Taints)
 }

@@ -44,8 +44,8 @@ type Permit struct {
 }
 
 // allows reports whether the permit lets a claim set a limited taint. The claim is nil for a taint that is given back.
-func (p Permit) allows(m mark, c *claim) bool {
-	if c != nil && c.rule.Clause.Name != p.Rule {
+func (p Permit) allows(m mark, c *Stake) bool {
+	if c != nil && c.Rule.Clause.Name != p.Rule {
 		return false
 	}
 	switch p.Kind {
@@ -96,12 +96,12 @@ func (n Need) Permit(kind PermitKind) Permit {
 // needsOf lists what the node needs: what its stages ask for, and the taints that wait for backfill unless a stage withholds them.
 func needsOf(o *outcome) []Need {
 	v := o.after
-	all := slices.Clone(v.progress.needs)
+	all := slices.Clone(v.steps.Needs)
 	for i, n := range all {
-		all[i].Unavailable = slices.Contains(v.progress.counts, Count{n.By, Unavailable})
+		all[i].Unavailable = slices.Contains(v.steps.counts, Count{n.By, Unavailable})
 	}
 	for _, n := range o.moved.waiting {
-		if !slices.Contains(v.progress.withheld, withheld{taint.IDOf(n.Taint), n.By}) {
+		if !slices.Contains(v.steps.withheld, withheld{taint.IDOf(n.Taint), n.By}) {
 			all = append(all, withDrain(n, o))
 		}
 	}

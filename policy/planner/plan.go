@@ -57,8 +57,8 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 	after := o.after
 	plan := Plan{
 		Changes: o.moved.changes(o.before.state, o.before.marks, after.marks), Needs: needsOf(o),
-		New: o.may.initializing || awaitsFinishing(node), Recheck: after.progress.recheck, Interrupted: after.progress.interrupted,
-		Overlaps: after.progress.overlaps, Findings: simulateWarnRules(r, o).changes, Lost: lossesIn(o.before.state),
+		New: o.may.initializing || awaitsFinishing(node), Recheck: after.steps.recheck, Interrupted: after.steps.interrupted,
+		Overlaps: after.steps.Overlaps, Findings: simulateWarnRules(r, o).changes, Lost: lossesIn(o.before.state),
 		request: r, outcome: o,
 	}
 	plan.Counts = countsOf(p, o, plan.Needs, world.Now)
@@ -68,7 +68,7 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 	for _, m := range sortedMarks(after.demands) {
 		d, e := after.demands[m], after.ledger.Entries[m]
 		plan.Overlaps = append(plan.Overlaps, overlaps(d)...)
-		if d.released(e, world.Now) {
+		if d.Released(e, world.Now) {
 			plan.Recheck = times.Earliest(plan.Recheck, d.releaseEnd(e.Release))
 		}
 	}
@@ -83,26 +83,26 @@ func (p Plan) Node() *corev1.Node {
 
 // countsOf adds the states that every rule has to those that the stages gave.
 func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count {
-	all := progress{counts: o.after.progress.counts}
+	all := Output{counts: o.after.steps.counts}
 	tainting := func(rule *policy.Rule) {
 		if rule != nil {
-			all.count(rule.Clause, Tainting, rule.Capped())
+			all.Count(rule.Clause, Tainting, rule.Capped())
 		}
 	}
 	for clause, v := range o.after.verdicts() {
-		all.count(clause, Matched, v.Applies())
+		all.Count(clause, Matched, v.Applies())
 	}
 	for _, m := range sortedMarks(o.after.demands) {
 		d, e := o.after.demands[m], o.after.ledger.Entries[m]
 		// A taint counts from when it is due until it has been taken off.
-		isOn := !policy.IsLabel(m) && (o.before.marks.get(m).present || o.after.marks.get(m).present)
-		comesBack := d.released(e, now) && !d.releaseEnd(e.Release).IsZero()
-		all.count(ruleNamed(e.Rule), Evicting, e.Evicted)
-		for _, c := range d.claims {
-			all.count(c.rule.Clause, Evicting, e.Evicted && c.gives())
+		isOn := !policy.IsLabel(m) && (o.before.marks.Get(m).Present || o.after.marks.Get(m).Present)
+		comesBack := d.Released(e, now) && !d.releaseEnd(e.Release).IsZero()
+		all.Count(ruleNamed(e.Rule), Evicting, e.Evicted)
+		for _, c := range d.Stakes {
+			all.Count(c.Rule.Clause, Evicting, e.Evicted && c.Gives())
 			// A frozen rule claims any entry that might be its own, even a team's. It counts only by one that is.
-			if isOn && c.state != frozen || comesBack && c.gives() {
-				tainting(c.rule)
+			if isOn && c.state != frozen || comesBack && c.Gives() {
+				tainting(c.Rule)
 			}
 		}
 		if stored := o.before.ledger.Entries[m]; isOn && stored.Ours() {
@@ -110,22 +110,22 @@ func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count
 		}
 	}
 	for _, n := range needs {
-		all.count(n.By, Evicting, n.Evicts)
+		all.Count(n.By, Evicting, n.Evicts)
 		tainting(p.Rules.Named(n.By.Name))
 	}
 	return all.counts
 }
 
-func overlaps(d demand) (all []string) {
-	winner := d.last(claim.gives)
-	for _, c := range d.claims {
+func overlaps(d Demand) (all []string) {
+	winner := d.Last(Stake.Gives)
+	for _, c := range d.Stakes {
 		switch {
-		case !c.gives() || c.Interim || c.rule.Order == winner.rule.Order:
+		case !c.Gives() || c.Interim || c.Rule.Order == winner.Rule.Order:
 		case c.Value == winner.Value:
-			all = append(all, fmt.Sprintf("%s and %s overlap: both set %s", c.rule.Clause, winner.rule.Clause, markText(c.Mark, c.Value)))
+			all = append(all, fmt.Sprintf("%s and %s overlap: both set %s", c.Rule.Clause, winner.Rule.Clause, MarkText(c.Mark, c.Value)))
 		default:
 			all = append(all, fmt.Sprintf("%s and %s overlap: the later wins, with %s over %s",
-				c.rule.Clause, winner.rule.Clause, markText(c.Mark, winner.Value), markText(c.Mark, c.Value)))
+				c.Rule.Clause, winner.Rule.Clause, MarkText(c.Mark, winner.Value), MarkText(c.Mark, c.Value)))
 		}
 	}
 	return all

@@ -97,7 +97,7 @@ func touchOf(p *policy.Policy, world World, node *corev1.Node, t *Touch) request
 
 // state is a node's marks together with its ledger.
 type state struct {
-	marks  marks
+	marks  Marks
 	ledger ledger.Ledger
 }
 
@@ -105,7 +105,7 @@ type state struct {
 type outcome struct {
 	// before is the stored node, and after the node to store.
 	before, after *version
-	may           permissions
+	may           Permissions
 	judged        judgement
 	moved         moves
 	// left holds the protected taints that are newly known to be left behind by a relabel.
@@ -134,7 +134,7 @@ func run(r request) *outcome {
 		r.policy = r.policy.WithoutTeams()
 		if without := plan(r); without.after.ledger.Len() < o.after.ledger.Len() {
 			o = without
-			o.after.progress.problems = append(o.after.progress.problems, Status{State: Damaged, Message: errNoRoomForTeams.Error()})
+			o.after.steps.Problems = append(o.after.steps.Problems, Status{State: Damaged, Message: errNoRoomForTeams.Error()})
 		}
 	}
 	if o.ledgerChanged && !fits(o.annotations) {
@@ -162,7 +162,7 @@ func plan(r request) *outcome {
 	m := mover{policy: r.policy, now: r.world.Now, node: r.write.New, pool: poolClaimOn(r.write.New, r.world.Pools), before: before, how: how}
 	for pass := range maxPasses {
 		// A touch that is only planned brings the stored node, which has been evaluated.
-		from, isStored := before, r.write.New == r.write.Old && next.marks.same(before.marks)
+		from, isStored := before, r.write.New == r.write.Old && next.marks.Same(before.marks)
 		if pass > 0 || !isStored {
 			from = r.evaluate(r.write.New, next, how)
 		}
@@ -172,7 +172,7 @@ func plan(r request) *outcome {
 			break
 		}
 		if pass == maxPasses-1 {
-			o.after.progress.problems = append(o.after.progress.problems, Status{State: Damaged, Message: errUnsettled.Error()})
+			o.after.steps.Problems = append(o.after.steps.Problems, Status{State: Damaged, Message: errUnsettled.Error()})
 		}
 	}
 	o.after.ledger = ledgerToStore(r.policy, before.ledger, o.after, how.may)
@@ -217,8 +217,8 @@ func broughtLedger(w Write) ledger.Ledger {
 }
 
 // nodeWith returns a node with other marks and annotations.
-func nodeWith(node *corev1.Node, s marks, annotations map[string]string) *corev1.Node {
+func nodeWith(node *corev1.Node, s Marks, annotations map[string]string) *corev1.Node {
 	changed := *node
-	changed.Spec.Taints, changed.Labels, changed.Annotations = s.taints, s.labels, annotations
+	changed.Spec.Taints, changed.Labels, changed.Annotations = s.Taints, s.Labels, annotations
 	return &changed
 }

@@ -34,13 +34,13 @@ func guardProtector(g *policy.Guard) protector {
 }
 
 // protectors returns the rules and guards that restrict the taint's removal.
-func (d demand) protectors() []protector {
+func (d Demand) protectors() []protector {
 	if d.protectedByNewerPolicy {
 		return []protector{{clause: ruleNamed(d.recordedRule), order: -1, unknown: true}}
 	}
 	var all []protector
-	for _, c := range d.claims {
-		r, inForce := c.rule, c.state != warnOnly && !c.unproven
+	for _, c := range d.Stakes {
+		r, inForce := c.Rule, c.state != warnOnly && !c.unproven
 		if r.Protected && inForce && !policy.IsLabel(c.Mark) {
 			all = append(all, protector{clause: r.Clause, description: r.Description, order: r.Order, allow: r.Allow, releaseFor: r.ReleaseFor})
 		}
@@ -53,7 +53,7 @@ func (d demand) protectors() []protector {
 	return distinct(all)
 }
 
-func (d demand) protected() bool { return len(d.protectors()) > 0 }
+func (d Demand) Protected() bool { return len(d.protectors()) > 0 }
 
 func distinct(all []protector) []protector {
 	slices.SortFunc(all, func(a, b protector) int { return a.order - b.order })
@@ -61,7 +61,7 @@ func distinct(all []protector) []protector {
 }
 
 // releaseEnd returns when a release runs out, or the zero time if it does not.
-func (d demand) releaseEnd(release ledger.Grant) time.Time {
+func (d Demand) releaseEnd(release ledger.Exception) time.Time {
 	end := release.Until
 	for _, p := range d.protectors() {
 		if p.releaseFor > 0 {
@@ -71,8 +71,8 @@ func (d demand) releaseEnd(release ledger.Grant) time.Time {
 	return end
 }
 
-// released reports whether the entry has a release that has not run out.
-func (d demand) released(e ledger.Entry, now time.Time) bool {
+// Released reports whether the entry has a release that has not run out.
+func (d Demand) Released(e ledger.Entry, now time.Time) bool {
 	if !e.HasRelease() {
 		return false
 	}

@@ -11,16 +11,16 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// phase is how far a rule has come on a node. Each stage declares its own.
-type phase string
+// Phase is how far a rule has come on a node. Each stage declares its own.
+type Phase string
 
 // clockSlack is how far the clocks of the replicas and the API server may differ.
 const clockSlack = time.Minute
 
-// wait is something that a rule is waiting for on a node.
-type wait struct {
+// Wait is something that a rule is waiting for on a node.
+type Wait struct {
 	Status
-	phase phase
+	phase Phase
 	// forced is whether the timeout has passed, and backfill is to go ahead anyway.
 	forced bool
 	// event is the reason for an Event when the wait begins, if it deserves one.
@@ -29,8 +29,8 @@ type wait struct {
 	pods string
 }
 
-func waitUntil(end time.Time, message string) wait {
-	return wait{Status: Status{Message: message, Until: end}}
+func waitUntil(end time.Time, message string) Wait {
+	return Wait{Status: Status{Message: message, Until: end}}
 }
 
 // Note tells of a step in a node's life that its changes alone do not show.
@@ -41,9 +41,9 @@ type Note struct {
 }
 
 // beginnings returns a note for each wait that the stored ledger does not have yet.
-func beginnings(waits []wait, stored map[string]ledger.Progress) (all []Note) {
+func beginnings(waits []Wait, stored map[string]ledger.Record) (all []Note) {
 	for _, w := range waits {
-		isStored := func(p ledger.Progress) bool { return p.Phase == string(w.phase) && p.Since.Equal(w.Since) }
+		isStored := func(p ledger.Record) bool { return p.Phase == string(w.phase) && p.Since.Equal(w.Since) }
 		if !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isStored) {
 			all = append(all, Note{w.event, w.String()})
 		}
@@ -54,15 +54,15 @@ func beginnings(waits []wait, stored map[string]ledger.Progress) (all []Note) {
 // record is what the ledger holds for one rule in one stage.
 type record struct {
 	key string
-	ledger.Progress
+	ledger.Record
 	// edited is whether the ledger has it under another key, because the rule has been edited since.
 	edited bool
 }
 
-func (r record) is(p phase) bool { return r.Phase == string(p) }
+func (r record) is(p Phase) bool { return r.Phase == string(p) }
 
 // in returns the record in a phase, which begins now unless the record is in it already.
-func (r record) in(p phase, now time.Time) record {
+func (r record) in(p Phase, now time.Time) record {
 	if !r.is(p) {
 		r.Phase, r.Since = string(p), now.UTC().Truncate(time.Millisecond)
 	}
@@ -74,14 +74,14 @@ func (r record) id() string { return r.key + "@" + strconv.FormatInt(r.Since.Uni
 
 // recordOf returns what the ledger has for a rule. Its Phase is empty if that is nothing.
 // topic ends the key, since one rule can have a record in each stage.
-func (in *stageInput) recordOf(rule *policy.Rule, topic string) record {
+func (in *Input) recordOf(rule *policy.Rule, topic string) record {
 	found, stored := record{key: rule.Fingerprint + topic}, in.ledger.Rules
 	if exact, ok := stored[found.key]; ok {
-		found.Progress = exact
+		found.Record = exact
 	} else {
 		for _, key := range slices.Sorted(maps.Keys(stored)) {
 			if stored[key].Rule == rule.Clause.Name && strings.HasSuffix(key, topic) {
-				found.Progress, found.edited = stored[key], true
+				found.Record, found.edited = stored[key], true
 			}
 		}
 	}

@@ -53,8 +53,8 @@ func carryMatched(a *authorizer, next state) (lifted []mark) {
 		return nil
 	}
 	for _, m := range sortedMarks(a.before.demands) {
-		d, current := a.before.demands[m], next.marks.get(m)
-		if !current.present || !d.protected() {
+		d, current := a.before.demands[m], next.marks.Get(m)
+		if !current.Present || !d.Protected() {
 			continue
 		}
 		ends := d.endsOn(after)
@@ -63,7 +63,7 @@ func carryMatched(a *authorizer, next state) (lifted []mark) {
 		}
 		entry, recorded := next.ledger.Entries[m]
 		if !recorded {
-			entry.Value = current.text
+			entry.Value = current.Text
 		}
 		entry.Matched = nil
 		if ends && len(a.refusers(d.protectors())) == 0 {
@@ -79,7 +79,7 @@ func carryMatched(a *authorizer, next state) (lifted []mark) {
 }
 
 // endsOn reports whether a rule or guard stops selecting the node once it is relabelled.
-func (d demand) endsOn(subject policy.Subject) bool {
+func (d Demand) endsOn(subject policy.Subject) bool {
 	for h, b := range d.each {
 		selects := b.state == live || b.state == lingering || b.state == frozen
 		if selects && rulesOut(&h.Selection, subject) {
@@ -89,7 +89,7 @@ func (d demand) endsOn(subject policy.Subject) bool {
 	return false
 }
 
-func (d demand) isRelabelled() bool {
+func (d Demand) isRelabelled() bool {
 	for _, b := range d.each {
 		if b.state == relabelled {
 			return true
@@ -100,7 +100,7 @@ func (d demand) isRelabelled() bool {
 
 // relabelledClauses finds the rules and guards that have no say in a taint, but
 // would with the labels and annotations that the node used to have. staged is what the stages said of those rules.
-func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d demand) (found demand, staged map[*policy.Rule]progress) {
+func (ev evaluator) relabelledClauses(in *Input, m mark, e ledger.Entry, d Demand) (found Demand, staged map[*policy.Rule]Output) {
 	now := in.subject
 	var outdated []ledger.Matched
 	for _, was := range e.Matched {
@@ -114,21 +114,21 @@ func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d 
 	for _, partial := range []bool{false, e.Protected} {
 		for _, was := range outdated {
 			earlier := subjectAsItWas(now, was, ev.budget)
-			test := func(h *policy.Header) (policy.Verdict, claimReason, bool) {
-				known := d.has(h.Clause.Name) || found.has(h.Clause.Name)
+			test := func(h *policy.Header) (policy.Verdict, basis, bool) {
+				known := d.Has(h.Clause.Name) || found.Has(h.Clause.Name)
 				readsMetadata := len(h.Selector) > 0 || h.WhenReadsMetadata()
 				if known || !readsMetadata || !ev.enforces(h) {
-					return policy.Verdict{}, claimReason{}, false
+					return policy.Verdict{}, basis{}, false
 				}
 				if !partial && !was.Covers(&h.Selection, metadataOf(now)) {
-					return policy.Verdict{}, claimReason{}, false
+					return policy.Verdict{}, basis{}, false
 				}
 				selection := h.Selection
 				if was.Overflowed(&selection) {
 					selection.When = nil // It cannot be tested again, and protection stays when in doubt.
 				}
 				v := selection.Test(earlier)
-				b := claimReason{state: relabelled, matched: was.With(&h.Selection, metadataOf(earlier)), unproven: v.Unknown != nil && !e.Protected}
+				b := basis{state: relabelled, matched: was.With(&h.Selection, metadataOf(earlier)), unproven: v.Unknown != nil && !e.Protected}
 				return v, b, v.Selects()
 			}
 			for _, rule := range ev.policy.Rules.Candidates(now.Node.Name, earlier.Labels) {
@@ -136,7 +136,7 @@ func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d 
 					continue
 				}
 				v, b, ok := test(&rule.Header)
-				var p progress
+				var p Output
 				if ok && !rule.SelectsLabels(now.Labels) { // Otherwise the stages have been asked already.
 					v, p = stagedVerdict(in, rule, v)
 				}
@@ -145,7 +145,7 @@ func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d 
 					w, wanted = policy.Want{Mark: m, Value: e.Value, Interim: true}, true
 				}
 				if ok && !v.RuledOut() && wanted && (e.Protected || !isStarting(in, rule)) {
-					found.claims = append(found.claims, claim{b, w, rule})
+					found.Stakes = append(found.Stakes, Stake{b, w, rule})
 					staged = put(staged, rule, p)
 				}
 			}
@@ -163,12 +163,12 @@ func (ev evaluator) relabelledClauses(in *stageInput, m mark, e ledger.Entry, d 
 }
 
 // isInterimLeftBehind reports whether the entry is of a taint that a rule gave on the way to another, before it stopped applying.
-func isInterimLeftBehind(in *stageInput, rule *policy.Rule, m mark, e ledger.Entry) bool {
-	applies := slices.ContainsFunc(in.rules, func(found selected[*policy.Rule]) bool { return found.clause == rule && !found.Lingering })
+func isInterimLeftBehind(in *Input, rule *policy.Rule, m mark, e ledger.Entry) bool {
+	applies := slices.ContainsFunc(in.rules, func(found Match[*policy.Rule]) bool { return found.Clause == rule && !found.Lingering })
 	return !applies && e.Ours() && rule.MayGiveInterim(m) && entryBelongsTo(in.policy, rule, m, e)
 }
 
-func wantIn(rule *policy.Rule, v policy.Verdict, m mark, e ledger.Entry, d demand) (policy.Want, bool) {
+func wantIn(rule *policy.Rule, v policy.Verdict, m mark, e ledger.Entry, d Demand) (policy.Want, bool) {
 	if v.Unknown != nil {
 		return frozenWant(rule, m, e, d)
 	}
@@ -178,7 +178,7 @@ func wantIn(rule *policy.Rule, v policy.Verdict, m mark, e ledger.Entry, d deman
 
 // withRelabelled adds those of the found clauses that count. A rule does only if the taint
 // is protected, and not while the node initializes, when its labels are still being put right.
-func withRelabelled(d, found demand, initializing bool) demand {
+func withRelabelled(d, found Demand, initializing bool) Demand {
 	d.covers = append(d.covers, found.covers...)
 	if initializing {
 		return d
@@ -187,19 +187,19 @@ func withRelabelled(d, found demand, initializing bool) demand {
 	guardedFor := func(rule *policy.Rule) bool {
 		counts := func(h *policy.Header) bool { return rule.Defers() || !h.Defers() }
 		return slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.RestrictsRemove && counts(&c.guard.Header) }) ||
-			slices.ContainsFunc(slices.Concat(d.claims, found.claims), func(c claim) bool { return c.Once && c.rule.Protected && counts(&c.rule.Header) })
+			slices.ContainsFunc(slices.Concat(d.Stakes, found.Stakes), func(c Stake) bool { return c.Once && c.Rule.Protected && counts(&c.Rule.Header) })
 	}
-	for _, c := range found.claims {
-		if c.rule.Protected || guardedFor(c.rule) {
-			d.claims = append(d.claims, c)
+	for _, c := range found.Stakes {
+		if c.Rule.Protected || guardedFor(c.Rule) {
+			d.Stakes = append(d.Stakes, c)
 		}
 	}
 	return d
 }
 
 // relabelWarnings tells the actor of the taints that their relabel leaves behind.
-func relabelWarnings(before map[mark]demand, after *version) (all []string) {
-	for _, t := range after.marks.taints {
+func relabelWarnings(before map[mark]Demand, after *version) (all []string) {
+	for _, t := range after.marks.Taints {
 		m := taint.IDOf(t)
 		if clause, found := newlyRelabelled(before[m], after.demands[m]); found {
 			all = append(all, fmt.Sprintf("%s stays and is still protected, although %s no longer matches", taint.Text(t), clause))
@@ -209,7 +209,7 @@ func relabelWarnings(before map[mark]demand, after *version) (all []string) {
 }
 
 // newlyRelabelled returns a rule or guard that this write has made stop matching, if the taint stays protected.
-func newlyRelabelled(before, after demand) (policy.Clause, bool) {
+func newlyRelabelled(before, after Demand) (policy.Clause, bool) {
 	var already []policy.Clause
 	for h, b := range before.each {
 		if b.state == relabelled {
@@ -218,7 +218,7 @@ func newlyRelabelled(before, after demand) (policy.Clause, bool) {
 	}
 	for h, b := range after.each {
 		if b.state == relabelled && !slices.Contains(already, h.Clause) {
-			return h.Clause, after.protected()
+			return h.Clause, after.Protected()
 		}
 	}
 	return policy.Clause{}, false

@@ -27,14 +27,14 @@ func keptTaints(rule *policy.Rule, v policy.Verdict) []policy.Want {
 	return slices.DeleteFunc(slices.Clone(wantsOf(rule, v)), func(w policy.Want) bool { return w.Once || policy.IsLabel(w.Mark) })
 }
 
-func shareOf(in *stageInput, rule *policy.Rule, v policy.Verdict) (s share) {
+func shareOf(in *Input, rule *policy.Rule, v policy.Verdict) (s share) {
 	for _, w := range keptTaints(rule, v) {
-		c, found, e := claim{Want: w, rule: rule}, in.marks.get(w.Mark), in.ledger.Entries[w.Mark]
-		isReleased := func(m mark) bool { return demand{claims: []claim{c}}.released(in.ledger.Entries[m], in.world.Now) }
+		c, found, e := Stake{Want: w, Rule: rule}, in.marks.Get(w.Mark), in.ledger.Entries[w.Mark]
+		isReleased := func(m mark) bool { return Demand{Stakes: []Stake{c}}.Released(in.ledger.Entries[m], in.world.Now) }
 		// A value that is somebody else's to choose is as good as the rule's own.
-		settled := c.sets(found) || c.leavesAlone(e) || isReleased(w.Mark) || isLaterRules(in.policy, rule, e)
+		settled := c.Sets(found) || c.LeavesAlone(e) || isReleased(w.Mark) || isLaterRules(in.policy, rule, e)
 		switch {
-		case found.present && settled:
+		case found.Present && settled:
 			s.on++
 			if w.Mark.Effect == corev1.TaintEffectNoExecute {
 				s.evicting = append(s.evicting, edit{mark: w.Mark, to: found}.planned(rule.Clause))
@@ -42,7 +42,7 @@ func shareOf(in *stageInput, rule *policy.Rule, v policy.Verdict) (s share) {
 		case isReleased(w.Mark), rule.Drains(w.Mark) && isReleased(policy.DrainTaintOf(w.Mark)):
 			s.released++
 		default:
-			change := edit{w.Mark, found, valued(w.Value)}.planned(rule.Clause)
+			change := edit{w.Mark, found, Valued(w.Value)}.planned(rule.Clause)
 			change.Drains = rule.Drains(w.Mark)
 			s.due = append(s.due, change)
 		}
@@ -56,8 +56,8 @@ func isLaterRules(p *policy.Policy, rule *policy.Rule, e ledger.Entry) bool {
 }
 
 // rolledVerdict lets a queued node keep what it has from the rule, and get nothing more.
-func rolledVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ policy.Verdict, p progress) {
-	if !rule.Rolls() || rule.Warn || !v.Applies() || v.Lingering || !rule.SelectsLabels(in.subject.Labels) {
+func rolledVerdict(in *Input, rule *policy.Rule, v policy.Verdict) (_ policy.Verdict, p Output) {
+	if !rule.HasPlaces() || rule.Warn || !v.Applies() || v.Lingering || !rule.SelectsLabels(in.subject.Labels) {
 		return v, p
 	}
 	due := shareOf(in, rule, v).due
@@ -67,7 +67,7 @@ func rolledVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ polic
 	evicts := slices.ContainsFunc(due, Change.IsNoExecute)
 	for _, c := range due {
 		if !in.policy.Paused {
-			p.needs = append(p.needs, Need{Kind: Place, Change: c, Evicts: evicts})
+			p.Needs = append(p.Needs, Need{Kind: Place, Change: c, Evicts: evicts})
 		}
 	}
 	v.Lingering = true
@@ -75,19 +75,19 @@ func rolledVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ polic
 }
 
 // mayGoOn reports whether the node has a place, gets one now, or was being drained before the rule became a roll.
-func mayGoOn(in *stageInput, rule *policy.Rule) bool {
-	canRecord := in.may.record && !ledgerIsFromNewerPolicy(in.policy, in.ledger)
+func mayGoOn(in *Input, rule *policy.Rule) bool {
+	canRecord := in.may.Record && !ledgerIsFromNewerPolicy(in.policy, in.ledger)
 	granted := in.touch.permit(Place, rule, "") != nil && canRecord && !in.policy.Paused
 	unpaced := in.touch != nil && in.touch.unpaced
-	return granted || unpaced || isPlace(placeOf(in, rule).Progress) || in.recordOf(rule, ".drain").is(draining)
+	return granted || unpaced || isPlace(placeOf(in, rule).Record) || in.recordOf(rule, ".drain").is(draining)
 }
 
 // releaseWholeRolls gives the release of one of a roll's taints to its others, which come off in the same write.
 // A taint stays if somebody else set it, if another rule gives it too, or if the actor may not remove it.
 func releaseWholeRolls(a *authorizer, next state, released []Change) (_ state, more []Change) {
 	for _, found := range a.before.rules {
-		rule := found.clause
-		if !rule.Rolls() || !found.enforced || !found.Applies() {
+		rule := found.Clause
+		if !rule.HasPlaces() || !found.Enforced || !found.Applies() {
 			continue
 		}
 		i := slices.IndexFunc(released, func(c Change) bool { return c.Action == Remove && isOfRoll(rule, found.Verdict, taint.IDOf(c.Taint)) })
@@ -96,17 +96,17 @@ func releaseWholeRolls(a *authorizer, next state, released []Change) (_ state, m
 		}
 		first := taint.IDOf(released[i].Taint)
 		for _, w := range keptTaints(rule, found.Verdict) {
-			d, e := a.before.demands[w.Mark], edit{mark: w.Mark, from: next.marks.get(w.Mark)}
-			shared := d.last(func(c claim) bool { return c.gives() && c.rule != rule }) != nil
-			forbidden := e.from.present && (!next.ledger.Entries[w.Mark].Ours() || len(a.refusers(d.protectors())) > 0)
+			d, e := a.before.demands[w.Mark], edit{mark: w.Mark, from: next.marks.Get(w.Mark)}
+			shared := d.Last(func(c Stake) bool { return c.Gives() && c.Rule != rule }) != nil
+			forbidden := e.from.Present && (!next.ledger.Entries[w.Mark].Ours() || len(a.refusers(d.protectors())) > 0)
 			// The release of a drain's NoSchedule already stands for the NoExecute to come.
-			covered := w.Mark == first || !e.from.present && policy.DrainTaintOf(w.Mark) == first
+			covered := w.Mark == first || !e.from.Present && policy.DrainTaintOf(w.Mark) == first
 			if shared || forbidden || covered {
 				continue
 			}
-			next.marks = next.marks.with(w.Mark, value{})
+			next.marks = next.marks.With(w.Mark, Value{})
 			next.ledger.Entries[w.Mark] = releasedEntry(next.ledger.Entries[w.Mark], e, next.ledger.Entries[first].Release)
-			if e.from.present {
+			if e.from.Present {
 				more = append(more, e.attempted(rule.Clause))
 			}
 		}

@@ -21,20 +21,20 @@ const rollTopic = ".roll"
 
 // The phases of a node in a roll. It has a place in all but the last.
 const (
-	placed phase = "placed"
+	placed Phase = "placed"
 	// emptying means that it has the rule's NoExecute, and that pods may still be leaving.
-	emptying phase = "emptying"
+	emptying Phase = "emptying"
 	// drained means that they have left.
-	drained phase = "drained"
+	drained Phase = "drained"
 	// returning means that the rule is done with it, but that it is not available.
-	returning phase = "returning"
+	returning Phase = "returning"
 	// proving means that it is available again, but has not been for as long as minReady.
-	proving phase = "proving"
+	proving Phase = "proving"
 	// passedOver means that it was released while it was not available.
-	passedOver phase = "skipped"
+	passedOver Phase = "skipped"
 )
 
-var placeTexts = map[phase]string{
+var placeTexts = map[Phase]string{
 	placed:     "has given the node a place",
 	emptying:   "waits for pods to leave the node",
 	drained:    "has drained the node, and keeps its place while the rule applies",
@@ -43,7 +43,7 @@ var placeTexts = map[phase]string{
 	passedOver: "has skipped the node, which was released while it was not available",
 }
 
-func isPlace(p ledger.Progress) bool { return p.Phase != "" && p.Phase != string(passedOver) }
+func isPlace(p ledger.Record) bool { return p.Phase != "" && p.Phase != string(passedOver) }
 
 // Places returns the keys of the places that a node's ledger holds.
 func Places(annotations map[string]string) (keys []string) {
@@ -76,7 +76,7 @@ func Releasable(node *corev1.Node) (all []corev1.Taint) {
 
 // rollHeldUp returns the roll with this taint in which the node has a place that a release could end, or nil.
 func (v *version) rollHeldUp(p *policy.Policy, m mark) *policy.Rule {
-	for _, r := range v.progress.records {
+	for _, r := range v.steps.records {
 		if !r.is(proving) && slices.Contains(r.Taints, m.String()) {
 			return p.Rules.Named(r.Rule)
 		}
@@ -86,7 +86,7 @@ func (v *version) rollHeldUp(p *policy.Policy, m mark) *policy.Rule {
 
 // placeOf returns the node's record in a rule's roll. If an edit has left no roll with a record's name or fingerprint,
 // the rolls that have one of its taint keys inherit it.
-func placeOf(in *stageInput, rule *policy.Rule) record {
+func placeOf(in *Input, rule *policy.Rule) record {
 	r := in.recordOf(rule, rollTopic)
 	for _, key := range slices.Sorted(maps.Keys(in.ledger.Rules)) {
 		stored := in.ledger.Rules[key]
@@ -95,25 +95,25 @@ func placeOf(in *stageInput, rule *policy.Rule) record {
 		}
 		sharesKey := slices.ContainsFunc(stored.Taints, func(id string) bool { return rule.HasKey(taint.Split(id).Key) })
 		sameTeam := in.policy.TeamOf(stored.Rule) == rule.Team
-		if !isPlace(r.Progress) && sharesKey && sameTeam && !slices.ContainsFunc(in.policy.Rolls, owns) {
-			r.Progress, r.edited = stored, true
+		if !isPlace(r.Record) && sharesKey && sameTeam && !slices.ContainsFunc(in.policy.WithPlaces, owns) {
+			r.Record, r.edited = stored, true
 			r.Rule = rule.Clause.Name
 		}
 	}
 	return r
 }
 
-func rollWants(in *stageInput) (p progress) {
+func rollWants(in *Input) (p Output) {
 	for _, found := range in.rules {
-		if found.clause.Rolls() {
-			followPlace(in, found.clause, found.Verdict, &p)
+		if found.Clause.HasPlaces() {
+			followPlace(in, found.Clause, found.Verdict, &p)
 		}
 	}
-	if len(in.ledger.Rules)+len(in.progress.waits) == 0 {
+	if len(in.ledger.Rules)+len(in.steps.waits) == 0 {
 		return p
 	}
-	for _, rule := range in.policy.Rolls {
-		if !slices.ContainsFunc(in.rules, func(found selected[*policy.Rule]) bool { return found.clause == rule }) {
+	for _, rule := range in.policy.WithPlaces {
+		if !slices.ContainsFunc(in.rules, func(found Match[*policy.Rule]) bool { return found.Clause == rule }) {
 			followPlace(in, rule, policy.Verdict{Failed: policy.PartLabels}, &p)
 		}
 	}
@@ -122,7 +122,7 @@ func rollWants(in *stageInput) (p progress) {
 
 // followPlace says how the node counts in a roll, and adds the record of its place.
 // A rule in Warn mode gives no place and reports nothing, but sees those that it has given to their end.
-func followPlace(in *stageInput, rule *policy.Rule, v policy.Verdict, p *progress) {
+func followPlace(in *Input, rule *policy.Rule, v policy.Verdict, p *Output) {
 	stored, now, obstacle := placeOf(in, rule), in.world.Now, unavailability(in, rule, in.marks)
 	var s share
 	if v.Applies() && !rule.Warn {
@@ -144,31 +144,31 @@ func followPlace(in *stageInput, rule *policy.Rule, v policy.Verdict, p *progres
 		}
 	}
 
-	p.followsMarks = true
+	p.FollowsMarks = true
 	if isQuiet := r.is(placed) && !w.Overdue; isQuiet || r.Phase == "" || rule.Warn {
-		p.keep(r)
-		p.lookAgain(w.Until, now)
+		p.Keep(r)
+		p.LookAgain(w.Until, now)
 	} else {
-		p.await(r, w, now)
+		p.Await(r, w, now)
 	}
 	if rule.Warn {
 		return
 	}
 	if r.is(emptying) && !v.Lingering && len(s.evicting) > 0 {
-		p.needs = append(p.needs, Need{Kind: CallDrained, Change: s.evicting[0], Others: Taints(s.evicting[1:]), Pods: r.Staying})
+		p.Needs = append(p.Needs, Need{Kind: CallDrained, Change: s.evicting[0], Others: Taints(s.evicting[1:]), Pods: r.Staying})
 	}
 	// What is being given up, a place or the taint of an until, counts until that is stored.
-	hasPlace := isPlace(stored.Progress) || isPlace(r.Progress)
-	starts := slices.ContainsFunc(in.progress.waits, func(w wait) bool { return w.phase == starting && w.Rule == rule.Clause })
+	hasPlace := isPlace(stored.Record) || isPlace(r.Record)
+	starts := slices.ContainsFunc(in.steps.waits, func(w Wait) bool { return w.phase == starting && w.Rule == rule.Clause })
 	isSelected, isOut := !v.RuledOut() || starts, obstacle != "" || unavailability(in, rule, in.stored) != ""
-	p.count(rule.Clause, Placed, hasPlace)
-	p.count(rule.Clause, Unavailable, hasPlace || isSelected && isOut && !r.is(passedOver))
-	p.count(rule.Clause, Skipped, !hasPlace && (r.is(passedOver) || s.released > 0))
+	p.Count(rule.Clause, Placed, hasPlace)
+	p.Count(rule.Clause, Unavailable, hasPlace || isSelected && isOut && !r.is(passedOver))
+	p.Count(rule.Clause, Skipped, !hasPlace && (r.is(passedOver) || s.released > 0))
 }
 
 // placeWait describes a node's place. Its end is that of minReady, or else the time at which a node that is stuck is reported.
-func placeWait(in *stageInput, rule *policy.Rule, r record, obstacle string) wait {
-	w, ready, since := waitUntil(time.Time{}, placeTexts[phase(r.Phase)]), pods.NodeReady(in.node), r.Since
+func placeWait(in *Input, rule *policy.Rule, r record, obstacle string) Wait {
+	w, ready, since := waitUntil(time.Time{}, placeTexts[Phase(r.Phase)]), pods.NodeReady(in.node), r.Since
 	switch {
 	case r.is(emptying):
 		w = waitForPods(r, w.Message)
@@ -186,7 +186,7 @@ func placeWait(in *stageInput, rule *policy.Rule, r record, obstacle string) wai
 		w.Until = since.Add(rule.MinReady)
 	case r.is(returning), r.is(emptying):
 		w.Until = r.Since.Add(rule.RollTimeout())
-	case isPlace(r.Progress) && ready.Status != corev1.ConditionTrue:
+	case isPlace(r.Record) && ready.Status != corev1.ConditionTrue:
 		w.Until = since.Add(rule.RollTimeout())
 	}
 	w.Overdue = !w.Until.IsZero() && !in.world.Now.Before(w.Until)
@@ -197,13 +197,13 @@ func placeWait(in *stageInput, rule *policy.Rule, r record, obstacle string) wai
 }
 
 // nextPlace is the state machine of a place, but for the end of minReady.
-func nextPlace(in *stageInput, rule *policy.Rule, v policy.Verdict, s share, r record, available bool) record {
+func nextPlace(in *Input, rule *policy.Rule, v policy.Verdict, s share, r record, available bool) record {
 	now, goesOn := in.world.Now, !v.Lingering && s.on+len(s.due) > 0
 	releasedNow := slices.ContainsFunc(in.released, func(c Change) bool {
 		m := taint.IDOf(c.Taint)
 		return c.Action == Remove && (isOfRoll(rule, v, m) || slices.Contains(r.Taints, m.String()))
 	})
-	concerned := s.released > 0 || isPlace(r.Progress)
+	concerned := s.released > 0 || isPlace(r.Record)
 	// A node that is passed over stays so while it is released and open, or while it is down and has no taint due.
 	staysOut := len(s.due) == 0 && (!available || s.released > 0 && s.on == 0)
 	backAtWork := s.released == 0 && s.on > 0
@@ -214,7 +214,7 @@ func nextPlace(in *stageInput, rule *policy.Rule, v policy.Verdict, s share, r r
 		return emptied(in, rule, r)
 	case goesOn:
 		return r.in(placed, now)
-	case !isPlace(r.Progress):
+	case !isPlace(r.Record):
 		return record{}
 	case holdsTaintOf(in, rule), v.Unknown != nil && !r.is(returning) && !r.is(proving): // It is not known to be done.
 		return r
@@ -226,7 +226,7 @@ func nextPlace(in *stageInput, rule *policy.Rule, v policy.Verdict, s share, r r
 }
 
 // emptied returns the record of a node that has all of the rule's taints, NoExecute among them.
-func emptied(in *stageInput, rule *policy.Rule, r record) record {
+func emptied(in *Input, rule *policy.Rule, r record) record {
 	if r.is(drained) && !r.edited {
 		return r
 	}
@@ -240,9 +240,9 @@ func emptied(in *stageInput, rule *policy.Rule, r record) record {
 	return r.in(emptying, in.world.Now)
 }
 
-func holdsTaintOf(in *stageInput, rule *policy.Rule) bool {
+func holdsTaintOf(in *Input, rule *policy.Rule) bool {
 	for m, e := range in.ledger.Entries {
-		if !policy.IsLabel(m) && e.Ours() && !e.Once && in.marks.get(m).present && entryBelongsTo(in.policy, rule, m, e) {
+		if !policy.IsLabel(m) && e.Ours() && !e.Once && in.marks.Get(m).Present && entryBelongsTo(in.policy, rule, m, e) {
 			return true
 		}
 	}
@@ -250,17 +250,17 @@ func holdsTaintOf(in *stageInput, rule *policy.Rule) bool {
 }
 
 // unavailability says why the node is not available when it has these marks, or returns "". A team's until holds up only its own rolls.
-func unavailability(in *stageInput, roll *policy.Rule, on marks) string {
+func unavailability(in *Input, roll *policy.Rule, on Marks) string {
 	switch {
 	case pods.NodeReady(in.node).Status != corev1.ConditionTrue:
 		return "is not Ready"
 	case in.node.Spec.Unschedulable:
 		return "is cordoned"
 	}
-	for _, t := range on.taints {
-		c := in.demands[taint.IDOf(t)].last(func(c claim) bool { return c.rule.Until != nil && c.state != warnOnly })
-		if c != nil && policy.Closes(t.Effect) && cmp.Or(c.rule.Team, roll.Team) == roll.Team {
-			return "is closed by the until of " + c.rule.Clause.String()
+	for _, t := range on.Taints {
+		c := in.demands[taint.IDOf(t)].Last(func(c Stake) bool { return c.Rule.Until != nil && c.state != warnOnly })
+		if c != nil && policy.Closes(t.Effect) && cmp.Or(c.Rule.Team, roll.Team) == roll.Team {
+			return "is closed by the until of " + c.Rule.Clause.String()
 		}
 	}
 	return ""

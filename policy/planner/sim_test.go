@@ -63,7 +63,7 @@ type workloads struct {
 }
 
 func (w workloads) DaemonSet(string, *corev1.Node) (policy.Daemon, error) {
-	return policy.Daemon{Template: &w.template, Placed: w.pod != "", Ready: strings.Fields(w.pod), ReadySince: w.readySince}, w.err
+	return policy.Daemon{Template: &w.template, HasPod: w.pod != "", Ready: strings.Fields(w.pod), ReadySince: w.readySince}, w.err
 }
 func (w workloads) CSIDrivers(*corev1.Node) ([]string, error) { return w.drivers, w.err }
 func (w workloads) MayDrain() error                           { return w.err }

@@ -19,9 +19,9 @@ import (
 // A stage is asked about each version of the node that planning goes through, and its answer for the last one is stored.
 type stage struct {
 	// verdict may overrule what a rule's selection says of the node.
-	verdict func(in *stageInput, rule *policy.Rule, v policy.Verdict) (policy.Verdict, progress)
+	verdict func(in *Input, rule *policy.Rule, v policy.Verdict) (policy.Verdict, Output)
 	// wants is asked once all the rules and guards have had their say.
-	wants func(in *stageInput) progress
+	wants func(in *Input) Output
 }
 
 // stages are asked in order. Where two want something of one taint, the later wins.
@@ -31,7 +31,7 @@ var stages = []stage{delayStage, rollStage, drainStage, authoritativeStage, unti
 type circumstances struct {
 	// storedNode is the node before the write, or nil, and stored its marks.
 	storedNode *corev1.Node
-	stored     marks
+	stored     Marks
 	actor      authenticationv1.UserInfo
 	// edited holds the actor's edits that needed nobody's permission.
 	edited map[mark]edit
@@ -39,11 +39,11 @@ type circumstances struct {
 	released []Change
 	// touch is nil unless the write is one.
 	touch *Touch
-	may   permissions
+	may   Permissions
 }
 
-// stageInput is all that a stage may read.
-type stageInput struct {
+// Input is all that a stage may read.
+type Input struct {
 	policy *policy.Policy
 	world  World
 	node   *corev1.Node
@@ -52,10 +52,10 @@ type stageInput struct {
 }
 
 // stagedVerdict returns a verdict as it counts once every stage has had its say.
-func stagedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ policy.Verdict, all progress) {
+func stagedVerdict(in *Input, rule *policy.Rule, v policy.Verdict) (_ policy.Verdict, all Output) {
 	for _, stage := range stages {
 		if stage.verdict != nil {
-			var p progress
+			var p Output
 			v, p = stage.verdict(in, rule, v)
 			all.add(&p)
 		}
@@ -63,58 +63,58 @@ func stagedVerdict(in *stageInput, rule *policy.Rule, v policy.Verdict) (_ polic
 	return v, all
 }
 
-// verb is what a stage wants done with a taint. Of two wants of one stage, the later in this list wins.
-type verb int
+// Verb is what a stage wants done with a taint. Of two wants of one stage, the later in this list wins.
+type Verb int
 
 const (
-	// takeOff has backfill remove the taint, whoever put it there, unless a rule keeps it on.
-	takeOff verb = iota + 1
-	// expire removes it in this write even if a rule wants it. That rule then gives it as it would to any node.
-	expire
-	leave
-	// giveBack adds the taint if it is missing, as somebody else's.
-	giveBack
-	// giveOnce adds the taint if it is missing. It is not put back if somebody takes it off.
-	giveOnce
+	// TakeOff has backfill remove the taint, whoever put it there, unless a rule keeps it on.
+	TakeOff Verb = iota + 1
+	// Expire removes it in this write even if a rule wants it. That rule then gives it as it would to any node.
+	Expire
+	Leave
+	// GiveBack adds the taint if it is missing, as somebody else's.
+	GiveBack
+	// GiveOnce adds the taint if it is missing. It is not put back if somebody takes it off.
+	GiveOnce
 )
 
-// want is a stage's say in one taint.
-type want struct {
-	verb verb
-	by   policy.Clause
-	// claim is what to give, for the verbs that add.
-	claim claim
-	// notes are told if the want is carried out, and the actor gets the warning. With a reason, the journal keeps that.
-	notes   []Note
-	warning string
-	reason  Reason
+// Wish is a stage's say in one taint.
+type Wish struct {
+	Verb Verb
+	By   policy.Clause
+	// Stake is what to give, for the verbs that add.
+	Stake Stake
+	// Notes are told if the want is carried out, and the actor gets the warning. With a reason, the journal keeps that.
+	Notes   []Note
+	Warning string
+	Reason  Reason
 }
 
-// progress is a stage's answer.
-type progress struct {
-	wants map[mark]want
-	// claims holds taints that rules keep on besides those that they declare.
-	claims []claim
-	// followsMarks is whether the answer may change with our own marks, even if it has no wants and no waits.
-	followsMarks bool
+// Output is a stage's answer.
+type Output struct {
+	wishes map[mark]Wish
+	// Stakes holds taints that rules keep on besides those that they declare.
+	Stakes []Stake
+	// FollowsMarks is whether the answer may change with our own marks, even if it has no wants and no waits.
+	FollowsMarks bool
 	// records is what the ledger is to hold for rules, and entries what it is to hold for taints.
 	records []record
 	entries map[mark]ledger.Entry
-	// absent, which only one stage sets, is all that the ledger is to hold of taints that are kept off.
-	absent map[mark]ledger.Absent
-	// overlaps describes wants that give way to a rule or a guard.
-	overlaps []string
+	// KeptOff, which only one stage sets, is all that the ledger is to hold of taints that are kept off.
+	KeptOff map[mark]ledger.Absent
+	// Overlaps describes wants that give way to a rule or a guard.
+	Overlaps []string
 	// withheld holds limited taints that are due, but that backfill is not to give yet.
 	withheld []withheld
-	// needs holds the permits that are not for a taint, and counts what the node is to the limiters of those.
-	needs  []Need
+	// Needs holds the permits that are not for a taint, and counts what the node is to the limiters of those.
+	Needs  []Need
 	counts []Count
 	// waits is what the node is waiting for, and recheck when time alone next changes the answer.
-	waits   []wait
+	waits   []Wait
 	recheck time.Time
 	// interrupted holds the ids of stored waits that have been broken off.
 	interrupted []string
-	problems    []Status
+	Problems    []Status
 }
 
 type withheld struct {
@@ -122,62 +122,62 @@ type withheld struct {
 	by   policy.Clause
 }
 
-func (p *progress) want(m mark, w want) {
-	earlier := p.wants[m]
-	if w.verb == earlier.verb {
-		w.notes = slices.Concat(earlier.notes, w.notes)
+func (p *Output) Wish(m mark, w Wish) {
+	earlier := p.wishes[m]
+	if w.Verb == earlier.Verb {
+		w.Notes = slices.Concat(earlier.Notes, w.Notes)
 	}
-	if w.verb >= earlier.verb {
-		p.wants = put(p.wants, m, w)
+	if w.Verb >= earlier.Verb {
+		p.wishes = put(p.wishes, m, w)
 	}
 }
 
-func (p *progress) count(rule policy.Clause, as State, counts bool) {
+func (p *Output) Count(rule policy.Clause, as State, counts bool) {
 	if counts {
 		p.counts = appendNew(p.counts, Count{rule, as})
 	}
 }
 
-// keep stores a record, unless it is in no phase.
-func (p *progress) keep(r record) {
+// Keep stores a record, unless it is in no phase.
+func (p *Output) Keep(r record) {
 	if r.Phase != "" {
 		p.records = append(p.records, r)
 	}
 }
 
-// await stores a record, and says that its rule is waiting.
-func (p *progress) await(r record, w wait, now time.Time) {
-	w.State, w.Rule, w.phase, w.Since = cmp.Or(w.State, Waiting), ruleNamed(r.Rule), phase(r.Phase), r.Since
-	p.keep(r)
+// Await stores a record, and says that its rule is waiting.
+func (p *Output) Await(r record, w Wait, now time.Time) {
+	w.State, w.Rule, w.phase, w.Since = cmp.Or(w.State, Waiting), ruleNamed(r.Rule), Phase(r.Phase), r.Since
+	p.Keep(r)
 	p.waits = append(p.waits, w)
-	p.lookAgain(w.Until, now)
+	p.LookAgain(w.Until, now)
 }
 
-func (p *progress) lookAgain(at, now time.Time) {
+func (p *Output) LookAgain(at, now time.Time) {
 	if at.After(now) {
 		p.recheck = times.Earliest(p.recheck, at)
 	}
 }
 
 // add joins a later stage's answer to p.
-func (p *progress) add(later *progress) {
-	for m, w := range later.wants {
-		p.wants = put(p.wants, m, w)
+func (p *Output) add(later *Output) {
+	for m, w := range later.wishes {
+		p.wishes = put(p.wishes, m, w)
 	}
 	for m, e := range later.entries {
 		p.entries = put(p.entries, m, e)
 	}
-	if later.absent != nil {
-		p.absent = later.absent
+	if later.KeptOff != nil {
+		p.KeptOff = later.KeptOff
 	}
-	p.followsMarks = p.followsMarks || later.followsMarks
-	p.overlaps = append(p.overlaps, later.overlaps...)
+	p.FollowsMarks = p.FollowsMarks || later.FollowsMarks
+	p.Overlaps = append(p.Overlaps, later.Overlaps...)
 	p.records = append(p.records, later.records...)
 	p.withheld = append(p.withheld, later.withheld...)
-	p.needs = append(p.needs, later.needs...)
+	p.Needs = append(p.Needs, later.Needs...)
 	p.counts = append(p.counts, later.counts...)
 	p.waits = append(p.waits, later.waits...)
 	p.recheck = times.Earliest(p.recheck, later.recheck)
 	p.interrupted = append(p.interrupted, later.interrupted...)
-	p.problems = append(p.problems, later.problems...)
+	p.Problems = append(p.Problems, later.Problems...)
 }

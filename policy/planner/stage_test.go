@@ -17,12 +17,12 @@ func TestAStageThatNeverSettlesIsReported(t *testing.T) {
 	require.Empty(t, PlanNode(p, World{}, node).Statuses)
 
 	defer func(all []stage) { stages = all }(stages)
-	stages = []stage{{wants: func(in *stageInput) (answer progress) {
-		w := want{verb: giveOnce, by: rule.Clause, claim: claim{Want: rule.Wants[0], rule: rule}}
-		if in.marks.get(w.claim.Mark).present {
-			w.verb = expire
+	stages = []stage{{wants: func(in *Input) (answer Output) {
+		w := Wish{Verb: GiveOnce, By: rule.Clause, Stake: Stake{Want: rule.Wants[0], Rule: rule}}
+		if in.marks.Get(w.Stake.Mark).Present {
+			w.Verb = Expire
 		}
-		answer.want(w.claim.Mark, w)
+		answer.Wish(w.Stake.Mark, w)
 		return answer
 	}}}
 	problems := slices.DeleteFunc(PlanNode(p, World{}, node).Statuses, func(s Status) bool { return s.State != Damaged })

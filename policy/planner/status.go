@@ -109,7 +109,7 @@ func statusesOf(r request, o *outcome, plan *Plan) (all []Status) {
 		all = append(all, Status{State: Due, Message: "only taintkeeper's annotations will change"})
 	}
 	all = append(all, problemsOf(o.after)...)
-	for _, w := range o.after.progress.waits {
+	for _, w := range o.after.steps.waits {
 		all = append(all, w.Status)
 	}
 	for _, m := range sortedMarks(o.after.ledger.Entries) {
@@ -124,8 +124,8 @@ func statusesOf(r request, o *outcome, plan *Plan) (all []Status) {
 // appendExceptions tells of a release, a timer or a relabel that a taint's ledger entry records.
 func appendExceptions(all []Status, v *version, m mark, now time.Time) []Status {
 	d, e := v.demands[m], v.ledger.Entries[m]
-	if g := e.Release; d.released(e, now) {
-		text := markText(m, v.valueOrWanted(m))
+	if g := e.Release; d.Released(e, now) {
+		text := MarkText(m, v.valueOrWanted(m))
 		s := Status{State: Released, Rule: ruleNamed(e.Rule), Taint: text, By: g.By, Reason: g.Reason, Since: g.At, Until: d.releaseEnd(g)}
 		s.Message = "has a release of " + text
 		if s.Until.IsZero() {
@@ -134,15 +134,15 @@ func appendExceptions(all []Status, v *version, m mark, now time.Time) []Status 
 		all = append(all, s)
 	}
 	if g := e.Timer; g.IsSet() {
-		text, state := markText(m, e.Value), Added
+		text, state := MarkText(m, e.Value), Added
 		if g.Ends() {
 			state = Timed
 		}
 		all = append(all, Status{State: state, Taint: text, Message: text + " was added", By: g.By, Reason: g.Reason, Since: g.At, Until: g.Until})
 	}
 	if rule, left := leftBehind(d); left && e.Relabel.At != 0 {
-		if keeper := cmp.Or(d.winner(e.Value), d.once()); keeper == nil || keeper.state == relabelled {
-			text := markText(m, e.Value)
+		if keeper := cmp.Or(d.Winner(e.Value), d.once()); keeper == nil || keeper.state == relabelled {
+			text := MarkText(m, e.Value)
 			all = append(all, Status{
 				State: Relabelled, Rule: rule, Taint: text, Message: "no longer matches, but still protects " + text + " after a relabel",
 				By: e.Relabel.By, Since: time.Unix(e.Relabel.At, 0).UTC(),
@@ -159,12 +159,12 @@ func problemsOf(v *version) (all []Status) {
 	}
 	for clause, verdict := range v.verdicts() {
 		if verdict.Unknown != nil {
-			all = append(all, frozenBy(clause, verdict.Unknown.Error()))
+			all = append(all, FrozenBy(clause, verdict.Unknown.Error()))
 		}
 	}
-	return slices.Concat(all, v.progress.problems)
+	return slices.Concat(all, v.steps.Problems)
 }
 
-func frozenBy(rule policy.Clause, cause string) Status {
+func FrozenBy(rule policy.Clause, cause string) Status {
 	return Status{State: Frozen, Rule: rule, Message: "is frozen: " + cause}
 }

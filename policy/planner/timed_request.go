@@ -74,7 +74,7 @@ func timedIn(w Write) *TimedRequest {
 // editIn returns the edit that the request is about.
 func (r TimedRequest) editIn(w Write) edit {
 	m := mark{Key: r.Key, Effect: r.Effect}
-	return edit{m, marksOf(w.Old).get(m), marksOf(w.New).get(m)}
+	return edit{m, marksOf(w.Old).Get(m), marksOf(w.New).Get(m)}
 }
 
 // refuseTimed returns why the write's request cannot be granted, or nil. Whether the
@@ -90,29 +90,29 @@ func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 	_, err := timed.Duration()
 	node, entry := a.write.Old.Name, a.before.ledger.Entries[e.mark]
 	renews, roll := e.from == e.to, a.before.rollHeldUp(a.policy, e.mark)
-	revalues := e.from.present && e.to.present && !renews
+	revalues := e.from.Present && e.to.Present && !renews
 	switch {
 	case err != nil:
 		return invalid("%v", err)
-	case !a.how.may.record:
+	case !a.how.may.Record:
 		return invalid("an end or a reason cannot be recorded on node %s: no policy is in force, or its ledger cannot be written", node)
 	case policy.IsLabel(e.mark) || revalues || !maps.Equal(a.write.Old.Labels, a.write.New.Labels):
 		return invalid("a write with an end or a reason may change no label, and no value of the taint that it names")
 	case taint.Reserved(e.mark.Key):
 		return invalid("taint %s belongs to %s", e, taint.Owner(e.mark.Key))
-	case renews && e.to.present && !entry.Timer.IsSet():
+	case renews && e.to.Present && !entry.Timer.IsSet():
 		return invalid("node %s has %s already, and not from \"taintkeeper taint\"; to give it an end, take it off first", node, e)
-	case renews && !e.to.present && entry.State != ledger.Released && roll == nil:
+	case renews && !e.to.Present && entry.State != ledger.Released && roll == nil:
 		return invalid("node %s has no taint %s, and no release of it", node, e.mark)
-	case e.to.present:
+	case e.to.Present:
 		return refuseTimer(a, e)
 	}
 	d := a.before.demands[e.mark]
-	if timed.For != "" && !d.winner(entry.Value).applies() {
+	if timed.For != "" && !d.Winner(entry.Value).applies() {
 		return invalid("no rule would put %s back on node %s, so its removal cannot have an end; leave out --for", e, node)
 	}
 	if roll != nil { // It may have stopped applying, and still says who may pass a node over.
-		d.claims = append(slices.Clip(d.claims), claim{Want: policy.Want{Mark: e.mark}, rule: roll})
+		d.Stakes = append(slices.Clip(d.Stakes), Stake{Want: policy.Want{Mark: e.mark}, Rule: roll})
 	}
 	if by := a.refusers(d.protectors()); renews && len(by) > 0 {
 		return denyForbidden(a.policy, a.write, []violation{{removalOf(d, e.mark), by}})
@@ -129,7 +129,7 @@ func changesOf(e edit) []Change {
 }
 
 // removalOf returns the edit that a release of a rule's taint stands for.
-func removalOf(d demand, m mark) edit { return edit{mark: m, from: valued(d.declaredValue(""))} }
+func removalOf(d Demand, m mark) edit { return edit{mark: m, from: Valued(d.declaredValue(""))} }
 
 // refuseTimer is refuseTimed for a taint that is to be on the node.
 func refuseTimer(a *authorizer, e edit) *Denial {
@@ -140,43 +140,43 @@ func refuseTimer(a *authorizer, e edit) *Denial {
 			"%q may not remove taint %s from node %s, and so may not give it an end or a reason: it is %s. Add it with kubectl taint, or ask someone who is allowed",
 			a.write.Actor.Username, e, a.write.Old.Name, protected)}
 	}
-	if w := a.requested().progress.wants[e.mark]; w.verb == expire && w.by != timer {
-		return &Denial{Reason: Invalid, Changes: changesOf(e), Message: fmt.Sprintf("%s keeps %s off node %s", w.by, e, a.write.Old.Name)}
+	if w := a.requested().steps.wishes[e.mark]; w.Verb == Expire && w.By != timer {
+		return &Denial{Reason: Invalid, Changes: changesOf(e), Message: fmt.Sprintf("%s keeps %s off node %s", w.By, e, a.write.Old.Name)}
 	}
-	if winner := d.winner(e.to.text); winner != nil {
+	if winner := d.Winner(e.to.Text); winner != nil {
 		return &Denial{Reason: Invalid, Changes: changesOf(e), Message: fmt.Sprintf(
-			"%s keeps %s on node %s, so it cannot have an end or a reason of its own; use kubectl taint", winner.rule.Clause, e, a.write.Old.Name)}
+			"%s keeps %s on node %s, so it cannot have an end or a reason of its own; use kubectl taint", winner.Rule.Clause, e, a.write.Old.Name)}
 	}
 	return nil
 }
 
-// grantTimed records what the write asks for, once its edits have been judged.
-func grantTimed(a *authorizer, timed *TimedRequest, grant ledger.Grant, l ledger.Ledger, j judgement) judgement {
+// recordTimed records what the write asks for, once its edits have been judged.
+func recordTimed(a *authorizer, timed *TimedRequest, exception ledger.Exception, l ledger.Ledger, j judgement) judgement {
 	e := timed.editIn(a.write)
 	entry, d := l.Entries[e.mark], a.before.demands[e.mark]
-	grant.Reason = timed.Reason
+	exception.Reason = timed.Reason
 	if duration, _ := timed.Duration(); duration > 0 { // The request would have been refused.
-		grant.Until = grant.At.Add(duration)
+		exception.Until = exception.At.Add(duration)
 	}
 	switch {
-	case e.to.present:
-		grant.Groups, grant.Reason = a.write.Actor.Groups, cmp.Or(grant.Reason, entry.Timer.Reason)
-		entry.Value, entry.Timer = e.to.text, grant
+	case e.to.Present:
+		exception.Groups, exception.Reason = a.write.Actor.Groups, cmp.Or(exception.Reason, entry.Timer.Reason)
+		entry.Value, entry.Timer = e.to.Text, exception
 		j.permitted = slices.DeleteFunc(j.permitted, func(other Change) bool { return other.Text() == e.String() })
 		j.permitted = append(j.permitted, edit{mark: e.mark, to: e.to}.attempted(timer))
 	case entry.HasRelease():
-		if !e.from.present {
-			grant.Reason = cmp.Or(grant.Reason, entry.Release.Reason)
+		if !e.from.Present {
+			exception.Reason = cmp.Or(exception.Reason, entry.Release.Reason)
 			j.released = append(j.released, removalOf(d, e.mark).attempted(ruleNamed(entry.Rule)))
 		}
-		grant.Until = d.releaseEnd(grant)
-		entry.Release = grant
+		exception.Until = d.releaseEnd(exception)
+		entry.Release = exception
 	case j.free[e.mark] == e: // An unprotected taint would otherwise be put back.
-		entry = releasedEntry(entry, e, grant)
+		entry = releasedEntry(entry, e, exception)
 		j.released = append(j.released, e.attempted(ruleNamed(entry.Rule)))
 		delete(j.free, e.mark)
-	case !e.from.present: // The node has a place in a roll, but not this taint.
-		entry = releasedEntry(entry, e, grant)
+	case !e.from.Present: // The node has a place in a roll, but not this taint.
+		entry = releasedEntry(entry, e, exception)
 		j.released = append(j.released, removalOf(d, e.mark).attempted(a.before.rollHeldUp(a.policy, e.mark).Clause))
 	default: // The removal was undone.
 		return j

@@ -13,38 +13,38 @@ var timerStage = stage{wants: timerWants}
 // timer is what the end of a timed taint is put down to.
 var timer = policy.Clause{Kind: policy.KindTimer, Name: string(policy.KindTimer)}
 
-func timerWants(in *stageInput) (p progress) {
+func timerWants(in *Input) (p Output) {
 	for m, e := range in.ledger.Entries {
 		if !e.Timer.IsSet() {
 			continue
 		}
 		d, setter := in.demands[m], authenticationv1.UserInfo{Username: e.Timer.By, Groups: e.Timer.Groups}
-		switch winner := d.winner(e.Value); {
-		case in.edited[m].from.present || !in.marks.get(m).present: // Somebody has taken it over, or off.
-		case !e.Timer.Ends() || in.world.Now.Before(e.Timer.Until) || !in.may.finish || !in.may.alter(m) || d.protectedByNewerPolicy:
-			p.want(m, want{verb: leave})
-			p.lookAgain(e.Timer.Until, in.world.Now)
+		switch winner := d.Winner(e.Value); {
+		case in.edited[m].from.Present || !in.marks.Get(m).Present: // Somebody has taken it over, or off.
+		case !e.Timer.Ends() || in.world.Now.Before(e.Timer.Until) || !in.may.finish || !in.may.Alter(m) || d.protectedByNewerPolicy:
+			p.Wish(m, Wish{Verb: Leave})
+			p.LookAgain(e.Timer.Until, in.world.Now)
 			continue
 		case len(refusers(in.policy, setter, d.protectors())) == 0 && !takesOver(winner, e, in.may):
-			p.want(m, want{verb: expire, by: timer})
+			p.Wish(m, Wish{Verb: Expire, By: timer})
 		case winner != nil: // A rule keeps it on by now, and it goes with that.
 			e.Origin, e.Previous = ledger.Added, ""
 		default: // It has since got a guard that does not allow its setter.
 		}
-		e.Timer = ledger.Grant{}
+		e.Timer = ledger.Exception{}
 		p.entries = put(p.entries, m, e)
 	}
 	return p
 }
 
 // takesOver reports whether a rule keeps a taint on whose time is up. One that could not give the node that taint now does not.
-func takesOver(winner *claim, e ledger.Entry, may permissions) bool {
+func takesOver(winner *Stake, e ledger.Entry, may Permissions) bool {
 	if winner == nil {
 		return false
 	}
 	if winner.state == live {
 		hasGivenIt := e.Ours() && e.Previous != e.Value
-		mayGiveIt := may.set(winner.Mark, winner) && !may.paused
+		mayGiveIt := may.Set(winner.Mark, winner) && !may.Paused
 		return hasGivenIt || mayGiveIt
 	}
 	return e.Ours()

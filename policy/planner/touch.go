@@ -87,7 +87,7 @@ func touchIn(p *policy.Policy, w Write) *Touch {
 
 // Distinguishes reports whether two versions of a node differ in anything that the planner reads.
 func Distinguishes(p *policy.Policy, a, b *corev1.Node) bool {
-	return a.UID != b.UID || a.Spec.ProviderID != b.Spec.ProviderID || !marksOf(a).same(marksOf(b)) ||
+	return a.UID != b.UID || a.Spec.ProviderID != b.Spec.ProviderID || !marksOf(a).Same(marksOf(b)) ||
 		!ledger.Same(a.Annotations, b.Annotations) || !ledger.SameAnnotation(a.Annotations, b.Annotations, names.Touch) ||
 		!taint.SameClaims(a.Annotations, b.Annotations) || p.Reads.Differ(a, b) ||
 		crowded(a.Annotations) != crowded(b.Annotations) || unopened(a) != unopened(b)

@@ -14,42 +14,42 @@ func TestTransition(t *testing.T) {
 	var (
 		now       = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
 		noExecute = mark{Key: "k", Effect: "NoExecute"}
-		ours, old = valued("ours"), valued("old")
-		absent    = value{}
+		ours, old = Valued("ours"), Valued("old")
+		absent    = Value{}
 
-		write    = permissions{record: true}
-		touch    = permissions{record: true, retire: true}
-		joining  = permissions{record: true, retire: true, initializing: true, isNew: true, grantAll: true}
-		turn     = permissions{record: true, retire: true, permits: []Permit{{Kind: Give, Rule: "r", Taint: noExecute.String()}}}
-		sparing  = permissions{record: true, retire: true, spare: []string{"k:NoSchedule"}}
-		noLedger = permissions{}
+		write    = Permissions{Record: true}
+		touch    = Permissions{Record: true, Retire: true}
+		joining  = Permissions{Record: true, Retire: true, initializing: true, isNew: true, needsNoPermit: true}
+		turn     = Permissions{Record: true, Retire: true, permits: []Permit{{Kind: Give, Rule: "r", Taint: noExecute.String()}}}
+		sparing  = Permissions{Record: true, Retire: true, spare: []string{"k:NoSchedule"}}
+		noLedger = Permissions{}
 
 		added    = ledger.Entry{Value: "ours", Rule: "r", Origin: ledger.Added}
 		overrode = ledger.Entry{Value: "ours", Rule: "r", Origin: ledger.Overrode, Previous: "old"}
 		given    = ledger.Entry{Value: "ours", Rule: "r", Origin: ledger.Added, Once: true}
 		spent    = ledger.Entry{State: ledger.Spent, Rule: "r", Once: true}
 		released = func(ago time.Duration) ledger.Entry {
-			return ledger.Entry{State: ledger.Released, Rule: "r", Origin: ledger.Added, Release: ledger.Grant{By: "ops", At: now.Add(-ago)}}
+			return ledger.Entry{State: ledger.Released, Rule: "r", Origin: ledger.Added, Release: ledger.Exception{By: "ops", At: now.Add(-ago)}}
 		}
 		with = func(e ledger.Entry, change func(*ledger.Entry)) ledger.Entry { change(&e); return e }
 
-		by = func(s claimState, once bool, rule policy.Rule) demand {
+		by = func(s standing, once bool, rule policy.Rule) Demand {
 			rule.Clause = ruleNamed("r")
-			return demand{claims: []claim{{claimReason{state: s}, policy.Want{Mark: noExecute, Value: "ours", Once: once}, &rule}}, recordedRuleFits: true}
+			return Demand{Stakes: []Stake{{basis{state: s}, policy.Want{Mark: noExecute, Value: "ours", Once: once}, &rule}}, recordedRuleFits: true}
 		}
 		wanted    = by(live, false, policy.Rule{})
 		protected = by(live, false, policy.Rule{Protected: true, ReleaseFor: time.Hour})
 		once      = by(live, true, policy.Rule{})
 	)
 	type at struct {
-		value value
+		value Value
 		entry ledger.Entry
 	}
 	for name, c := range map[string]struct {
 		from, to at
 		s        situation
-		may      permissions
-		waits    value
+		may      Permissions
+		waits    Value
 	}{
 		"a missing taint is added":    {s: situation{demand: wanted}, may: write, to: at{ours, added}},
 		"another value is overridden": {from: at{value: old}, s: situation{demand: wanted}, may: write, to: at{ours, overrode}},
@@ -74,7 +74,7 @@ func TestTransition(t *testing.T) {
 		"a spared taint is not removed":             {from: at{ours, added}, may: sparing, to: at{ours, added}},
 		"one that others have claimed stays":        {from: at{ours, added}, s: situation{claimedByOthers: true}, may: touch, to: at{value: ours}},
 		"a frozen rule removes nothing":             {from: at{ours, added}, s: situation{demand: by(frozen, false, policy.Rule{})}, may: touch, to: at{ours, added}},
-		"a newer policy's taint is left":            {from: at{ours, added}, s: situation{demand: demand{protectedByNewerPolicy: true}}, may: touch, to: at{ours, added}},
+		"a newer policy's taint is left":            {from: at{ours, added}, s: situation{demand: Demand{protectedByNewerPolicy: true}}, may: touch, to: at{ours, added}},
 		"a relabelled node keeps its protected taint": {from: at{ours, added}, s: situation{demand: by(relabelled, false, policy.Rule{Protected: true})}, may: touch,
 			to: at{ours, with(added, func(e *ledger.Entry) { e.Protected = true })}},
 		"a rule in Warn mode leaves it unprotected": {from: at{ours, added}, s: situation{demand: by(warnOnly, false, policy.Rule{Protected: true})}, may: touch,
@@ -99,13 +99,13 @@ func TestTransition(t *testing.T) {
 				c.s.mark = mark{Key: "k", Effect: "NoSchedule"}
 			}
 			got := transition(position{value: c.from.value, entry: c.from.entry}, c.s, c.may)
-			if !got.entry.WorthKeeping(got.value.present) {
+			if !got.entry.WorthKeeping(got.value.Present) {
 				got.entry = ledger.Entry{}
 			}
 			require.Equal(t, c.to, at{got.value, got.entry})
-			var waits value
+			var waits Value
 			for _, due := range got.waiting {
-				waits = valued(due.Taint.Value)
+				waits = Valued(due.Taint.Value)
 			}
 			require.Equal(t, c.waits, waits)
 		})

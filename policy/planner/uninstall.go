@@ -34,38 +34,38 @@ func Uninstall(last *policy.Policy, world World, node *corev1.Node, undo bool) (
 	}
 	var c Cleanup
 	next, did := startMoves(state{marks: marksOf(node)}, nil)
-	set := func(m mark, v value, by policy.Clause) {
-		next.marks, did.changedBy = next.marks.with(m, v), put(did.changedBy, m, by)
+	set := func(m mark, v Value, by policy.Clause) {
+		next.marks, did.changedBy = next.marks.With(m, v), put(did.changedBy, m, by)
 	}
 	for m, e := range l.Entries {
 		claimed := taint.Claimant(node.Annotations, m) != "" || taint.Index(pool.Taints, m) >= 0
 		switch {
 		case !undo || !e.Ours() || e.HasRelease():
 		case e.Origin != ledger.Added:
-			set(m, valued(e.Previous), ruleNamed(e.Rule))
+			set(m, Valued(e.Previous), ruleNamed(e.Rule))
 		case !e.Once && !claimed:
-			set(m, value{}, ruleNamed(e.Rule))
+			set(m, Value{}, ruleNamed(e.Rule))
 		}
 	}
 	for _, m := range sortedMarks(l.Absent) {
 		// With no backfill, nothing would pace a NoExecute.
-		if a := l.Absent[m]; undo && !a.Adopted && !next.marks.get(m).present && m.Effect != corev1.TaintEffectNoExecute {
-			set(m, valued(a.Value), ruleNamed(a.Rule))
+		if a := l.Absent[m]; undo && !a.Adopted && !next.marks.Get(m).Present && m.Effect != corev1.TaintEffectNoExecute {
+			set(m, Valued(a.Value), ruleNamed(a.Rule))
 		}
 	}
 	passing, unexplained := passingTaints(last, node, l)
 	for _, m := range sortedMarks(passing) {
 		if undo {
-			set(m, value{}, passing[m])
+			set(m, Value{}, passing[m])
 		} else {
-			c.Stranded = append(c.Stranded, "taint "+markText(m, next.marks.get(m).text))
+			c.Stranded = append(c.Stranded, "taint "+MarkText(m, next.marks.Get(m).Text))
 		}
 	}
 	for _, rule := range unexplained {
 		c.Stranded = append(c.Stranded, fmt.Sprintf("the taints that %s was waiting to take off", ruleNamed(rule)))
 	}
 	c.Changes = did.changes(state{marks: marksOf(node)}, marksOf(node), next.marks)
-	c.Taints = next.marks.taints
+	c.Taints = next.marks.Taints
 	return c, nil
 }
 
@@ -83,7 +83,7 @@ func passingTaints(last *policy.Policy, node *corev1.Node, l ledger.Ledger) (pas
 			continue
 		}
 		for _, w := range rule.Wants {
-			if w.Once && awaiting.Has(rule.Clause.Name) && marksOf(node).get(w.Mark).present {
+			if w.Once && awaiting.Has(rule.Clause.Name) && marksOf(node).Get(w.Mark).Present {
 				passing = put(passing, w.Mark, rule.Clause)
 			}
 			if w.Once {

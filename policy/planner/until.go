@@ -20,8 +20,8 @@ var untilStage = stage{wants: untilWants}
 // The phases of until.
 const (
 	// waiting means that the rule's taints are on the node, and its until does not hold.
-	waiting phase = "waiting"
-	done    phase = "done"
+	waiting Phase = "waiting"
+	done    Phase = "done"
 )
 
 // until is the state of one rule's until on one node.
@@ -29,7 +29,7 @@ type until struct {
 	rule   *policy.Rule
 	record record
 	// claims holds the rule's, on taints.
-	claims []claim
+	claims []Stake
 	frozen bool
 	// relabelled is whether it has those claims only because a relabel may not lift protection.
 	relabelled bool
@@ -46,28 +46,28 @@ type until struct {
 
 var errNoWorkloads = errors.New("pods and CSINodes are not available")
 
-func untilWants(in *stageInput) (p progress) {
+func untilWants(in *Input) (p Output) {
 	if !in.policy.HasUntil {
 		return p
 	}
 	for _, u := range untilsOf(in) {
 		if u.frozen {
 			for _, w := range u.rule.Wants {
-				if !u.rule.Defers() || in.demands[w.Mark].has(u.rule.Clause.Name) {
-					p.want(w.Mark, want{verb: leave})
+				if !u.rule.Defers() || in.demands[w.Mark].Has(u.rule.Clause.Name) {
+					p.Wish(w.Mark, Wish{Verb: Leave})
 				}
 			}
 		} else {
 			u.test(in)
 		}
 		for _, c := range u.claims {
-			p.want(c.Mark, u.wantOf(c, in))
+			p.Wish(c.Mark, u.wantOf(c, in))
 		}
 		if u.err != nil && u.isOn(in.marks) {
-			p.problems = append(p.problems, frozenBy(u.rule.Clause, "until.when: "+u.err.Error()))
+			p.Problems = append(p.Problems, FrozenBy(u.rule.Clause, "until.when: "+u.err.Error()))
 		}
 		if err := unreadable(in.world.Workloads, u.rule.Until, in.node); err != nil {
-			p.problems = append(p.problems, frozenBy(u.rule.Clause, "until: "+err.Error()))
+			p.Problems = append(p.Problems, FrozenBy(u.rule.Clause, "until: "+err.Error()))
 		}
 		u.remember(in, &p)
 	}
@@ -97,7 +97,7 @@ func (noWorkloads) CSIDrivers(*corev1.Node) ([]string, error) { return nil, errN
 func (noWorkloads) MayDrain() error                           { return nil }
 
 // untilsOf returns every until that has a say in the node, untested.
-func untilsOf(in *stageInput) (all []*until) {
+func untilsOf(in *Input) (all []*until) {
 	find := func(rule *policy.Rule) *until {
 		i := slices.IndexFunc(all, func(u *until) bool { return u.rule == rule })
 		if i < 0 {
@@ -107,15 +107,15 @@ func untilsOf(in *stageInput) (all []*until) {
 		return all[i]
 	}
 	for _, found := range in.rules {
-		if found.clause.Until != nil && found.enforced {
-			u := find(found.clause)
+		if found.Clause.Until != nil && found.Enforced {
+			u := find(found.Clause)
 			u.relabelled, u.frozen = false, !found.Applies()
 		}
 	}
 	for _, m := range sortedMarks(in.demands) {
-		for _, c := range in.demands[m].claims {
-			if c.rule.Until != nil && c.Once {
-				u := find(c.rule)
+		for _, c := range in.demands[m].Stakes {
+			if c.Rule.Until != nil && c.Once {
+				u := find(c.Rule)
 				u.claims = append(u.claims, c)
 			}
 		}
@@ -123,12 +123,12 @@ func untilsOf(in *stageInput) (all []*until) {
 	return all
 }
 
-func (u *until) isOn(s marks) bool {
-	return slices.ContainsFunc(u.claims, func(c claim) bool { return s.get(c.Mark).present })
+func (u *until) isOn(s Marks) bool {
+	return slices.ContainsFunc(u.claims, func(c Stake) bool { return s.Get(c.Mark).Present })
 }
 
 // test finds out whether the wait is over. What cannot be read does not hold.
-func (u *until) test(in *stageInput) {
+func (u *until) test(in *Input) {
 	spec := u.rule.Until
 	if !u.isOn(in.marks) && !in.ledger.New() && !spec.AgainOnReboot {
 		return // There is no taint to take off.
@@ -173,26 +173,26 @@ func (u *until) test(in *stageInput) {
 	u.over = u.err == nil && (len(u.missing) == 0 || gaveUp)
 }
 
-func (u *until) wantOf(c claim, in *stageInput) want {
+func (u *until) wantOf(c Stake, in *Input) Wish {
 	by := u.rule.Clause
 	// Another rule's taint may have been on the node when it rebooted. It stays if that rule ends.
-	stillWaiting := u.record.is(waiting) && u.record.AfterReboot && in.stored.get(c.Mark).present && !in.edited[c.Mark].from.present
+	stillWaiting := u.record.is(waiting) && u.record.AfterReboot && in.stored.Get(c.Mark).Present && !in.edited[c.Mark].from.Present
 	switch {
 	case u.over && len(u.missing) > 0:
-		return want{verb: takeOff, by: by, notes: []Note{{"WaitTimedOut", fmt.Sprintf("%s gave up waiting for %s", by, strings.Join(u.missing, ", "))}}}
+		return Wish{Verb: TakeOff, By: by, Notes: []Note{{"WaitTimedOut", fmt.Sprintf("%s gave up waiting for %s", by, strings.Join(u.missing, ", "))}}}
 	case u.over:
-		return want{verb: takeOff, by: by, notes: []Note{{Message: fmt.Sprintf("all that %s waited for is there", by)}}}
+		return Wish{Verb: TakeOff, By: by, Notes: []Note{{Message: fmt.Sprintf("all that %s waited for is there", by)}}}
 	case u.boot.isNew && c.Mark.Effect != corev1.TaintEffectNoExecute:
-		return want{verb: giveOnce, by: by, claim: c, notes: []Note{{"TaintedAfterReboot", fmt.Sprintf("the node has rebooted, so %s waits again", by)}}}
+		return Wish{Verb: GiveOnce, By: by, Stake: c, Notes: []Note{{"TaintedAfterReboot", fmt.Sprintf("the node has rebooted, so %s waits again", by)}}}
 	case stillWaiting:
-		return want{verb: giveOnce, by: by, claim: c}
+		return Wish{Verb: GiveOnce, By: by, Stake: c}
 	default:
-		return want{verb: leave}
+		return Wish{Verb: Leave}
 	}
 }
 
 // remember adds the record that the ledger is to hold, and the wait if there is one.
-func (u *until) remember(in *stageInput, p *progress) {
+func (u *until) remember(in *Input, p *Output) {
 	r, spec, now, isOn := u.record, u.rule.Until, in.world.Now, u.isOn(in.marks)
 	if u.relabelled && !isOn {
 		return
@@ -200,7 +200,7 @@ func (u *until) remember(in *stageInput, p *progress) {
 	// The old boot ID stays in the record until the node has got its taints back, so that a later write still sees the reboot.
 	notGivenYet := u.boot.isNew && !isOn && !u.over && len(u.claims) > 0
 	if u.frozen || notGivenYet {
-		p.keep(r)
+		p.Keep(r)
 		return
 	}
 	if u.boot.isNew {
@@ -216,8 +216,8 @@ func (u *until) remember(in *stageInput, p *progress) {
 		if spec.Timeout > 0 {
 			w.Until = r.Since.Add(spec.Timeout)
 		}
-		p.await(r, w, now)
-		p.lookAgain(doubtEnds(r), now)
+		p.Await(r, w, now)
+		p.LookAgain(doubtEnds(r), now)
 		return
 	}
 	// A ledger is also what carries the seal, without which the taint could not come off.
@@ -233,5 +233,5 @@ func (u *until) remember(in *stageInput, p *progress) {
 	case !r.is(done), in.touch != nil && !sets.New(r.Pods...).HasAll(u.boot.ready...):
 		r.Pods = u.boot.ready
 	}
-	p.keep(r.in(done, now))
+	p.Keep(r.in(done, now))
 }

@@ -16,11 +16,11 @@ import (
 
 // awaited reports whether a DaemonSet has a pod on the node or may yet put one there, and says why if that is not plain.
 // Only the marks that the record trusts can rule it out, unless it names none.
-func (u *until) awaited(d policy.Daemon, in *stageInput) (_ bool, because string) {
+func (u *until) awaited(d policy.Daemon, in *Input) (_ bool, because string) {
 	trusted, name := u.record.Trusted, in.node.Name
 	// The labels that select a joining node may be yet to come, and may replace others.
-	joining := in.ledger.Initializing && taint.Starting(in.seen.taints)
-	if joining || d.Placed {
+	joining := in.ledger.Initializing && taint.Starting(in.seen.Taints)
+	if joining || d.HasPod {
 		return true, ""
 	}
 	all := lastingMarks(in.version)
@@ -28,12 +28,12 @@ func (u *until) awaited(d policy.Daemon, in *stageInput) (_ bool, because string
 		all = withoutDeferring(in, all)
 	}
 	counted := all
-	for m, text := range all.each {
+	for m, text := range all.Each {
 		if trusted != "" && !isTrusted(trusted, m, text) {
-			counted = counted.with(m, value{})
+			counted = counted.With(m, Value{})
 		}
 	}
-	rulesOut := func(s marks) (bool, []string) {
+	rulesOut := func(s Marks) (bool, []string) {
 		return pods.RulesOut(d.Template, nodeWith(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}, s, nil))
 	}
 	ruledOut, lacking := rulesOut(all)
@@ -61,30 +61,30 @@ func KeptOffBy(t corev1.Taint) string {
 
 // policyTaints returns the taints on the node that some rule keeps on, or gave it for a wait.
 func policyTaints(v *version) []corev1.Taint {
-	return slices.DeleteFunc(slices.Clone(v.marks.taints), func(t corev1.Taint) bool {
-		return v.demands[taint.IDOf(t)].last(func(c claim) bool { return !c.Once || c.rule.Until != nil }) == nil
+	return slices.DeleteFunc(slices.Clone(v.marks.Taints), func(t corev1.Taint) bool {
+		return v.demands[taint.IDOf(t)].Last(func(c Stake) bool { return !c.Once || c.Rule.Until != nil }) == nil
 	})
 }
 
 // lastingMarks returns the marks that may rule a DaemonSet out.
-func lastingMarks(v *version) marks {
+func lastingMarks(v *version) Marks {
 	lasting := v.marks
 	for m, d := range v.demands {
-		if wanted := d.wanted(v.marks.get(m).text); policy.IsLabel(m) && wanted.present {
-			lasting = lasting.with(m, wanted)
+		if wanted := d.Wanted(v.marks.Get(m).Text); policy.IsLabel(m) && wanted.Present {
+			lasting = lasting.With(m, wanted)
 		}
 	}
 	// A taint that passes only delays the pod. One of the policy's own would open the node with no agent, so the wait goes on.
-	lasting.taints = slices.DeleteFunc(slices.Clone(v.marks.taints), func(t corev1.Taint) bool {
+	lasting.Taints = slices.DeleteFunc(slices.Clone(v.marks.Taints), func(t corev1.Taint) bool {
 		d, e := v.demands[taint.IDOf(t)], v.ledger.Entries[taint.IDOf(t)]
-		return e.Ours() || len(d.claims) > 0 || taint.Passing(t.Key) || e.Timer.Ends()
+		return e.Ours() || len(d.Stakes) > 0 || taint.Passing(t.Key) || e.Timer.Ends()
 	})
 	return lasting
 }
 
 // trusted returns the digests of the marks that may end a protected wait, by ruling a DaemonSet out: those
 // that the node had when the wait began or became protected, and those that an allowed actor has set since.
-func (u *until) trusted(in *stageInput) string {
+func (u *until) trusted(in *Input) string {
 	var protectors []protector
 	for _, c := range u.claims {
 		protectors = append(protectors, in.demands[c.Mark].protectors()...)
@@ -97,13 +97,13 @@ func (u *until) trusted(in *stageInput) string {
 	earlier := u.record.Trusted
 	extends := allowed && earlier != ""
 	// A wait that began with no digests gets them from the first write that could end it.
-	catchesUp := earlier == "" && in.touch == nil && !in.marks.same(in.stored)
+	catchesUp := earlier == "" && in.touch == nil && !in.marks.Same(in.stored)
 	if !begins && !extends && !catchesUp {
 		return earlier
 	}
 	digests := []string{"v1"} // It is never empty.
-	for m, text := range lastingMarks(in.version).each {
-		isNew := in.stored.get(m) != valued(text)
+	for m, text := range lastingMarks(in.version).Each {
+		isNew := in.stored.Get(m) != Valued(text)
 		wasThere := isTrusted(earlier, m, text) || earlier == "" && !isNew
 		if begins || wasThere || allowed && isNew {
 			digests = append(digests, digestOf(m, text))
@@ -118,6 +118,6 @@ func isTrusted(digests string, m mark, text string) bool {
 }
 
 func digestOf(m mark, text string) string {
-	digest := sha256.Sum256([]byte(markText(m, text)))
+	digest := sha256.Sum256([]byte(MarkText(m, text)))
 	return base64.RawURLEncoding.EncodeToString(digest[:8])
 }

@@ -90,8 +90,8 @@ func Validate(p *policy.Policy, world World, w Write, sealed bool) *Denial {
 // the edit. One made by a later webhook is not recorded.
 func records(l ledger.Ledger, e edit) bool {
 	entry, recorded := l.Entries[e.mark]
-	if entry.Protected || !e.from.present {
-		return recorded && e.to == valued(entry.Value)
+	if entry.Protected || !e.from.Present {
+		return recorded && e.to == Valued(entry.Value)
 	}
 	return true
 }
@@ -104,7 +104,7 @@ func sortEdits(a *authorizer, edits []edit) (forbidden []violation, unrecorded [
 		if by := a.refusers(restrictions); len(by) > 0 && !a.before.demands[e.mark].protectedByNewerPolicy {
 			forbidden = append(forbidden, violation{e, by})
 		}
-		listed := e.from.present && a.before.ledger.Entries[e.mark].Protected
+		listed := e.from.Present && a.before.ledger.Entries[e.mark].Protected
 		needsRelease := a.isRelease(e, restrictions) && !a.before.ledger.Initializing && stillWanted(a.requested().demands[e.mark], e)
 		if listed || needsRelease {
 			unrecorded = append(unrecorded, e)
@@ -114,15 +114,15 @@ func sortEdits(a *authorizer, edits []edit) (forbidden []violation, unrecorded [
 }
 
 // stillWanted reports whether a rule would undo the edit if no release were recorded.
-func stillWanted(d demand, e edit) bool {
-	return d.winner(e.from.text).applies()
+func stillWanted(d Demand, e edit) bool {
+	return d.Winner(e.from.Text).applies()
 }
 
 // shedByRelabel returns the taints that would lose a protector through the new
 // labels, because the stored ledger does not record the old ones.
 func shedByRelabel(a *authorizer) (shed []violation) {
 	after := a.requested()
-	for _, t := range a.before.marks.taints {
+	for _, t := range a.before.marks.Taints {
 		m := taint.IDOf(t)
 		d := a.before.demands[m]
 		refusers := a.refusers(d.protectors())
@@ -131,8 +131,8 @@ func shedByRelabel(a *authorizer) (shed []violation) {
 		}
 		for h := range d.each {
 			protects := slices.ContainsFunc(d.protectors(), func(p protector) bool { return p.clause == h.Clause })
-			if protects && rulesOut(&h.Selection, after.subject) && !after.demands[m].has(h.Clause.Name) {
-				shed = append(shed, violation{edit{mark: m, from: valued(t.Value)}, refusers})
+			if protects && rulesOut(&h.Selection, after.subject) && !after.demands[m].Has(h.Clause.Name) {
+				shed = append(shed, violation{edit{mark: m, from: Valued(t.Value)}, refusers})
 				break
 			}
 		}
@@ -155,21 +155,21 @@ func wouldEmptyLedger(r request, stored state, forbidden []violation) bool {
 		untouched = untouched.reverted(m, stored.marks)
 	}
 	node := r.write.New
-	empties := func(brought marks, kind *Touch) bool {
+	empties := func(brought Marks, kind *Touch) bool {
 		r.write.New, r.touch = nodeWith(node, brought, node.Annotations), kind
 		o := run(r)
 		again := o.after
 		keepsEmptyLedger := again.ledger.Empty() && needsLedger(r, stored.ledger, again)
 		keepsGuarding := stored.ledger.Guarded != "" && again.ledger.Guarded != ""
-		if !o.may.record || o.judged.refused() || keepsEmptyLedger || keepsGuarding {
+		if !o.may.Record || o.judged.refused() || keepsEmptyLedger || keepsGuarding {
 			return false
 		}
 		return !slices.ContainsFunc(concerned, func(m mark) bool {
 			_, survives := again.ledger.Entries[m]
-			return survives || again.marks.get(m) != result.get(m)
+			return survives || again.marks.Get(m) != result.Get(m)
 		})
 	}
 	// A touch has been taken out by now, so the write may have been of any of these kinds.
-	kinds := []*Touch{nil, {}, {unpaced: true}, {unpaced: true, Spare: idsOf(result.taints)}}
+	kinds := []*Touch{nil, {}, {unpaced: true}, {unpaced: true, Spare: idsOf(result.Taints)}}
 	return slices.ContainsFunc(kinds, func(kind *Touch) bool { return empties(requested, kind) }) || empties(untouched, &Touch{})
 }

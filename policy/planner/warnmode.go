@@ -38,7 +38,7 @@ func simulateWarnRules(r request, actual *outcome) (f findings) {
 	stored, brought := actual.before.state, marksOf(r.write.New)
 	done := actual.moved.changes(stored, brought, actual.after.marks)
 	would := append(simulated.moved.changes(stored, brought, simulated.after.marks), Changes(needsOf(simulated))...)
-	if simulated.may.record {
+	if simulated.may.Record {
 		would = append(would, newlyUndeclared(stored.marks, simulated.after, r.write.New, r.world.Pools)...)
 	}
 	for _, c := range would {

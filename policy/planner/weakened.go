@@ -38,8 +38,8 @@ type protectedTaint struct {
 // so it does not depend on how far backfill has come. It leaves out the NoSchedule of a drain.
 func (p Plan) Protection() (found Protection) {
 	v := p.outcome.after
-	add := func(t corev1.Taint, d demand) {
-		winner, by := d.winner(t.Value), d.protectors()
+	add := func(t corev1.Taint, d Demand) {
+		winner, by := d.Winner(t.Value), d.protectors()
 		interim := winner != nil && winner.Interim
 		if len(by) > 0 && !interim && found.of(taint.IDOf(t)) == nil {
 			found.taints = append(found.taints, protectedTaint{t, by})
@@ -49,18 +49,18 @@ func (p Plan) Protection() (found Protection) {
 		d := v.demands[taint.IDOf(n.Taint)]
 		if n.Kind == Place {
 			rule := p.request.policy.Rules.Named(n.By.Name)
-			d.claims = append(slices.Clip(d.claims), claim{Want: policy.Want{Mark: taint.IDOf(n.Taint)}, rule: rule})
+			d.Stakes = append(slices.Clip(d.Stakes), Stake{Want: policy.Want{Mark: taint.IDOf(n.Taint)}, Rule: rule})
 		}
 		add(n.Taint, d)
 	}
 	for m, d := range v.demands {
-		if v.marks.get(m).present || v.ledger.Entries[m].HasRelease() {
+		if v.marks.Get(m).Present || v.ledger.Entries[m].HasRelease() {
 			add(m.With(v.valueOrWanted(m)), d)
 		}
 	}
 	for _, guard := range v.guards {
-		if guard.Applies() && guard.enforced {
-			found.guards = append(found.guards, guard.clause)
+		if guard.Applies() && guard.Enforced {
+			found.guards = append(found.guards, guard.Clause)
 		}
 	}
 	return found
@@ -103,11 +103,11 @@ func allowsOf(protectors []protector) (all []policy.Actors) {
 
 // valueOrWanted returns a mark's value, which for one that is released is as its rule has it.
 func (v *version) valueOrWanted(m mark) string {
-	found := v.marks.get(m)
-	if winner := v.demands[m].winner(found.text); winner != nil && !found.present {
+	found := v.marks.Get(m)
+	if winner := v.demands[m].Winner(found.Text); winner != nil && !found.Present {
 		return winner.Value
 	}
-	return found.text
+	return found.Text
 }
 
 // weakenedTaint takes nil for a taint that is no longer protected.

@@ -55,13 +55,13 @@ func termsOn(p *policy.Policy, nodes policy.Selection) terms {
 	return terms{p, p.Rules.Covering(nodes), p.Guards.Covering(nodes)}
 }
 
-func (t terms) demandFor(m mark) demand {
-	var d demand
+func (t terms) demandFor(m mark) Demand {
+	var d Demand
 	ev := &evaluation{}
 	for _, rule := range t.rules {
-		ev.rules = append(ev.rules, selected[*policy.Rule]{clause: rule, enforced: true})
+		ev.rules = append(ev.rules, Match[*policy.Rule]{Clause: rule, Enforced: true})
 		if w, declares := rule.Declares(m); declares {
-			d.claims = append(d.claims, claim{Want: w, rule: rule})
+			d.Stakes = append(d.Stakes, Stake{Want: w, Rule: rule})
 		}
 	}
 	for _, guard := range t.guards {
@@ -69,7 +69,7 @@ func (t terms) demandFor(m mark) demand {
 			d.covers = append(d.covers, cover{guard: guard})
 		}
 	}
-	ev.demands = map[mark]demand{m: d}
+	ev.demands = map[mark]Demand{m: d}
 	(&version{evaluation: ev}).giveWay(t.policy)
 	return ev.demands[m]
 }
@@ -92,28 +92,28 @@ func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
 			continue
 		}
 		before, after := was.demandFor(w.Mark), is.demandFor(w.Mark)
-		if rule.Defers() && !before.has(rule.Clause.Name) { // It gives way to the main policy already.
+		if rule.Defers() && !before.Has(rule.Clause.Name) { // It gives way to the main policy already.
 			continue
 		}
-		text := markText(w.Mark, before.declaredValue(w.Value))
-		if len(after.claims) == 0 || !after.protected() {
+		text := MarkText(w.Mark, before.declaredValue(w.Value))
+		if len(after.Stakes) == 0 || !after.Protected() {
 			lose("stops protecting " + text)
 			continue
 		}
-		if now := markText(w.Mark, after.declaredValue(w.Value)); now != text {
+		if now := MarkText(w.Mark, after.declaredValue(w.Value)); now != text {
 			lose("protects " + now + " in place of " + text)
 		}
 		add(shortenedStay(rule, before, after, text))
 		compareProtectors(after.protectors())
 	}
 	if rule.Supplies(policy.AnyTaint) {
-		var sourced demand
+		var sourced Demand
 		for _, successor := range is.rules {
 			if successor.Supplies(policy.AnyTaint) {
-				sourced.claims = append(sourced.claims, claim{Want: policy.Want{Mark: policy.AnyTaint}, rule: successor})
+				sourced.Stakes = append(sourced.Stakes, Stake{Want: policy.Want{Mark: policy.AnyTaint}, Rule: successor})
 			}
 		}
-		if sourced.protected() {
+		if sourced.Protected() {
 			compareProtectors(sourced.protectors())
 		} else {
 			lose("stops protecting the taints from its source")
@@ -123,36 +123,36 @@ func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
 }
 
 // declaredValue returns the value that the rules give the mark, or the fallback if none does.
-func (d demand) declaredValue(fallback string) string {
-	if c := cmp.Or(d.winner(""), d.once()); c != nil {
+func (d Demand) declaredValue(fallback string) string {
+	if c := cmp.Or(d.Winner(""), d.once()); c != nil {
 		return c.Value
 	}
 	return fallback
 }
 
 // shortenedStay says how a rule's taint could come later or go sooner than it could before, or returns "".
-func shortenedStay(rule *policy.Rule, before, after demand, text string) string {
-	atBirth := func(c claim) bool { return !c.rule.Queues(c.Want) }
-	if before.last(atBirth) != nil && after.last(atBirth) == nil {
+func shortenedStay(rule *policy.Rule, before, after Demand, text string) string {
+	atBirth := func(c Stake) bool { return !c.Rule.Queues(c.Want) }
+	if before.Last(atBirth) != nil && after.Last(atBirth) == nil {
 		return "gives " + text + " to new nodes only once they have a place in a roll"
 	}
-	asLong := func(c claim) bool {
-		return !c.rule.Conditional() || c.rule.For <= rule.For && c.rule.ClearAfter >= rule.ClearAfter
+	asLong := func(c Stake) bool {
+		return !c.Rule.Conditional() || c.Rule.For <= rule.For && c.Rule.ClearAfter >= rule.ClearAfter
 	}
-	if after.last(asLong) == nil {
+	if after.Last(asLong) == nil {
 		return "gives " + text + " later or ends it sooner, by its for or its clearAfter"
 	}
-	if after.winner("") != nil {
+	if after.Winner("") != nil {
 		return ""
 	}
-	if before.winner("") != nil {
+	if before.Winner("") != nil {
 		return "gives " + text + " only to new nodes, and no longer keeps it on"
 	}
 	// The taint comes off once every until is over. With none, only an allowed actor takes it off.
-	untilsIn := func(d demand) (all []*policy.Until) {
-		for _, c := range d.claims {
-			if c.rule.Until != nil {
-				all = append(all, c.rule.Until)
+	untilsIn := func(d Demand) (all []*policy.Until) {
+		for _, c := range d.Stakes {
+			if c.Rule.Until != nil {
+				all = append(all, c.Rule.Until)
 			}
 		}
 		return all

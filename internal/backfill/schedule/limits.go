@@ -67,7 +67,7 @@ var (
 
 // places rounds a percentage down, but to no less than 1.
 func (t *Tally) places(rule *policy.Rule) int {
-	return max(scaled(rule.MaxUnavailable, t.count(rule.Clause, planner.Matched), false), 1)
+	return max(scaled(rule.Places, t.count(rule.Clause, planner.Matched), false), 1)
 }
 
 // scaled takes no value for no limit.
@@ -87,8 +87,8 @@ func (t *Tally) most(l limiter, rule policy.Clause) int {
 	return math.MaxInt
 }
 
-// keeper returns the limiter that keeps the queue's permits back, or nil if all admit them.
-func (t *Tally) keeper(q queue) *limiter {
+// blocker returns the limiter that keeps the queue's permits back, or nil if all admit them.
+func (t *Tally) blocker(q queue) *limiter {
 	for i, l := range limiters {
 		if l.covers(q) && t.count(q.rule, l.counted)+l.adds > t.most(l, q.rule) {
 			return &limiters[i]
@@ -100,7 +100,7 @@ func (t *Tally) keeper(q queue) *limiter {
 // statusOf says what becomes of the nodes in a queue. Its State is empty if that is nothing that people need to see.
 func (t *Tally) statusOf(q queue) planner.Status {
 	s := planner.Status{Rule: q.rule}
-	switch l := t.keeper(q); {
+	switch l := t.blocker(q); {
 	case l != nil && l.holds != "":
 		s.State, s.Message = planner.Held, fmt.Sprintf(l.holds, plaintext.Count(t.count(q.rule, l.counted), "node"), t.most(*l, q.rule))
 	case q.kind == planner.Place:
@@ -112,7 +112,7 @@ func (t *Tally) statusOf(q queue) planner.Status {
 }
 
 // Admits reports whether no limit keeps a permit back.
-func (s *Scheduler) Admits(n planner.Need) bool { return s.tally.keeper(queueOf(n)) == nil }
+func (s *Scheduler) Admits(n planner.Need) bool { return s.tally.blocker(queueOf(n)) == nil }
 
 // Statuses returns all of a plan's, with those that come of its needs. Every node must have been planned.
 func (s *Scheduler) Statuses(own []planner.Status, needs []planner.Need) []planner.Status {

@@ -63,8 +63,8 @@ func (d *need) finished(now time.Time, r Result) {
 // line is the nodes in one queue, in the order of their turns.
 type line struct {
 	nodes *btree.BTree[contender]
-	// kept is whether a limiter kept the queue back when Next last looked, or has since.
-	kept bool
+	// blocked is whether a limiter kept the queue back when Next last looked, or has since.
+	blocked bool
 }
 
 // requeue gives a node the needs that are due, and puts it in the lines of those that are active in spite of any pause.
@@ -91,7 +91,7 @@ func (s *Scheduler) requeue(now time.Time, name string, n *node, due, active []p
 			l = &line{nodes: btree.New(16, func(a, b contender) bool { return compareContenders(a, b) < 0 })}
 		}
 		// A hold can come and go between two calls of Next, as it does while all nodes are planned anew.
-		l.kept = l.kept || s.tally.keeper(known.queue) != nil
+		l.blocked = l.blocked || s.tally.blocker(known.queue) != nil
 		known.inLine = known.since
 		l.nodes.ReplaceOrInsert(contender{node: name, since: known.since})
 		s.lines[known.queue] = l
@@ -115,9 +115,9 @@ func (s *Scheduler) followLimiters(now time.Time) {
 		if !resized && !recounted.Has(q.rule.Name) {
 			continue
 		}
-		wasKept := l.kept
-		l.kept = s.tally.keeper(q) != nil
-		if wasKept && !l.kept && q.turn != PlaceTurn { // A roll's queue is long, and only a turn has work for it.
+		wasKept := l.blocked
+		l.blocked = s.tally.blocker(q) != nil
+		if wasKept && !l.blocked && q.turn != PlaceTurn { // A roll's queue is long, and only a turn has work for it.
 			for c := range l.nodes.Ascend {
 				freed.Insert(c.node)
 			}
@@ -128,10 +128,10 @@ func (s *Scheduler) followLimiters(now time.Time) {
 	}
 }
 
-func (s *Scheduler) admits(d *need) bool { return !d.paused && s.tally.keeper(d.queue) == nil }
+func (s *Scheduler) admits(d *need) bool { return !d.paused && s.tally.blocker(d.queue) == nil }
 
-// grantable returns those of a node's needs for a kind of turn that every limiter admits, and from when.
-func (s *Scheduler) grantable(n *node, turn Turn) (requests []Request, from time.Time) {
+// admitted returns those of a node's needs for a kind of turn that every limiter admits, and from when.
+func (s *Scheduler) admitted(n *node, turn Turn) (requests []Request, from time.Time) {
 	for _, d := range n.needs {
 		at, givenUp := d.failures.until, exhausted(d.failures, s.MaxAttempts)
 		if turn == NoTurn {
@@ -152,7 +152,7 @@ func (s *Scheduler) nextAction(now time.Time, name string, n *node) (a Action, a
 	if !ok && n.news() != nil && !exhausted(n.touch, s.MaxAttempts) {
 		a.Touch.Spare, at, ok = n.spared(""), n.touch.until, true
 	}
-	if requests, from := s.grantable(n, NoTurn); len(requests) > 0 {
+	if requests, from := s.admitted(n, NoTurn); len(requests) > 0 {
 		if !ok || from.Before(at) {
 			a.Touch.Spare, at, ok = n.spared(""), from, true
 		}

@@ -101,8 +101,8 @@ func (d *need) trouble() error {
 	}
 }
 
-// Granted returns the action's touch, with the permits that the node's pods allow.
-func (a Action) Granted(survey func(Request) (Survey, error)) (touch planner.Touch, err error) {
+// WithPermits returns the action's touch, with the permits that the node's pods allow.
+func (a Action) WithPermits(survey func(Request) (Survey, error)) (touch planner.Touch, err error) {
 	touch = a.Touch
 	for _, r := range a.Requests {
 		var found Survey
@@ -111,17 +111,17 @@ func (a Action) Granted(survey func(Request) (Survey, error)) (touch planner.Tou
 				return touch, err
 			}
 		}
-		grant := func(kind planner.PermitKind) { touch.Permits = append(touch.Permits, r.Permit(kind)) }
+		issue := func(kind planner.PermitKind) { touch.Permits = append(touch.Permits, r.Permit(kind)) }
 		switch {
 		case found.Obstacle == nil:
-			grant(r.Kind)
+			issue(r.Kind)
 		case r.Yields:
 			return touch, fmt.Errorf("%s comes back once it would evict no pod that has a disruption budget; drain the node with kubectl", r.Text())
 		case r.Kind == planner.Give:
-			grant(planner.Drain)
+			issue(planner.Drain)
 		}
 		if found.StaysClosed || r.StaysClosed {
-			grant(planner.KeepClosed)
+			issue(planner.KeepClosed)
 		}
 		if r.Kind == planner.CallDrained && found.Obstacle == nil {
 			touch.Permits = slices.Insert(touch.Permits, 0, r.namePods(found.Staying))

@@ -52,7 +52,7 @@ func (s *Scheduler) Progress(now time.Time) Progress {
 			p.Failing[name] = trouble
 		}
 	}
-	for _, rule := range s.policy.Rolls { // The rows start with the policy's rules, in its order.
+	for _, rule := range s.policy.WithPlaces { // The rows start with the policy's rules, in its order.
 		p.Rules[slices.Index(s.policy.Rules.All, rule)].Add(s.past[rule.Fingerprint])
 	}
 	return p
@@ -68,7 +68,7 @@ type Past struct {
 // restartPast keeps the past of each roll whose selection and taints an edit has not changed.
 func (s *Scheduler) restartPast(p *policy.Policy) {
 	past := map[string]Past{}
-	for _, rule := range p.Rolls {
+	for _, rule := range p.WithPlaces {
 		known, ok := s.past[rule.Fingerprint]
 		if !ok {
 			known = s.Earlier[rule.Clause.Name]
@@ -83,7 +83,7 @@ func (s *Scheduler) restartPast(p *policy.Policy) {
 func (s *Scheduler) followPlaces(n *node, uid types.UID, counts []planner.Count) {
 	had, deleted := n.places, n.uid != uid
 	n.places, n.uid = nil, uid
-	for _, rule := range s.policy.Rolls {
+	for _, rule := range s.policy.WithPlaces {
 		is := func(as planner.State) bool { return slices.Contains(counts, planner.Count{Rule: rule.Clause, As: as}) }
 		past := s.past[rule.Fingerprint]
 		switch {

@@ -123,7 +123,7 @@ func (w *world) do(action Action) (r Result) {
 		}
 		return r
 	}
-	touch, _ := action.Granted(func(r Request) (Survey, error) { return r.Survey(site, w.now), nil })
+	touch, _ := action.WithPermits(func(r Request) (Survey, error) { return r.Survey(site, w.now), nil })
 	plan := planner.PlanTouch(w.p, world, old, touch)
 	if !plan.Write {
 		return Result{Action: action}

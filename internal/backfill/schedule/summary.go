@@ -96,7 +96,7 @@ func (t *Tally) Summary() Summary {
 	for _, p := range t.profiles {
 		t.sum(p, rules, s.Total)
 	}
-	for _, rule := range t.policy.Rolls {
+	for _, rule := range t.policy.WithPlaces {
 		if !rule.Warn {
 			rules.row(rule.Clause).MaxUnavailable = t.places(rule)
 		}

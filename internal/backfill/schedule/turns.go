@@ -65,12 +65,12 @@ func compareContenders(a, b contender) int {
 // nextTurn returns the turn to take now, or else when there may be one.
 func (s *Scheduler) nextTurn(now time.Time, turn Turn) (_ *Action, wake time.Time) {
 	state := &s.turns[turn]
-	if noRolls := turn == PlaceTurn && len(s.policy.Rolls) == 0; noRolls || state.underWay || s.Concurrency == 0 {
+	if noRolls := turn == PlaceTurn && len(s.policy.WithPlaces) == 0; noRolls || state.underWay || s.Concurrency == 0 {
 		return nil, wake
 	}
 	var best *contender
 	for q, l := range s.lines {
-		if q.turn != turn || l.kept || l.nodes.Len() == 0 {
+		if q.turn != turn || l.blocked || l.nodes.Len() == 0 {
 			continue
 		}
 		if state.next.After(now) {
@@ -111,7 +111,7 @@ func (s *Scheduler) nextTurn(now time.Time, turn Turn) (_ *Action, wake time.Tim
 // requestsIn returns what a node's turn in a queue would be for, and when it may be taken.
 // It is for a place in that queue's roll alone, but for every NoExecute that the node may have.
 func (s *Scheduler) requestsIn(n *node, q queue) (requests []Request, from time.Time) {
-	all, from := s.grantable(n, q.turn)
+	all, from := s.admitted(n, q.turn)
 	if q.turn == PlaceTurn {
 		return slices.DeleteFunc(all, func(r Request) bool { return r.By != q.rule }), from
 	}

@@ -78,7 +78,7 @@ func (d *DaemonSet) On(node *corev1.Node, pods []Pod) policy.Daemon {
 		if ofAnEarlierNode || p.owner != d.uid {
 			continue
 		}
-		found.Placed = true
+		found.HasPod = true
 		if p.ready != "" {
 			found.Ready = append(found.Ready, p.ready)
 			found.ReadySince = time.Unix(max(p.readySince, found.ReadySince.Unix()), 0)

@@ -83,7 +83,7 @@ func (c Cluster) outlook(ctx context.Context, p *policy.Policy, in scope) Outloo
 
 // dependsOnOtherNodes reports whether a limit of the main policy, which counts all nodes, decides about a key of the team's.
 func (o Outlook) dependsOnOtherNodes(node *forecast.Outcome) bool {
-	return slices.ContainsFunc(slices.Concat(node.Granted, node.Held, node.Queued), func(n planner.Need) bool {
+	return slices.ContainsFunc(slices.Concat(node.Permitted, node.Held, node.Queued), func(n planner.Need) bool {
 		return o.hides(n.Change) && o.Policy.Teams[o.Policy.Team].GrantsKey(n.Taint.Key)
 	})
 }

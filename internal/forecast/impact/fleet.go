@@ -99,7 +99,7 @@ func (r *Report) course(name string) (changes []planner.Change, evictions []evic
 		}
 	}
 	for _, c := range changes {
-		needs := slices.DeleteFunc(slices.Clone(o.Granted), func(n planner.Need) bool { return n.Kind != planner.Give || n.Taint != c.Taint })
+		needs := slices.DeleteFunc(slices.Clone(o.Permitted), func(n planner.Need) bool { return n.Kind != planner.Give || n.Taint != c.Taint })
 		if len(needs) == 0 { // A new node gets NoExecute with no permit.
 			needs = append(needs, planner.Need{Change: c})
 		}
@@ -112,7 +112,7 @@ func (r *Report) course(name string) (changes []planner.Change, evictions []evic
 			add(planner.Held, need)
 		}
 	}
-	for _, need := range slices.Concat(o.Queued, o.Granted) {
+	for _, need := range slices.Concat(o.Queued, o.Permitted) {
 		if need.Kind != planner.Give {
 			add(planner.Queued, need)
 		}

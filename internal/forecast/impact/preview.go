@@ -123,7 +123,7 @@ func lacking(ctx context.Context, s *state.State, p, current *policy.Policy) (re
 	}{
 		{"until", "rbac.until", func(r *policy.Rule) bool { return r.Until.Watches() }, func() bool { return s.Workloads.MayNotAwait(ctx) }},
 		{"NoExecute without \"drain: false\"", "rbac.drain", func(r *policy.Rule) bool { return r.Drain != nil }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
-		{"NoExecute with maxUnavailable", "rbac.drain", func(r *policy.Rule) bool { return r.Rolls() && r.Evicts() }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
+		{"NoExecute with maxUnavailable", "rbac.drain", func(r *policy.Rule) bool { return r.HasPlaces() && r.Evicts() }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
 		{"toleratedBy", "tolerationPolicy.enabled", func(r *policy.Rule) bool { return r.ToleratedBy != nil },
 			func() bool { return admissionpolicy.NotEnforced(ctx, s.Cluster, p) }},
 	} {

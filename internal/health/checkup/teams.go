@@ -38,7 +38,7 @@ type Team struct {
 // readTeams returns the policy ConfigMaps by namespace, once the replicas have had time to judge them.
 // unread names the teams whose ConfigMaps the caller may not read.
 func readTeams(ctx context.Context, s *state.State) (all map[string]*corev1.ConfigMap, unread []string, err error) {
-	_, err = kube.Poll(ctx, state.VerdictWait, func() (bool, error) {
+	_, err = kube.Poll(ctx, state.JudgementWait, func() (bool, error) {
 		all, unread, err = teamConfigMaps(ctx, s)
 		for name, grant := range s.Policy().Teams {
 			if errors.Is(s.Policies.Problem(name, all[grant.Namespace]), revisions.ErrUnjudged) {

@@ -97,7 +97,7 @@ func (inv *inventory) assign(to vars, assignment, file string, line int) error {
 	v := values[0].Relocate(line, inv.errs)
 	isText := v.IsList() && (quoted || !isPython(v))
 	if isText && name == varTaints {
-		inv.warnf(neverApplied, v.Place(), "text to Ansible because of its quotes")
+		inv.warnf(neverApplied, v.FileAndLine(), "text to Ansible because of its quotes")
 	}
 	to[name] = v
 	return nil

@@ -45,11 +45,11 @@ func (inv *inventory) readTaints(list yamldoc.Value) importers.Taints {
 		return nil
 	}
 	if list.IsScalar() {
-		inv.warnf(neverApplied, list.Place(), "text")
+		inv.warnf(neverApplied, list.FileAndLine(), "text")
 	}
 	if list.IsMap() {
 		if len(list.Pairs()) > 0 {
-			inv.warnf(neverApplied, list.Place(), "a mapping")
+			inv.warnf(neverApplied, list.FileAndLine(), "a mapping")
 		}
 		return policy.ReadTaints(list)
 	}

@@ -50,7 +50,7 @@ func unusedVars(folder string, known map[string]*member) (warnings []string) {
 			_ = newInventory(Options{}).readVarsPath(filepath.Join(folder, name), set)
 		}
 		if v := set[varTaints]; v.Exists() {
-			warnings = append(warnings, v.Place()+": the inventory has no group or host of this name, so these taints are not imported")
+			warnings = append(warnings, v.FileAndLine()+": the inventory has no group or host of this name, so these taints are not imported")
 		}
 	}
 	return warnings

@@ -84,8 +84,8 @@ func (v Value) Tag() string {
 // Line returns the line that the value starts on.
 func (v Value) Line() int { return v.node.Line }
 
-// Place returns FILE:LINE.
-func (v Value) Place() string {
+// FileAndLine returns FILE:LINE.
+func (v Value) FileAndLine() string {
 	return strings.TrimSuffix(fmt.Sprintf("%s:%d", v.file, v.node.Line), ":0")
 }
 
