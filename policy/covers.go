@@ -8,7 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 	k8sselection "k8s.io/apimachinery/pkg/selection"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 )
 
@@ -134,15 +133,6 @@ func (t Tolerators) Within(other Tolerators) bool {
 		return false
 	}
 	return patternsCover(other.Accounts(), t.Accounts())
-}
-
-// EndsNoSooner reports whether u cannot be over before the other is.
-func (u *Until) EndsNoSooner(other *Until) bool {
-	timesOutSooner := u.RemoveOnTimeout && (!other.RemoveOnTimeout || u.Timeout < other.Timeout)
-	skipsReboots := other.AgainOnReboot && !u.AgainOnReboot
-	dropsWhen := other.When != nil && !other.When.Same(u.When)
-	waitsForAll := sets.New(u.DaemonSets...).HasAll(other.DaemonSets...) && sets.New(u.CSIDrivers...).HasAll(other.CSIDrivers...)
-	return waitsForAll && !timesOutSooner && !skipsReboots && !dropsWhen
 }
 
 // Keeps reports whether this policy has a clause just as an old one had it.

@@ -29,7 +29,8 @@ func (ps *parser) fingerprint(r *Rule, when string) string {
 	// A when counts by its words, so that folding a long one anew is no edit.
 	text := fmt.Sprintf("%s [%s] {%s} [%s] [%s]",
 		labels.NewSelector().Add(r.Selector...), spaced(r.Names), spaced(source), spaced(strings.Fields(when)), spaced(marks))
-	if !r.Timed() { // It is counted apart, so that it shifts the key of no rule that is.
+	// Rules that are not Timed are numbered separately, so that adding one changes no timed rule's ledger key.
+	if !r.Timed {
 		text += " by default"
 	}
 	if ps.team != "" {

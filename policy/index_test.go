@@ -1,4 +1,4 @@
-package policy
+package policy_test
 
 import (
 	"fmt"
@@ -7,6 +7,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 func TestTheIndexOffersEveryRuleThatSelectsANodeInOrder(t *testing.T) {
@@ -17,11 +20,11 @@ func TestTheIndexOffersEveryRuleThatSelectsANodeInOrder(t *testing.T) {
 	} {
 		text += fmt.Sprintf("- {name: r%d, %s, labels: {x: z}}\n", i, selection)
 	}
-	p, err := Parse(map[string][]byte{"p.yaml": []byte(text)})
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(text)})
 	require.NoError(t, err)
 	for _, name := range []string{"n1", "m", "other"} {
 		for _, set := range []labels.Set{nil, {"a": "1"}, {"a": "2", "b": "1"}, {"b": ""}, {"a": "3", "c": "", "d": "", "e": ""}} {
-			misses := func(r *Rule) bool { return !r.SelectsLabels(set) || !r.SelectsName(name) }
+			misses := func(r *policy.Rule) bool { return !r.SelectsLabels(set) || !r.SelectsName(name) }
 			require.Equal(t, slices.DeleteFunc(slices.Clone(p.Rules.All), misses), slices.DeleteFunc(p.Rules.Candidates(name, set), misses), "%s %v", name, set)
 		}
 	}

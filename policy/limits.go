@@ -1,6 +1,10 @@
 package policy
 
-import "github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
+import (
+	"slices"
+
+	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
+)
 
 // These keep a policy inside the chart's default memory limit, even while an edit replaces every when.
 // A compiled when takes about 3 KB, and up to 110 bytes more for each byte of its text.
@@ -10,10 +14,10 @@ const (
 )
 
 // limitWhens reports the when that takes the policy past a limit. It compiles none, so a refusal is quick.
-func limitWhens(documents []fields, most, mostText int) {
+func (ps *parser) limitWhens(documents []fields, most, mostText int) {
 	seen, size := map[string]bool{}, 0 // Equal expressions are compiled once.
 	for _, d := range documents {
-		for _, v := range whensIn(d) {
+		for _, v := range ps.whensIn(d) {
 			if seen[v.Text()] {
 				continue
 			}
@@ -32,7 +36,7 @@ func limitWhens(documents []fields, most, mostText int) {
 }
 
 // whensIn passes over what has the wrong shape, which is reported when it is read.
-func whensIn(d fields) (all []yamldoc.Value) {
+func (ps *parser) whensIn(d fields) (all []yamldoc.Value) {
 	holders := []yamldoc.Value{d["authoritative"]}
 	for _, list := range []yamldoc.Value{d["rules"], d["guards"]} {
 		if list.IsList() {
@@ -43,10 +47,13 @@ func whensIn(d fields) (all []yamldoc.Value) {
 		if !holders[i].IsMap() {
 			continue
 		}
-		if v := holders[i].Get("when"); v.IsScalar() {
-			all = append(all, v)
+		for _, pair := range holders[i].Pairs() {
+			if pair.Name == "when" && pair.Value.IsScalar() {
+				all = append(all, pair.Value)
+			} else if slices.Contains(ps.behaviorFields, pair.Name) {
+				holders = append(holders, pair.Value)
+			}
 		}
-		holders = append(holders, holders[i].Get("until"))
 	}
 	return all
 }

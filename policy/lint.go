@@ -42,17 +42,17 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 		if r.ToleratedBy != nil && r.Supplies(AnyTaint) {
 			warn(&r.Header, "toleratedBy of %s does not cover the taints from its source", r.Clause)
 		}
-		if r.limitsEviction && !r.MayWant(evicts) {
-			warn(&r.Header, "maxEvictingNodes has no effect on %s, which gives running nodes no NoExecute; maxNodes limits any taint", r.Clause)
+		for _, warning := range r.Warnings {
+			warn(&r.Header, "%s", warning)
 		}
 		for _, w := range r.Wants {
 			if !IsLabel(w.Mark) && !w.Once && taint.HasStartupPrefix(w.Mark.Key) {
 				warn(&r.Header, "%s keeps a taint under the cluster autoscaler's startup prefix, so its nodes count as unready: %s", r.Clause, w.Mark.Key)
 			}
 		}
-		if r.Until != nil && r.Until.When != nil {
-			for _, mistake := range r.Until.When.TypeMistakes() {
-				warn(&r.Header, "%s: until.when %s", r.Clause, mistake)
+		for _, condition := range r.Whens {
+			for _, mistake := range condition.TypeMistakes() {
+				warn(&r.Header, "%s: %s %s", r.Clause, condition.Field, mistake)
 			}
 		}
 	}
@@ -142,5 +142,7 @@ func (p *Policy) firstOverBudget() *Header {
 
 // Unlimited names the rules that have a when and keep taints on nodes, but have no maxNodes.
 func (p *Policy) Unlimited() []string {
-	return p.Own().Using(func(r *Rule) bool { return r.When != nil && r.MaxNodes == nil && r.KeepsTaints() && !r.HasPlaces() })
+	return p.Own().Using(func(r *Rule) bool {
+		return r.When != nil && r.MaxNodes == nil && r.Places == nil && r.KeepsTaints()
+	})
 }

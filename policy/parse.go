@@ -27,9 +27,9 @@ var documentFields = []string{
 
 // Parse joins the documents of all files, in the order of the files' names. Its
 // error has a line for every mistake, in the form FILE:LINE:COLUMN: MESSAGE.
-func Parse(files map[string][]byte) (*Policy, error) {
-	ps := newParser("")
-	p, err := ps.parse(files, func(documents []fields) { limitWhens(documents, maxWhens, maxWhenText) })
+func (l Language) Parse(files map[string][]byte) (*Policy, error) {
+	ps := l.newParser("")
+	p, err := ps.parse(files, func(documents []fields) { ps.limitWhens(documents, maxWhens, maxWhenText) })
 	if err != nil {
 		return nil, err
 	}
@@ -41,17 +41,18 @@ func Parse(files map[string][]byte) (*Policy, error) {
 }
 
 // ParseAccepted is Parse for a policy that has been in force. It must load again, whatever the limits are by now.
-func ParseAccepted(files map[string][]byte) (*Policy, error) {
-	return newParser("").parse(files, func([]fields) {})
+func (l Language) ParseAccepted(files map[string][]byte) (*Policy, error) {
+	return l.newParser("").parse(files, func([]fields) {})
 }
 
-func newParser(team string) *parser {
+func (l Language) newParser(team string) *parser {
 	return &parser{
-		team:    team,
-		policy:  &Policy{EvictionInterval: defaultEvictionInterval},
-		defined: map[string]string{},
-		classes: map[string]class{},
-		alike:   map[string]int{},
+		team:           team,
+		behaviorFields: l.fieldNames(),
+		policy:         &Policy{Language: l, EvictionInterval: defaultEvictionInterval},
+		defined:        map[string]string{},
+		classes:        map[string]class{},
+		alike:          map[string]int{},
 	}
 }
 
@@ -96,6 +97,8 @@ type parser struct {
 	// team is empty for the main policy. grant is nil unless a team's text is to be checked against it.
 	team  string
 	grant *Team
+	// behaviorFields names the fields of a rule that the behaviors read.
+	behaviorFields []string
 
 	policy *Policy
 	rules  []*Rule
@@ -181,8 +184,9 @@ func (ps *parser) settings(d fields) {
 
 func (ps *parser) members(d fields) {
 	d["mode"].OneOf("Enforce", "Warn")
+	known := slices.Concat(ruleFields, ps.behaviorFields, classFields, selectionFields)
 	for _, item := range ps.list(d, "rules") {
-		if f := item.Fields(ruleFields...); item.IsMap() || item.IsNull() {
+		if f := item.Fields(known...); item.IsMap() || item.IsNull() {
 			r := ps.rule(item, f, d)
 			ps.grant.checkRule(r, f)
 			ps.rules = append(ps.rules, r)

@@ -7,9 +7,6 @@ import (
 	"strings"
 	"unicode"
 
-	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/utils/ptr"
-
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
@@ -18,7 +15,7 @@ import (
 var (
 	selectionFields     = []string{"nodeSelector", "nodeNames", "allNodes", "when", "source", "mode"}
 	classFields         = []string{"taints", "labels", "protected", "allow", "toleratedBy"}
-	ruleFields          = slices.Concat([]string{"name", "description", "class", "absent", "existing", "releaseFor", "maxEvictingNodes"}, lifeFields, classFields, selectionFields)
+	ruleFields          = []string{"name", "description", "class", "existing", "releaseFor"}
 	guardFields         = slices.Concat([]string{"name", "description", "taints", "restrict", "allow"}, selectionFields)
 	authoritativeFields = slices.Concat([]string{"keep"}, selectionFields)
 	actorFields         = []string{"users", "groups", "serviceAccounts"}
@@ -85,27 +82,26 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 		f["class"].Errorf("unknown class %s; %s", plaintext.Quote(name), plaintext.Hint(name, slices.Sorted(maps.Keys(ps.classes))))
 	}
 	c := base.overlaid(f)
-	r.Life, r.limitsEviction = readLife(f, ps.team), f["maxEvictingNodes"].Exists()
-	r.Wants = r.Adapt(slices.Concat(c.taints, c.labels))
-	limitByDefault(r)
-	drainByDefault(r, f["drain"])
-	if r.Timed() || r.Drain != nil {
-		r.Fingerprint = ps.fingerprint(r, f["when"].Text())
-	}
+	r.Wants = slices.Concat(c.taints, c.labels)
 	r.Protected, r.Allow, r.ToleratedBy = c.protected, c.allow, c.toleratedBy
 	r.Existing = Existing(f["existing"].OneOf(string(Override), string(Keep), string(Adopt)))
-	readAbsent(r, f)
-	r.MaxEvicting = intstr.FromString("10%")
-	if r.HasPlaces() {
-		r.MaxEvicting = intstr.FromString("100%")
+	r.ReleaseFor = ReadPositiveDuration(f["releaseFor"],
+		"releaseFor must be longer than 0; leave it out for a release that does not run out")
+	draft := &Draft{Rule: r, Fields: f, Grant: ps.grant, team: ps.team}
+	for _, b := range ps.policy.Language {
+		b.Read(draft)
 	}
-	r.MaxEvicting = ptr.Deref(ReadLimit(f, "maxEvictingNodes", 0), r.MaxEvicting)
-	r.ReleaseFor = ReadPositiveDuration(f["releaseFor"], "releaseFor must be longer than 0; leave it out for a release that does not run out")
+	if r.ToleratedBy != nil {
+		r.Rights = append(r.Rights, Right{"toleratedBy", RightToRestrict})
+	}
+	if r.Timed || r.Drain != nil {
+		r.Fingerprint = ps.fingerprint(r, f["when"].Text())
+	}
 	if lost {
 		return r // What follows would only blame the rule for what its class was to give.
 	}
 
-	if !c.hasMarks && !r.Source.carriesMarks() && !f["absent"].Exists() {
+	if !c.hasMarks && !r.Source.CarriesMarks() && r.Absent == nil {
 		at.Errorf("%s does nothing: give it taints, labels or absent", r.Clause)
 	}
 	if c.hasAllow && !c.protected {
@@ -114,11 +110,14 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	if v := f["releaseFor"]; v.Exists() && !c.protected {
 		v.Errorf("releaseFor has no effect, because %s is not protected; add \"protected: true\"", r.Clause)
 	}
-	if len(ps.errs) == mistakes { // A taint that could not be read would make other fields look useless.
-		checkLife(r, f)
-		if r.ToleratedBy != nil && len(c.taints) == 0 {
-			f["toleratedBy"].Or(f["class"]).Errorf("toleratedBy has no effect, because %s lists no taints of its own", r.Clause)
-		}
+	if len(ps.errs) > mistakes {
+		return r
+	}
+	for _, check := range draft.checks {
+		check()
+	}
+	if r.ToleratedBy != nil && len(c.taints) == 0 {
+		f["toleratedBy"].Or(f["class"]).Errorf("toleratedBy has no effect, because %s lists no taints of its own", r.Clause)
 	}
 	return r
 }
@@ -163,10 +162,8 @@ func (ps *parser) authoritative(at yamldoc.Value, document fields) *Authoritativ
 	return a
 }
 
-func (s *Source) carriesMarks() bool { return s != nil && s.TaintsFrom+s.LabelsFrom != "" }
-
 func forbidMarksFromSource(h *Header, f fields) {
-	if h.Source.carriesMarks() {
+	if h.Source.CarriesMarks() {
 		f["source"].Errorf("taintsFrom and labelsFrom are for rules; %s sets nothing", h.Clause)
 	}
 }

@@ -1,4 +1,4 @@
-package policy
+package policy_test
 
 import (
 	"encoding/json"
@@ -20,6 +20,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 const (
@@ -27,18 +29,18 @@ const (
 	ruleHead   = "rules:\n- name: r\n  allNodes: true\n"
 )
 
-func parseText(text string) (*Policy, error) {
-	return Parse(map[string][]byte{"p.yaml": []byte(testHeader + text)})
+func parseText(text string) (*policy.Policy, error) {
+	return behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(testHeader + text)})
 }
 
-func mustParse(t *testing.T, text string) *Policy {
+func mustParse(t *testing.T, text string) *policy.Policy {
 	p, err := parseText(text)
 	require.NoError(t, err, text)
 	return p
 }
 
 // marksFor returns the taints and labels of the rules that select a node with these labels.
-func marksFor(p *Policy, set labels.Set) (all []string) {
+func marksFor(p *policy.Policy, set labels.Set) (all []string) {
 	for _, r := range p.Rules.Candidates("n", set) {
 		for _, w := range r.Wants {
 			if r.SelectsLabels(set) {
@@ -127,7 +129,7 @@ func TestEveryFormOfAFileGivesTheSameResult(t *testing.T) {
 		"anchors":   testHeader + "rules: [&a {name: a, allNodes: true, taints: 'a:NoSchedule'}, {<<: *a, name: b, taints: 'b:NoSchedule'}]",
 		"documents": "---\n" + strings.Replace(clean, "- name: b", "---\n# empty\n---\n"+testHeader+"rules:\n- name: b", 1),
 	} {
-		p, err := Parse(Files(&corev1.ConfigMap{BinaryData: map[string][]byte{"p.yml": []byte(text)}, Data: map[string]string{"README": "["}}))
+		p, err := behavior.Language.Parse(policy.Files(&corev1.ConfigMap{BinaryData: map[string][]byte{"p.yml": []byte(text)}, Data: map[string]string{"README": "["}}))
 		require.NoError(t, err, name)
 		require.Equal(t, []string{"a:NoSchedule", "b:NoSchedule"}, marksFor(p, nil), name)
 	}
@@ -154,18 +156,21 @@ func TestTheParserAndTheSchemaHaveTheSameFields(t *testing.T) {
 		object
 		Defs map[string]object `json:"$defs"`
 	}
-	require.NoError(t, json.Unmarshal([]byte(Schema()), &schema))
+	core, err := policy.Language{}.Schema()
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal([]byte(core), &schema))
 	schema.Defs[""] = schema.object
-	for name, known := range map[string][]string{
-		"": documentFields, "rule": ruleFields, "team": teamFields, "guard": guardFields, "authoritative": authoritativeFields,
-		"class": classFields, "source": sourceFields, "allow": actorFields, "until": untilFields, "drain": drainFields, "toleratedBy": toleratedByFields,
-	} {
+	for name, known := range policy.CoreFields {
 		assert.ElementsMatch(t, known, slices.Collect(maps.Keys(schema.Defs[name].Properties)), name)
 	}
 }
 
 func TestTheSchemaTakesTheExamples(t *testing.T) {
-	compiled, err := jsonschema.NewCompiler().Compile("schema.json")
+	text, err := behavior.Language.Schema()
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "schema.json")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	compiled, err := jsonschema.NewCompiler().Compile(path)
 	require.NoError(t, err)
 	check := func(text []byte) error {
 		var document any
@@ -177,7 +182,7 @@ func TestTheSchemaTakesTheExamples(t *testing.T) {
 	for _, file := range examples {
 		text, err := os.ReadFile(file)
 		require.NoError(t, err)
-		_, err = Parse(map[string][]byte{file: text})
+		_, err = behavior.Language.Parse(map[string][]byte{file: text})
 		assert.NoError(t, err)
 		assert.NoError(t, check(text), file)
 	}
@@ -216,16 +221,16 @@ func TestWhensPastALimitAreRefusedWithTheirPlace(t *testing.T) {
 		}
 		return map[string][]byte{"p.yaml": text}
 	}
-	_, err := Parse(policyOf(10_001, "when: node.metadata.name == '%[1]d'"))
+	_, err := behavior.Language.Parse(policyOf(10_001, "when: node.metadata.name == '%[1]d'"))
 	require.ErrorContains(t, err, "p.yaml:10004:")
 	require.ErrorContains(t, err, "limit of 10000 different whens")
 
 	long := policyOf(41, "until: {when: node.metadata.name == '"+strings.Repeat("x", 10_000)+"%[1]d'}")
-	_, err = Parse(long)
+	_, err = behavior.Language.Parse(long)
 	require.ErrorContains(t, err, "limit of 400000 bytes")
-	_, err = ParseAccepted(long)
+	_, err = behavior.Language.ParseAccepted(long)
 	require.NoError(t, err, "a policy that has been in force still loads")
 
-	_, err = Parse(policyOf(41, "when: node.metadata.name == '"+strings.Repeat("x", 10_000)+"'"))
+	_, err = behavior.Language.Parse(policyOf(41, "when: node.metadata.name == '"+strings.Repeat("x", 10_000)+"'"))
 	require.NoError(t, err, "equal whens count once")
 }

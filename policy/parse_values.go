@@ -30,6 +30,7 @@ func EachText(list yamldoc.Value, visit func(yamldoc.Value, string)) {
 	}
 }
 
+// EachPattern is EachText for patterns of taints.
 func EachPattern(list yamldoc.Value, visit func(yamldoc.Value, taint.Pattern)) {
 	EachText(list, func(v yamldoc.Value, text string) {
 		if p, err := taint.ParsePattern(text); err != nil {
@@ -95,6 +96,7 @@ func readActors(v yamldoc.Value) Actors {
 	return a
 }
 
+// ReadDuration reads a field that exists.
 func ReadDuration(v yamldoc.Value) time.Duration {
 	text := strings.TrimSpace(v.Text())
 	duration, err := times.ParseDuration(text)

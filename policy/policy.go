@@ -6,9 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 
 // Policy is a valid set of rules and guards. It is not changed after Parse.
@@ -23,6 +25,8 @@ type Policy struct {
 	Lineage
 
 	Derived
+	// Language is the behaviors that the policy was read with.
+	Language Language
 	// Authoritative is nil unless the policy has it.
 	Authoritative *Authoritative
 
@@ -37,6 +41,49 @@ type Policy struct {
 	// Teams holds the grants, by name.
 	Teams map[string]*Team
 	Joined
+}
+
+// Derived is a policy's rules and guards, and what follows from them.
+type Derived struct {
+	Rules  Index[*Rule]
+	Guards Index[*Guard]
+	// WithPlaces holds the rules that have Places, in any mode.
+	WithPlaces []*Rule
+	// Reads is what the rules can see of a node beyond its marks, and Needs what they ask of the cluster.
+	Reads when.Reads
+	Needs Needs
+	// HasWhen is whether there is any CEL.
+	HasWhen bool
+
+	// givenOnce holds the taints that some rule declares as OnInitialization.
+	givenOnce     map[Mark]bool
+	hasTaintsFrom bool
+}
+
+// withClauses returns the policy with other rules and guards, and with all that follows from them.
+func (p Policy) withClauses(rules []*Rule, guards []*Guard) *Policy {
+	p.Derived = Derived{Rules: newIndex(rules), Guards: newIndex(guards), givenOnce: map[Mark]bool{}}
+	for _, h := range p.Headers() {
+		if h.When != nil {
+			p.HasWhen = true
+			p.Reads.Add(h.When.Reads)
+		}
+	}
+	for _, r := range rules {
+		p.Needs.add(r.Needs)
+		p.Reads.Add(r.Reads)
+		p.HasWhen = p.HasWhen || len(r.Whens) > 0
+		p.hasTaintsFrom = p.hasTaintsFrom || r.Supplies(AnyTaint)
+		for _, w := range r.Wants {
+			if w.Once {
+				p.givenOnce[w.Mark] = true
+			}
+		}
+		if r.Places != nil {
+			p.WithPlaces = append(p.WithPlaces, r)
+		}
+	}
+	return &p
 }
 
 // None returns what is in force when no valid policy has ever been seen. An empty
@@ -132,4 +179,11 @@ func (p *Policy) Using(test func(*Rule) bool) (names []string) {
 		}
 	}
 	return names
+}
+
+// Closes reports whether a closing rule selects a node with this name and these labels.
+func (p *Policy) Closes(name string, set labels.Set) bool {
+	return slices.ContainsFunc(p.Rules.Candidates(name, set), func(r *Rule) bool {
+		return r.Closing() && r.SelectsLabels(set) && r.SelectsName(name)
+	})
 }

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/intstr"
-
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 )
@@ -109,14 +107,9 @@ const (
 // Rule keeps taints and labels on the nodes that it selects.
 type Rule struct {
 	Header
-	Life
-	Wants []Want
-	// Absent holds the taints that it keeps off.
-	Absent   []taint.Pattern
+	Terms
+	Wants    []Want
 	Existing Existing
-	// MaxEvicting is maxEvictingNodes.
-	MaxEvicting    intstr.IntOrString
-	limitsEviction bool // whether it is written out
 
 	Protected bool
 	Allow     Actors
@@ -124,6 +117,12 @@ type Rule struct {
 	ToleratedBy *Tolerators
 	// ReleaseFor is 0 if a release does not run out.
 	ReleaseFor time.Duration
+
+	// Fingerprint stands for the selection and taints of a rule that keeps records. A ledger
+	// knows the rule by it, so a rename changes nothing and an edit is noticed.
+	Fingerprint string
+	// settings holds what each behavior has read of the rule.
+	settings []any
 }
 
 // ExistingFor is the rule's Existing for one mark. A rule that defers never adopts a label: it would

@@ -32,8 +32,8 @@ const (
 	PartName
 	PartSource
 	PartWhen
-	// PartFor is a rule's own, which the planner tests.
-	PartFor
+	// PartBehavior is no part of the selection. One of the rule's behaviors has put the rule off.
+	PartBehavior
 )
 
 // Subject is a node, with all that testing a selection on it takes.
@@ -51,10 +51,12 @@ type Subject struct {
 type Verdict struct {
 	// Failed is the part that rules the node out, if any does.
 	Failed Part
+	// Reason says why, for PartBehavior.
+	Reason string
 	// Unknown is why a part could not be tested, when no other rules the node out.
 	// The clause is then frozen on the node.
 	Unknown error
-	// Lingering is whether the rule only keeps what the node has, and gives it nothing. The planner sets it.
+	// Lingering is whether the rule only keeps what the node has, and gives it nothing. A behavior sets this.
 	Lingering bool
 	// Sourced is what the source's objects want on the node.
 	Sourced []Want
@@ -80,6 +82,9 @@ func (s *Selection) SelectsLabels(set labels.Set) bool {
 	}
 	return true
 }
+
+// Conditional reports whether the selection takes more than a node's labels and name.
+func (s *Selection) Conditional() bool { return s.When != nil || s.Source != nil }
 
 // WhenReadsMetadata reports whether the selection has a when that reads a label or an annotation.
 func (s *Selection) WhenReadsMetadata() bool {

@@ -47,6 +47,9 @@ type SourceObject struct {
 	wants []Want
 }
 
+// CarriesMarks reports whether there is a source, and its objects can carry taints or labels.
+func (s *Source) CarriesMarks() bool { return s != nil && s.TaintsFrom+s.LabelsFrom != "" }
+
 // Target returns what an object must give in order to name the node.
 func (s Source) Target(node *corev1.Node) string {
 	if s.NodeNameFrom != "" {

@@ -147,15 +147,15 @@ func (p *Policy) Shows(rule string) bool {
 }
 
 // Edited returns the whole policy with other files in place of its own text.
-func (p *Policy) Edited(files map[string][]byte) (*Policy, error) {
+func (l Language) Edited(p *Policy, files map[string][]byte) (*Policy, error) {
 	if p.Team == "" {
-		main, err := Parse(files)
+		main, err := l.Parse(files)
 		if err != nil {
 			return nil, err
 		}
 		return main.WithTeamsOf(p), nil
 	}
-	part, err := ParseTeam(p.Teams[p.Team], files)
+	part, err := l.ParseTeam(p.Teams[p.Team], files)
 	if err != nil {
 		return nil, err
 	}
@@ -166,11 +166,11 @@ func (p *Policy) Edited(files map[string][]byte) (*Policy, error) {
 }
 
 // Earlier returns only the clauses of a text that was once the policy's own.
-func (p *Policy) Earlier(files map[string][]byte) (*Policy, error) {
+func (l Language) Earlier(p *Policy, files map[string][]byte) (*Policy, error) {
 	if p.Team == "" {
-		return ParseAccepted(files)
+		return l.ParseAccepted(files)
 	}
-	part, err := ParseAcceptedTeam(p.Team, files)
+	part, err := l.ParseAcceptedTeam(p.Team, files)
 	if err != nil {
 		return nil, err
 	}

@@ -50,7 +50,8 @@ func (t *Team) checkLoad(p *Policy, errs *yamldoc.Errors) {
 	}
 	var needs Needs
 	for _, r := range p.Rules.All {
-		if needs.add(r); len(needs.DaemonSets) > t.Limits.DaemonSets {
+		needs.add(r.Needs)
+		if len(needs.DaemonSets) > t.Limits.DaemonSets {
 			fail(&r.Header, "the policy waits for more than the limit of %d DaemonSets for this team", t.Limits.DaemonSets)
 			break
 		}

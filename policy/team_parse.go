@@ -25,8 +25,8 @@ type TeamPolicy struct {
 }
 
 // ParseTeam is Parse for a team's policy, which must keep within its grant and its limits.
-func ParseTeam(grant *Team, files map[string][]byte) (*TeamPolicy, error) {
-	ps, size := newParser(grant.Name), 0
+func (l Language) ParseTeam(grant *Team, files map[string][]byte) (*TeamPolicy, error) {
+	ps, size := l.newParser(grant.Name), 0
 	ps.grant = grant
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		size += len(name) + len(files[name])
@@ -35,7 +35,7 @@ func ParseTeam(grant *Team, files map[string][]byte) (*TeamPolicy, error) {
 			return nil, ps.errs.Err()
 		}
 	}
-	p, err := ps.parse(files, grant.checkDocuments)
+	p, err := ps.parse(files, ps.checkTeamDocuments)
 	if err != nil {
 		return nil, err
 	}
@@ -44,8 +44,8 @@ func ParseTeam(grant *Team, files map[string][]byte) (*TeamPolicy, error) {
 }
 
 // ParseAcceptedTeam is for a team's policy that has been in force. It must load again, whatever the grant and the limits are by now.
-func ParseAcceptedTeam(team string, files map[string][]byte) (*TeamPolicy, error) {
-	ps := newParser(team)
+func (l Language) ParseAcceptedTeam(team string, files map[string][]byte) (*TeamPolicy, error) {
+	ps := l.newParser(team)
 	p, err := ps.parse(files, func([]fields) {})
 	if err != nil {
 		return nil, err
@@ -57,17 +57,18 @@ func (t *Team) refuse(at yamldoc.Value, what string) {
 	at.Errorf("%s is outside the grant of team %q, which has the keys %v and the effects %v", what, t.Name, t.Keys, t.Effects)
 }
 
-func (t *Team) forbid(v yamldoc.Value, what string) {
-	if v.Exists() {
+// Forbid reports a value that only the main policy can have. With no grant to check, it does nothing.
+func (t *Team) Forbid(v yamldoc.Value, what string) {
+	if t != nil && v.Exists() {
 		v.Errorf("%s is outside the grant of team %q: only the main policy can have it", what, t.Name)
 	}
 }
 
-func (t *Team) checkDocuments(documents []fields) {
-	clauses := 0
+func (ps *parser) checkTeamDocuments(documents []fields) {
+	t, clauses := ps.grant, 0
 	for _, d := range documents {
 		for _, field := range wholePolicyFields {
-			t.forbid(d[field], field)
+			t.Forbid(d[field], field)
 		}
 		for _, list := range []yamldoc.Value{d["rules"], d["guards"]} {
 			if list.IsList() {
@@ -79,7 +80,7 @@ func (t *Team) checkDocuments(documents []fields) {
 			}
 		}
 	}
-	limitWhens(documents, t.Limits.Whens, t.Limits.WhenText)
+	ps.limitWhens(documents, t.Limits.Whens, t.Limits.WhenText)
 }
 
 // checkClass passes everything if there is no grant to check, and so do the checks below.
@@ -91,7 +92,7 @@ func (t *Team) checkClass(c class, f fields) {
 
 // checkWants passes over what f does not have. That comes from a class, where it is checked.
 func (t *Team) checkWants(wants []Want, f fields) {
-	t.forbid(f["toleratedBy"], "toleratedBy")
+	t.Forbid(f["toleratedBy"], "toleratedBy")
 	for _, w := range wants {
 		v, what := f["taints"], "taint "+w.Mark.String()
 		if IsLabel(w.Mark) {
@@ -105,30 +106,24 @@ func (t *Team) checkWants(wants []Want, f fields) {
 }
 
 func (t *Team) checkRule(r *Rule, f fields) {
-	if t == nil {
-		return
-	}
-	t.checkWants(r.Wants, f)
-	t.checkPatterns(r.Absent, f["absent"])
-	t.checkSelection(&r.Selection, f)
-	if r.Drain == nil {
-		t.forbid(f["drain"], "drain: false")
-	} else if r.Drain.EvictOnTimeout {
-		t.forbid(f["drain"].Get("onTimeout"), "onTimeout: Evict")
-	}
-	if r.Until != nil && r.Until.When != nil {
-		checkWhen(r.Until.When, f["until"].Get("when"))
+	if t != nil {
+		t.checkWants(r.Wants, f)
+		t.checkSelection(&r.Selection, f)
 	}
 }
 
 func (t *Team) checkGuard(g *Guard, f fields) {
 	if t != nil {
-		t.checkPatterns(g.Patterns, f["taints"])
+		t.CheckPatterns(g.Patterns, f["taints"])
 		t.checkSelection(&g.Selection, f)
 	}
 }
 
-func (t *Team) checkPatterns(patterns []taint.Pattern, at yamldoc.Value) {
+// CheckPatterns reports each pattern that is outside the grant, if there is a grant.
+func (t *Team) CheckPatterns(patterns []taint.Pattern, at yamldoc.Value) {
+	if t == nil {
+		return
+	}
 	for _, p := range patterns {
 		if !t.GrantsKey(p.Key) || !t.grantsEffect(p.Effect) {
 			t.refuse(at, "pattern "+p.String())
@@ -137,13 +132,14 @@ func (t *Team) checkPatterns(patterns []taint.Pattern, at yamldoc.Value) {
 }
 
 func (t *Team) checkSelection(s *Selection, f fields) {
-	t.forbid(f["source"], "source")
-	if s.When != nil {
-		checkWhen(s.When, f["when"])
-	}
+	t.Forbid(f["source"], "source")
+	t.checkWhen(s.When, f["when"])
 }
 
-func checkWhen(c *when.Condition, at yamldoc.Value) {
+func (t *Team) checkWhen(c *when.Condition, at yamldoc.Value) {
+	if t == nil || c == nil {
+		return
+	}
 	if c.Reads.Has("status.images") {
 		at.Errorf("a team's when cannot read node.status.images, or the whole status: every replica would have to hold those for all nodes")
 		return

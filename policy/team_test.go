@@ -1,4 +1,4 @@
-package policy
+package policy_test
 
 import (
 	"fmt"
@@ -7,6 +7,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 const mlGrant = "teams: [{name: ml, namespace: ml, nodeSelector: pool=gpu, keys: ['ml.example.com/*']}]\n"
@@ -73,17 +76,17 @@ func TestATeamIsDeniedWhatIsOutsideItsGrant(t *testing.T) {
 		teamRule(own + "until: {daemonSets: [" + repeated(21, "a/b%d,") + "]}"):                            "limit of 20 DaemonSets",
 		teamRule("taints: [" + repeated(400, "'ml.example.com/%d:NoSchedule',") + "]"):                     "limit of 96 KiB of one node's ledger",
 	} {
-		_, err := ParseTeam(grant, teamFiles(text))
+		_, err := behavior.Language.ParseTeam(grant, teamFiles(text))
 		assert.ErrorContains(t, err, want)
 	}
-	_, err := ParseTeam(grant, teamFiles("rules:\n"+repeated(180, "- {name: r%d, nodeSelector: pool=p%[1]d, taints: 'ml.example.com/p%[1]d:NoSchedule', protected: true}\n")))
+	_, err := behavior.Language.ParseTeam(grant, teamFiles("rules:\n"+repeated(180, "- {name: r%d, nodeSelector: pool=p%[1]d, taints: 'ml.example.com/p%[1]d:NoSchedule', protected: true}\n")))
 	require.NoError(t, err)
 }
 
-func joinedWith(t *testing.T, main, team string) *Policy {
-	part, err := ParseAcceptedTeam("ml", teamFiles(team))
+func joinedWith(t *testing.T, main, team string) *policy.Policy {
+	part, err := behavior.Language.ParseAcceptedTeam("ml", teamFiles(team))
 	require.NoError(t, err)
-	return mustParse(t, main).Join(map[string]*TeamPolicy{"ml": part})
+	return mustParse(t, main).Join(map[string]*policy.TeamPolicy{"ml": part})
 }
 
 func TestATeamsRulesAreNarrowedToItsGrant(t *testing.T) {
@@ -92,7 +95,7 @@ func TestATeamsRulesAreNarrowedToItsGrant(t *testing.T) {
 - {name: gone, allNodes: true, taints: 'c:NoSchedule'}
 guards: [{name: g, taints: '*:NoSchedule, bb'}]`)
 	require.Equal(t, []string{"ml/r", "ml/g"}, p.Names())
-	require.Equal(t, []Want{{Mark: Mark{Key: "a", Effect: "NoSchedule"}}, {Mark: Mark{Key: "bb"}, Value: "x"}}, p.Rules.All[0].Wants)
+	require.Equal(t, []policy.Want{{Mark: policy.Mark{Key: "a", Effect: "NoSchedule"}}, {Mark: policy.Mark{Key: "bb"}, Value: "x"}}, p.Rules.All[0].Wants)
 	require.Equal(t, "[a:NoSchedule b*:NoSchedule bb:NoSchedule bb:PreferNoSchedule]", fmt.Sprint(p.Guards.All[0].Patterns))
 	for name, selected := range map[string]bool{"gpu-1": true, "gpu-2": false, "web-1": false} {
 		require.Equal(t, selected, p.Rules.All[0].SelectsName(name), name)
@@ -107,10 +110,10 @@ func repeated(n int, format string) (text string) {
 }
 
 func TestTeamsShareTheirLimitsEqually(t *testing.T) {
-	grantOf := func(teams int, nodes string) *Team {
+	grantOf := func(teams int, nodes string) *policy.Team {
 		return mustParse(t, "teams:\n"+repeated(teams, "- {name: t%d, namespace: t%[1]d, keys: 't%[1]d/*', "+nodes+"}\n")).Teams["t0"]
 	}
-	require.Equal(t, ofOneTeam, grantOf(10, "nodeSelector: 'env=prod,pool=p%[1]d'").Limits)
+	require.Equal(t, policy.OfOneTeam, grantOf(10, "nodeSelector: 'env=prod,pool=p%[1]d'").Limits)
 	require.Equal(t, 32<<10, grantOf(5, "allNodes: true").Limits.Ledger)
 	require.Equal(t, 32<<10, grantOf(5, "nodeSelector: 'team%[1]d=yes'").Limits.Ledger, "one node may have all those labels")
 
@@ -125,7 +128,7 @@ func TestTeamsShareTheirLimitsEqually(t *testing.T) {
 		rules(6, "nodeNames: n%[1]d, taints: 't0/a:NoSchedule', until: {daemonSets: a/b%[1]d}"):     "limit of 5 DaemonSets",
 		"rules: []\n#" + strings.Repeat("x", 21<<10):                                                "limit of 20.5 KiB",
 	} {
-		if _, err := ParseTeam(crowded, teamFiles(text)); want == "" {
+		if _, err := behavior.Language.ParseTeam(crowded, teamFiles(text)); want == "" {
 			assert.NoError(t, err)
 		} else {
 			assert.ErrorContains(t, err, want)

@@ -1,4 +1,4 @@
-package policy
+package policy_test
 
 import (
 	"fmt"
@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 func TestToleratedByPastItsLimitsIsRefusedButStillLoads(t *testing.T) {
@@ -16,15 +18,15 @@ func TestToleratedByPastItsLimitsIsRefusedButStillLoads(t *testing.T) {
 		}
 		return map[string][]byte{"p.yaml": []byte(text)}
 	}
-	_, err := Parse(files(1200, "a"))
+	_, err := behavior.Language.Parse(files(1200, "a"))
 	require.NoError(t, err)
 	for want, tooMuch := range map[string]map[string][]byte{
 		"p.yaml:1205:3: toleratedBy covers more than the limit of 1200": files(1201, "a"),
 		"longer than the limit of 300000":                               files(20, strings.Repeat("namespace,", 1900)),
 	} {
-		_, err = Parse(tooMuch)
+		_, err = behavior.Language.Parse(tooMuch)
 		require.ErrorContains(t, err, want)
-		_, err = ParseAccepted(tooMuch)
+		_, err = behavior.Language.ParseAccepted(tooMuch)
 		require.NoError(t, err)
 	}
 }

@@ -1,10 +1,10 @@
 package policy
 
 import (
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Workloads is what until and drain need to know of a cluster. It is called
@@ -31,17 +31,16 @@ type Daemon struct {
 	ReadySince time.Time
 }
 
-// Needs is what a policy asks of Workloads.
+// Needs is what a rule or a policy asks of Workloads.
 type Needs struct {
-	// DaemonSets holds each NAMESPACE/NAME once.
+	// DaemonSets holds NAMESPACE/NAME.
 	DaemonSets      []string
 	CSINodes, Drain bool
 }
 
-func (n *Needs) add(r *Rule) {
-	n.Drain = n.Drain || r.Drain != nil
-	if u := r.Until; u != nil {
-		n.DaemonSets = slices.Compact(slices.Sorted(slices.Values(slices.Concat(n.DaemonSets, u.DaemonSets))))
-		n.CSINodes = n.CSINodes || len(u.CSIDrivers) > 0
+func (n *Needs) add(more Needs) {
+	n.CSINodes, n.Drain = n.CSINodes || more.CSINodes, n.Drain || more.Drain
+	if len(more.DaemonSets) > 0 {
+		n.DaemonSets = sets.List(sets.New(n.DaemonSets...).Insert(more.DaemonSets...))
 	}
 }

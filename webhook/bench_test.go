@@ -13,13 +13,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // BenchmarkHandler is for profiling: it is one review of a 10 KB Node, without TLS or an API server.
 func BenchmarkHandler(b *testing.B) {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
 		rules: [{name: r, nodeSelector: example.com/label-1, taints: 'a=b:NoSchedule', protected: true}]}`)})
 	require.NoError(b, err)
 	o := optionsFor(p)

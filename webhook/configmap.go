@@ -20,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 const (
@@ -171,7 +172,7 @@ func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap
 }
 
 func (o Options) review(ctx context.Context, current *policy.Policy, edited, old *corev1.ConfigMap) reviewed {
-	proposed, err := current.Edited(policy.Files(edited))
+	proposed, err := behavior.Language.Edited(current, policy.Files(edited))
 	if err != nil {
 		return reviewed{err: err}
 	}
@@ -180,7 +181,7 @@ func (o Options) review(ctx context.Context, current *policy.Policy, edited, old
 	}
 	// A confirmed policy is in force, even if this replica has not heard of it yet. Any other may never be.
 	if hash := hashOf(old); hash != current.Hash && current.Confirms(old, hash) {
-		if stored, err := current.Edited(policy.Files(old)); err == nil {
+		if stored, err := behavior.Language.Edited(current, policy.Files(old)); err == nil {
 			current = current.ReplacedBy(stored, old, time.Now())
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -34,7 +35,7 @@ func optionsFor(p *policy.Policy) Options {
 
 // These tests are of what no API server would send. What one does send is tested in test/integration.
 func post(t *testing.T, path, body string) *httptest.ResponseRecorder {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
 		rules: [{name: r, allNodes: true, taints: 'a=new:NoSchedule, b:NoSchedule', labels: {example.com/empty: ""}}]}`)})
 	require.NoError(t, err)
 	request, response := httptest.NewRequest(http.MethodPost, path, strings.NewReader(body)), httptest.NewRecorder()

@@ -16,6 +16,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/edit"
 	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // folder makes files, and returns the folder's path with a slash.
@@ -37,7 +38,7 @@ func TestFilesAreJoinedAndHashedAsTheConfigMapsKeys(t *testing.T) {
 	rule := func(name string) string {
 		return header + "rules: [{name: " + name + ", allNodes: true, taints: 'k=" + name + ":NoSchedule'}]"
 	}
-	stored, err := policy.Parse(policy.Files(&corev1.ConfigMap{Data: map[string]string{"a.yaml": rule("first"), "b.yaml": rule("last")}}))
+	stored, err := behavior.Language.Parse(policy.Files(&corev1.ConfigMap{Data: map[string]string{"a.yaml": rule("first"), "b.yaml": rule("last")}}))
 	require.NoError(t, err)
 	manifest, err := edit.Manifest(map[string][]byte{"a.yaml": []byte(rule("first")), "b.yaml": []byte(rule("last"))}, "taintkeeper-system")
 	require.NoError(t, err)

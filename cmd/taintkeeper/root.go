@@ -14,7 +14,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // version is set by the linker in a release build.
@@ -60,7 +60,10 @@ Commands find the cluster as kubectl does, and take its flags: see "taintkeeper 
 		&cobra.Command{
 			Use: "schema", Short: "Print the policy's JSON Schema, for editors", Args: cobra.NoArgs,
 			RunE: func(cmd *cobra.Command, _ []string) error {
-				_, err := fmt.Fprint(cmd.OutOrStdout(), policy.Schema())
+				schema, err := behavior.Language.Schema()
+				if err == nil {
+					_, err = fmt.Fprintln(cmd.OutOrStdout(), schema)
+				}
 				return err
 			},
 		},

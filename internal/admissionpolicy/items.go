@@ -164,7 +164,7 @@ func (rr *ruleReader) itemOf(r *policy.Rule, w policy.Want) item {
 	}
 	if w.Once {
 		i.rank += len(rr.policy.Rules.All)
-		i.flags += flagOnce + flagIf(r.Until != nil, flagUntil)
+		i.flags += flagOnce + flagIf(r.EndedBy != "", flagUntil)
 		return i
 	}
 	i.flags += flagIf(r.Existing == policy.Adopt, flagAdopt)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // What the generated CEL does is tested on an API server, in test/integration.
@@ -25,7 +26,7 @@ func files(text string) map[string][]byte {
 }
 
 func parse(t *testing.T, text string) *policy.Policy {
-	p, err := policy.Parse(files(text))
+	p, err := behavior.Language.Parse(files(text))
 	require.NoError(t, err)
 	return p
 }
@@ -106,7 +107,7 @@ func TestATeamHoldsNodesOnlyForAWhileAndTakesNoOtherTeamsRoom(t *testing.T) {
 	parts := map[string]*policy.TeamPolicy{}
 	for team, n := range map[string]int{"t0": 200, "t1": 10} {
 		var err error
-		parts[team], err = policy.ParseAcceptedTeam(team, files("rules:\n"+repeated(n, "- {name: r%d, nodeSelector: rack=r%[1]d, taints: '"+team+"/a:NoSchedule'}", "\n")))
+		parts[team], err = behavior.Language.ParseAcceptedTeam(team, files("rules:\n"+repeated(n, "- {name: r%d, nodeSelector: rack=r%[1]d, taints: '"+team+"/a:NoSchedule'}", "\n")))
 		require.NoError(t, err)
 	}
 	table := NewTable(p.Join(parts), &corev1.PodSpec{})
@@ -171,7 +172,7 @@ func TestATeamsTaintThatTheMainPolicyMayOverruleIsLeftToThePlanner(t *testing.T)
 		"guards: [{name: g, taints: 'ml/b'}, {name: w, taints: '*', restrict: [Add], mode: Warn}]": false,
 	} {
 		p := parse(t, grant+main)
-		part, err := policy.ParseTeam(p.Teams["ml"], files("rules: [{name: r, allNodes: true, taints: 'ml/a:NoExecute'}]"))
+		part, err := behavior.Language.ParseTeam(p.Teams["ml"], files("rules: [{name: r, allNodes: true, taints: 'ml/a:NoExecute'}]"))
 		require.NoError(t, err)
 		table := NewTable(p.Join(map[string]*policy.TeamPolicy{"ml": part}), &corev1.PodSpec{})
 		require.Equal(t, isUnsure, strings.Contains(itemsOf(table, "ml/r"), "|"+unsure), main)

@@ -21,6 +21,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/health/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior/roll"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -180,7 +181,7 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 
 	is := memory{findings: plan.Findings, lost: plan.Lost}
 	if len(p.WithPlaces) > 0 {
-		is.places = planner.Places(node.Annotations)
+		is.places = roll.Places(node.Annotations)
 	}
 	tell := func(what audit.Decision, told, changes []planner.Change) {
 		if r.Found != nil && len(changes) > 0 && !slices.Equal(told, changes) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
-	"github.com/taintkeeper/taintkeeper/policy/planner"
+	"github.com/taintkeeper/taintkeeper/policy/behavior/roll"
 )
 
 // The limiters count places from the node cache, which has seen all that this process gave. One that another
@@ -43,7 +43,7 @@ func (r *run) countedFor(action schedule.Action) counted {
 func (t *toucher) missedAny(ctx context.Context, places counted) (missed bool, err error) {
 	nodes := metadata.NewForConfigOrDie(t.state.Cluster.Config).Resource(corev1.SchemeGroupVersion.WithResource("nodes")) // That config has made a client before.
 	err = kube.Each(ctx, nodes, metav1.ListOptions{}, func(stored *metav1.PartialObjectMetadata) error {
-		missed = missed || !sets.New(places[stored.Name]...).HasAll(planner.Places(stored.Annotations)...)
+		missed = missed || !sets.New(places[stored.Name]...).HasAll(roll.Places(stored.Annotations)...)
 		return nil
 	})
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/policy/behavior/roll"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -65,7 +67,7 @@ func (c Call) Release(ctx context.Context, name, taintName string) (TimedResult,
 		named := slices.DeleteFunc(slices.Clone(node.Spec.Taints), other)
 		if len(named) == 0 {
 			keyAndEffect := valuePart.ReplaceAllString(taintName, "") // A ledger has no value for a taint that is off.
-			named = slices.DeleteFunc(planner.Releasable(node), func(t corev1.Taint) bool { return !taint.Named(t, keyAndEffect) })
+			named = slices.DeleteFunc(releasable(node), func(t corev1.Taint) bool { return !taint.Named(t, keyAndEffect) })
 		}
 		switch len(named) {
 		case 0:
@@ -134,4 +136,16 @@ func inOurWords(err error) error {
 		return errors.New(denial)
 	}
 	return err
+}
+
+// releasable returns the taints that a release may name although the node lacks them.
+func releasable(node *corev1.Node) []corev1.Taint {
+	l := ledger.Read(node)
+	all := sets.New(roll.Releasable(l)...)
+	for m, e := range l.Entries {
+		if e.State == ledger.Released {
+			all.Insert(m.With(""))
+		}
+	}
+	return all.UnsortedList()
 }

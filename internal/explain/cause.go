@@ -14,6 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/text/times"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -63,8 +64,8 @@ func (c *Cause) Lines() []string {
 // editFinder finds the edit behind a taint of a node. It reads each policy of the history at most once.
 type editFinder struct {
 	history *revisions.History
-	// parse reads one of the history's texts.
-	parse    func(map[string][]byte) (*policy.Policy, error)
+	// current is the policy of the scope that the history is of.
+	current  *policy.Policy
 	policies map[string]*policy.Policy
 	world    planner.World
 	node     *corev1.Node
@@ -94,7 +95,7 @@ func (f *editFinder) find(text string, c *Cause) *revisions.Entry {
 
 func (f *editFinder) declares(hash, text string) (declares, known bool) {
 	if f.policies[hash] == nil {
-		p, err := f.parse(f.history.Texts[hash].Files())
+		p, err := behavior.Language.Earlier(f.current, f.history.Texts[hash].Files())
 		if err != nil {
 			return false, false
 		}
@@ -130,7 +131,7 @@ func (v *View) addEdits(ctx context.Context, node *corev1.Node, taints []TaintEx
 			if err != nil {
 				continue // The policy's hash is shown all the same.
 			}
-			finders[team] = &editFinder{history: history, parse: v.policy.For(team).Earlier, policies: map[string]*policy.Policy{}, world: v.World}
+			finders[team] = &editFinder{history: history, current: v.policy.For(team), policies: map[string]*policy.Policy{}, world: v.World}
 		}
 		f := finders[team]
 		f.node = asItMatched(node, t.Taint)

@@ -12,12 +12,12 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cluster/workloads"
 	"github.com/taintkeeper/taintkeeper/internal/forecast/offline"
 	"github.com/taintkeeper/taintkeeper/internal/userfiles"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 func viewOf(t *testing.T, rules, objects string) *View {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [" + rules + "]}")})
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [" + rules + "]}")})
 	require.NoError(t, err)
 	dump, err := userfiles.ReadDump("-", strings.NewReader(strings.ReplaceAll(objects, "\n\t\t", "\n---\n")))
 	require.NoError(t, err)

@@ -88,8 +88,8 @@ func reasonFor(h *policy.Header, v policy.Verdict, node *corev1.Node) string {
 		return "no " + h.Source.Kind + " names this node"
 	case v.Failed == policy.PartWhen:
 		return "when is false"
-	case v.Failed == policy.PartFor:
-		return "it has not held for as long as its for"
+	case v.Failed == policy.PartBehavior:
+		return v.Reason
 	case h.Warn:
 		return "in Warn mode, so it changes nothing"
 	default:

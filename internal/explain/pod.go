@@ -150,7 +150,7 @@ func (x *PodExplanation) add(v *View, node *corev1.Node, changes []planner.Chang
 func (v *View) obstacle(t corev1.Taint, found TaintExplanation) Obstacle {
 	o := Obstacle{Rule: found.Rule, Taint: found.Taint}
 	if rule := v.policy.Rules.Named(o.Rule); rule != nil {
-		o.Description, found.passes = rule.Description, found.passes || rule.HasPlaces()
+		o.Description, found.passes = rule.Description, found.passes || rule.Places != nil
 	} else if o.Rule == "" {
 		o.Owner = cmp.Or(found.Owner, "somebody else")
 	}

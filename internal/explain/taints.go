@@ -70,8 +70,8 @@ func notes(f planner.TaintFacts) (all []string) {
 	previous := taint.Text(taint.IDOf(f.Taint).With(f.Entry.Previous))
 	note(f.WarnOnly, "its rule is now in Warn mode, so it is left in place, unprotected")
 	note(f.Want.Interim, "it keeps new pods off while the node is drained")
-	note(f.Want.Once && f.Rule.Until != nil, "it comes off when its rule's until holds")
-	note(f.Want.Once && f.Rule.Until == nil, "given once, at initialization; it is never put back or removed")
+	note(f.Want.Once && f.Rule.EndedBy != "", "it comes off when its rule's "+f.Rule.EndedBy+" holds")
+	note(f.Want.Once && f.Rule.EndedBy == "", "given once, at initialization; it is never put back or removed")
 	if who := f.Rule.ToleratedBy; who != nil && !f.Want.Sourced && !f.Want.Interim {
 		all = append(all, "only pods of "+who.String()+" may tolerate it")
 	}

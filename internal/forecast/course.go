@@ -106,7 +106,7 @@ func (f *Forecast) follow(c *course, plan planner.Plan) {
 func (f *Forecast) isUnlimited(plan planner.Plan) bool {
 	return len(plan.Needs) == 0 && !slices.ContainsFunc(plan.Counts, func(c planner.Count) bool {
 		rule := f.policy.Rules.Named(c.Rule.Name)
-		return c.As != planner.InScope && c.As != planner.Matched || rule != nil && rule.HasPlaces()
+		return c.As != planner.InScope && c.As != planner.Matched || rule != nil && rule.Places != nil
 	})
 }
 

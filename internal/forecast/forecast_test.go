@@ -13,13 +13,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // forecastOf takes each node as its name, and then any taints, the label old, and the word down.
 func forecastOf(ctx context.Context, t *testing.T, text string, nodes ...string) *Forecast {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)})
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)})
 	require.NoError(t, err)
 	all := Snapshot{}
 	for _, line := range nodes {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -39,7 +40,7 @@ func check(t *testing.T, in []userfiles.File, want map[string]string) *policy.Po
 	require.NoError(t, err)
 	text, err := document.YAML()
 	require.NoError(t, err)
-	p, err := policy.Parse(map[string][]byte{"p.yaml": text})
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": text})
 	require.NoError(t, err)
 	for node, keys := range want {
 		parts := strings.Fields(node)

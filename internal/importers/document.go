@@ -14,6 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // Document is a policy in the making.
@@ -129,7 +130,7 @@ func (d *Document) YAML() ([]byte, error) {
 	if err := encoder.Encode(d); err != nil {
 		return nil, err
 	}
-	if _, err := policy.Parse(map[string][]byte{"the imported policy": out.Bytes()}); err != nil {
+	if _, err := behavior.Language.Parse(map[string][]byte{"the imported policy": out.Bytes()}); err != nil {
 		return nil, err
 	}
 	return out.Bytes(), nil

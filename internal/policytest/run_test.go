@@ -8,11 +8,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/taintkeeper/taintkeeper/internal/userfiles"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 func TestACasePassesOnlyIfAllThatItSaysIsSo(t *testing.T) {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [
 		{name: gpu, nodeSelector: pool=gpu, taints: 'gpu:NoSchedule', protected: true, allow: {groups: ops}},
 		{name: web, nodeSelector: pool=web, taints: 'web:NoSchedule'}]}`)})
 	require.NoError(t, err)
@@ -41,7 +41,7 @@ func TestACaseSeesWhatBackfillWillHaveDone(t *testing.T) {
 		"taints: 'k:NoExecute', maxUnavailable: 1, drain: {}":                            {"'k:NoExecute'", "'k:NoExecute'"},
 		"taints: 'k:NoSchedule', until: {when: 'false', timeout: 1m, onTimeout: Remove}": {"'k:NoSchedule'", ""},
 	} {
-		p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, allNodes: true, " + rule + "}]}")})
+		p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, allNodes: true, " + rule + "}]}")})
 		require.NoError(t, err)
 		report, err := Run(t.Context(), p, []userfiles.File{{Name: "cases.yaml", Data: fmt.Appendf(nil, `{apiVersion: taintkeeper.io/v1, kind: TaintPolicyTest, cases: [
 			{name: before, node: {metadata: {name: n}}, after: 59s, taints: [%s]},

@@ -14,6 +14,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/text/times"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 var (
@@ -42,16 +43,16 @@ func (s state) examine(current *policy.Policy, configMap *corev1.ConfigMap) (edi
 		return nil, ErrMissing
 	}
 	files := policy.Files(configMap)
-	parse := current.Edited
+	parse := behavior.Language.Edited
 	switch hash := policy.Hash(files); {
 	case hash == current.Hash:
 		return nil, nil
 	case current.WasLost(hash): // It has been in force, whatever the grant and the limits are by now.
-		parse = current.Earlier
+		parse = behavior.Language.Earlier
 	case s.Refusal != nil && s.Refusal.Policy == hash && s.Refusal.Revision == kube.Revision(configMap):
 		return nil, s.Refusal
 	}
-	edited, err := parse(files)
+	edited, err := parse(current, files)
 	return edited, cmp.Or(err, ErrUnjudged)
 }
 

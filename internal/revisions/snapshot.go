@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // snapshot is all that a Store knows at one time. It is never changed once it is current.
@@ -161,11 +162,11 @@ func (s *Store) parsed(scope string, r record, was held) (h held) {
 		h.main, h.team = was.main, was.team
 		return h
 	case scope != Main:
-		h.team, err = policy.ParseAcceptedTeam(scope, r.files)
+		h.team, err = behavior.Language.ParseAcceptedTeam(scope, r.files)
 	case candidate != nil && candidate.Hash == hash:
 		h.main = candidate.Own()
 	default:
-		h.main, err = policy.ParseAccepted(r.files)
+		h.main, err = behavior.Language.ParseAccepted(r.files)
 	}
 	if h.team != nil {
 		h.team.Revision = r.resourceVersion

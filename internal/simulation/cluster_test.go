@@ -20,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/text/times"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -124,7 +125,7 @@ func filesOf(text string) map[string][]byte {
 
 // parse returns the whole policy as it would be after an edit of the main one.
 func (c *cluster) parse(p policyModel) *policy.Policy {
-	parsed, err := policy.Parse(filesOf(c.team.mainText(p)))
+	parsed, err := behavior.Language.Parse(filesOf(c.team.mainText(p)))
 	require.NoError(c.t, err)
 	parsed.Paused = p.paused
 	return c.team.join(parsed.AtRevision(uint64(c.version + 1)))

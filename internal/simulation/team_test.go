@@ -14,6 +14,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // team is a grant, and the policy that its team has now.
@@ -176,7 +177,7 @@ func TestNoTeamChangesAnythingOutsideItsGrant(t *testing.T) {
 func (c *cluster) parseTeam(rules []rule) (*policy.TeamPolicy, *policy.Policy) {
 	text := strings.TrimPrefix(policyModel{rules: rules}.String(), "allow: {groups: ops}\n")
 	c.t.Log("the team writes", text)
-	p, err := policy.ParseAcceptedTeam("t", filesOf(text))
+	p, err := behavior.Language.ParseAcceptedTeam("t", filesOf(text))
 	require.NoError(c.t, err)
 	p.Revision = uint64(c.version + 1)
 	return p, c.policy.Join(map[string]*policy.TeamPolicy{"t": p})

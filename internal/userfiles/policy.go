@@ -19,6 +19,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // Objects returns the Kubernetes objects in a file, with lists opened up.
@@ -103,7 +104,7 @@ func (k *Keys) Parse(in *policy.Policy, others map[string][]byte) (*policy.Polic
 	files := map[string][]byte{}
 	maps.Copy(files, others)
 	maps.Copy(files, k.Files)
-	p, err := in.Edited(files)
+	p, err := behavior.Language.Edited(in, files)
 	if mistakes, ok := errors.AsType[yamldoc.Errors](err); ok {
 		return nil, yamldoc.Errors(k.Locate(mistakes))
 	}

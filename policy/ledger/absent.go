@@ -6,7 +6,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
-// Absent is a taint of somebody else's that a rule keeps off the node. It needs version 2.
+// Absent is a taint of somebody else's that a rule keeps off the node.
 type Absent struct {
 	Value string `json:"value,omitempty"`
 	Rule  string `json:"rule"`

@@ -14,13 +14,9 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
-// The first release drops fields that it does not know, but leaves whole a ledger
-// of a later version. So a ledger has version 2 exactly while it needs such a field.
-// From version 2 on, unknown fields are kept, and a new field needs no new version.
-const (
-	version1 = 1
-	version2 = 2
-)
+// Version is the format that is written. Version 1 has only some of its fields, and is read in the same way.
+// Unknown fields are kept, so a new field needs no new version.
+const Version = 2
 
 // Annotations are those that hold a ledger.
 var Annotations = []string{names.Ledger, names.Protected, names.Guarded, names.Seal}
@@ -40,15 +36,9 @@ func SameAnnotation(a, b map[string]string, key string) bool {
 	return x == y && inA == inB
 }
 
-// header is the part of the format that no later version may change.
-type header struct {
-	Version int `json:"version"`
-	Stamp
-}
-
 // document is the annotation's JSON.
 type document[E, P any] struct {
-	header
+	Stamp
 	Initializing bool              `json:"initializing,omitzero"`
 	Taints       map[string]E      `json:"taints,omitempty"`
 	Labels       map[string]E      `json:"labels,omitempty"`
@@ -99,11 +89,11 @@ func parse(text []byte) (d document[*storedEntry, Record], bad []string, err err
 	var raw document[jsontext.Value, jsontext.Value]
 	if err := json.Unmarshal(text, &raw); err != nil {
 		// A newer format may have changed any field but these.
-		var h header
-		_ = json.Unmarshal(text, &h)
-		return document[*storedEntry, Record]{header: h}, nil, err
+		var stamp Stamp
+		_ = json.Unmarshal(text, &stamp)
+		return document[*storedEntry, Record]{Stamp: stamp}, nil, err
 	}
-	d = document[*storedEntry, Record]{header: raw.header, Initializing: raw.Initializing, Absent: raw.Absent, Unknown: raw.Unknown}
+	d = document[*storedEntry, Record]{Stamp: raw.Stamp, Initializing: raw.Initializing, Absent: raw.Absent, Unknown: raw.Unknown}
 	d.Taints = parseEach[*storedEntry](raw.Taints, &bad)
 	d.Labels = parseEach[*storedEntry](raw.Labels, &bad)
 	d.Rules = parseEach[Record](raw.Rules, &bad)
@@ -127,15 +117,15 @@ func decodeDocument(text []byte) (Ledger, error) {
 	d, bad, err := parse(text)
 	l := Ledger{Stamp: d.Stamp, Entries: make(map[taint.ID]Entry, len(d.Taints)+len(d.Labels))}
 	switch {
-	case d.Version > version2:
+	case d.Version > Version:
 		l.Problem = ErrNewer
 		return l, nil
 	case err != nil:
 		return l, errors.New("it is not the JSON that taintkeeper writes")
-	case d.Version < version1:
+	case d.Version < 1:
 		return l, errors.New("it has no version")
 	}
-	l.Initializing, l.version, l.unknown = d.Initializing, d.Version, d.Unknown
+	l.Initializing, l.unknown = d.Initializing, d.Unknown
 	l.Rules, l.Absent = d.Rules, decodeAbsent(d.Absent)
 	for key, stored := range d.Taints {
 		if id, err := parseID(key); err != nil || !l.addEntry(id, stored) {
@@ -148,9 +138,14 @@ func decodeDocument(text []byte) (Ledger, error) {
 		}
 	}
 	if len(bad) > 0 {
-		l.Problem = fmt.Errorf("the ledger's entry for %.100q cannot be read, and is rebuilt", slices.Min(bad))
+		l.Problem = BadEntry(slices.Min(bad))
 	}
 	return l, nil
+}
+
+// BadEntry is the problem of a ledger whose entry or record under a key is malformed.
+func BadEntry(key string) error {
+	return fmt.Errorf("the ledger's entry for %.100q cannot be read, and is rebuilt", key)
 }
 
 func parseID(text string) (taint.ID, error) {
@@ -184,7 +179,7 @@ func (l *Ledger) addEntry(id taint.ID, stored *storedEntry) bool {
 // Encode returns the two annotations. protected is empty if no taint is.
 func (l Ledger) Encode() (text, protected string) {
 	d := document[*storedEntry, Record]{
-		header: header{Version: l.neededVersion(), Stamp: l.Stamp}, Initializing: l.Initializing,
+		Stamp: l.Stamp, Initializing: l.Initializing,
 		Taints: map[string]*storedEntry{}, Labels: map[string]*storedEntry{}, Rules: l.Rules, Absent: encodeAbsent(l.Absent), Unknown: l.unknown,
 	}
 	var listed []taint.ID
@@ -212,24 +207,6 @@ func (l Ledger) Encode() (text, protected string) {
 		protected = marshal(&texts)
 	}
 	return marshal(&d), protected
-}
-
-func (l Ledger) neededVersion() int {
-	hasUnknown := len(l.unknown) > 0
-	for _, e := range l.Entries {
-		if e.GoesWithRule || e.Timer.IsSet() || !e.Release.Until.IsZero() || e.Release.Reason != "" {
-			return version2
-		}
-		hasUnknown = hasUnknown || len(e.unknown)+len(e.Release.Unknown) > 0
-	}
-	switch {
-	case len(l.Rules)+len(l.Absent) > 0:
-		return version2
-	case hasUnknown: // Whoever wrote them knew which version they need.
-		return max(l.version, version1)
-	default:
-		return version1
-	}
 }
 
 func marshal(v any) string {

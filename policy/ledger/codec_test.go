@@ -22,22 +22,15 @@ func encode(l Ledger) string {
 }
 
 // Every later release must read testdata/v2.json. Never edit it: add another.
-func TestVersion2OpensWholeAndIsVersion1AgainOnceItCanBe(t *testing.T) {
+func TestVersion2OpensWhole(t *testing.T) {
 	golden, err := os.ReadFile("testdata/v2.json")
 	require.NoError(t, err)
 	l, ten := decode(string(golden)), time.Date(2030, 1, 1, 10, 0, 0, 0, time.UTC)
 	require.NoError(t, l.Problem)
-	require.Equal(t, Record{Rule: "agents", Phase: "waiting", Since: ten.Add(-time.Hour), BootID: "b1"}, l.Rules["a"])
+	require.Equal(t, Record{Rule: "agents", Phase: "waiting", Since: ten.Add(-time.Hour), Memory: []byte(`{"bootID":"b1"}`)}, l.Rules["a"])
 	require.Equal(t, Exception{By: "dev", At: ten, Until: ten.Add(2 * time.Hour), Reason: "bad DIMM"}, l.Entries[dimm].Timer)
 	require.Equal(t, Released, l.Entries[gpu].State)
 	require.Equal(t, strings.TrimSpace(string(golden)), encode(l))
-
-	for _, drop := range []func(){func() { l.Rules = nil }, func() { delete(l.Entries, dimm) }} {
-		drop()
-		require.Contains(t, encode(l), `"version":2`)
-	}
-	l.Entries[gpu] = l.Entries[gpu].WithoutRelease()
-	require.JSONEq(t, `{"version":1,"node":"uid","revision":7,"taints":{"gpu:NoSchedule":{"rule":"gpu","origin":"added"}}}`, encode(l))
 }
 
 func TestUnknownFieldsAreKeptAtEveryLevel(t *testing.T) {

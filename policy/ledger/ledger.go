@@ -39,8 +39,7 @@ type Ledger struct {
 	// Problem is why the stored ledger, or a part of it, could not be used.
 	Problem error
 
-	// version is the one that was read, and unknown holds fields that a later release added.
-	version int
+	// unknown holds fields that a later release added.
 	unknown jsontext.Value
 }
 
@@ -102,7 +101,7 @@ type Entry struct {
 	Matched []Matched `json:"matched,omitempty"`
 	// Once is whether an OnInitialization rule has given it, so that it is not given again, nor removed.
 	Once bool `json:"once,omitzero"`
-	// GoesWithRule is whether it is removed all the same when that rule ends. It needs version 2.
+	// GoesWithRule is whether it is removed all the same when that rule ends.
 	GoesWithRule bool `json:"until,omitzero"`
 	// Adopts is whether its rule has existing: Adopt. It is kept only on Karpenter's nodes, where the taint then goes even if the pool declares it.
 	Adopts bool `json:"adopts,omitzero"`
@@ -114,7 +113,7 @@ type Entry struct {
 	Evicted bool `json:"evicted,omitzero"`
 	// Release counts in the states Revalued and Released.
 	Release Exception `json:"-"`
-	// Timer is set on a taint that somebody added with a reason or an end. It needs version 2.
+	// Timer is set on a taint that somebody added with a reason or an end.
 	Timer Exception `json:"timer,omitzero"`
 	// Given is how a taint of ours came to the node. Relabel is what has since left it behind, if it is protected.
 	Given   Cause `json:"given,omitzero"`
@@ -139,9 +138,8 @@ type Cause struct {
 
 // Exception says who made a release or set a timer, when and why.
 type Exception struct {
-	By string    `json:"by"`
-	At time.Time `json:"at"`
-	// Until and Reason need version 2.
+	By     string    `json:"by"`
+	At     time.Time `json:"at"`
 	Until  time.Time `json:"until,omitzero"`
 	Reason string    `json:"reason,omitempty"`
 	// Groups holds those of whoever set a timer, since it is judged again when it runs out.
@@ -151,41 +149,19 @@ type Exception struct {
 	Unknown jsontext.Value `json:",embed"`
 }
 
-// IsSet reports whether there is a grant at all.
+// IsSet reports whether there is an exception at all.
 func (g Exception) IsSet() bool { return !g.At.IsZero() }
 
-// Ends reports whether there is a grant, and it has an end of its own.
+// Ends reports whether there is an exception, and it has an end of its own.
 func (g Exception) Ends() bool { return !g.Until.IsZero() }
 
-// Record is how far a rule has come on a node. It needs version 2.
+// Record is how far one behavior of a rule has come on a node.
 type Record struct {
 	// Rule is the rule's name, which its key in Ledger.Rules need not be.
 	Rule  string    `json:"rule"`
 	Phase string    `json:"phase"`
 	Since time.Time `json:"since,omitzero"`
-
-	// These are for until. BootID is the node's at that time, and AfterReboot is whether a new one began the wait.
-	BootID      string `json:"bootID,omitempty"`
-	AfterReboot bool   `json:"afterReboot,omitzero"`
-	// Pods stands for the awaited pods as they were Ready: in this boot if the wait is over, and otherwise in the one before.
-	Pods []string `json:"pods,omitempty"`
-	// While the wait goes on, Seen is for those that are Ready in this boot, and Doubted for those that may have been so in the one before.
-	Seen    []string `json:"seen,omitempty"`
-	Doubted []string `json:"doubted,omitempty"`
-	// Trusted holds a digest of each taint and label that may rule an awaited DaemonSet out. Without it, any may.
-	Trusted string `json:"trusted,omitempty"`
-
-	// These are for a drain. PausedAt is when a pause that still lasts began, and PausedSeconds how long earlier ones were.
-	PausedAt      time.Time `json:"pausedAt,omitzero"`
-	PausedSeconds int64     `json:"pausedSeconds,omitzero"`
-	// StaysClosed is whether the NoSchedule is to stay beside the NoExecute.
-	StaysClosed bool `json:"staysClosed,omitzero"`
-
-	// Taints holds a roll's taints as KEY:EFFECT.
-	Taints []string `json:"taints,omitempty"`
-	// Staying says what keeps pods from leaving the node or, once a roll has drained it, which pods stay.
-	Staying string `json:"staying,omitempty"`
-
+	// Memory holds all further fields, which only that behavior reads.
 	Memory jsontext.Value `json:",embed"`
 }
 
@@ -223,9 +199,11 @@ func (e Entry) AfterRemoval() Entry {
 	return e
 }
 
-// Stamp says where and under which policy a ledger was written. A new stamp is
+// Stamp says where, in which format and under which policy a ledger was written. A new stamp is
 // no reason to write a node.
 type Stamp struct {
+	// Version is that of the format. No later format may change this field, or any other of a Stamp.
+	Version int `json:"version"`
 	// Node is the Node's UID. At creation there is none yet, so it is the name, and
 	// Born, the Unix time, tells this Node from a later one of that name. The birth policy has no clock, and leaves Born out.
 	Node string `json:"node"`

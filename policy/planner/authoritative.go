@@ -9,24 +9,16 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// authoritativeStage takes off the taints that nothing declares. That is for backfill alone to do, and only once the node is running.
-var authoritativeStage = stage{wants: authoritativeWants}
-
-// Undeclared is the reason for a removal by authoritative.
-const Undeclared Reason = "undeclared"
-
-func authoritativeWants(in *Input) (p Output) {
-	if in.authoritative == nil || !in.may.finish || in.policy.Paused || in.may.staysInitializing(in.marks) {
-		return p
+// removeUndeclared takes off the taints that nothing declares. Only backfill does that, and only on a running node.
+func (v *version) removeUndeclared(in *Input) {
+	if v.authoritative == nil || !in.May.finish || in.Policy.Paused || in.May.staysInitializing(v.marks) {
+		return
 	}
-	// A taint that is left for now may be undeclared by the next pass, if this one ends its rule.
-	for _, t := range in.marks.Taints {
-		p.Wish(taint.IDOf(t), Wish{Verb: Leave})
+	// A taint that is left for now may be undeclared once this pass has ended its rule.
+	v.steps.FollowsMarks = v.steps.FollowsMarks || len(v.marks.Taints) > 0
+	for _, m := range undeclared(v, in.Node, in.Pools) {
+		v.steps.Wish(m, Wish{Verb: TakeOff, By: v.authoritative.Clause.Clause, Reason: Undeclared})
 	}
-	for _, m := range undeclared(in.version, in.node, in.world.Pools) {
-		p.wishes[m] = Wish{Verb: TakeOff, By: in.authoritative.Clause.Clause, Reason: Undeclared}
-	}
-	return p
 }
 
 // undeclared returns the taints that authoritative applies to and nothing declares.
@@ -51,8 +43,8 @@ func undeclared(v *version, node *corev1.Node, pools NodePools) (all []mark) {
 // Warn, frozen and OnInitialization rules count too. What a frozen source would
 // have named is not known, so every taint is spared.
 func (ev *evaluation) mentions(m mark) bool {
-	for _, found := range ev.rules {
-		_, wanted := policy.Find(wantsOf(found.Clause, found.Verdict), m)
+	for _, found := range ev.Rules {
+		_, wanted := policy.Find(found.Clause.WantsOn(found.Verdict), m)
 		mayWant := found.Unknown != nil && found.Clause.Supplies(m)
 		if wanted || mayWant {
 			return true

@@ -32,12 +32,12 @@ func (a *authorizer) requested() *version {
 func (a *authorizer) restrictions(e edit) []protector {
 	var all []protector
 	if e.from.Present {
-		all = a.before.demands[e.mark].protectors()
+		all = a.before.Demands[e.mark].protectors()
 	}
 	// What a provisioner gives a joining node counts as what the node registered with.
-	if e.to.Present && !a.how.may.initializing && len(a.policy.Guards.All) > 0 {
+	if e.to.Present && !a.how.May.Initializing && len(a.policy.Guards.All) > 0 {
 		// Guards are looked for on both versions of the node, or one write could relabel its way past them.
-		for _, g := range guardsOfAdding(e.mark, slices.Concat(a.before.guards, a.requested().guards), a.requested().demands[e.mark]) {
+		for _, g := range guardsOfAdding(e.mark, slices.Concat(a.before.guards, a.requested().guards), a.requested().Demands[e.mark]) {
 			all = append(all, guardProtector(g))
 		}
 	}
@@ -61,9 +61,9 @@ func (a *authorizer) doesWhatARuleWould(e edit) bool {
 		return false
 	}
 	if !e.from.Present {
-		return a.requested().demands[e.mark].Winner(e.to.Text).Sets(e.to)
+		return a.requested().Demands[e.mark].Winner(e.to.Text).Sets(e.to)
 	}
-	winner := a.before.demands[e.mark].Winner(e.from.Text)
+	winner := a.before.Demands[e.mark].Winner(e.from.Text)
 	return winner.Sets(e.to) && !winner.LeavesAlone(a.before.ledger.Entries[e.mark])
 }
 
@@ -74,5 +74,5 @@ func (a *authorizer) refusers(all []protector) []protector {
 
 // isRelease reports whether an edit that stands needed a protector's permission.
 func (a *authorizer) isRelease(e edit, restrictions []protector) bool {
-	return e.from.Present && len(restrictions) > 0 && a.before.demands[e.mark].Protected()
+	return e.from.Present && len(restrictions) > 0 && a.before.Demands[e.mark].Protected()
 }

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -21,7 +21,7 @@ func BenchmarkWrite(b *testing.B) {
 	for i := range 1000 {
 		fmt.Fprintf(&text, "- {name: r%d, nodeSelector: 'env=prod,pool=p%[1]d', taints: ['example.com/p%[1]d=true:NoSchedule'], protected: true}\n", i)
 	}
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(text.String())})
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(text.String())})
 	require.NoError(b, err)
 	world := planner.World{Now: time.Now()}
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: map[string]string{"env": "prod", "pool": "p7"}}}

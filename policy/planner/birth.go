@@ -63,7 +63,7 @@ func mustRecordBirth(r request, stored ledger.Ledger, after *version) bool {
 	if r.touch != nil && r.touch.Open {
 		return true
 	}
-	for _, d := range after.demands {
+	for _, d := range after.Demands {
 		if staysUnopened && d.once() != nil { // Once its agent has taken it off, it must not be given again.
 			return true
 		}

@@ -14,7 +14,7 @@ import (
 func withCauses(r request, before, after *version) (_ ledger.Ledger, left []Change) {
 	l := after.ledger // Its entries are the last pass's own copy.
 	for m, e := range l.Entries {
-		if policy.IsLabel(m) || after.demands[m].protectedByNewerPolicy {
+		if policy.IsLabel(m) || after.Demands[m].ProtectedByNewerPolicy {
 			continue
 		}
 		was, is := before.ledger.Entries[m], after.marks.Get(m)
@@ -24,14 +24,14 @@ func withCauses(r request, before, after *version) (_ ledger.Ledger, left []Chan
 		case was.Ours() && before.marks.Get(m) == is:
 			e.Given = was.Given
 		default:
-			wasDue := before.demands[m].Wanted(was.Value) == is && marksOf(r.write.New).Get(m) != is
+			wasDue := before.Demands[m].Wanted(was.Value) == is && marksOf(r.write.New).Get(m) != is
 			e.Given = causeOf(r, !wasDue)
 			e.Given.Policy, e.Given.Birth = r.policy.HashOf(e.Rule), r.write.Old == nil
 		}
-		if clause, stays := leftBehind(after.demands[m]); stays && is.Present {
+		if clause, stays := leftBehind(after.Demands[m]); stays && is.Present {
 			e.Relabel = was.Relabel
 			if e.Relabel.At == 0 {
-				_, byThisWrite := newlyRelabelled(before.demands[m], after.demands[m])
+				_, byThisWrite := newlyRelabelled(before.Demands[m], after.Demands[m])
 				e.Relabel = causeOf(r, byThisWrite)
 				left = append(left, Change{Action: Keep, Taint: m.With(is.Text), By: clause})
 			}

@@ -156,6 +156,9 @@ func (e edit) planned(by policy.Clause) Change {
 	}
 }
 
+// ChangeOf describes a rule's change of a mark from one value to another.
+func ChangeOf(m mark, from, to Value, by policy.Clause) Change { return edit{m, from, to}.planned(by) }
+
 // Net returns the changes that take a node from one version to a later one. steps holds those that were made on the way.
 func Net(from, to *corev1.Node, steps []Change) (all []Change) {
 	for i, c := range steps {

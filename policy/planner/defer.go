@@ -10,7 +10,7 @@ import (
 // giveWay takes from the demand on each mark the rules and guards that defer, wherever
 // they could change what the others make of that mark.
 func (v *version) giveWay(p *policy.Policy) {
-	for m, d := range v.demands {
+	for m, d := range v.Demands {
 		deferring := d.Last(func(c Stake) bool { return c.Rule.Defers() })
 		anyCover := slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.Defers() })
 		if deferring == nil && !anyCover {
@@ -31,7 +31,7 @@ func (v *version) giveWay(p *policy.Policy) {
 		if overruled || slices.ContainsFunc(d.covers, func(c cover) bool { return !c.guard.Defers() }) {
 			d.covers = slices.DeleteFunc(d.covers, func(c cover) bool { return c.guard.Defers() })
 		}
-		v.demands[m] = d
+		v.Demands[m] = d
 	}
 }
 
@@ -58,7 +58,7 @@ func (v *version) overruling(p *policy.Policy, m mark, d Demand) (policy.Clause,
 
 // overrulingDrain returns a clause that would not let a drain close the node with this taint.
 func (v *version) overrulingDrain(closing mark) (policy.Clause, bool) {
-	d := v.demands[closing]
+	d := v.Demands[closing]
 	if c := d.Last(func(c Stake) bool { return !c.Rule.Defers() && c.Gives() }); c != nil {
 		// That rule closes the node. If it has a limit, a team's drain may not take it past that, and waits until it has.
 		v.steps.FollowsMarks = true
@@ -76,7 +76,7 @@ func (v *version) overrulingDrain(closing mark) (policy.Clause, bool) {
 }
 
 func (v *version) keptOffForAll(m mark) (policy.Clause, bool) {
-	if rule, active := keepingOff(v.rules, m); active && !rule.Defers() {
+	if rule, active := v.KeepingOff(m); active && !rule.Defers() {
 		return rule.Clause, true
 	}
 	return policy.Clause{}, false
@@ -86,16 +86,4 @@ func (v *version) keptOffForAll(m mark) (policy.Clause, bool) {
 func guardsOfAdding(m mark, guards []Match[*policy.Guard], d Demand) []*policy.Guard {
 	all := slices.DeleteFunc(restrictingAdditions(guards), func(g *policy.Guard) bool { return !g.Covers(m) })
 	return slices.DeleteFunc(all, func(g *policy.Guard) bool { return g.Defers() && !d.Has(g.Clause.Name) })
-}
-
-// withoutDeferring returns marks as they would be without the rules that defer.
-func withoutDeferring(in *Input, s Marks) Marks {
-	for m := range s.Each {
-		e, winner := in.ledger.Entries[m], in.demands[m].Winner("")
-		givenByOne := e.Ours() && in.policy.TeamOf(e.Rule) != ""
-		if givenByOne || winner != nil && winner.Rule.Defers() {
-			s = s.With(m, in.seen.Get(m))
-		}
-	}
-	return s
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -20,7 +21,7 @@ const grant = "\nteams: [{name: ml, namespace: ml, allNodes: true, keys: 'ml/*'}
 var member = authenticationv1.UserInfo{Username: "member"}
 
 func (s *sim) team(text string) *sim {
-	p, err := policy.ParseAcceptedTeam("ml", map[string][]byte{"t.yaml": []byte(testHeader + text)})
+	p, err := behavior.Language.ParseAcceptedTeam("ml", map[string][]byte{"t.yaml": []byte(testHeader + text)})
 	require.NoError(s.t, err)
 	s.version++
 	p.Revision = uint64(s.version)
@@ -113,7 +114,7 @@ func TestTeamsLeaveTheMainPolicyRoomInALedger(t *testing.T) {
 	parse := func(text string) map[string][]byte {
 		return map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, " + text + "}")}
 	}
-	main, err := policy.Parse(parse("teams: [{name: ml, namespace: ml, allNodes: true, keys: 'ml/*'}], rules: [{name: r, allNodes: true, taints: 'a:NoSchedule', protected: true}]"))
+	main, err := behavior.Language.Parse(parse("teams: [{name: ml, namespace: ml, allNodes: true, keys: 'ml/*'}], rules: [{name: r, allNodes: true, taints: 'a:NoSchedule', protected: true}]"))
 	require.NoError(t, err)
 	withTeam := func(taints int) *policy.Policy {
 		var all []string
@@ -121,7 +122,7 @@ func TestTeamsLeaveTheMainPolicyRoomInALedger(t *testing.T) {
 			all = append(all, fmt.Sprintf("ml/%060d:NoSchedule", i))
 		}
 		// A policy that is in force stays so when more grants shrink its share.
-		team, err := policy.ParseAcceptedTeam("ml", parse("rules: [{name: r, allNodes: true, taints: '"+strings.Join(all, ",")+"'}]"))
+		team, err := behavior.Language.ParseAcceptedTeam("ml", parse("rules: [{name: r, allNodes: true, taints: '"+strings.Join(all, ",")+"'}]"))
 		require.NoError(t, err)
 		return main.Join(map[string]*policy.TeamPolicy{"ml": team})
 	}

@@ -58,7 +58,7 @@ func denyUnrecorded(p *policy.Policy, w Write, before *version, edits []edit) *D
 			cause = "its team has no policy in force to say who may change it"
 		case errors.Is(before.ledger.Problem, ledger.ErrNewer):
 			cause = ledger.ErrNewer.Error()
-		case before.demands[e.mark].protectedByNewerPolicy:
+		case before.Demands[e.mark].ProtectedByNewerPolicy:
 			cause = "this replica does not yet have the policy that protects it"
 		}
 	}

@@ -45,7 +45,7 @@ func TestDrain(t *testing.T) {
 	run(t, map[string]func(*testing.T){
 		"NoSchedule comes first, and goes with the NoExecute": func(t *testing.T) {
 			s := selected(t, retire).due(closing, evict).startDrain().waits("is draining").quiet().do(dev, drop(closing)).has(closing).backfill().has(evict).quiet()
-			require.Contains(t, s.node.Annotations["taintkeeper.io/ledger"], `"version":1`)
+			require.NotContains(t, s.node.Annotations["taintkeeper.io/ledger"], `"rules"`)
 		},
 		"by default a node is closed only once its drain starts": func(t *testing.T) {
 			selected(t, retireRule("")).due(evict).startDrain().has(closing).quiet().backfill().has(evict)

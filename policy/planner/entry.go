@@ -28,7 +28,7 @@ func entryFor(p position, s situation, winner *Stake) ledger.Entry {
 	case !holdsIt:
 		e.GoesWithRule = false
 	case once != nil:
-		e.GoesWithRule = e.Once && once.Rule.Until != nil
+		e.GoesWithRule = e.Once && once.Rule.EndedBy != ""
 	case e.GoesWithRule && d.Wanted(e.Value).Present: // Its rule has been edited to keep it on.
 		e.GoesWithRule, e.Once = false, false
 	}

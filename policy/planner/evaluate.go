@@ -34,15 +34,18 @@ type Match[T any] struct {
 
 // evaluation is the policy as it bears on one version of one node.
 type evaluation struct {
-	subject policy.Subject
-	// seen is the marks that selection saw.
-	seen Marks
-	// These hold Warn and frozen ones too.
-	rules         []Match[*policy.Rule]
+	// Subject is the node as selection sees it, and Seen is the marks of that node.
+	Subject policy.Subject
+	Seen    Marks
+
+	// These include the clauses that are frozen or in Warn mode.
+	Rules         []Match[*policy.Rule]
 	guards        []Match[*policy.Guard]
 	authoritative *Match[*policy.Authoritative]
+	// PutOff holds the rules that would apply, if a behavior had not put them off.
+	PutOff []Match[*policy.Rule]
 
-	demands map[mark]Demand
+	Demands map[mark]Demand
 	steps   Output
 	// sawWarn is whether anything in Warn mode concerns the node.
 	sawWarn bool
@@ -56,27 +59,31 @@ type version struct {
 
 // isOutdatedBy reports whether the node would have to be evaluated again once it is in the next state.
 func (v *version) isOutdatedBy(next state) bool {
-	if p := &v.steps; len(p.wishes)+len(p.waits) > 0 || p.FollowsMarks { // Stages see our own marks and their entries, which selection does not.
+	// Behaviors see our own marks and their entries, which selection does not.
+	if p := &v.steps; len(p.wishes)+len(p.waits) > 0 || p.FollowsMarks {
 		sameRules := maps.EqualFunc(v.ledger.Entries, next.ledger.Entries, func(a, b ledger.Entry) bool { return a.Rule == b.Rule })
 		if !sameRules || !v.marks.Same(next.marks) {
 			return true
 		}
 	}
-	return !next.visible().Same(v.seen)
+	return !next.visible().Same(v.Seen)
 }
 
 // evaluate works out who has a say in each mark of the node.
 func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *version {
-	v := &version{state: s, evaluation: &evaluation{seen: s.visible()}}
-	v.subject = e.subjectOf(node, v.seen)
-	in := &Input{e.policy, e.world, node, v, how}
+	v := &version{state: s, evaluation: &evaluation{Seen: s.visible(), steps: Output{now: e.world.Now}}}
+	v.Subject = e.subjectOf(node, v.Seen)
+	in := &Input{
+		Policy: e.policy, World: e.world, circumstances: how, Node: node, IsNew: s.ledger.New(), evaluation: v.evaluation,
+		Marks: s.marks, Entries: s.ledger.Entries, KeptOff: s.ledger.Absent, records: s.ledger.Rules,
+	}
 	e.selectClauses(in)
 
-	v.demands = make(map[mark]Demand, len(s.ledger.Entries)+len(v.rules))
+	v.Demands = make(map[mark]Demand, len(s.ledger.Entries)+len(v.Rules))
 	for m, entry := range s.ledger.Entries {
-		v.demands[m] = Demand{recordedRule: entry.Rule, recordedRuleFits: recordedRuleFits(e.policy, node.Name, m, entry)}
+		v.Demands[m] = Demand{recordedRule: entry.Rule, recordedRuleFits: recordedRuleFits(e.policy, node.Name, m, entry)}
 	}
-	for _, found := range v.rules {
+	for _, found := range v.Rules {
 		if found.Enforced {
 			v.addRule(found, s)
 		}
@@ -87,25 +94,20 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 			v.addGuard(found, s)
 		}
 	}
-	var relabelled map[*policy.Rule]Output
+	relabelled := map[*policy.Rule]policy.Verdict{}
 	for _, m := range sortedMarks(s.ledger.Entries) {
-		d, staged := e.withHistory(in, m)
-		for rule, p := range staged {
-			relabelled = put(relabelled, rule, p)
-		}
-		v.demands[m] = d
+		d := e.withHistory(in, m, relabelled)
+		v.Demands[m] = d
 		v.sawWarn = v.sawWarn || d.Last(func(c Stake) bool { return c.state == warnOnly }) != nil
 	}
 	v.giveWay(e.policy)
-	if relabelled != nil {
-		v.resumeWaits(relabelled)
-	}
-	for _, stage := range stages {
-		if stage.wants != nil {
-			v.addProgress(stage.wants(in))
-		}
-	}
-	if v.steps.FollowsMarks { // A stage may have added a claim.
+	resumeWaits(in, relabelled)
+
+	v.removeUndeclared(in)
+	staked := in.step(&v.steps)
+	v.endTimers(in)
+	if staked {
+		v.steps.FollowsMarks = true
 		v.giveWay(e.policy)
 	}
 	return v
@@ -128,7 +130,7 @@ func (e evaluator) subjectOf(node *corev1.Node, visible Marks) policy.Subject {
 
 // selectClauses fills in the rules, the guards and authoritative of the version that is being evaluated.
 func (e evaluator) selectClauses(in *Input) {
-	ev, subject := in.evaluation, in.subject
+	ev, subject := in.evaluation, in.Subject
 	matched := func(h *policy.Header) ledger.Matched {
 		ev.sawWarn = ev.sawWarn || h.Warn
 		return ledger.Matched(nil).With(&h.Selection, metadataOf(subject))
@@ -138,12 +140,13 @@ func (e evaluator) selectClauses(in *Input) {
 		if !v.Selects() {
 			continue
 		}
-		ev.steps.Count(rule.Clause, InScope, rule.Capped())
-		v, p := stagedVerdict(in, rule, v)
-		ev.steps.add(&p)
-		if !v.RuledOut() {
+		ev.steps.Count(rule.Clause, InScope, rule.MaxNodes != nil)
+		switch v = in.overrule(rule, v, &ev.steps); v.Failed {
+		case policy.NoPart:
 			v.Sourced = rule.Adapt(v.Sourced)
-			ev.rules = append(ev.rules, Match[*policy.Rule]{rule, v, matched(&rule.Header), e.enforces(&rule.Header)})
+			ev.Rules = append(ev.Rules, Match[*policy.Rule]{rule, v, matched(&rule.Header), e.enforces(&rule.Header)})
+		case policy.PartBehavior:
+			ev.PutOff = append(ev.PutOff, Match[*policy.Rule]{Clause: rule, Verdict: v})
 		}
 	}
 	for _, guard := range e.policy.Guards.Candidates(subject.Node.Name, subject.Labels) {
@@ -158,21 +161,10 @@ func (e evaluator) selectClauses(in *Input) {
 	}
 }
 
-// addProgress takes in a stage's answer. Its claims come before the rules' own, which so have the last word on a value.
-func (ev *evaluation) addProgress(p Output) {
-	ev.steps.add(&p)
-	for _, c := range slices.Backward(p.Stakes) {
-		d := ev.demands[c.Mark]
-		d.Stakes = slices.Concat([]Stake{c}, d.Stakes)
-		ev.demands[c.Mark] = d
-		ev.steps.FollowsMarks = true
-	}
-}
-
 // verdicts yields everything that selects the node, or may, in policy order.
 func (ev *evaluation) verdicts() iter.Seq2[policy.Clause, policy.Verdict] {
 	return func(yield func(policy.Clause, policy.Verdict) bool) {
-		for _, found := range ev.rules {
+		for _, found := range ev.Rules {
 			if !yield(found.Clause.Clause, found.Verdict) {
 				return
 			}
@@ -188,20 +180,15 @@ func (ev *evaluation) verdicts() iter.Seq2[policy.Clause, policy.Verdict] {
 	}
 }
 
-// wantsOf returns what a rule wants on a node: its own marks, then its source's.
-func wantsOf(rule *policy.Rule, v policy.Verdict) []policy.Want {
-	return append(slices.Clip(rule.Wants), v.Sourced...)
-}
-
 func (ev *evaluation) addRule(found Match[*policy.Rule], s state) {
 	add := func(w policy.Want, b basis) {
-		d := ev.demands[w.Mark]
+		d := ev.Demands[w.Mark]
 		d.Stakes = append(d.Stakes, Stake{b, w, found.Clause})
-		ev.demands[w.Mark] = d
+		ev.Demands[w.Mark] = d
 	}
-	for _, w := range wantsOf(found.Clause, found.Verdict) {
+	for _, w := range found.Clause.WantsOn(found.Verdict) {
 		switch e, recorded := s.ledger.Entries[w.Mark]; {
-		case found.Applies() && (!found.Lingering || w.Once && found.Clause.HasPlaces()): // What only new nodes get cannot wait for a place.
+		case found.Applies() && (!found.Lingering || w.Once && found.Clause.Places != nil): // What only new nodes get cannot wait for a place.
 			add(w, basis{state: live, matched: found.matched})
 		case found.Applies() && recorded:
 			add(w, ev.lingeringReason(found, e))
@@ -213,7 +200,7 @@ func (ev *evaluation) addRule(found Match[*policy.Rule], s state) {
 		return
 	}
 	for m, e := range s.ledger.Entries {
-		if w, ok := frozenWant(found.Clause, m, e, ev.demands[m]); ok {
+		if w, ok := frozenWant(found.Clause, m, e, ev.Demands[m]); ok {
 			add(w, ev.frozenReason(&found.Clause.Header, m, e))
 		}
 	}
@@ -222,7 +209,7 @@ func (ev *evaluation) addRule(found Match[*policy.Rule], s state) {
 func (ev *evaluation) lingeringReason(found Match[*policy.Rule], e ledger.Entry) basis {
 	b := basis{state: lingering, matched: found.matched, gone: e.Gone()}
 	if found.Clause.WhenReadsMetadata() {
-		b.matched = lastMatched(&found.Clause.Selection, ev.subject, e)
+		b.matched = lastMatched(&found.Clause.Selection, ev.Subject, e)
 	}
 	return b
 }
@@ -230,10 +217,10 @@ func (ev *evaluation) lingeringReason(found Match[*policy.Rule], e ledger.Entry)
 func (ev *evaluation) addGuard(found Match[*policy.Guard], s state) {
 	guard := found.Clause
 	add := func(m mark, b basis) {
-		d := ev.demands[m]
+		d := ev.Demands[m]
 		if guard.Covers(m) && !d.Has(guard.Clause.Name) {
 			d.covers = append(d.covers, cover{b, guard})
-			ev.demands[m] = d
+			ev.Demands[m] = d
 		}
 	}
 	if !found.Applies() {
@@ -244,7 +231,7 @@ func (ev *evaluation) addGuard(found Match[*policy.Guard], s state) {
 		}
 		return
 	}
-	for m, d := range ev.demands {
+	for m, d := range ev.Demands {
 		if d.size() > 0 {
 			add(m, basis{state: live, matched: found.matched})
 		}
@@ -274,13 +261,13 @@ func frozenWant(rule *policy.Rule, m mark, e ledger.Entry, d Demand) (policy.Wan
 
 // frozenReason records what was matched only if the entry may be this clause's own.
 func (ev *evaluation) frozenReason(h *policy.Header, m mark, e ledger.Entry) basis {
-	matched := ledger.Matched(nil).With(&policy.Selection{Selector: h.Selector}, metadataOf(ev.subject))
-	was := lastMatched(&h.Selection, ev.subject, e)
+	matched := ledger.Matched(nil).With(&policy.Selection{Selector: h.Selector}, metadataOf(ev.Subject))
+	was := lastMatched(&h.Selection, ev.Subject, e)
 	if was != nil && h.WhenReadsMetadata() {
 		matched = was
 	}
 	b := basis{state: frozen, unproven: !e.Protected, gone: e.Gone()}
-	if e.Rule == h.Clause.Name || !ev.demands[m].recordedRuleFits || slices.ContainsFunc(e.Matched, matched.Equal) {
+	if e.Rule == h.Clause.Name || !ev.Demands[m].recordedRuleFits || slices.ContainsFunc(e.Matched, matched.Equal) {
 		b.matched = matched
 	}
 	return b

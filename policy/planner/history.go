@@ -8,36 +8,36 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// withHistory returns the demand on a mark that has a ledger entry, with the rules
-// and guards added that have a say only because of what that entry records. staged is what the stages said of those rules.
-func (ev evaluator) withHistory(in *Input, m mark) (_ Demand, staged map[*policy.Rule]Output) {
-	s, subject := &in.state, in.subject
-	d, e := in.demands[m], s.ledger.Entries[m]
-	isNewer := e.Protected && ledgerIsFromNewerPolicy(ev.policy, s.ledger)
+// withHistory returns the demand on a mark that has a ledger entry. It adds the rules and guards that have a say only
+// because of what the entry records. Each rule that a relabel has deselected goes into relabelled, with its old verdict.
+func (ev evaluator) withHistory(in *Input, m mark, relabelled map[*policy.Rule]policy.Verdict) Demand {
+	d, e := in.Demands[m], in.Entries[m]
+	isNewer := e.Protected && in.May.Behind
 	isUnknown := (e.Protected || e.HasRelease()) && !ev.policy.Knows(e.Rule)
 	if isNewer || isUnknown {
-		return Demand{protectedByNewerPolicy: true, recordedRule: e.Rule}, nil
+		return Demand{ProtectedByNewerPolicy: true, recordedRule: e.Rule}
 	}
-	if !policy.IsLabel(m) && s.marks.Get(m).Present {
-		var found Demand
-		found, staged = ev.relabelledClauses(in, m, e, d)
-		d = withRelabelled(d, found, s.ledger.Initializing)
+	if !policy.IsLabel(m) && in.Marks.Get(m).Present {
+		d = withRelabelled(d, ev.relabelledClauses(in, m, relabelled), in.May.Initializing)
 	}
-	if rule := warnOnlyRule(ev.policy, subject, m, e, d); rule != nil && !ev.enforceWarn {
+	if rule := warnOnlyRule(ev.policy, in.Subject, m, e, d); rule != nil && !ev.enforceWarn {
 		d.Stakes = append(d.Stakes, Stake{basis{state: warnOnly}, policy.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule})
 	}
 	slices.SortStableFunc(d.Stakes, func(a, b Stake) int { return a.Rule.Order - b.Rule.Order })
 	slices.SortStableFunc(d.covers, func(a, b cover) int { return a.guard.Order - b.guard.Order })
-	return d, staged
+	return d
 }
 
-// resumeWaits lets each of the staged rules go on with its waits, once, if it still has a say in a taint.
-func (v *version) resumeWaits(staged map[*policy.Rule]Output) {
-	for _, m := range sortedMarks(v.ledger.Entries) {
-		for _, c := range v.demands[m].Stakes {
-			p, ok := staged[c.Rule]
-			if ok && !slices.ContainsFunc(v.steps.records, func(r record) bool { return r.Rule == c.Rule.Clause.Name }) {
-				v.steps.add(&p)
+// resumeWaits lets each relabelled rule go on with its waits, if the rule still has a stake in a taint.
+func resumeWaits(in *Input, relabelled map[*policy.Rule]policy.Verdict) {
+	if len(relabelled) == 0 {
+		return
+	}
+	for _, m := range sortedMarks(in.Entries) {
+		for _, s := range in.Demands[m].Stakes {
+			if v, found := relabelled[s.Rule]; found {
+				in.overrule(s.Rule, v, &in.steps)
+				delete(relabelled, s.Rule)
 			}
 		}
 	}
@@ -104,13 +104,13 @@ func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Ent
 // The rule is known by its name, which another may have taken in an edit of the
 // policy. So after an edit it takes more than the name, since a rename ends no release.
 func releaseOutlivedItsRule(p *policy.Policy, before Demand, v *version, m mark) bool {
-	d, e := v.demands[m], v.ledger.Entries[m]
+	d, e := v.Demands[m], v.ledger.Entries[m]
 	rule := p.Rules.Named(e.Rule)
 	if !e.HasRelease() || rule == nil || d.Has(e.Rule) {
 		return false
 	}
 	samePolicy := p.Revision != 0 && p.Revision == v.ledger.Stamp.Revision && rule.Revision <= v.ledger.Stamp.Joined
 	endedByThisWrite := before.Has(e.Rule)
-	endedByARelabel := d.recordedRuleFits && !rule.SelectsLabels(v.subject.Labels) && selectedEarlier(rule, v.subject, e)
+	endedByARelabel := d.recordedRuleFits && !rule.SelectsLabels(v.Subject.Labels) && selectedEarlier(rule, v.Subject, e)
 	return samePolicy || endedByThisWrite || endedByARelabel || !d.Protected()
 }

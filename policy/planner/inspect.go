@@ -25,7 +25,7 @@ type Selected struct {
 // Selection returns the rules and guards that select the node, in policy order.
 func (p Plan) Selection() (all []Selected) {
 	after, in := p.outcome.after, p.request.policy
-	name, seen, verdicts := after.subject.Node.Name, after.subject.Labels, maps.Collect(after.verdicts())
+	name, seen, verdicts := after.Subject.Node.Name, after.Subject.Labels, maps.Collect(after.verdicts())
 	add := func(h *policy.Header) {
 		if v, counts := verdicts[h.Clause]; counts || h.SelectsLabels(seen) && h.SelectsName(name) {
 			all = append(all, Selected{h, counts && v.Applies()})
@@ -44,12 +44,15 @@ func (p Plan) Selection() (all []Selected) {
 func (p Plan) Verdicts() iter.Seq2[*policy.Header, policy.Verdict] {
 	return func(yield func(*policy.Header, policy.Verdict) bool) {
 		node, in, counted := p.request.write.Old, p.request.policy, maps.Collect(p.outcome.after.verdicts())
-		subject := touchOf(in, p.request.world, node, nil).subjectOf(node, p.outcome.before.seen) // It has a CEL budget of its own.
+		subject := touchOf(in, p.request.world, node, nil).subjectOf(node, p.outcome.before.Seen) // It has a CEL budget of its own.
+		for _, found := range p.outcome.after.PutOff {
+			counted[found.Clause.Clause] = found.Verdict
+		}
 		for _, h := range in.Headers() {
 			v, counts := counted[h.Clause]
 			if !counts {
 				v = h.Test(subject)
-				v.Failed = cmp.Or(v.Failed, policy.PartFor)
+				v.Failed = cmp.Or(v.Failed, policy.PartBehavior)
 			}
 			if !yield(h, v) {
 				return
@@ -94,8 +97,8 @@ func (p Plan) Taints() (facts []TaintFacts) {
 	}
 	slices.SortFunc(all, taint.Compare)
 	for _, m := range slices.DeleteFunc(slices.Compact(all), policy.IsLabel) {
-		d, stored := before.demands[m], before.marks.Get(m)
-		f := TaintFacts{Taint: m.With(stored.Text), Present: stored.Present, Entry: before.ledger.Entries[m], Frozen: d.protectedByNewerPolicy}
+		d, stored := before.Demands[m], before.marks.Get(m)
+		f := TaintFacts{Taint: m.With(stored.Text), Present: stored.Present, Entry: before.ledger.Entries[m], Frozen: d.ProtectedByNewerPolicy}
 		f.OfPool = !pool.unknown && pool.spares(m)
 		if a, keptOff := before.ledger.Absent[m]; keptOff && !stored.Present {
 			f.Absent, f.Taint.Value = &a, a.Value

@@ -57,7 +57,7 @@ func judge(a *authorizer) (state, judgement) {
 			j.violations = append(j.violations, violation{e, refusers})
 		case a.isRelease(e, restrictions):
 			next.ledger.Entries[e.mark] = releasedEntry(next.ledger.Entries[e.mark], e, exception)
-			j.released = append(j.released, e.attempted(a.before.demands[e.mark].protectors()[0].clause))
+			j.released = append(j.released, e.attempted(a.before.Demands[e.mark].protectors()[0].clause))
 		default:
 			j.free = accept(next.ledger, e, j.free)
 			if len(restrictions) > 0 {
@@ -72,7 +72,7 @@ func judge(a *authorizer) (state, judgement) {
 	if timed != nil {
 		j = recordTimed(a, timed, exception, next.ledger, j)
 	}
-	next, alongside := releaseWholeRolls(a, next, j.released)
+	next, alongside := releaseTogether(a, next, j.released)
 	j.released = append(j.released, alongside...)
 	j.free = acceptLabels(stored.marks, next, j.free)
 	j.lifted = carryMatched(a, next)
@@ -87,7 +87,7 @@ func withoutRepeats(brought Marks, stored state, requested func() *version) Mark
 		if taint.Index(brought.Taints[:i], m) < 0 || policy.IsLabel(m) {
 			continue
 		}
-		if !stored.ledger.Entries[m].Ours() && len(requested().demands[m].Stakes) == 0 {
+		if !stored.ledger.Entries[m].Ours() && len(requested().Demands[m].Stakes) == 0 {
 			continue
 		}
 		repeat := Valued(brought.Taints[i].Value)
@@ -147,4 +147,38 @@ func acceptLabels(stored Marks, next state, free map[mark]edit) map[mark]edit {
 		free = accept(next.ledger, edit{m, Valued(entry.Value), to}, free)
 	}
 	return free
+}
+
+// releaseTogether extends the release of one taint to the other taints of a rule that has places, since a node
+// leaves its place as a whole. A taint stays if it is not ours, another rule gives it, or the actor may not remove it.
+func releaseTogether(a *authorizer, next state, released []Change) (_ state, more []Change) {
+	for _, found := range a.before.Rules {
+		rule := found.Clause
+		if rule.Places == nil || !found.Enforced || !found.Applies() {
+			continue
+		}
+		i := slices.IndexFunc(released, func(c Change) bool {
+			return c.Action == Remove && rule.Manages(found.Verdict, taint.IDOf(c.Taint))
+		})
+		if i < 0 {
+			continue
+		}
+		first, entries := taint.IDOf(released[i].Taint), next.ledger.Entries
+		for _, w := range rule.KeptOn(found.Verdict) {
+			d, e := a.before.Demands[w.Mark], edit{mark: w.Mark, from: next.marks.Get(w.Mark)}
+			shared := d.Last(func(s Stake) bool { return s.Gives() && s.Rule != rule }) != nil
+			forbidden := e.from.Present && (!entries[w.Mark].Ours() || len(a.refusers(d.protectors())) > 0)
+			// The release of a drain's NoSchedule already stands for the NoExecute to come.
+			covered := w.Mark == first || !e.from.Present && policy.DrainTaintOf(w.Mark) == first
+			if shared || forbidden || covered {
+				continue
+			}
+			next.marks = next.marks.With(w.Mark, Value{})
+			entries[w.Mark] = releasedEntry(entries[w.Mark], e, entries[first].Release)
+			if e.from.Present {
+				more = append(more, e.attempted(rule.Clause))
+			}
+		}
+	}
+	return next, more
 }

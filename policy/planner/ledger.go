@@ -16,13 +16,10 @@ import (
 
 // ledgerToStore completes the ledger that the moves left, with the stages' records and the lock's patterns.
 func ledgerToStore(p *policy.Policy, stored ledger.Ledger, after *version, may Permissions) ledger.Ledger {
-	l, newer := after.ledger, ledgerIsFromNewerPolicy(p, stored)
+	l, newer := after.ledger, may.Behind
 	// A replica that is behind does not know all the rules that the records are for, and leaves them.
 	if !newer {
-		l.Rules = nil
-		for _, r := range after.steps.records {
-			l.Rules = put(l.Rules, r.key, r.Record)
-		}
+		l.Rules = after.steps.records
 		for key, r := range stored.Rules {
 			if !p.Knows(r.Rule) {
 				l.Rules = put(l.Rules, key, r)
@@ -58,7 +55,7 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 	var needsSeal, liftsProtection bool
 	for _, e := range editsBetween(o.before.marks.Taints, o.after.marks.Taints) {
 		if _, ours := o.moved.changedBy[e.mark]; ours {
-			byAnEdit := o.before.ledger.Entries[e.mark].Protected && !o.before.demands[e.mark].Protected()
+			byAnEdit := o.before.ledger.Entries[e.mark].Protected && !o.before.Demands[e.mark].Protected()
 			needsSeal, liftsProtection = true, liftsProtection || byAnEdit
 		}
 	}
@@ -91,7 +88,10 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 	if ledgerIsFromNewerPolicy(r.policy, l) {
 		joined = max(joined, l.Stamp.Joined)
 	}
-	l.Stamp = ledger.Stamp{Node: r.write.New.Name, Born: r.world.Now.Unix(), Revision: max(l.Stamp.Revision, r.policy.Revision), Joined: joined}
+	l.Stamp = ledger.Stamp{
+		Version: ledger.Version, Node: r.write.New.Name, Born: r.world.Now.Unix(),
+		Revision: max(l.Stamp.Revision, r.policy.Revision), Joined: joined,
+	}
 	if old := r.write.Old; old != nil && old.UID != "" {
 		l.Stamp.Node, l.Stamp.Born = string(old.UID), 0
 	}
@@ -110,7 +110,7 @@ func needsLedger(r request, stored ledger.Ledger, after *version) bool {
 func concernsLedger(stored ledger.Ledger, edited map[mark]edit, before, after *version) bool {
 	for m := range stored.Entries {
 		markChanged := edited[m].from.Present || after.marks.Get(m) != before.marks.Get(m)
-		if markChanged || before.demands[m].size() != after.demands[m].size() {
+		if markChanged || before.Demands[m].size() != after.Demands[m].size() {
 			return true
 		}
 	}

@@ -12,6 +12,9 @@ import (
 const (
 	// Protected means that a protected taint has come, gone, changed its value or stopped being protected.
 	Protected Reason = "protected"
+	// Undeclared means that authoritative has removed a taint, and KeptOff that absent has.
+	Undeclared Reason = "undeclared"
+	KeptOff    Reason = "absent"
 	// Adopted means that a taint which somebody else had set has gone with the rule that adopted it.
 	Adopted Reason = "adopted"
 )

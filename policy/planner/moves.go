@@ -60,17 +60,17 @@ func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 	maps.Copy(next.ledger.Entries, from.steps.entries)
 	next.ledger.Absent, did.waiting = from.steps.KeptOff, nil
 
-	all := make([]mark, 0, len(from.demands)+len(mv.how.edited)+len(from.steps.wishes))
-	all = slices.AppendSeq(all, maps.Keys(from.demands))
+	all := make([]mark, 0, len(from.Demands)+len(mv.how.edited)+len(from.steps.wishes))
+	all = slices.AppendSeq(all, maps.Keys(from.Demands))
 	all = slices.AppendSeq(all, maps.Keys(mv.how.edited))
 	all = slices.AppendSeq(all, maps.Keys(from.steps.wishes))
 	slices.SortFunc(all, taint.Compare)
 	for _, m := range slices.Compact(all) {
-		if policy.IsLabel(m) && !mv.how.may.labels {
+		if policy.IsLabel(m) && !mv.how.May.labels {
 			continue
 		}
 		s := mv.situationOf(from, m, firstPass)
-		to := transition(position{value: next.marks.Get(m), entry: next.ledger.Entries[m]}, s, mv.how.may)
+		to := transition(position{value: next.marks.Get(m), entry: next.ledger.Entries[m]}, s, mv.how.May)
 
 		if to.putBackBy != (policy.Clause{}) {
 			next.marks = next.marks.reverted(m, mv.before.marks)
@@ -94,9 +94,9 @@ func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 }
 
 func (mv *mover) situationOf(from *version, m mark, firstPass bool) situation {
-	edited, recorded, before := mv.how.edited[m].from.Present, from.ledger.Entries[m].Value, mv.before.demands[m]
+	edited, recorded, before := mv.how.edited[m].from.Present, from.ledger.Entries[m].Value, mv.before.Demands[m]
 	return situation{
-		mark: m, demand: from.demands[m], wish: from.steps.wishes[m], stored: mv.before.marks.Get(m), now: mv.now, pool: mv.pool,
+		mark: m, demand: from.Demands[m], wish: from.steps.wishes[m], stored: mv.before.marks.Get(m), now: mv.now, pool: mv.pool,
 		edited: edited, mayPutBack: edited && firstPass,
 		givenOnceSomewhere: mv.policy.MayGiveOnce(m),
 		givenBefore:        mv.before.ledger.Entries[m].Once,
@@ -104,7 +104,7 @@ func (mv *mover) situationOf(from *version, m mark, firstPass bool) situation {
 		wantedBefore:       before.Wanted(recorded),
 		releaseOutlived:    releaseOutlivedItsRule(mv.policy, before, from, m),
 		claimedByOthers:    !policy.IsLabel(m) && taint.Claimant(mv.node.Annotations, m) != "",
-		stillInitializing:  mv.how.may.staysInitializing(from.marks),
+		stillInitializing:  mv.how.May.staysInitializing(from.marks),
 	}
 }
 

@@ -90,11 +90,11 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 		m.Relabelled = o.left
 		m.RelabelledUnseen = len(o.left) > 0 && after.ledger.Entries[taint.IDOf(o.left[0].Taint)].Relabel.By == ""
 		m.Ended = endings(before.state, after.state)
-		m.Notes = append(beginnings(after.steps.waits, before.ledger.Rules), notes...)
+		m.Notes = append(after.steps.beginnings(before.ledger.Rules), notes...)
 		m.tellOfProtection(o)
 	}
 	if r.touch == nil && !o.judged.refused() {
-		m.Warnings = slices.Concat(m.Warnings, warnings, releaseWarnings(exceptions, timedIn(w)), relabelWarnings(before.demands, after))
+		m.Warnings = slices.Concat(m.Warnings, warnings, releaseWarnings(exceptions, timedIn(w)), relabelWarnings(before.Demands, after))
 		if o.may.Record {
 			for _, c := range newlyUndeclared(before.marks, after, w.New, world.Pools) {
 				m.Warnings = append(m.Warnings, c.Text()+" is not declared by any rule, so authoritative will remove it")

@@ -14,8 +14,10 @@ import (
 // Permissions is what one write may do to marks. It is worked out once, so that
 // no later step has to ask what kind of write this is.
 type Permissions struct {
-	// initializing is whether the node is.
-	initializing bool
+	// Initializing is whether the node is.
+	Initializing bool
+	// Behind is whether the ledger was written under a policy, or by a release, that this replica does not have.
+	Behind bool
 	// isNew is whether it is initializing or unfinished. It then gets OnInitialization taints, and NoExecute at once.
 	isNew bool
 	// Record is whether the ledger can be written. Without it missing taints are
@@ -40,7 +42,8 @@ type Permissions struct {
 func permissionsOf(p *policy.Policy, w Write, t *Touch, l ledger.Ledger) Permissions {
 	isNew := l.New()
 	may := Permissions{
-		initializing:  l.Initializing,
+		Initializing:  l.Initializing,
+		Behind:        ledgerIsFromNewerPolicy(p, l),
 		Record:        p.ID != "" && !errors.Is(l.Problem, errNoRoom) && !errors.Is(l.Problem, ledger.ErrNewer),
 		Retire:        isNew,
 		needsNoPermit: isNew,
@@ -77,7 +80,7 @@ func (c *Stake) capped() bool {
 	if c == nil || policy.IsLabel(c.Mark) {
 		return false
 	}
-	return c.Interim || c.Rule.Capped()
+	return c.Interim || c.Rule.MaxNodes != nil
 }
 
 // Alter reports whether a mark that is on the node may be removed or given a new value.
@@ -87,5 +90,5 @@ func (may Permissions) Alter(m mark) bool {
 
 // staysInitializing reports whether the node goes on initializing once it has these marks.
 func (may Permissions) staysInitializing(s Marks) bool {
-	return may.initializing && taint.Starting(s.Taints)
+	return may.Initializing && taint.Starting(s.Taints)
 }

@@ -108,6 +108,33 @@ func needsOf(o *outcome) []Need {
 	return all
 }
 
+// withDrain fills in whether a taint that waits for backfill leads to evictions, and how far its drain has come.
+func withDrain(n Need, o *outcome) Need {
+	m := taint.IDOf(n.Taint)
+	s := o.after.Demands[m].GivenBy(n.By)
+	n.Drains = s != nil && (s.Interim || s.Rule.Drains(m))
+	n.Evicts = n.Drains || n.IsNoExecute()
+	if !n.Drains {
+		return n
+	}
+	// The NoSchedule and the NoExecute come back from a release together.
+	n.Returns = slices.ContainsFunc(o.moved.waiting, func(other Need) bool {
+		return other.Returns && other.By == n.By && other.Taint.Key == m.Key
+	})
+	if s.Interim {
+		return n
+	}
+	for _, w := range o.after.steps.waits {
+		if w.Evicts && w.Rule == n.By {
+			n.DrainSince, n.Overdue, n.Forced, n.Pods = w.Since, w.Overdue, w.Forced, w.Cause
+		}
+	}
+	closing := policy.DrainTaintOf(m)
+	mustClose := !n.DrainSince.IsZero() || o.after.Demands[closing].GivenBy(n.By) != nil
+	n.Open = mustClose && !o.before.marks.Get(closing).Present
+	return n
+}
+
 // Changes returns the change that each need leads to, where that is still to be made.
 func Changes(needs []Need) (all []Change) {
 	for _, n := range needs {

@@ -57,7 +57,7 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 	after := o.after
 	plan := Plan{
 		Changes: o.moved.changes(o.before.state, o.before.marks, after.marks), Needs: needsOf(o),
-		New: o.may.initializing || awaitsFinishing(node), Recheck: after.steps.recheck, Interrupted: after.steps.interrupted,
+		New: o.may.Initializing || awaitsFinishing(node), Recheck: after.steps.recheck, Interrupted: after.steps.interrupted,
 		Overlaps: after.steps.Overlaps, Findings: simulateWarnRules(r, o).changes, Lost: lossesIn(o.before.state),
 		request: r, outcome: o,
 	}
@@ -65,8 +65,8 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 	plan.Unused = slices.ContainsFunc(plan.Needs, func(n Need) bool { return slices.Contains(t.Permits, n.Permit(n.Kind)) })
 	_, strayTouch := node.Annotations[names.Touch]
 	plan.Write = len(plan.Changes) > 0 || o.ledgerChanged || strayTouch
-	for _, m := range sortedMarks(after.demands) {
-		d, e := after.demands[m], after.ledger.Entries[m]
+	for _, m := range sortedMarks(after.Demands) {
+		d, e := after.Demands[m], after.ledger.Entries[m]
 		plan.Overlaps = append(plan.Overlaps, overlaps(d)...)
 		if d.Released(e, world.Now) {
 			plan.Recheck = times.Earliest(plan.Recheck, d.releaseEnd(e.Release))
@@ -86,14 +86,14 @@ func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count
 	all := Output{counts: o.after.steps.counts}
 	tainting := func(rule *policy.Rule) {
 		if rule != nil {
-			all.Count(rule.Clause, Tainting, rule.Capped())
+			all.Count(rule.Clause, Tainting, rule.MaxNodes != nil)
 		}
 	}
 	for clause, v := range o.after.verdicts() {
 		all.Count(clause, Matched, v.Applies())
 	}
-	for _, m := range sortedMarks(o.after.demands) {
-		d, e := o.after.demands[m], o.after.ledger.Entries[m]
+	for _, m := range sortedMarks(o.after.Demands) {
+		d, e := o.after.Demands[m], o.after.ledger.Entries[m]
 		// A taint counts from when it is due until it has been taken off.
 		isOn := !policy.IsLabel(m) && (o.before.marks.Get(m).Present || o.after.marks.Get(m).Present)
 		comesBack := d.Released(e, now) && !d.releaseEnd(e.Release).IsZero()

@@ -134,7 +134,7 @@ func run(r request) *outcome {
 		r.policy = r.policy.WithoutTeams()
 		if without := plan(r); without.after.ledger.Len() < o.after.ledger.Len() {
 			o = without
-			o.after.steps.Problems = append(o.after.steps.Problems, Status{State: Damaged, Message: errNoRoomForTeams.Error()})
+			o.after.steps.damaged(errNoRoomForTeams)
 		}
 	}
 	if o.ledgerChanged && !fits(o.annotations) {
@@ -147,7 +147,7 @@ func run(r request) *outcome {
 func plan(r request) *outcome {
 	before, how := begin(r)
 	next, judged := judge(newAuthorizer(r, before, how))
-	o := &outcome{before: before, may: how.may, judged: judged}
+	o := &outcome{before: before, may: how.May, judged: judged}
 	if judged.refused() {
 		// Fixing a forbidden write would hide it from the validating webhook, which alone can deny and record it.
 		o.after, o.annotations = &version{next, before.evaluation}, withStoredLedger(r.write)
@@ -158,7 +158,7 @@ func plan(r request) *outcome {
 	}
 
 	next, o.moved = startMoves(next, judged.undone)
-	how.edited, how.released = judged.free, judged.released
+	how.edited, how.Released = judged.free, judged.released
 	m := mover{policy: r.policy, now: r.world.Now, node: r.write.New, pool: poolClaimOn(r.write.New, r.world.Pools), before: before, how: how}
 	for pass := range maxPasses {
 		// A touch that is only planned brings the stored node, which has been evaluated.
@@ -172,10 +172,10 @@ func plan(r request) *outcome {
 			break
 		}
 		if pass == maxPasses-1 {
-			o.after.steps.Problems = append(o.after.steps.Problems, Status{State: Damaged, Message: errUnsettled.Error()})
+			o.after.steps.damaged(errUnsettled)
 		}
 	}
-	o.after.ledger = ledgerToStore(r.policy, before.ledger, o.after, how.may)
+	o.after.ledger = ledgerToStore(r.policy, before.ledger, o.after, how.May)
 	o.after.ledger, o.left = withCauses(r, before, o.after)
 	o.annotations, o.ledgerChanged = writeLedger(r, o)
 	return o
@@ -192,7 +192,8 @@ func begin(r request) (*version, circumstances) {
 	if r.noRoom {
 		stored.ledger.Problem = errNoRoom
 	}
-	how := circumstances{storedNode: r.write.Old, stored: stored.marks, actor: r.write.Actor, touch: r.touch, may: permissionsOf(r.policy, r.write, r.touch, stored.ledger)}
+	may := permissionsOf(r.policy, r.write, r.touch, stored.ledger)
+	how := circumstances{Stored: stored.marks, May: may, actor: r.write.Actor, touch: r.touch}
 	if r.write.Old == nil {
 		return &version{stored, &evaluation{}}, how
 	}
@@ -222,3 +223,14 @@ func nodeWith(node *corev1.Node, s Marks, annotations map[string]string) *corev1
 	changed.Spec.Taints, changed.Labels, changed.Annotations = s.Taints, s.Labels, annotations
 	return &changed
 }
+
+// noWorkloads stands in where a World has none.
+type noWorkloads struct{}
+
+var errNoWorkloads = errors.New("pods and CSINodes are not available")
+
+func (noWorkloads) DaemonSet(string, *corev1.Node) (policy.Daemon, error) {
+	return policy.Daemon{}, errNoWorkloads
+}
+func (noWorkloads) CSIDrivers(*corev1.Node) ([]string, error) { return nil, errNoWorkloads }
+func (noWorkloads) MayDrain() error                           { return nil }

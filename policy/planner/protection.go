@@ -35,7 +35,7 @@ func guardProtector(g *policy.Guard) protector {
 
 // protectors returns the rules and guards that restrict the taint's removal.
 func (d Demand) protectors() []protector {
-	if d.protectedByNewerPolicy {
+	if d.ProtectedByNewerPolicy {
 		return []protector{{clause: ruleNamed(d.recordedRule), order: -1, unknown: true}}
 	}
 	var all []protector
@@ -53,6 +53,10 @@ func (d Demand) protectors() []protector {
 	return distinct(all)
 }
 
+// ProtectedBy names the first protector of a taint that is protected.
+func (d Demand) ProtectedBy() string { return d.protectors()[0].String() }
+
+// Protected reports whether any rule or guard restricts the taint's removal.
 func (d Demand) Protected() bool { return len(d.protectors()) > 0 }
 
 func distinct(all []protector) []protector {

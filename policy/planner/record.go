@@ -1,95 +1,145 @@
 package planner
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// Phase is how far a rule has come on a node. Each stage declares its own.
+// Phase is how far a behavior of a rule has come on a node. Each behavior declares its own phases, and ledgers store
+// them. A phase that has the name of a [State] tells everyone else that the rule is in that state.
 type Phase string
+
+// Record is what the ledger holds for one behavior of one rule. M is a struct of JSON fields, which are the behavior's own.
+type Record[M any] struct {
+	// Key is the rule's fingerprint and the behavior's name.
+	Key, Rule string
+	// Phase is empty if the ledger has no record.
+	Phase  Phase
+	Since  time.Time
+	Memory M
+	// Edited is whether the ledger has the record under another key, because the rule has been edited since.
+	Edited bool
+
+	unknown jsontext.Value
+}
+
+type anyRecord interface {
+	encode() (key string, stored ledger.Record)
+	id() string
+}
+
+// storedMemory keeps the fields that a later release has added.
+type storedMemory[M any] struct {
+	Known   M              `json:",embed"`
+	Unknown jsontext.Value `json:",embed"`
+}
 
 // clockSlack is how far the clocks of the replicas and the API server may differ.
 const clockSlack = time.Minute
 
-// Wait is something that a rule is waiting for on a node.
-type Wait struct {
-	Status
-	phase Phase
-	// forced is whether the timeout has passed, and backfill is to go ahead anyway.
-	forced bool
-	// event is the reason for an Event when the wait begins, if it deserves one.
-	event string
-	// pods is what backfill has last said of the node's pods.
-	pods string
-}
-
-func waitUntil(end time.Time, message string) Wait {
-	return Wait{Status: Status{Message: message, Until: end}}
-}
-
-// Note tells of a step in a node's life that its changes alone do not show.
-type Note struct {
-	// Event is the reason for an Event, if the step deserves one.
-	Event   string
-	Message string
-}
-
-// beginnings returns a note for each wait that the stored ledger does not have yet.
-func beginnings(waits []Wait, stored map[string]ledger.Record) (all []Note) {
-	for _, w := range waits {
-		isStored := func(p ledger.Record) bool { return p.Phase == string(w.phase) && p.Since.Equal(w.Since) }
-		if !slices.ContainsFunc(slices.Collect(maps.Values(stored)), isStored) {
-			all = append(all, Note{w.event, w.String()})
+// Recall returns the rule's record for the behavior that is being asked.
+func Recall[M any](in *Input, rule *policy.Rule) Record[M] {
+	r := Record[M]{Key: rule.Fingerprint + "." + in.behavior.Name(), Rule: rule.Clause.Name}
+	for _, stored := range RecallAll[M](in) {
+		if stored.IsOf(rule) {
+			r = r.Inherit(stored)
+		}
+		if stored.Key == r.Key {
+			break
 		}
 	}
-	return all
-}
-
-// record is what the ledger holds for one rule in one stage.
-type record struct {
-	key string
-	ledger.Record
-	// edited is whether the ledger has it under another key, because the rule has been edited since.
-	edited bool
-}
-
-func (r record) is(p Phase) bool { return r.Phase == string(p) }
-
-// in returns the record in a phase, which begins now unless the record is in it already.
-func (r record) in(p Phase, now time.Time) record {
-	if !r.is(p) {
-		r.Phase, r.Since = string(p), now.UTC().Truncate(time.Millisecond)
+	// A wait cannot have begun in the future, or before there was a node.
+	if r.Since.After(in.Now.Add(clockSlack)) || r.Since.Before(in.Node.CreationTimestamp.Add(-clockSlack)) {
+		r = r.Anew(in.Now)
 	}
 	return r
 }
 
-// id tells this stay in a phase from any later one.
-func (r record) id() string { return r.key + "@" + strconv.FormatInt(r.Since.UnixMilli(), 10) }
+// RecallAll returns every record of the behavior that is being asked, whichever rule it is for.
+func RecallAll[M any](in *Input) []Record[M] {
+	return decodeRecords[M](in.records, in.behavior, in.steps.damaged)
+}
 
-// recordOf returns what the ledger has for a rule. Its Phase is empty if that is nothing.
-// topic ends the key, since one rule can have a record in each stage.
-func (in *Input) recordOf(rule *policy.Rule, topic string) record {
-	found, stored := record{key: rule.Fingerprint + topic}, in.ledger.Rules
-	if exact, ok := stored[found.key]; ok {
-		found.Record = exact
-	} else {
-		for _, key := range slices.Sorted(maps.Keys(stored)) {
-			if stored[key].Rule == rule.Clause.Name && strings.HasSuffix(key, topic) {
-				found.Record, found.edited = stored[key], true
-			}
+// RecordsIn returns a behavior's records in a ledger.
+func RecordsIn[M any](l ledger.Ledger, b policy.Behavior) []Record[M] {
+	return decodeRecords[M](l.Rules, b, func(error) {}) // Planning the node reports it.
+}
+
+func decodeRecords[M any](records map[string]ledger.Record, b policy.Behavior, damaged func(error)) (all []Record[M]) {
+	for key, r := range records {
+		if _, name, _ := strings.Cut(key, "."); name != b.Name() {
+			continue
+		}
+		var m storedMemory[M]
+		if len(r.Memory) > 0 && json.Unmarshal(r.Memory, &m) != nil {
+			damaged(ledger.BadEntry(key))
+			continue
+		}
+		all = append(all, Record[M]{Key: key, Rule: r.Rule, Phase: Phase(r.Phase), Since: r.Since, Memory: m.Known, unknown: m.Unknown})
+	}
+	slices.SortFunc(all, func(a, b Record[M]) int { return strings.Compare(a.Key, b.Key) })
+	return all
+}
+
+// Remembers reports whether the ledger has a record of any rule.
+func (in *Input) Remembers() bool { return len(in.records) > 0 }
+
+// Was reports whether the stored ledger has the rule in a state, by any of the rule's behaviors.
+func (in *Input) Was(rule *policy.Rule, state State) bool {
+	for key, r := range in.records {
+		if r.Phase == string(state) && (Record[struct{}]{Key: key, Rule: r.Rule}).IsOf(rule) {
+			return true
 		}
 	}
-	found.Rule = rule.Clause.Name
-	// A wait cannot have begun in the future, or before there was a node.
-	impossible := found.Since.After(in.world.Now.Add(clockSlack)) || found.Since.Before(in.node.CreationTimestamp.Add(-clockSlack))
-	if impossible && found.Phase != "" {
-		found.Since = in.world.Now.UTC().Truncate(time.Millisecond)
+	return false
+}
+
+// IsOf reports whether the record has the rule's name or its fingerprint.
+func (r Record[M]) IsOf(rule *policy.Rule) bool {
+	fingerprint, _, _ := strings.Cut(r.Key, ".")
+	return r.Rule == rule.Clause.Name || fingerprint == rule.Fingerprint
+}
+
+// Inherit returns another record under this record's key and rule.
+func (r Record[M]) Inherit(other Record[M]) Record[M] {
+	other.Edited = other.Key != r.Key
+	other.Key, other.Rule = r.Key, r.Rule
+	return other
+}
+
+// In returns the record in a phase, which begins now unless the record is in that phase already.
+func (r Record[M]) In(p Phase, now time.Time) Record[M] {
+	if r.Phase == p {
+		return r
 	}
-	return found
+	r.Phase = p
+	return r.Anew(now)
+}
+
+// Anew returns the record with its phase beginning now.
+func (r Record[M]) Anew(now time.Time) Record[M] {
+	r.Since = now.UTC().Truncate(time.Millisecond)
+	return r
+}
+
+// WasBroken reports whether the leader saw a break in this stored wait. See [Output.Break].
+func (r Record[M]) WasBroken(in *Input) bool {
+	return in.touch != nil && slices.Contains(in.touch.Interrupted, r.id())
+}
+
+// id tells this stay in a phase from any later stay.
+func (r Record[M]) id() string { return r.Key + "@" + strconv.FormatInt(r.Since.UnixMilli(), 10) }
+
+func (r Record[M]) encode() (string, ledger.Record) {
+	// A memory holds only strings, numbers and times from the caller's clock, which cannot fail to encode.
+	memory, _ := json.Marshal(storedMemory[M]{r.Memory, r.unknown}, jsontext.AllowInvalidUTF8(true))
+	return r.Key, ledger.Record{Rule: r.Rule, Phase: string(r.Phase), Since: r.Since, Memory: memory}
 }

@@ -47,13 +47,13 @@ func rulesOut(s *policy.Selection, subject policy.Subject) bool {
 // carryMatched decides what a relabel leaves behind. What matched on the stored node
 // keeps its protected taints in place, unless the actor may remove them. It changes next's ledger, and returns the taints that go.
 func carryMatched(a *authorizer, next state) (lifted []mark) {
-	before, after := a.before.subject, a.subjectOf(a.write.New, next.visible())
+	before, after := a.before.Subject, a.subjectOf(a.write.New, next.visible())
 	annotated := a.policy.Reads.Has("metadata.annotations") && !maps.Equal(before.Node.Annotations, after.Node.Annotations)
 	if !annotated && maps.Equal(before.Labels, after.Labels) {
 		return nil
 	}
-	for _, m := range sortedMarks(a.before.demands) {
-		d, current := a.before.demands[m], next.marks.Get(m)
+	for _, m := range sortedMarks(a.before.Demands) {
+		d, current := a.before.Demands[m], next.marks.Get(m)
 		if !current.Present || !d.Protected() {
 			continue
 		}
@@ -99,9 +99,9 @@ func (d Demand) isRelabelled() bool {
 }
 
 // relabelledClauses finds the rules and guards that have no say in a taint, but
-// would with the labels and annotations that the node used to have. staged is what the stages said of those rules.
-func (ev evaluator) relabelledClauses(in *Input, m mark, e ledger.Entry, d Demand) (found Demand, staged map[*policy.Rule]Output) {
-	now := in.subject
+// would have with the labels and annotations that the node used to have.
+func (ev evaluator) relabelledClauses(in *Input, m mark, verdicts map[*policy.Rule]policy.Verdict) (found Demand) {
+	now, e, d := in.Subject, in.Entries[m], in.Demands[m]
 	var outdated []ledger.Matched
 	for _, was := range e.Matched {
 		if !was.Current(metadataOf(now)) {
@@ -109,44 +109,31 @@ func (ev evaluator) relabelledClauses(in *Input, m mark, e ledger.Entry, d Deman
 		}
 	}
 	slices.SortStableFunc(outdated, func(a, b ledger.Matched) int { return len(a) - len(b) })
+
 	// A record of all that a selection reads is exact. For a protected
-	// taint a partial one counts too: the selection may have been narrowed since.
+	// taint a partial record counts too: the selection may have been narrowed since.
 	for _, partial := range []bool{false, e.Protected} {
 		for _, was := range outdated {
 			earlier := subjectAsItWas(now, was, ev.budget)
 			test := func(h *policy.Header) (policy.Verdict, basis, bool) {
 				known := d.Has(h.Clause.Name) || found.Has(h.Clause.Name)
 				readsMetadata := len(h.Selector) > 0 || h.WhenReadsMetadata()
-				if known || !readsMetadata || !ev.enforces(h) {
-					return policy.Verdict{}, basis{}, false
-				}
-				if !partial && !was.Covers(&h.Selection, metadataOf(now)) {
+				if known || !readsMetadata || !ev.enforces(h) || !partial && !was.Covers(&h.Selection, metadataOf(now)) {
 					return policy.Verdict{}, basis{}, false
 				}
 				selection := h.Selection
 				if was.Overflowed(&selection) {
-					selection.When = nil // It cannot be tested again, and protection stays when in doubt.
+					selection.When = nil // The when cannot be tested again, and protection stays when in doubt.
 				}
-				v := selection.Test(earlier)
-				b := basis{state: relabelled, matched: was.With(&h.Selection, metadataOf(earlier)), unproven: v.Unknown != nil && !e.Protected}
-				return v, b, v.Selects()
+				v, matched := selection.Test(earlier), was.With(&h.Selection, metadataOf(earlier))
+				return v, basis{state: relabelled, matched: matched, unproven: v.Unknown != nil && !e.Protected}, v.Selects()
 			}
 			for _, rule := range ev.policy.Rules.Candidates(now.Node.Name, earlier.Labels) {
 				if _, declares := rule.Declares(m); !declares && !rule.Supplies(m) && !rule.MayGiveInterim(m) {
 					continue
 				}
-				v, b, ok := test(&rule.Header)
-				var p Output
-				if ok && !rule.SelectsLabels(now.Labels) { // Otherwise the stages have been asked already.
-					v, p = stagedVerdict(in, rule, v)
-				}
-				w, wanted := wantIn(rule, v, m, e, d)
-				if !wanted && isInterimLeftBehind(in, rule, m, e) {
-					w, wanted = policy.Want{Mark: m, Value: e.Value, Interim: true}, true
-				}
-				if ok && !v.RuledOut() && wanted && (e.Protected || !isStarting(in, rule)) {
-					found.Stakes = append(found.Stakes, Stake{b, w, rule})
-					staged = put(staged, rule, p)
+				if v, b, ok := test(&rule.Header); ok {
+					found.Stakes = appendEarlierStake(found.Stakes, in, Stake{b, policy.Want{Mark: m}, rule}, v, verdicts)
 				}
 			}
 			for _, guard := range ev.policy.Guards.Candidates(now.Node.Name, earlier.Labels) {
@@ -159,21 +146,42 @@ func (ev evaluator) relabelledClauses(in *Input, m mark, e ledger.Entry, d Deman
 			}
 		}
 	}
-	return found, staged
+	return found
 }
 
-// isInterimLeftBehind reports whether the entry is of a taint that a rule gave on the way to another, before it stopped applying.
-func isInterimLeftBehind(in *Input, rule *policy.Rule, m mark, e ledger.Entry) bool {
-	applies := slices.ContainsFunc(in.rules, func(found Match[*policy.Rule]) bool { return found.Clause == rule && !found.Lingering })
-	return !applies && e.Ours() && rule.MayGiveInterim(m) && entryBelongsTo(in.policy, rule, m, e)
-}
-
-func wantIn(rule *policy.Rule, v policy.Verdict, m mark, e ledger.Entry, d Demand) (policy.Want, bool) {
-	if v.Unknown != nil {
-		return frozenWant(rule, m, e, d)
+// appendEarlierStake fills in and adds a stake, if its rule wanted the taint when the rule had that verdict.
+func appendEarlierStake(
+	stakes []Stake, in *Input, s Stake, tested policy.Verdict, verdicts map[*policy.Rule]policy.Verdict,
+) []Stake {
+	rule, m, e, v := s.Rule, s.Mark, in.Entries[s.Mark], tested
+	deselected := !rule.SelectsLabels(in.Subject.Labels)
+	if deselected { // Otherwise the behaviors have been asked already.
+		v = in.overrule(rule, v, new(Output))
 	}
-	v.Sourced = rule.Adapt(v.Sourced)
-	return policy.Find(wantsOf(rule, v), m)
+	var wanted bool
+	if v.Unknown != nil {
+		s.Want, wanted = frozenWant(rule, m, e, in.Demands[m])
+	} else {
+		v.Sourced = rule.Adapt(v.Sourced)
+		s.Want, wanted = policy.Find(rule.WantsOn(v), m)
+	}
+	if !wanted && isInterimLeftBehind(in, rule, m) {
+		s.Want, wanted = policy.Want{Mark: m, Value: e.Value, Interim: true}, true
+	}
+	// A rule that would still be put off has never protected the taint, and a relabel must not make it begin.
+	if !wanted || v.RuledOut() || !e.Protected && in.overrule(rule, policy.Verdict{}, new(Output)).RuledOut() {
+		return stakes
+	}
+	if deselected {
+		verdicts[rule] = tested
+	}
+	return append(stakes, s)
+}
+
+// isInterimLeftBehind reports whether a rule gave the taint for a drain, and has stopped applying since.
+func isInterimLeftBehind(in *Input, rule *policy.Rule, m mark) bool {
+	applies := slices.ContainsFunc(in.Rules, func(r Match[*policy.Rule]) bool { return r.Clause == rule && !r.Lingering })
+	return !applies && in.Entries[m].Ours() && rule.MayGiveInterim(m) && in.IsEntryOf(rule, m)
 }
 
 // withRelabelled adds those of the found clauses that count. A rule does only if the taint
@@ -201,7 +209,7 @@ func withRelabelled(d, found Demand, initializing bool) Demand {
 func relabelWarnings(before map[mark]Demand, after *version) (all []string) {
 	for _, t := range after.marks.Taints {
 		m := taint.IDOf(t)
-		if clause, found := newlyRelabelled(before[m], after.demands[m]); found {
+		if clause, found := newlyRelabelled(before[m], after.Demands[m]); found {
 			all = append(all, fmt.Sprintf("%s stays and is still protected, although %s no longer matches", taint.Text(t), clause))
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -29,7 +30,7 @@ var (
 )
 
 func parseText(text string) (*policy.Policy, error) {
-	return policy.Parse(map[string][]byte{"p.yaml": []byte(testHeader + text)})
+	return behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(testHeader + text)})
 }
 
 func mustParse(t require.TestingT, text string) *policy.Policy {

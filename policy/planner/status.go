@@ -123,7 +123,7 @@ func statusesOf(r request, o *outcome, plan *Plan) (all []Status) {
 
 // appendExceptions tells of a release, a timer or a relabel that a taint's ledger entry records.
 func appendExceptions(all []Status, v *version, m mark, now time.Time) []Status {
-	d, e := v.demands[m], v.ledger.Entries[m]
+	d, e := v.Demands[m], v.ledger.Entries[m]
 	if g := e.Release; d.Released(e, now) {
 		text := MarkText(m, v.valueOrWanted(m))
 		s := Status{State: Released, Rule: ruleNamed(e.Rule), Taint: text, By: g.By, Reason: g.Reason, Since: g.At, Until: d.releaseEnd(g)}
@@ -159,12 +159,12 @@ func problemsOf(v *version) (all []Status) {
 	}
 	for clause, verdict := range v.verdicts() {
 		if verdict.Unknown != nil {
-			all = append(all, FrozenBy(clause, verdict.Unknown.Error()))
+			all = append(all, frozenBy(clause, verdict.Unknown.Error()))
 		}
 	}
-	return slices.Concat(all, v.steps.Problems)
+	return slices.Concat(all, v.steps.problems)
 }
 
-func FrozenBy(rule policy.Clause, cause string) Status {
+func frozenBy(rule policy.Clause, cause string) Status {
 	return Status{State: Frozen, Rule: rule, Message: "is frozen: " + cause}
 }

@@ -24,7 +24,7 @@ const MaxReason = 200
 
 // TimedRequest gives an end or a reason to the one taint which the same write adds or removes. If
 // the write leaves that taint alone, it gives them anew to the timer or the release that stands,
-// or passes the node over in the roll that has the taint.
+// or ends the node's place in the rule that has the taint.
 //
 // It travels in the touch annotation. So during an outage the lock refuses the write,
 // and no taint is ever stored without the timer that was asked for.
@@ -89,12 +89,12 @@ func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 	}
 	_, err := timed.Duration()
 	node, entry := a.write.Old.Name, a.before.ledger.Entries[e.mark]
-	renews, roll := e.from == e.to, a.before.rollHeldUp(a.policy, e.mark)
+	renews, heldUp := e.from == e.to, a.before.steps.releasable[e.mark]
 	revalues := e.from.Present && e.to.Present && !renews
 	switch {
 	case err != nil:
 		return invalid("%v", err)
-	case !a.how.may.Record:
+	case !a.how.May.Record:
 		return invalid("an end or a reason cannot be recorded on node %s: no policy is in force, or its ledger cannot be written", node)
 	case policy.IsLabel(e.mark) || revalues || !maps.Equal(a.write.Old.Labels, a.write.New.Labels):
 		return invalid("a write with an end or a reason may change no label, and no value of the taint that it names")
@@ -102,17 +102,17 @@ func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 		return invalid("taint %s belongs to %s", e, taint.Owner(e.mark.Key))
 	case renews && e.to.Present && !entry.Timer.IsSet():
 		return invalid("node %s has %s already, and not from \"taintkeeper taint\"; to give it an end, take it off first", node, e)
-	case renews && !e.to.Present && entry.State != ledger.Released && roll == nil:
+	case renews && !e.to.Present && entry.State != ledger.Released && heldUp == nil:
 		return invalid("node %s has no taint %s, and no release of it", node, e.mark)
 	case e.to.Present:
 		return refuseTimer(a, e)
 	}
-	d := a.before.demands[e.mark]
+	d := a.before.Demands[e.mark]
 	if timed.For != "" && !d.Winner(entry.Value).applies() {
 		return invalid("no rule would put %s back on node %s, so its removal cannot have an end; leave out --for", e, node)
 	}
-	if roll != nil { // It may have stopped applying, and still says who may pass a node over.
-		d.Stakes = append(slices.Clip(d.Stakes), Stake{Want: policy.Want{Mark: e.mark}, Rule: roll})
+	if heldUp != nil { // The rule may have stopped applying, but it still says who may release the node.
+		d = d.With(Stake{Want: policy.Want{Mark: e.mark}, Rule: heldUp})
 	}
 	if by := a.refusers(d.protectors()); renews && len(by) > 0 {
 		return denyForbidden(a.policy, a.write, []violation{{removalOf(d, e.mark), by}})
@@ -133,7 +133,7 @@ func removalOf(d Demand, m mark) edit { return edit{mark: m, from: Valued(d.decl
 
 // refuseTimer is refuseTimed for a taint that is to be on the node.
 func refuseTimer(a *authorizer, e edit) *Denial {
-	d := a.requested().demands[e.mark]
+	d := a.requested().Demands[e.mark]
 	if by := a.refusers(d.protectors()); len(by) > 0 {
 		protected, changes := protection(a.policy, violation{edit{mark: e.mark, to: e.to}, by})
 		return &Denial{Reason: Forbidden, Changes: changes, Message: fmt.Sprintf(
@@ -153,7 +153,7 @@ func refuseTimer(a *authorizer, e edit) *Denial {
 // recordTimed records what the write asks for, once its edits have been judged.
 func recordTimed(a *authorizer, timed *TimedRequest, exception ledger.Exception, l ledger.Ledger, j judgement) judgement {
 	e := timed.editIn(a.write)
-	entry, d := l.Entries[e.mark], a.before.demands[e.mark]
+	entry, d := l.Entries[e.mark], a.before.Demands[e.mark]
 	exception.Reason = timed.Reason
 	if duration, _ := timed.Duration(); duration > 0 { // The request would have been refused.
 		exception.Until = exception.At.Add(duration)
@@ -175,9 +175,9 @@ func recordTimed(a *authorizer, timed *TimedRequest, exception ledger.Exception,
 		entry = releasedEntry(entry, e, exception)
 		j.released = append(j.released, e.attempted(ruleNamed(entry.Rule)))
 		delete(j.free, e.mark)
-	case !e.from.Present: // The node has a place in a roll, but not this taint.
+	case !e.from.Present: // The node has a place, but not this taint.
 		entry = releasedEntry(entry, e, exception)
-		j.released = append(j.released, removalOf(d, e.mark).attempted(a.before.rollHeldUp(a.policy, e.mark).Clause))
+		j.released = append(j.released, removalOf(d, e.mark).attempted(a.before.steps.releasable[e.mark].Clause))
 	default: // The removal was undone.
 		return j
 	}

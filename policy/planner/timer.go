@@ -7,34 +7,34 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// timerStage takes off a taint that somebody added for a limited time. Its record is part of the taint's own entry.
-var timerStage = stage{wants: timerWants}
-
 // timer is what the end of a timed taint is put down to.
 var timer = policy.Clause{Kind: policy.KindTimer, Name: string(policy.KindTimer)}
 
-func timerWants(in *Input) (p Output) {
-	for m, e := range in.ledger.Entries {
+// endTimers takes off each taint that somebody added for a limited time, once that time is up.
+func (v *version) endTimers(in *Input) {
+	for m, e := range in.Entries {
 		if !e.Timer.IsSet() {
 			continue
 		}
-		d, setter := in.demands[m], authenticationv1.UserInfo{Username: e.Timer.By, Groups: e.Timer.Groups}
+		d, setter := in.Demands[m], authenticationv1.UserInfo{Username: e.Timer.By, Groups: e.Timer.Groups}
+		isUp := e.Timer.Ends() && !in.Now.Before(e.Timer.Until)
 		switch winner := d.Winner(e.Value); {
-		case in.edited[m].from.Present || !in.marks.Get(m).Present: // Somebody has taken it over, or off.
-		case !e.Timer.Ends() || in.world.Now.Before(e.Timer.Until) || !in.may.finish || !in.may.Alter(m) || d.protectedByNewerPolicy:
-			p.Wish(m, Wish{Verb: Leave})
-			p.LookAgain(e.Timer.Until, in.world.Now)
+		case in.Edited(m) || !in.Marks.Get(m).Present: // Somebody has taken the taint over, or off.
+		case !isUp || !in.May.finish || !in.May.Alter(m) || d.ProtectedByNewerPolicy:
+			v.steps.Wish(m, Wish{Verb: Leave})
+			v.steps.LookAgain(e.Timer.Until)
 			continue
-		case len(refusers(in.policy, setter, d.protectors())) == 0 && !takesOver(winner, e, in.may):
-			p.Wish(m, Wish{Verb: Expire, By: timer})
-		case winner != nil: // A rule keeps it on by now, and it goes with that.
+		case len(refusers(in.Policy, setter, d.protectors())) == 0 && !takesOver(winner, e, in.May):
+			if v.steps.wishes[m].Verb != Expire {
+				v.steps.Wish(m, Wish{Verb: Expire, By: timer})
+			}
+		case winner != nil: // A rule keeps the taint on by now, and the taint goes with that rule.
 			e.Origin, e.Previous = ledger.Added, ""
-		default: // It has since got a guard that does not allow its setter.
+		default: // The taint has since got a guard that does not allow its setter.
 		}
 		e.Timer = ledger.Exception{}
-		p.entries = put(p.entries, m, e)
+		v.steps.entries = put(v.steps.entries, m, e)
 	}
-	return p
 }
 
 // takesOver reports whether a rule keeps a taint on whose time is up. One that could not give the node that taint now does not.

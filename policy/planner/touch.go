@@ -1,8 +1,6 @@
 package planner
 
 import (
-	"slices"
-
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	corev1 "k8s.io/api/core/v1"
@@ -46,11 +44,6 @@ func (t *Touch) permit(kind PermitKind, rule *policy.Rule, id string) *Permit {
 		}
 	}
 	return nil
-}
-
-// interrupts reports whether the leader saw a break in a stored wait, which may have been over before its touch arrived.
-func (t *Touch) interrupts(stored record) bool {
-	return t != nil && slices.Contains(t.Interrupted, stored.id())
 }
 
 func idsOf(taints []corev1.Taint) (ids []string) {

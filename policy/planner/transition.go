@@ -56,7 +56,7 @@ type position struct {
 // transition moves one mark to where the policy wants it, as far as the write may.
 // It is the only place where a rule changes a mark.
 func transition(p position, s situation, may Permissions) position {
-	if s.demand.protectedByNewerPolicy {
+	if s.demand.ProtectedByNewerPolicy {
 		return p
 	}
 	winner, wasOurs := s.demand.Winner(p.entry.Value), p.entry.Ours()

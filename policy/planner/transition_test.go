@@ -19,7 +19,7 @@ func TestTransition(t *testing.T) {
 
 		write    = Permissions{Record: true}
 		touch    = Permissions{Record: true, Retire: true}
-		joining  = Permissions{Record: true, Retire: true, initializing: true, isNew: true, needsNoPermit: true}
+		joining  = Permissions{Record: true, Retire: true, Initializing: true, isNew: true, needsNoPermit: true}
 		turn     = Permissions{Record: true, Retire: true, permits: []Permit{{Kind: Give, Rule: "r", Taint: noExecute.String()}}}
 		sparing  = Permissions{Record: true, Retire: true, spare: []string{"k:NoSchedule"}}
 		noLedger = Permissions{}
@@ -74,7 +74,7 @@ func TestTransition(t *testing.T) {
 		"a spared taint is not removed":             {from: at{ours, added}, may: sparing, to: at{ours, added}},
 		"one that others have claimed stays":        {from: at{ours, added}, s: situation{claimedByOthers: true}, may: touch, to: at{value: ours}},
 		"a frozen rule removes nothing":             {from: at{ours, added}, s: situation{demand: by(frozen, false, policy.Rule{})}, may: touch, to: at{ours, added}},
-		"a newer policy's taint is left":            {from: at{ours, added}, s: situation{demand: Demand{protectedByNewerPolicy: true}}, may: touch, to: at{ours, added}},
+		"a newer policy's taint is left":            {from: at{ours, added}, s: situation{demand: Demand{ProtectedByNewerPolicy: true}}, may: touch, to: at{ours, added}},
 		"a relabelled node keeps its protected taint": {from: at{ours, added}, s: situation{demand: by(relabelled, false, policy.Rule{Protected: true})}, may: touch,
 			to: at{ours, with(added, func(e *ledger.Entry) { e.Protected = true })}},
 		"a rule in Warn mode leaves it unprotected": {from: at{ours, added}, s: situation{demand: by(warnOnly, false, policy.Rule{Protected: true})}, may: touch,

@@ -73,13 +73,13 @@ func Uninstall(last *policy.Policy, world World, node *corev1.Node, undo bool) (
 func passingTaints(last *policy.Policy, node *corev1.Node, l ledger.Ledger) (passing map[mark]policy.Clause, unexplained []string) {
 	awaiting := sets.New[string]()
 	for _, p := range l.Rules {
-		if p.Phase == string(waiting) {
+		if p.Phase == string(Waiting) {
 			awaiting.Insert(p.Rule)
 		}
 	}
 	explained := sets.New[string]()
 	for _, rule := range last.Rules.All {
-		if rule.Until == nil || rule.Warn {
+		if rule.EndedBy == "" || rule.Warn {
 			continue
 		}
 		for _, w := range rule.Wants {

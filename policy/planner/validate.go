@@ -64,13 +64,13 @@ func Validate(p *policy.Policy, world World, w Write, sealed bool) *Denial {
 		switch refusal := refuseTimed(a, timedIn(w)); {
 		case emptied && timedIn(w) == nil && wouldEmptyLedger(r, before.state, forbidden):
 			changed = false
-		case len(forbidden) > 0 && !how.may.initializing:
+		case len(forbidden) > 0 && !how.May.Initializing:
 			return denyForbidden(p, w, forbidden)
 		case refusal != nil:
 			return refusal
 		case len(unrecorded) > 0:
 			return denyUnrecorded(p, w, before, unrecorded)
-		case unrecordedRelabel && !how.may.initializing:
+		case unrecordedRelabel && !how.May.Initializing:
 			if shed := shedByRelabel(a); len(shed) > 0 {
 				return denyRelabel(p, w, shed)
 			}
@@ -101,11 +101,11 @@ func records(l ledger.Ledger, e edit) bool {
 func sortEdits(a *authorizer, edits []edit) (forbidden []violation, unrecorded []edit) {
 	for _, e := range edits {
 		restrictions := a.restrictions(e)
-		if by := a.refusers(restrictions); len(by) > 0 && !a.before.demands[e.mark].protectedByNewerPolicy {
+		if by := a.refusers(restrictions); len(by) > 0 && !a.before.Demands[e.mark].ProtectedByNewerPolicy {
 			forbidden = append(forbidden, violation{e, by})
 		}
 		listed := e.from.Present && a.before.ledger.Entries[e.mark].Protected
-		needsRelease := a.isRelease(e, restrictions) && !a.before.ledger.Initializing && stillWanted(a.requested().demands[e.mark], e)
+		needsRelease := a.isRelease(e, restrictions) && !a.before.ledger.Initializing && stillWanted(a.requested().Demands[e.mark], e)
 		if listed || needsRelease {
 			unrecorded = append(unrecorded, e)
 		}
@@ -124,14 +124,14 @@ func shedByRelabel(a *authorizer) (shed []violation) {
 	after := a.requested()
 	for _, t := range a.before.marks.Taints {
 		m := taint.IDOf(t)
-		d := a.before.demands[m]
+		d := a.before.Demands[m]
 		refusers := a.refusers(d.protectors())
 		if len(refusers) == 0 {
 			continue
 		}
 		for h := range d.each {
 			protects := slices.ContainsFunc(d.protectors(), func(p protector) bool { return p.clause == h.Clause })
-			if protects && rulesOut(&h.Selection, after.subject) && !after.demands[m].Has(h.Clause.Name) {
+			if protects && rulesOut(&h.Selection, after.Subject) && !after.Demands[m].Has(h.Clause.Name) {
 				shed = append(shed, violation{edit{mark: m, from: Valued(t.Value)}, refusers})
 				break
 			}

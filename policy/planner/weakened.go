@@ -46,14 +46,14 @@ func (p Plan) Protection() (found Protection) {
 		}
 	}
 	for _, n := range slices.Backward(p.Needs) { // The later rule wins.
-		d := v.demands[taint.IDOf(n.Taint)]
+		d := v.Demands[taint.IDOf(n.Taint)]
 		if n.Kind == Place {
 			rule := p.request.policy.Rules.Named(n.By.Name)
-			d.Stakes = append(slices.Clip(d.Stakes), Stake{Want: policy.Want{Mark: taint.IDOf(n.Taint)}, Rule: rule})
+			d = d.With(Stake{Want: policy.Want{Mark: taint.IDOf(n.Taint)}, Rule: rule})
 		}
 		add(n.Taint, d)
 	}
-	for m, d := range v.demands {
+	for m, d := range v.Demands {
 		if v.marks.Get(m).Present || v.ledger.Entries[m].HasRelease() {
 			add(m.With(v.valueOrWanted(m)), d)
 		}
@@ -104,7 +104,7 @@ func allowsOf(protectors []protector) (all []policy.Actors) {
 // valueOrWanted returns a mark's value, which for one that is released is as its rule has it.
 func (v *version) valueOrWanted(m mark) string {
 	found := v.marks.Get(m)
-	if winner := v.demands[m].Winner(found.Text); winner != nil && !found.Present {
+	if winner := v.Demands[m].Winner(found.Text); winner != nil && !found.Present {
 		return winner.Value
 	}
 	return found.Text

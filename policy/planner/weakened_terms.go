@@ -59,7 +59,7 @@ func (t terms) demandFor(m mark) Demand {
 	var d Demand
 	ev := &evaluation{}
 	for _, rule := range t.rules {
-		ev.rules = append(ev.rules, Match[*policy.Rule]{Clause: rule, Enforced: true})
+		ev.Rules = append(ev.Rules, Match[*policy.Rule]{Clause: rule, Enforced: true})
 		if w, declares := rule.Declares(m); declares {
 			d.Stakes = append(d.Stakes, Stake{Want: w, Rule: rule})
 		}
@@ -69,9 +69,9 @@ func (t terms) demandFor(m mark) Demand {
 			d.covers = append(d.covers, cover{guard: guard})
 		}
 	}
-	ev.demands = map[mark]Demand{m: d}
+	ev.Demands = map[mark]Demand{m: d}
 	(&version{evaluation: ev}).giveWay(t.policy)
-	return ev.demands[m]
+	return ev.Demands[m]
 }
 
 func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
@@ -103,7 +103,7 @@ func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
 		if now := MarkText(w.Mark, after.declaredValue(w.Value)); now != text {
 			lose("protects " + now + " in place of " + text)
 		}
-		add(shortenedStay(rule, before, after, text))
+		add(shortenedStay(was.policy.Language, rule, before, after, text))
 		compareProtectors(after.protectors())
 	}
 	if rule.Supplies(policy.AnyTaint) {
@@ -131,39 +131,16 @@ func (d Demand) declaredValue(fallback string) string {
 }
 
 // shortenedStay says how a rule's taint could come later or go sooner than it could before, or returns "".
-func shortenedStay(rule *policy.Rule, before, after Demand, text string) string {
-	atBirth := func(c Stake) bool { return !c.Rule.Queues(c.Want) }
-	if before.Last(atBirth) != nil && after.Last(atBirth) == nil {
-		return "gives " + text + " to new nodes only once they have a place in a roll"
-	}
-	asLong := func(c Stake) bool {
-		return !c.Rule.Conditional() || c.Rule.For <= rule.For && c.Rule.ClearAfter >= rule.ClearAfter
-	}
-	if after.Last(asLong) == nil {
-		return "gives " + text + " later or ends it sooner, by its for or its clearAfter"
-	}
-	if after.Winner("") != nil {
-		return ""
-	}
-	if before.Winner("") != nil {
-		return "gives " + text + " only to new nodes, and no longer keeps it on"
-	}
-	// The taint comes off once every until is over. With none, only an allowed actor takes it off.
-	untilsIn := func(d Demand) (all []*policy.Until) {
-		for _, c := range d.Stakes {
-			if c.Rule.Until != nil {
-				all = append(all, c.Rule.Until)
+func shortenedStay(language policy.Language, rule *policy.Rule, before, after Demand, text string) string {
+	for _, b := range language {
+		if weakener, ok := b.(Weakener); ok {
+			if change := weakener.Weakens(rule, before, after, text); change != "" {
+				return change
 			}
 		}
-		return all
 	}
-	were, are := untilsIn(before), untilsIn(after)
-	dropped := slices.ContainsFunc(were, func(old *policy.Until) bool {
-		return !slices.ContainsFunc(are, func(u *policy.Until) bool { return u.EndsNoSooner(old) })
-	})
-	sooner := len(were) == 0 || dropped
-	if len(are) > 0 && sooner {
-		return "lets an until take " + text + " off sooner"
+	if before.Winner("") != nil && after.Winner("") == nil {
+		return "gives " + text + " only to new nodes, and no longer keeps it on"
 	}
 	return ""
 }

@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -24,7 +24,7 @@ const manyNodes, manyRules = 5000, 1000
 func BenchmarkPlanner(b *testing.B) {
 	var plans []func()
 	for _, n := range []int{10, manyRules} {
-		p, err := policy.Parse(map[string][]byte{"policy.yaml": []byte(rules(n))})
+		p, err := behavior.Language.Parse(map[string][]byte{"policy.yaml": []byte(rules(n))})
 		require.NoError(b, err)
 		w := planner.Write{New: bigNode("n", pool, ours)}
 		require.Len(b, planner.Mutate(p, planner.World{}, w).Changes, 1)

@@ -8,12 +8,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // test/integration shows that the API server's CEL agrees with the Judge.
 func TestWhoMayTolerate(t *testing.T) {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [
 		{name: 'the "pci" pool', allNodes: true, taints: 'pci=yes:NoSchedule', toleratedBy: {namespaces: ['pay-*'], namespaceSelector: team=pay}}]}`)})
 	require.NoError(t, err)
 	j := NewJudge(p, "own")

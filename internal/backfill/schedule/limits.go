@@ -40,13 +40,13 @@ var (
 	maxEvictingNodes = limiter{
 		covers:  func(q queue) bool { return q.evicts && !q.returns },
 		counted: planner.Evicting, holds: "is held: it would give NoExecute to %s, more than its maxEvictingNodes (%d)",
-		most: func(t *Tally, rule *policy.Rule) int { return scaled(&rule.MaxEvicting, t.size(), true) },
+		most: func(t *Tally, rule *policy.Rule) int { return scaled(rule.MaxEvicting, t.size(), true) },
 	}
 	maxNodes = limiter{
 		covers:  func(q queue) bool { return q.kind != planner.CallDrained && !q.returns },
 		counted: planner.Tainting, holds: "is held: it would taint %s, more than its maxNodes (%d)",
 		most: func(t *Tally, rule *policy.Rule) int {
-			if rule.Conditional() {
+			if rule.Selection.Conditional() {
 				return max(scaled(rule.MaxNodes, t.count(rule.Clause, planner.InScope), true), rule.MinNodes)
 			}
 			return scaled(rule.MaxNodes, t.size(), true)

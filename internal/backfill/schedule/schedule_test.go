@@ -17,6 +17,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -51,7 +52,7 @@ func newWorld(t *testing.T, o Options, text string) *world {
 
 func (w *world) use(text string) {
 	var err error
-	w.p, err = policy.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)})
+	w.p, err = behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)})
 	require.NoError(w.t, err)
 	names := slices.Sorted(maps.Keys(w.nodes))
 	w.Restart(w.now, w.p, names)

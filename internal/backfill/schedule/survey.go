@@ -47,7 +47,7 @@ func (r Request) explicit() bool { return r.Drains && r.Rule.Drain.Explicit }
 
 // drainsAnyway reports whether the node is drained even if no pod on it is guarded.
 func (r Request) drainsAnyway() bool {
-	return r.Drains && r.Rule.DrainsEveryNode() || !r.DrainSince.IsZero()
+	return r.Drains && r.Rule.Drain.EveryNode || !r.DrainSince.IsZero()
 }
 
 // NodeIsClosed reports whether no new pod should land on the node by now.

@@ -37,7 +37,7 @@ func siteOf(node corev1.NodeStatus, all ...*corev1.Pod) Site {
 
 func requestFor(explicit bool, since time.Time) Request {
 	need := planner.Need{Kind: planner.Give, Change: planner.Change{Taint: taint.Split(evicted), Drains: true}, DrainSince: since}
-	return Request{Need: need, Rule: &policy.Rule{Life: policy.Life{Drain: &policy.Drain{Explicit: explicit}}}}
+	return Request{Need: need, Rule: &policy.Rule{Terms: policy.Terms{Drain: &policy.Drain{Explicit: explicit, EveryNode: explicit}}}}
 }
 
 func TestWhatStandsBetweenANodeAndItsNoExecute(t *testing.T) {

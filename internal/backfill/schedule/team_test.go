@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 func TestTeamsShareTurnsAndNeverGoBeforeTheMainPolicy(t *testing.T) {
@@ -21,7 +22,7 @@ func TestTeamsShareTurnsAndNeverGoBeforeTheMainPolicy(t *testing.T) {
 	teams := map[string]*policy.TeamPolicy{}
 	for _, name := range []string{"a", "b"} {
 		var err error
-		teams[name], err = policy.ParseAcceptedTeam(name, map[string][]byte{"t.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + rule(name))})
+		teams[name], err = behavior.Language.ParseAcceptedTeam(name, map[string][]byte{"t.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + rule(name))})
 		require.NoError(t, err)
 	}
 	w.p = w.p.Join(teams)

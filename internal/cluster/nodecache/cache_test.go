@@ -23,6 +23,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 func node(name string, revision int, pool string) *corev1.Node {
@@ -89,7 +90,7 @@ func TestALateEventDoesNotUndoTheReplyToAWrite(t *testing.T) {
 }
 
 func TestImagesAreHeldOnlyForAPolicyThatReadsThem(t *testing.T) {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
 		rules: [{name: r, allNodes: true, when: 'size(node.status.images) > 0', labels: {a: b}}]}`)})
 	require.NoError(t, err)
 	synctest.Test(t, func(t *testing.T) {
@@ -119,7 +120,7 @@ func TestARestoreOfEtcdIsFoundOut(t *testing.T) {
 
 func TestOfALargeStatusOnlyWhatIsReadIsKept(t *testing.T) {
 	reading := func(field string) *policy.Policy {
-		p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
+		p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
 			rules: [{name: r, allNodes: true, taints: 'a:NoSchedule', when: 'size(node.status.` + field + `) > 0'}]}`)})
 		require.NoError(t, err)
 		return p

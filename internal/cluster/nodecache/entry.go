@@ -12,6 +12,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
 // entry is one node.
@@ -19,23 +20,18 @@ type entry struct {
 	name, providerID string
 	uid              types.UID
 	revision         uint64
-	stamp            stamp
+	stamp            ledger.Stamp
 	rest, status     []byte
 	// labels is as kubectl writes them. Decoding them from protobuf would be most of the cost of a node.
 	labels  string
 	dropped fields
 }
 
-// stamp is the part of a [ledger.Stamp] that says which policies wrote the ledger.
-type stamp struct {
-	Revision uint64 `json:"revision"`
-	Joined   uint64 `json:"joined"`
-}
-
 func entryOf(node corev1.Node, wanted fields) *entry {
 	e := &entry{name: node.Name, providerID: node.Spec.ProviderID, uid: node.UID, revision: kube.Revision(&node), labels: labels.Set(node.Labels).String()}
 	if text, ok := node.Annotations[names.Ledger]; ok {
 		_ = json.Unmarshal([]byte(text), &e.stamp) // A ledger that cannot be read has no revision.
+		e.stamp.Node = ""                          // This would be a second copy of the UID.
 	}
 	var status corev1.NodeStatus
 	status, e.dropped = trimStatus(node.Status, wanted)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // machines is a source's cluster. It also hears what the Sources that follow it tell.
@@ -67,7 +68,7 @@ func (m *machines) changed(_ policy.Source, target string) {
 
 // follow returns Sources, and a function that gives the objects that name a node, or why it cannot.
 func (m *machines) follow(t *testing.T) (*Sources, func(node string) string) {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy,
 		rules: [{name: r, source: {apiVersion: x/v1, kind: M, nodeNameFrom: node, taintsFrom: taints}}]}`)})
 	require.NoError(t, err)
 	s := NewSources(t.Context(), func(context.Context, policy.Source, func()) (Objects, error) { return m, nil }, slog.New(slog.DiscardHandler), m.changed)

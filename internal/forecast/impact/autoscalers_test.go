@@ -16,12 +16,12 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cluster/watches"
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
-	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 func review(t *testing.T, rules, spec string, nodes ...labels.Set) string {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + rules)})
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + rules)})
 	require.NoError(t, err)
 	all := forecast.Snapshot{}
 	for i, set := range nodes {

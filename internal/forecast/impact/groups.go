@@ -38,7 +38,7 @@ func (o Outlook) ofGroup(node *corev1.Node, edits []planner.Change) (all []strin
 		case !policy.Closes(w.Mark.Effect) || !o.Policy.Shows(rule.Clause.Name):
 		case taint.HasStartupPrefix(key) || taint.HasStatusPrefix(key): // The policy's own warnings cover a wrong prefix.
 		case lifetime != policy.Lasting && managedBy(node) != "":
-			prefix := map[policy.Lifetime]string{policy.AtStartup: "startup", policy.Conditional: "status"}[lifetime] + "-taint." + taint.AutoscalerDomain
+			prefix := string(lifetime) + "-taint." + taint.AutoscalerDomain
 			all = append(all, fmt.Sprintf("%s's autoscaler has no taint flags, so %s needs a key under %s", managedBy(node), rule.Clause, prefix))
 		case lifetime == policy.AtStartup:
 			all = append(all, fmt.Sprintf("the cluster autoscaler needs --startup-taint=%s for %s", key, rule.Clause))

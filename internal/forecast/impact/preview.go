@@ -114,28 +114,29 @@ func hasKarpenterNode(nodes forecast.Nodes) bool {
 	return false
 }
 
-// lacking finds the rules that need a chart value which is off. Those that are in force already get only a warning.
+// lacking finds the rules that need a chart value which is off. A rule that is in force already gets only a warning.
 func lacking(ctx context.Context, s *state.State, p, current *policy.Policy) (refusals, warnings []string) {
-	for _, f := range []struct {
-		field, value string
-		uses         func(*policy.Rule) bool
-		off          func() bool
-	}{
-		{"until", "rbac.until", func(r *policy.Rule) bool { return r.Until.Watches() }, func() bool { return s.Workloads.MayNotAwait(ctx) }},
-		{"NoExecute without \"drain: false\"", "rbac.drain", func(r *policy.Rule) bool { return r.Drain != nil }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
-		{"NoExecute with maxUnavailable", "rbac.drain", func(r *policy.Rule) bool { return r.HasPlaces() && r.Evicts() }, func() bool { return s.Workloads.MayNotDrain(ctx) }},
-		{"toleratedBy", "tolerationPolicy.enabled", func(r *policy.Rule) bool { return r.ToleratedBy != nil },
-			func() bool { return admissionpolicy.NotEnforced(ctx, s.Cluster, p) }},
-	} {
-		rules := p.Using(f.uses)
-		if len(rules) == 0 || !f.off() {
-			continue
-		}
-		const format = "%s in rule %q needs the chart value %s: true"
-		if added := sets.New(rules...).Delete(current.Using(f.uses)...); added.Len() > 0 {
-			refusals = append(refusals, fmt.Sprintf(format, f.field, sets.List(added)[0], f.value))
-		} else {
-			warnings = append(warnings, fmt.Sprintf(format, f.field, rules[0], f.value))
+	isOff := map[string]func(context.Context) bool{
+		policy.RightToAwait: s.Workloads.MayNotAwait, policy.RightToDrain: s.Workloads.MayNotDrain,
+		policy.RightToRestrict: func(ctx context.Context) bool { return admissionpolicy.NotEnforced(ctx, s.Cluster, p) },
+	}
+	checked := sets.New[policy.Right]()
+	for _, rule := range p.Rules.All {
+		for _, right := range rule.Rights {
+			if checked.Has(right) {
+				continue
+			}
+			checked.Insert(right)
+			if !isOff[right.Value](ctx) {
+				continue
+			}
+			const format = "%s in rule %q needs the chart value %s: true"
+			needs := func(r *policy.Rule) bool { return slices.Contains(r.Rights, right) }
+			if added := sets.New(p.Using(needs)...).Delete(current.Using(needs)...); added.Len() > 0 {
+				refusals = append(refusals, fmt.Sprintf(format, right.Use, sets.List(added)[0], right.Value))
+			} else {
+				warnings = append(warnings, fmt.Sprintf(format, right.Use, rule.Clause.Name, right.Value))
+			}
 		}
 	}
 	return refusals, warnings

@@ -20,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -36,7 +37,7 @@ const (
 )
 
 func parse(t *testing.T, text string) *policy.Policy {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)})
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)})
 	require.NoError(t, err, text)
 	return p
 }
@@ -175,7 +176,7 @@ func TestAnEditOfTheMainPolicyIsJudgedWithTheTeamsRules(t *testing.T) {
 		"an edit beside the team":          {protects, "rules: []", "rules: [{name: m, nodeSelector: pool=db, taints: 'db:NoSchedule'}]", ""},
 	} {
 		main := parse(t, grant+c.was)
-		team, err := policy.ParseTeam(main.Teams["ml"], map[string][]byte{
+		team, err := behavior.Language.ParseTeam(main.Teams["ml"], map[string][]byte{
 			"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, allNodes: true, " + c.team + "}]}"),
 		})
 		require.NoError(t, err)

@@ -17,6 +17,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/pods"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior/until"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -70,16 +71,16 @@ func (o Outlook) EndlessWaits(ctx context.Context) []string {
 		}
 	}
 	for _, rule := range o.Policy.Rules.All {
-		if rule.Warn || !rule.Until.Watches() {
+		if rule.Warn || len(rule.Needs.DaemonSets) == 0 {
 			continue
 		}
 		name, set := rule.Example() // Its pool may have no node now.
 		nodes = append(nodes, o.newborn(name, set, nil))
-		for _, name := range rule.Until.DaemonSets { // Its when may hold on none of these nodes.
+		for _, name := range rule.Needs.DaemonSets { // Its when may hold on none of these nodes.
 			d, err := o.World.Workloads.DaemonSet(name, &corev1.Node{})
 			for _, w := range rule.Wants {
 				if t := w.Mark.With(w.Value); err == nil && w.Once && pods.Untolerated(d.Template.Tolerations, []corev1.Taint{t}) != nil {
-					tell(planner.Status{Rule: rule.Clause, Blocked: true, Message: "waits for DaemonSet " + name + planner.KeptOffBy(t)})
+					tell(planner.Status{Rule: rule.Clause, Blocked: true, Message: "waits for DaemonSet " + name + until.KeptOffBy(t)})
 				}
 			}
 		}
@@ -113,7 +114,7 @@ func (o Outlook) Placement() []string {
 
 // ColdStart warns if, with every node new, taintkeeper could not start until it had itself taken a taint off.
 func (o Outlook) ColdStart() []string {
-	if o.Policy.Shown().Using(func(r *policy.Rule) bool { return r.Until != nil || r.Absent != nil }) == nil {
+	if o.Policy.Shown().Using(func(r *policy.Rule) bool { return r.EndedBy != "" || r.Absent != nil }) == nil {
 		return nil
 	}
 	missing := o.missingTolerations(func(node *corev1.Node) *corev1.Node {
@@ -129,7 +130,7 @@ func (o Outlook) ColdStart() []string {
 				}
 			}
 			for _, w := range rule.Wants {
-				if w.Once && rule.Until != nil {
+				if w.Once && rule.EndedBy != "" {
 					atFirst = append(atFirst, planner.Change{Taint: w.Mark.With(w.Value)})
 				}
 			}

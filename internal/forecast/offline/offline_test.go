@@ -10,10 +10,11 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 func TestAnUntilIsPlannedFromSavedPods(t *testing.T) {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [
 		{name: r, allNodes: true, taints: 'starting:NoSchedule', until: {daemonSets: sys/agent}}]}`)})
 	require.NoError(t, err)
 	text := `{"kind": "DaemonSet", "metadata": {"namespace": "sys", "name": "agent", "uid": "1"}}`
@@ -36,7 +37,7 @@ func TestAnUntilIsPlannedFromSavedPods(t *testing.T) {
 
 func TestEitherPolicyMayReadTheStatus(t *testing.T) {
 	parse := func(rules string) *policy.Policy {
-		p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [" + rules + "]}")})
+		p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [" + rules + "]}")})
 		require.NoError(t, err)
 		return p
 	}
@@ -67,7 +68,7 @@ func TestAPlanNamesTheBudgetThatStopsADrainOrARoll(t *testing.T) {
 	for fields, stops := range map[string]bool{
 		"'e:NoExecute'": true, "'e:NoExecute', maxUnavailable: 1": true, "'e:NoExecute', when: 'true', for: 1m": true, "'e:NoExecute', drain: false": false,
 	} {
-		p, err := policy.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, allNodes: true, taints: " + fields + "}]}")})
+		p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, allNodes: true, taints: " + fields + "}]}")})
 		require.NoError(t, err)
 		report, err := Plan(t.Context(), p, nil, dump, nil, "own")
 		require.NoError(t, err)

@@ -15,6 +15,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/revisions"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -66,7 +67,7 @@ func TestOneOutageIsOneProblem(t *testing.T) {
 }
 
 func TestASourceThatCannotBeReadIsOneProblemWhoseRemedyGoesByItsCause(t *testing.T) {
-	p, err := policy.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [
 		{name: a, source: {apiVersion: x/v1, kind: M, nodeNameFrom: node}, taints: 'a:NoSchedule'},
 		{name: b, source: {apiVersion: x/v1, kind: M, nodeNameFrom: node}, taints: 'b:NoSchedule'}]}`)})
 	require.NoError(t, err)

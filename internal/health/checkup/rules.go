@@ -115,7 +115,7 @@ func unreadableBy(view replicas.View) (all []unreadable) {
 	}
 	for _, key := range slices.Sorted(maps.Keys(view.Workloads)) {
 		all = append(all, unreadable{name: key, problem: "rules that need " + key + " keep waiting: " + view.Workloads[key], neededBy: func(r *policy.Rule) bool {
-			awaits := r.Until != nil && (slices.Contains(r.Until.DaemonSets, key) || key == watches.KeyCSINodes && r.Until.CSIDrivers != nil)
+			awaits := slices.Contains(r.Needs.DaemonSets, key) || key == watches.KeyCSINodes && r.Needs.CSINodes
 			return awaits || key == watches.KeyDrain && r.Evicts()
 		}})
 	}

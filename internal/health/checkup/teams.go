@@ -20,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -106,7 +107,7 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 		if !slices.Contains(unread, name) {
 			row.LastError = c.checkTeam(row, p.For(name), s.Policies.Problem(name, configMaps[grant.Namespace]))
 		}
-		if _, err := policy.ParseTeam(grant, s.Policies.Files(name)); err != nil && own.Hash != "" {
+		if _, err := behavior.Language.ParseTeam(grant, s.Policies.Files(name)); err != nil && own.Hash != "" {
 			first, _, _ := strings.Cut(err.Error(), "\n")
 			c.warnf("the policy of team %q no longer fits its grant; a key or an effect outside that is not in force, and its next edit must fit: %s", name, first)
 		}

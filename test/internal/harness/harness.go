@@ -23,6 +23,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
 )
 
@@ -167,7 +168,7 @@ func (h H) AwaitText(want string, get func() string) {
 // WritePolicy stores the policy ConfigMap, confirmed in case the edit is risky, and returns the warnings.
 func (h H) WritePolicy(data map[string]string) (string, error) {
 	configMap := &corev1.ConfigMap{Data: data}
-	if p, err := policy.Parse(policy.Files(configMap)); err == nil {
+	if p, err := behavior.Language.Parse(policy.Files(configMap)); err == nil {
 		configMap.Annotations = map[string]string{names.Confirm: p.Hash}
 	}
 	return h.writePolicy(configMap)

@@ -20,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
 )
 
 // Actor is a client that acts as somebody.
@@ -227,7 +228,7 @@ func (h H) Gets(name string, taints ...string) {
 func (h H) PolicyHash() string {
 	configMap, err := h.Client.CoreV1().ConfigMaps(names.Namespace).Get(context.Background(), names.PolicyConfigMap, metav1.GetOptions{})
 	h.Must(err)
-	p, err := policy.Parse(policy.Files(configMap))
+	p, err := behavior.Language.Parse(policy.Files(configMap))
 	h.Must(err)
 	return p.Hash
 }

@@ -1,11 +1,17 @@
-package policy
+package behavior
 
 import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/policy"
 )
+
+func parse(text string) (*policy.Policy, error) {
+	return Language.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)})
+}
 
 func TestAFieldThatCanHaveNoEffectIsAnError(t *testing.T) {
 	const noSchedule, noExecute = "taints: 'a:NoSchedule', ", "taints: 'a:NoExecute', "
@@ -37,8 +43,10 @@ func TestAFieldThatCanHaveNoEffectIsAnError(t *testing.T) {
 		"absent: a, existing: Keep":                                           "has no effect on absent",
 		"labels: {a: b}, maxNodes: 1":                                         "gives running nodes no taint",
 	} {
-		_, err := parseText("rules: [{name: r, allNodes: true, " + fields + "}]")
+		_, err := parse("rules: [{name: r, allNodes: true, " + fields + "}]")
 		assert.ErrorContains(t, err, want, fields)
 	}
-	require.Contains(t, mustParse(t, ruleHead+"  taints: a:NoSchedule\n  maxEvictingNodes: 1").Warnings()[0], "has no effect")
+	p, err := parse("rules: [{name: r, allNodes: true, taints: 'a:NoSchedule', maxEvictingNodes: 1}]")
+	require.NoError(t, err)
+	require.Contains(t, p.Warnings()[0], "has no effect")
 }

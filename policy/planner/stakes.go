@@ -42,6 +42,21 @@ type Stake struct {
 	Rule *policy.Rule
 }
 
+// Live reports whether the stake's rule applies.
+func (c Stake) Live() bool { return c.state == live }
+
+// Enforced is false for the stake of a rule in Warn mode.
+func (c Stake) Enforced() bool { return c.state != warnOnly }
+
+// AsInterim returns the stake in the NoSchedule with which a drain closes the node, before this stake's NoExecute.
+func (c Stake) AsInterim() Stake {
+	interim := Stake{Want: policy.Want{Mark: policy.DrainTaintOf(c.Mark), Value: c.Value, Interim: true}, Rule: c.Rule}
+	if c.Rule.Protected { // A relabel may not lift the NoSchedule either.
+		interim.matched = c.matched
+	}
+	return interim
+}
+
 // Sets reports whether there is a claim, by a rule that applies, for exactly this value.
 func (c *Stake) Sets(v Value) bool { return c != nil && c.state == live && Valued(c.Value) == v }
 
@@ -68,18 +83,24 @@ type Demand struct {
 	// Stakes and covers are in policy order.
 	Stakes []Stake
 	covers []cover
-	// protectedByNewerPolicy means that the ledger lists the taint as protected, and was written
+	// ProtectedByNewerPolicy means that the ledger lists the taint as protected, and was written
 	// by something that knew more: a later policy, any policy, or a newer release.
 	// The taint is then left exactly as it is, and there are no claims or covers.
-	protectedByNewerPolicy bool
+	ProtectedByNewerPolicy bool
 	// recordedRule is the name in the mark's ledger entry, and recordedRuleFits
 	// whether the policy has a rule or guard of that name that could have made the entry.
 	recordedRule     string
 	recordedRuleFits bool
 }
 
+// With returns the demand with one more stake.
+func (d Demand) With(s Stake) Demand {
+	d.Stakes = append(slices.Clip(d.Stakes), s)
+	return d
+}
+
 func (d Demand) size() int {
-	if d.protectedByNewerPolicy {
+	if d.ProtectedByNewerPolicy {
 		return 1
 	}
 	return len(d.Stakes) + len(d.covers)
@@ -146,7 +167,7 @@ func (d Demand) Winner(current string) *Stake {
 
 // keeps reports whether anything keeps the mark on the node.
 func (d Demand) keeps(current string) bool {
-	return d.protectedByNewerPolicy || d.Winner(current) != nil
+	return d.ProtectedByNewerPolicy || d.Winner(current) != nil
 }
 
 // Wanted returns the value that a rule which applies wants the mark to have, if any does.

@@ -54,7 +54,7 @@ func newExceptions(stored ledger.Ledger, after *version) (all []newException) {
 		earlier, exception := was.Timer, is.Timer
 		if is.HasRelease() {
 			earlier, exception = was.Release, is.Release
-			exception.Until = after.demands[m].releaseEnd(exception)
+			exception.Until = after.Demands[m].releaseEnd(exception)
 		}
 		renewed := !exception.At.Equal(earlier.At) || !is.Timer.Until.Equal(was.Timer.Until) || !is.Release.Until.Equal(was.Release.Until)
 		if exception.IsSet() && renewed {
