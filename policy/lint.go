@@ -42,13 +42,8 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 		if r.ToleratedBy != nil && r.Supplies(AnyTaint) {
 			warn(&r.Header, "toleratedBy of %s does not cover the taints from its source", r.Clause)
 		}
-		for _, warning := range r.Warnings {
+		for _, warning := range slices.Concat(r.Warnings, r.MisleadsAutoscaler()) {
 			warn(&r.Header, "%s", warning)
-		}
-		for _, w := range r.Wants {
-			if !IsLabel(w.Mark) && !w.Once && taint.HasStartupPrefix(w.Mark.Key) {
-				warn(&r.Header, "%s keeps a taint under the cluster autoscaler's startup prefix, so its nodes count as unready: %s", r.Clause, w.Mark.Key)
-			}
 		}
 		for _, condition := range r.Whens {
 			for _, mistake := range condition.TypeMistakes() {
@@ -73,6 +68,17 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 		}
 	}
 	return all
+}
+
+// MisleadsAutoscaler warns of each taint that the rule keeps on, and that the cluster autoscaler expects to go.
+func (r *Rule) MisleadsAutoscaler() (warnings []string) {
+	for _, w := range r.KeptOn(Verdict{}) {
+		if taint.HasStartupPrefix(w.Mark.Key) {
+			warnings = append(warnings, fmt.Sprintf(
+				"%s keeps a taint under the cluster autoscaler's startup prefix, so its nodes count as unready: %s", r.Clause, w.Mark.Key))
+		}
+	}
+	return warnings
 }
 
 // grantedSelectors warns of each label that the main policy selects by, and that a team can keep at a value of its own.

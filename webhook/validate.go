@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -32,6 +33,7 @@ func (o Options) validate(_ context.Context, req *request[node]) (admissionv1.Ad
 	case planner.Unrecorded, planner.Unhandled: // Controllers retry a conflict at once, which is what these two need.
 		response = deny(http.StatusConflict, metav1.StatusReasonConflict, denial.Message)
 	}
+	response.Result.Details = (&kube.Denial{Reason: string(denial.Reason), Message: response.Result.Message}).Details()
 	if denial.Reason == planner.Unhandled {
 		return response, nil // Nobody tried anything forbidden.
 	}

@@ -20,6 +20,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/health/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/state"
@@ -175,14 +176,17 @@ func Reach(ctx context.Context, nodes corev1client.NodeInterface, name string) e
 // ReachLock is Reach for the lock, which refuses a touch that the mutating webhook passes on.
 func ReachLock(ctx context.Context, nodes corev1client.NodeInterface, name string) error {
 	_, err := patch(ctx, nodes, name, new(names.LockProbe), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
-	if err != nil && strings.Contains(err.Error(), unhandled) {
+	if isUnhandled(err) {
 		return nil
 	}
 	return err
 }
 
-// unhandled is in the lock's refusal of a touch.
-const unhandled = "did not handle this touch"
+// isUnhandled reports whether the lock has refused a touch that the mutating webhook did not see.
+func isUnhandled(err error) bool {
+	denial := kube.DenialIn(err)
+	return denial != nil && denial.Reason == string(planner.Unhandled)
+}
 
 func (t *toucher) count(name string, err error) {
 	t.mu.Lock()
@@ -225,9 +229,8 @@ func patch(ctx context.Context, nodes corev1client.NodeInterface, name string, v
 		return nil, errStored
 	case err == nil:
 		return node, nil
-	// The API server gives these two no type of their own.
-	case strings.Contains(err.Error(), names.LockFailure),
-		strings.Contains(err.Error(), unhandled):
+	// The API server names a webhook that it could not call only in its message.
+	case isUnhandled(err), apierrors.IsInternalError(err) && strings.Contains(err.Error(), names.LockFailure):
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	default:
 		return nil, err
@@ -253,8 +256,10 @@ func effectOf(err error) effect {
 
 // refusedByOthers reports whether a write was turned down for what it would have stored, and not by taintkeeper.
 func refusedByOthers(err error) bool {
-	if err == nil || strings.Contains(err.Error(), `.taintkeeper.io"`) {
+	if err == nil || kube.DenialIn(err) != nil {
 		return false
 	}
-	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || strings.Contains(err.Error(), "denied the request")
+	// Another webhook may deny with any code, and only the message then tells its denial from a failure.
+	return apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
+		strings.Contains(err.Error(), "denied the request")
 }

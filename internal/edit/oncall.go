@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -117,8 +116,10 @@ func (c Call) write(ctx context.Context, name string, edit change) (result Timed
 		}
 		return err
 	})
-	if err != nil {
-		return result, inOurWords(err)
+	if denial := kube.DenialIn(err); denial != nil { // The API server puts words of its own before it.
+		return result, denial
+	} else if err != nil {
+		return result, err
 	}
 	entry := ledger.Read(stored).Entries[taint.IDOf(result.Taint)]
 	result.Grant = entry.Timer
@@ -129,14 +130,6 @@ func (c Call) write(ctx context.Context, name string, edit change) (result Timed
 }
 
 func hasTaint(all []corev1.Taint, t corev1.Taint) bool { return taint.Index(all, taint.IDOf(t)) >= 0 }
-
-// inOurWords leaves out what the API server puts before a denial of ours.
-func inOurWords(err error) error {
-	if _, denial, found := strings.Cut(err.Error(), `.taintkeeper.io" denied the request: `); found {
-		return errors.New(denial)
-	}
-	return err
-}
 
 // releasable returns the taints that a release may name although the node lacks them.
 func releasable(node *corev1.Node) []corev1.Taint {

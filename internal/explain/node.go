@@ -58,7 +58,10 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	plan := planner.PlanNode(v.policy, v.World, node)
 	x := &Explanation{
 		Node: name, Policy: v.policy.Hash, Initializing: plan.New, Taints: explainTaints(plan, node), Rules: []RuleExplanation{},
-		Details: v.details(outcome), Warnings: slices.Concat(v.warnings, outcome.Overlaps), Proposed: v.proposed,
+		Details: v.details(outcome), Warnings: slices.Clip(v.warnings), Proposed: v.proposed,
+	}
+	for _, overlap := range outcome.Overlaps {
+		x.Warnings = append(x.Warnings, overlap.Message)
 	}
 	for _, c := range outcome.Changes {
 		if after, later := outcome.Later[c]; later {

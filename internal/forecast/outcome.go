@@ -15,7 +15,7 @@ type Outcome struct {
 	// New, Write, Statuses and Overlaps are as in the node's plan now. The statuses take the other nodes into account.
 	New, Write bool
 	Statuses   []planner.Status
-	Overlaps   []string
+	Overlaps   []planner.Overlap
 	// Limited is whether what it gets depends on other nodes.
 	Limited bool
 

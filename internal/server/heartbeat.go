@@ -32,7 +32,7 @@ func (s *server) probe(ctx context.Context) []replicas.Probe {
 	nodes, node := s.Cluster.CoreV1().Nodes(), s.Nodes.Any()
 	try := func(webhook string, reach func(context.Context, corev1client.NodeInterface, string) error) replicas.Probe {
 		if node == "" {
-			return replicas.Probe{Webhook: webhook, Result: replicas.Skipped, Detail: replicas.NoNode}
+			return replicas.WithNoNode(webhook)
 		}
 		switch err := reach(ctx, nodes, node); {
 		case err == nil:

@@ -77,9 +77,11 @@ func (s *server) lead(ctx context.Context) {
 	o.Report = func(p *policy.Policy, progress schedule.Progress) bool {
 		s.counts.export(progress.Summary)
 		logged = s.logNewTrouble(progress, logged)
+		own := s.replicaState()
 		s.records.Publish(replicas.Publish(p, progress.Summary, replicas.Report{
-			Problems: s.problems(), Failures: failures(progress), Sources: replicas.SourceFailures(s.Sources.Failures()),
-			Workloads: s.Workloads.FailureTexts(), Failing: len(progress.Failing), BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
+			Problems: s.problems(), Failures: failures(progress), Failing: len(progress.Failing),
+			Sources: own.Sources, Workloads: own.Workloads, Reading: own.Reading,
+			BackfillOff: !s.Backfill, ConfigurationFaults: ptr.Deref(faults.Load(), nil),
 		}))
 		return true
 	}

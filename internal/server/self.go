@@ -21,11 +21,12 @@ import (
 // replicaState is this replica's answer to "taintkeeper status". The chart sets the two variables.
 func (s *server) replicaState() replicas.State {
 	host, _ := os.Hostname() // The name is only for people to read.
-	p := s.Policy()
+	p, reading := s.Policy(), s.Sources.IsReading() || s.Workloads.IsReading()
 	state := replicas.State{
 		Name: cmp.Or(os.Getenv("POD_NAME"), fmt.Sprintf("%s/%d", host, os.Getpid())), Node: os.Getenv("NODE_NAME"),
 		Policy: p.Hash, Paused: p.Paused, StalenessSeconds: int64(s.Policies.Staleness().Seconds()),
 		Sources: replicas.SourceFailures(s.Sources.Failures()), Workloads: s.Workloads.FailureTexts(),
+		Reading: reading,
 	}
 	if p.ID != p.Hash {
 		state.Whole = p.ID

@@ -25,7 +25,8 @@ func (v *version) giveWay(p *policy.Policy) {
 			if policy.IsLabel(m) {
 				what = "label " + m.Key
 			}
-			v.steps.Overlaps = appendNew(v.steps.Overlaps, fmt.Sprintf("%s gives way to %s for %s", deferring.Rule.Clause, by, what))
+			message := fmt.Sprintf("%s gives way to %s for %s", deferring.Rule.Clause, by, what)
+			v.steps.Overlaps = appendNew(v.steps.Overlaps, Overlap{[2]policy.Clause{deferring.Rule.Clause, by}, message})
 			d.Stakes = slices.DeleteFunc(d.Stakes, func(c Stake) bool { return c.Rule.Defers() })
 		}
 		if overruled || slices.ContainsFunc(d.covers, func(c cover) bool { return !c.guard.Defers() }) {

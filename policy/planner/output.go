@@ -21,9 +21,8 @@ type Output struct {
 	// Needs holds permits that the node waits for. The planner itself adds those for limited taints.
 	Needs []Need
 	// KeptOff is all that the ledger is to hold of taints that rules have taken off.
-	KeptOff map[mark]ledger.Absent
-	// Overlaps describes where a rule gives way to another rule or to a guard.
-	Overlaps []string
+	KeptOff  map[mark]ledger.Absent
+	Overlaps []Overlap
 	// FollowsMarks is whether an answer may change with our own marks. A wish or a wait implies that.
 	FollowsMarks bool
 

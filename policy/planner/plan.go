@@ -37,9 +37,8 @@ type Plan struct {
 	// Findings is what Warn rules would do.
 	Findings []Change
 	// Lost is what writes that no webhook saw have done to protected taints.
-	Lost []Change
-	// Overlaps describes marks that two rules declare.
-	Overlaps []string
+	Lost     []Change
+	Overlaps []Overlap
 
 	request request
 	outcome *outcome
@@ -116,17 +115,25 @@ func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count
 	return all.counts
 }
 
-func overlaps(d Demand) (all []string) {
+// Overlap is a mark in which two rules, or a rule and a guard, have a say.
+type Overlap struct {
+	Between [2]policy.Clause
+	// Message says which of them wins.
+	Message string
+}
+
+func overlaps(d Demand) (all []Overlap) {
 	winner := d.Last(Stake.Gives)
-	for _, c := range d.Stakes {
-		switch {
-		case !c.Gives() || c.Interim || c.Rule.Order == winner.Rule.Order:
-		case c.Value == winner.Value:
-			all = append(all, fmt.Sprintf("%s and %s overlap: both set %s", c.Rule.Clause, winner.Rule.Clause, MarkText(c.Mark, c.Value)))
-		default:
-			all = append(all, fmt.Sprintf("%s and %s overlap: the later wins, with %s over %s",
-				c.Rule.Clause, winner.Rule.Clause, MarkText(c.Mark, winner.Value), MarkText(c.Mark, c.Value)))
+	for _, s := range d.Stakes {
+		if !s.Gives() || s.Interim || s.Rule.Order == winner.Rule.Order {
+			continue
 		}
+		outcome := "both set " + MarkText(s.Mark, s.Value)
+		if s.Value != winner.Value {
+			outcome = "the later wins, with " + MarkText(s.Mark, winner.Value) + " over " + MarkText(s.Mark, s.Value)
+		}
+		between := [2]policy.Clause{s.Rule.Clause, winner.Rule.Clause}
+		all = append(all, Overlap{between, fmt.Sprintf("%s and %s overlap: %s", between[0], between[1], outcome)})
 	}
 	return all
 }

@@ -53,8 +53,10 @@ func (d Demand) protectors() []protector {
 	return distinct(all)
 }
 
-// ProtectedBy names the first protector of a taint that is protected.
-func (d Demand) ProtectedBy() string { return d.protectors()[0].String() }
+// ProtectedBy returns the first protector of a taint that is protected, and its name for a message.
+func (d Demand) ProtectedBy() (policy.Clause, string) {
+	return d.protectors()[0].clause, d.protectors()[0].String()
+}
 
 // Protected reports whether any rule or guard restricts the taint's removal.
 func (d Demand) Protected() bool { return len(d.protectors()) > 0 }

@@ -93,12 +93,17 @@ func (s *set[K, W]) Failures() map[K]error {
 // Await waits until everything has answered or failed, or ctx ends. It passes over what the known policy needs.
 func (s *set[K, W]) Await(ctx context.Context, known *policy.Policy) {
 	passed := sets.New(s.keysOf(known)...)
-	s.news.Await(ctx, func() bool {
-		for key, err := range s.Failures() {
-			if errors.Is(err, kube.ErrUnread) && !passed.Has(key) {
-				return false
-			}
+	s.news.Await(ctx, func() bool { return !s.isReading(passed) })
+}
+
+// IsReading reports whether anything has neither answered nor failed yet.
+func (s *set[K, W]) IsReading() bool { return s.isReading(nil) }
+
+func (s *set[K, W]) isReading(except sets.Set[K]) bool {
+	for key, err := range s.Failures() {
+		if errors.Is(err, kube.ErrUnread) && !except.Has(key) {
+			return true
 		}
-		return true
-	})
+	}
+	return false
 }

@@ -54,8 +54,8 @@ func (r *Report) ofNodes() []string {
 	found, p := linter{}, r.Edited.Policy
 	for _, o := range r.Edited.Outcomes {
 		for _, overlap := range o.Overlaps {
-			if p.Team == "" || strings.Contains(overlap, `"`+p.Team+"/") {
-				found.add(o.Name, overlap)
+			if p.Team == "" || p.Shows(overlap.Between[0].Name) || p.Shows(overlap.Between[1].Name) {
+				found.add(o.Name, overlap.Message)
 			}
 		}
 		for _, s := range o.Statuses {

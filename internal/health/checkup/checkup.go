@@ -22,7 +22,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/state"
-	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -113,12 +112,10 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	c.checkOutagePolicies(ctx, s, outlook, gateErr)
 	c.checkTolerations(ctx, p)
 	c.foldSymptoms(led)
-	for _, w := range p.Warnings() {
-		if strings.Contains(w, taint.AutoscalerDomain) {
-			c.warnf("%s", w)
-		}
+	for _, r := range p.Own().Rules.All {
+		c.Warnings = append(c.Warnings, r.MisleadsAutoscaler()...)
 	}
-	c.Warnings = append(c.Warnings, append(outlook.EndlessWaits(ctx), outlook.Autoscalers(ctx)...)...)
+	c.Warnings = slices.Concat(c.Warnings, outlook.EndlessWaits(ctx), outlook.Autoscalers(ctx))
 	return c.Status, ctx.Err()
 }
 

@@ -1,6 +1,7 @@
 package checkup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 )
@@ -21,14 +23,14 @@ var dryRun = []string{metav1.DryRunAll}
 
 // checkProbes reports whether the caller could make the probes of the two webhooks for Nodes.
 func (c *checker) checkProbes(ctx context.Context, view replicas.View) (firstHand bool) {
-	validating := replicas.Probe{Webhook: "validating", Result: replicas.Skipped, Detail: replicas.NoNode}
+	validating := replicas.WithNoNode("validating")
 	if nodes := c.nodes.Names(); len(nodes) > 0 {
 		validating = outcome("validating", c.probeValidating(ctx, nodes[0]))
 	}
 	c.Probes = []replicas.Probe{outcome("mutating", c.probeMutating(ctx)), validating, outcome("policy", view.Err)}
 	firstHand = true
 	for i, one := range c.Probes[:2] {
-		if one.Result == replicas.Skipped && one.Detail != replicas.NoNode {
+		if one.Result == replicas.Skipped && !one.NoNode {
 			c.Probes[i], firstHand = c.probeOfReplicas(ctx, one), false
 		}
 	}
@@ -55,7 +57,7 @@ func (c *checker) probeOfReplicas(ctx context.Context, skipped replicas.Probe) r
 		if i := slices.IndexFunc(h.Probes, func(p replicas.Probe) bool { return p.Webhook == skipped.Webhook }); i >= 0 {
 			found = h.Probes[i]
 		}
-		noNode := found.Detail == replicas.NoNode && len(c.nodes.Names()) == 0
+		noNode := found.NoNode && len(c.nodes.Names()) == 0
 		conclusive := noNode || found.Result == replicas.Reached || found.Result == replicas.Failed
 		return conclusive && time.Since(h.Probed) < 2*replicas.BeatPeriod, err
 	})
@@ -99,7 +101,10 @@ func (c *checker) probeMutating(ctx context.Context) error {
 func (c *checker) probeValidating(ctx context.Context, node string) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"probe"}}}`, names.Touch)
 	_, err := c.cluster.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType, patch, metav1.PatchOptions{DryRun: dryRun}, "status")
-	return replicas.DeniedByUs(err)
+	if kube.DenialIn(err) != nil {
+		return nil
+	}
+	return cmp.Or(err, replicas.ErrUnnoticed)
 }
 
 // checkConfigurations takes the leader's word if the caller may not read them, as a viewer may not.

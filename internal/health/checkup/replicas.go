@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -17,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
@@ -53,16 +51,12 @@ func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
 	if deployment, err := replicas.Deployment(ctx, cluster); err == nil {
 		ready = int(deployment.Status.ReadyReplicas)
 	}
-	unread := func(sources []replicas.SourceFailure, workloads map[string]string) bool {
-		text := kube.ErrUnread.Error()
-		return slices.Contains(slices.Collect(maps.Values(workloads)), text) || slices.ContainsFunc(sources, func(f replicas.SourceFailure) bool { return f.Error == text })
-	}
-	behind := func(r replicas.State) bool { return r.ID() != id || unread(r.Sources, r.Workloads) }
+	behind := func(r replicas.State) bool { return r.ID() != id || r.Reading }
 	// Running out of time is an answer too: the view then shows who is behind.
 	_ = wait.PollUntilContextTimeout(ctx, catchUp/8, catchUp, true, func(context.Context) (bool, error) {
 		view = replicas.Ask(ctx, cluster, ready)
 		report := s.Report()
-		awaitsReport := id != "" && (report == nil || unread(report.Sources, report.Workloads))
+		awaitsReport := id != "" && (report == nil || report.Reading)
 		if apierrors.IsForbidden(view.Err) && awaitsReport {
 			return false, s.Load(ctx) // The leader's report has to do, once there is one.
 		}

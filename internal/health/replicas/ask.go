@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -86,11 +85,10 @@ func Ask(ctx context.Context, cluster kube.Cluster, ready int) View {
 	states := map[string]State{}
 	// A call that hangs takes the webhook's whole timeout, so few may fail.
 	for tries, failures := triesEach*max(ready, 1), 0; tries > 0 && failures < 2; tries-- {
-		switch state, err := askOne(ctx, cluster); {
-		case err != nil:
+		if state, err := askOne(ctx, cluster); err != nil {
 			v.Err = err
 			failures++
-		case state != nil:
+		} else {
 			states[state.Name] = *state
 		}
 		if ready > 0 && len(states) >= ready {
@@ -114,26 +112,17 @@ func askOne(ctx context.Context, cluster kube.Cluster) (*State, error) {
 	}
 	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	cause, stated := apierrors.StatusCause(err, stateCause)
-	if !stated {
-		return nil, DeniedByUs(err)
+	switch {
+	case err == nil || apierrors.IsAlreadyExists(err):
+		return nil, ErrUnnoticed
+	case !stated:
+		return nil, err
 	}
 	var state State
 	if err := json.Unmarshal([]byte(cause.Message), &state); err != nil {
 		return nil, fmt.Errorf("reading a replica's answer: %w", err)
 	}
 	return &state, nil
-}
-
-// DeniedByUs returns nil if the error of a write is a denial by one of taintkeeper's webhooks.
-func DeniedByUs(err error) error {
-	switch {
-	case err == nil || apierrors.IsAlreadyExists(err):
-		return ErrUnnoticed
-	case strings.Contains(err.Error(), `.taintkeeper.io" denied the request`):
-		return nil
-	default:
-		return err
-	}
 }
 
 // Failure returns why some replica cannot read the source, or nil.

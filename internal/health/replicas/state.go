@@ -34,6 +34,8 @@ type State struct {
 	Sources          []SourceFailure `json:"failingSources,omitempty"`
 	// Workloads says why it cannot use each DaemonSet, the CSINodes or drain.
 	Workloads map[string]string `json:"failingWorkloads,omitempty"`
+	// Reading is whether some of those have only not answered yet.
+	Reading bool `json:"reading,omitempty"`
 }
 
 // ID is that of the policy that it enforces.

@@ -27,6 +27,8 @@ type Report struct {
 	Sources []SourceFailure `json:"sources,omitempty"`
 	// Workloads says why the leader cannot use each DaemonSet, the CSINodes or drain.
 	Workloads map[string]string `json:"workloads,omitempty"`
+	// Reading is whether some of those have only not answered yet.
+	Reading bool `json:"reading,omitempty"`
 	// ConfigurationFaults says what is wrong with the webhook configurations.
 	ConfigurationFaults []string `json:"configurationFaults,omitempty"`
 	// Failing counts the nodes that backfill keeps failing on. Failures gives the causes that no rule's counts show.

@@ -70,9 +70,11 @@ func (Behavior) Step(in *planner.Input, out *planner.Output) {
 		if !active {
 			continue
 		}
-		if keeper := keeperOf(in.Demands[m]); keeper != "" {
-			out.Overlaps = append(out.Overlaps,
-				fmt.Sprintf("%s stays although %s has it under absent, because %s", taint.Text(t), rule.Clause, keeper))
+		if keeper, reason := keeperOf(in.Demands[m]); reason != "" {
+			out.Overlaps = append(out.Overlaps, planner.Overlap{
+				Between: [2]policy.Clause{rule.Clause, keeper},
+				Message: fmt.Sprintf("%s stays although %s has it under absent, because %s", taint.Text(t), rule.Clause, reason),
+			})
 			continue
 		}
 		// A taint of ours may be somebody else's again once this write has ended its rule.
@@ -93,16 +95,16 @@ func (Behavior) Step(in *planner.Input, out *planner.Output) {
 	}
 }
 
-// keeperOf says what keeps a taint on the node in spite of absent, or returns "".
-func keeperOf(d planner.Demand) string {
-	switch {
-	case len(d.Stakes) > 0:
-		return d.Stakes[0].Rule.Clause.String() + " gives it"
-	case d.Protected():
-		return d.ProtectedBy() + " protects it"
-	default:
-		return ""
+// keeperOf says what keeps a taint on the node in spite of absent. The reason is empty if nothing does.
+func keeperOf(d planner.Demand) (_ policy.Clause, reason string) {
+	if len(d.Stakes) > 0 {
+		return d.Stakes[0].Rule.Clause, d.Stakes[0].Rule.Clause.String() + " gives it"
 	}
+	if !d.Protected() {
+		return policy.Clause{}, ""
+	}
+	by, name := d.ProtectedBy()
+	return by, name + " protects it"
 }
 
 // follow goes on remembering a taint that was taken off, and gives the taint back once its rule has ended.
