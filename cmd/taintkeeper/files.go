@@ -85,6 +85,7 @@ func readDump(cmd *cobra.Command, path string) (*userfiles.Dump, error) {
 		return nil, err
 	}
 	// Go would let garbage grow as large as the file. This keeps it to a few times garbageRoom.
+	// The target for the memory of an offline plan needs that: see docs/performance.md.
 	const garbageRoom = 12 << 20
 	debug.SetGCPercent(1 + 100*garbageRoom/(garbageRoom+dump.Size))
 	return dump, nil

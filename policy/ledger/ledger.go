@@ -63,6 +63,20 @@ func (l Ledger) Len() int { return len(l.Entries) + len(l.Rules) + len(l.Absent)
 // Empty reports whether the ledger says nothing of any taint, label, rule or guard.
 func (l Ledger) Empty() bool { return l.Len() == 0 && l.Guarded == "" }
 
+// Mentions reports whether any record is of a rule whose name passes a test.
+func (l Ledger) Mentions(test func(rule string) bool) (found bool) {
+	for _, e := range l.Entries {
+		found = found || test(e.Rule)
+	}
+	for _, r := range l.Rules {
+		found = found || test(r.Rule)
+	}
+	for _, a := range l.Absent {
+		found = found || test(a.Rule)
+	}
+	return found
+}
+
 // State says where a taint or label stands. docs/how-it-works.md draws the moves between them.
 type State int
 

@@ -4,7 +4,6 @@ package impact
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -17,8 +16,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cluster/watches"
 	"github.com/taintkeeper/taintkeeper/internal/cluster/workloads"
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
-	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -113,8 +112,7 @@ func scopeOf(p *policy.Policy, nodes forecast.Nodes) scope {
 		return s
 	}
 	for node := range forecast.All(nodes) {
-		inLedger := strings.Contains(node.Annotations[names.Ledger], `"rule":"`+p.Team+"/")
-		if inLedger || grant.Selects(node.Name, planner.AsSelected(node).Labels) {
+		if grant.Selects(node.Name, planner.AsSelected(node).Labels) || ledger.Decode(node.Annotations).Mentions(p.Shows) {
 			s.names = append(s.names, node.Name)
 		} else {
 			s.others++
