@@ -20,7 +20,7 @@ import (
 )
 
 // node is a Node with its large parts left undecoded: managedFields, which nothing
-// reads, the status, which only a when or a roll does, and the labels, which an update seldom changes.
+// reads, the status, which few policies do, and the labels, which an update seldom changes.
 type node struct {
 	Metadata struct {
 		metav1.ObjectMeta

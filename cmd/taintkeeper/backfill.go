@@ -146,8 +146,8 @@ func printStandstills(out printer, s *backfill.Outcome) {
 		if r.Counts[planner.Held] > 0 && s.Held > 0 {
 			out.stylef(color.FgYellow, "%s", r.Causes[planner.Held])
 		}
-		if queued, placed := r.Counts[planner.Queued], r.Counts[planner.Placed]; queued+placed > 0 {
-			out.linef("Rule %q goes on rolling, with %d in progress and %d queued. Follow it with \"taintkeeper nodes --state drained,draining,queued\".", r.Name, placed, queued)
+		if remainder := r.Remainder(); remainder != "" {
+			out.linef("%s", remainder)
 		}
 	}
 	for _, cause := range s.Causes(planner.Frozen, planner.Blocked) {

@@ -21,7 +21,6 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/health/metrics"
 	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/policy/behavior/roll"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -179,10 +178,7 @@ func (r *run) plan(now time.Time, p *policy.Policy, name string) {
 	plan := r.scheduler.Plan(r.World(), node, r.Selector == nil || r.Selector.Matches(labels.Set(node.Labels)))
 	metrics.Plans.Inc()
 
-	is := memory{findings: plan.Findings, lost: plan.Lost}
-	if len(p.WithPlaces) > 0 {
-		is.places = roll.Places(node.Annotations)
-	}
+	is := memory{findings: plan.Findings, lost: plan.Lost, places: placesOf(p, node)}
 	tell := func(what audit.Decision, told, changes []planner.Change) {
 		if r.Found != nil && len(changes) > 0 && !slices.Equal(told, changes) {
 			r.Found(p, node, what, changes)

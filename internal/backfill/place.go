@@ -12,6 +12,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/behavior/roll"
 )
 
@@ -23,6 +24,13 @@ const catchUp = 200 * time.Millisecond
 
 // counted holds, by node, the places that the limiters went by.
 type counted map[string][]string
+
+func placesOf(p *policy.Policy, node *corev1.Node) []string {
+	if len(p.WithPlaces) == 0 {
+		return nil
+	}
+	return roll.Places(node.Annotations)
+}
 
 // countedFor returns nil unless the action gives a place. No other such action is under way.
 func (r *run) countedFor(action schedule.Action) counted {

@@ -23,7 +23,7 @@ type course struct {
 	first  *planner.Plan
 	taints []corev1.Taint
 	labels map[string]string
-	// needs is from its last plan, and placedIn names the rolls in which it has a place now.
+	// needs is from its last plan, and placedIn names the rules in which it has a place now.
 	needs    []planner.Need
 	placedIn []policy.Clause
 	// idle is whether backfill has nothing to do for it before recheck, or ever if that is zero.

@@ -32,38 +32,8 @@ type Outcome struct {
 	Protection [2]planner.Protection
 }
 
-// Roll is what a rule with maxUnavailable has before it.
-type Roll struct {
-	Rule           string `json:"rule"`
-	MaxUnavailable int    `json:"maxUnavailable"`
-	// InProgress names the nodes that have a place, Next those that get one now, and Queued the rest in their order.
-	InProgress []string `json:"inProgress"`
-	Next       []string `json:"next"`
-	Queued     []string `json:"queued"`
-}
-
 func (o *Outcome) take(plan planner.Plan) {
 	o.Selection, o.Protection[1] = plan.Selection(), plan.Protection()
-}
-
-func (f *Forecast) listRolls() {
-	for _, r := range f.policy.WithPlaces {
-		if r.Warn {
-			continue
-		}
-		rule, roll := r.Clause, Roll{Rule: r.Clause.Name, InProgress: []string{}, Next: []string{}}
-		roll.MaxUnavailable, roll.Queued = f.scheduler.Queued(r)
-		for _, o := range f.Outcomes {
-			switch c := f.courses[o.Name]; {
-			case c == nil:
-			case slices.Contains(c.placedIn, rule):
-				roll.InProgress = append(roll.InProgress, o.Name)
-			case slices.ContainsFunc(o.Permitted, func(n planner.Need) bool { return n.Kind == planner.Place && n.By == rule }):
-				roll.Next = append(roll.Next, o.Name)
-			}
-		}
-		f.Rolls = append(f.Rolls, roll)
-	}
 }
 
 // conclude fills in the rest of a node's Outcome.

@@ -44,7 +44,7 @@ const (
 	CertManagerSecret = "taintkeeper-tls"
 	// HeartbeatLease records when the API server last reached a replica, and the outages before that.
 	HeartbeatLease = "taintkeeper-heartbeat"
-	// PlaceLease lets one process at a time give a node a place in a roll.
+	// PlaceLease lets one process at a time give a node a place.
 	PlaceLease = "taintkeeper-places"
 	// EvictionLease records when a running node last got a NoExecute taint.
 	EvictionLease = "taintkeeper-eviction"

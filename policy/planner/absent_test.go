@@ -51,7 +51,7 @@ func TestAbsent(t *testing.T) {
 				rule("") + "\nguards: [{name: g, taints: spot}]":            `guard "g" protects it`,
 			} {
 				s := running(t, spot).use(text).backfill().has(spot)
-				require.Contains(t, planner.PlanNode(s.p, s.world(), s.node).Overlaps[0], keeper)
+				require.Contains(t, planner.PlanNode(s.p, s.world(), s.node).Overlaps[0].Message, keeper)
 			}
 		},
 		"it outlasts a rule that gives the same taint for a while": func(t *testing.T) {

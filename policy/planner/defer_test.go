@@ -70,7 +70,7 @@ func TestATeamsRuleGivesWayToTheMainPolicy(t *testing.T) {
 				s := newSim(t, main+strings.Replace(grant, "}]", ", effects: NoExecute}]", 1)).register().team(rule("taints: 'ml/a:NoExecute'"))
 				plan := planner.PlanNode(s.p, s.world(), s.node)
 				require.Empty(t, plan.Needs)
-				require.Contains(t, plan.Overlaps[0], `rule "ml/r" gives way to`)
+				require.Contains(t, plan.Overlaps[0].Message, `rule "ml/r" gives way to`)
 			}
 		},
 		"its guard does not make a main rule's taint outlast a relabel": func(t *testing.T) {

@@ -20,16 +20,16 @@ type PermitKind string
 const (
 	// Give adds a limited taint, or gives it a new value.
 	Give PermitKind = "give"
-	// Place gives the node a place in the rule's roll, and with it every taint of the rule but NoExecute.
+	// Place gives the node one of the rule's places, and with it every taint of the rule but NoExecute.
 	Place PermitKind = "place"
-	// CallDrained says that the pods which had to leave a node in a roll have left.
+	// CallDrained says that the pods which had to leave a node that has a place have left.
 	CallDrained PermitKind = "drained"
 
 	// Drain closes the node with NoSchedule and starts a drain, before a NoExecute.
 	Drain PermitKind = "drain"
 	// KeepClosed keeps that NoSchedule on once the drain is over.
 	KeepClosed PermitKind = "keepClosed"
-	// NamePods records what keeps pods from leaving a node, or which pods stay on a node that a roll has drained.
+	// NamePods records what keeps pods from leaving a node, or which pods stay on a node that is called drained.
 	NamePods PermitKind = "namePods"
 )
 
@@ -71,7 +71,7 @@ type Need struct {
 	Returns bool
 	// Yields marks a NoExecute that no rule drains the node for, and that waits while it would evict a pod past a budget.
 	Yields bool
-	// Unavailable is whether the node counts against its roll's limit even without a place.
+	// Unavailable is whether the node counts against the rule's places even without one.
 	Unavailable bool
 
 	// Open is whether the node has yet to be closed for its drain.
@@ -155,11 +155,11 @@ const (
 	Evicting State = "evicting"
 	// Tainting means that the rule has maxNodes, and that the node has or is due its taints.
 	Tainting State = "tainting"
-	// Placed means that it has a place in the rule's roll.
+	// Placed means that it has one of the rule's places.
 	Placed State = "inProgress"
-	// Unavailable means that it has a place, or that the roll selects it and it is not available.
+	// Unavailable means that it has a place, or that the rule selects it and it is not available.
 	Unavailable State = "unavailable"
-	// Skipped means that it has been released from the roll, and has no place.
+	// Skipped means that it has been released from a rule that has places, and has no place.
 	Skipped State = "skipped"
 )
 

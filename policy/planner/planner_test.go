@@ -81,7 +81,7 @@ func TestOwnership(t *testing.T) {
 		"the later rule wins, and the earlier takes over": func(t *testing.T) {
 			s := newSim(t, "rules: [{name: a, allNodes: true, taints: 'k=a:NoSchedule'}, {name: b, nodeSelector: pool, taints: 'k=b:NoSchedule'}]")
 			s.register(inPool).has("k=b:NoSchedule")
-			require.Contains(t, planner.PlanNode(s.p, s.world(), s.node).Overlaps[0], "the later wins")
+			require.Contains(t, planner.PlanNode(s.p, s.world(), s.node).Overlaps[0].Message, "the later wins")
 			s.do(dev, label("pool")).has("k=a:NoSchedule")
 		},
 		"selection does not see what taintkeeper set": func(t *testing.T) {

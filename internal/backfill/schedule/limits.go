@@ -52,23 +52,9 @@ var (
 			return scaled(rule.MaxNodes, t.size(), true)
 		},
 	}
-	places = limiter{
-		covers:  func(q queue) bool { return q.kind == planner.Place },
-		counted: planner.Placed, adds: 1, most: (*Tally).places,
-	}
-	// A place takes no more capacity away if its node is unavailable anyway.
-	maxUnavailable = limiter{
-		covers:  func(q queue) bool { return q.kind == planner.Place && !q.unavailable },
-		counted: planner.Unavailable, adds: 1, most: (*Tally).places,
-	}
 	// The first that keeps a permit back says what the node is.
-	limiters = []limiter{maxEvictingNodes, maxNodes, places, maxUnavailable}
+	limiters = []limiter{maxEvictingNodes, maxNodes, placed, unavailable}
 )
-
-// places rounds a percentage down, but to no less than 1.
-func (t *Tally) places(rule *policy.Rule) int {
-	return max(scaled(rule.Places, t.count(rule.Clause, planner.Matched), false), 1)
-}
 
 // scaled takes no value for no limit.
 func scaled(value *intstr.IntOrString, total int, roundUp bool) int {
@@ -104,7 +90,7 @@ func (t *Tally) statusOf(q queue) planner.Status {
 	case l != nil && l.holds != "":
 		s.State, s.Message = planner.Held, fmt.Sprintf(l.holds, plaintext.Count(t.count(q.rule, l.counted), "node"), t.most(*l, q.rule))
 	case q.kind == planner.Place:
-		s.State, s.Message = planner.Queued, "has no place for the node in its roll yet"
+		s.State, s.Message = planner.Queued, noPlace
 	case q.kind == planner.Give:
 		s.State = planner.Due
 	}

@@ -117,7 +117,7 @@ func (s *Scheduler) followLimiters(now time.Time) {
 		}
 		wasKept := l.blocked
 		l.blocked = s.tally.blocker(q) != nil
-		if wasKept && !l.blocked && q.turn != PlaceTurn { // A roll's queue is long, and only a turn has work for it.
+		if wasKept && !l.blocked && q.turn != PlaceTurn { // The queue for places is long, and only a turn can shorten it.
 			for c := range l.nodes.Ascend {
 				freed.Insert(c.node)
 			}

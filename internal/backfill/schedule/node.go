@@ -57,7 +57,7 @@ type node struct {
 	interrupted []string
 
 	needs []*need
-	// places holds the fingerprints of the rolls in which it has one.
+	// places holds the fingerprints of the rules in which the node has a place.
 	places []string
 	uid    types.UID
 	// touch holds the failures of its ordinary touches.

@@ -4,9 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -56,45 +53,4 @@ func (s *Scheduler) Progress(now time.Time) Progress {
 		p.Rules[slices.Index(s.policy.Rules.All, rule)].Add(s.past[rule.Fingerprint])
 	}
 	return p
-}
-
-// Past counts the nodes that the leader has seen leave a roll. No node shows that any longer.
-type Past struct {
-	// Done nodes gave up their place because the rule stopped applying. Deleted ones still had it.
-	Done    int `json:"done,omitempty"`
-	Deleted int `json:"deleted,omitempty"`
-}
-
-// restartPast keeps the past of each roll whose selection and taints an edit has not changed.
-func (s *Scheduler) restartPast(p *policy.Policy) {
-	past := map[string]Past{}
-	for _, rule := range p.WithPlaces {
-		known, ok := s.past[rule.Fingerprint]
-		if !ok {
-			known = s.Earlier[rule.Clause.Name]
-		}
-		past[rule.Fingerprint] = known
-	}
-	s.past, s.Earlier = past, nil
-}
-
-// followPlaces notes the places that a node has by its counts, and adds those that it has lost to the past.
-// A Node that is gone has no UID, and one that has been made anew has another.
-func (s *Scheduler) followPlaces(n *node, uid types.UID, counts []planner.Count) {
-	had, deleted := n.places, n.uid != uid
-	n.places, n.uid = nil, uid
-	for _, rule := range s.policy.WithPlaces {
-		is := func(as planner.State) bool { return slices.Contains(counts, planner.Count{Rule: rule.Clause, As: as}) }
-		past := s.past[rule.Fingerprint]
-		switch {
-		case is(planner.Placed):
-			n.places = append(n.places, rule.Fingerprint)
-		case rule.Warn || !slices.Contains(had, rule.Fingerprint):
-		case deleted:
-			past.Deleted++
-		case !is(planner.Matched) && !is(planner.Skipped):
-			past.Done++
-		}
-		s.past[rule.Fingerprint] = past
-	}
 }

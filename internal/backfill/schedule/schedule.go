@@ -3,7 +3,7 @@
 //
 // A node's plan lists the permits that it needs. Each is granted once every limiter that covers it agrees:
 //
-//   - limits.go counts nodes, for maxNodes, maxEvictingNodes and maxUnavailable;
+//   - limits.go and places.go count nodes;
 //   - turns.go lets one node through at a time;
 //   - pods.go goes by the node's pods, and drains it.
 package schedule
@@ -61,7 +61,7 @@ type Result struct {
 // Scheduler is not safe for concurrent use. One change to a node costs it work for that node only.
 type Scheduler struct {
 	Options
-	// Earlier is, by rule, what an earlier leader has seen of its roll. The next Restart takes it.
+	// Earlier is, by rule, what an earlier leader has seen of the nodes that had a place. The next Restart takes it.
 	Earlier map[string]Past
 
 	policy *policy.Policy
@@ -75,7 +75,7 @@ type Scheduler struct {
 	timers []timer
 	lines  map[queue]*line
 	turns  [PlaceTurn + 1]turns
-	// past is by the roll's fingerprint.
+	// past is by the rule's fingerprint.
 	past     map[string]Past
 	touching int
 }

@@ -8,7 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -36,36 +35,9 @@ type RuleCounts struct {
 	Counts Counts      `json:",embed"`
 	// Causes says why nodes are in a state, by the example of one. It has nothing for Due and Queued.
 	Causes map[planner.State]string `json:"causes,omitempty"`
-	// MaxUnavailable is how many places its roll has.
-	MaxUnavailable int `json:"maxUnavailable,omitempty"`
-	Past
+	PlaceCounts
 	// Retired is whether the policy no longer has the rule, which still has work due.
 	Retired bool `json:"retired,omitempty"`
-}
-
-// Add adds what the leader has seen of the rule's roll to what the nodes show.
-func (r *RuleCounts) Add(past Past) {
-	if more := past.Deleted - r.Deleted; more != 0 {
-		r.Counts[planner.Skipped] += more
-	}
-	r.Past = past
-}
-
-// Progress says how far the rule has come through its nodes, or is empty if it does not take them by turns.
-func (r RuleCounts) Progress() string {
-	if r.MaxUnavailable == 0 {
-		return ""
-	}
-	n := r.Counts
-	text := fmt.Sprintf("rule %q rolls %d at a time: %d done, %d in progress (%d drained), %d queued",
-		r.Name, r.MaxUnavailable, r.Done, n[planner.Placed], n[planner.Drained], n[planner.Queued])
-	if n[planner.Skipped] > 0 {
-		text += fmt.Sprintf(", %d skipped", n[planner.Skipped])
-	}
-	if others := n[planner.Unavailable] - n[planner.Placed]; others > 0 {
-		text += "; it also counts " + plaintext.Count(others, "unavailable node")
-	}
-	return text
 }
 
 // Summary is the state of a cluster under one policy.
@@ -98,7 +70,7 @@ func (t *Tally) Summary() Summary {
 	}
 	for _, rule := range t.policy.WithPlaces {
 		if !rule.Warn {
-			rules.row(rule.Clause).MaxUnavailable = t.places(rule)
+			rules.row(rule.Clause).Places = t.places(rule)
 		}
 	}
 	// The first node is the example, so that a summary does not change from one time to the next.

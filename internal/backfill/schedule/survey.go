@@ -88,7 +88,7 @@ type Survey struct {
 	Evict []*corev1.Pod
 	// StaysClosed is whether one that has to go tolerates the taint for a while, and so would land on the node again.
 	StaysClosed bool
-	// Staying names the pods that the NoExecute of a roll leaves on the node.
+	// Staying names the pods that stay on a node which is called drained.
 	Staying string
 
 	onlyVolumes bool
@@ -137,7 +137,7 @@ func (r Request) Survey(site Site, now time.Time) (s Survey) {
 	return s
 }
 
-// surveyRest looks at a node that has the NoExecute of a roll. Work on the machine will stop even the pods that tolerate the taint.
+// surveyRest looks at a node that has a place and its NoExecute. Work on the machine will stop even the pods that tolerate the taint.
 func (r Request) surveyRest(site Site, now time.Time) (s Survey) {
 	var others, agents []string
 	for _, pod := range site.Pods {

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/taintkeeper/taintkeeper/internal/text/times"
-	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -18,7 +17,7 @@ const (
 	NoTurn Turn = iota
 	// EvictionTurn is for a NoExecute, or for the start of its drain. Two are at least the eviction interval apart.
 	EvictionTurn
-	// PlaceTurn is for a place in a roll. The next is counted only once the last is stored.
+	// PlaceTurn is for a place. The next is counted only once the last is stored.
 	PlaceTurn
 )
 
@@ -65,7 +64,7 @@ func compareContenders(a, b contender) int {
 // nextTurn returns the turn to take now, or else when there may be one.
 func (s *Scheduler) nextTurn(now time.Time, turn Turn) (_ *Action, wake time.Time) {
 	state := &s.turns[turn]
-	if noRolls := turn == PlaceTurn && len(s.policy.WithPlaces) == 0; noRolls || state.underWay || s.Concurrency == 0 {
+	if noPlaces := turn == PlaceTurn && len(s.policy.WithPlaces) == 0; noPlaces || state.underWay || s.Concurrency == 0 {
 		return nil, wake
 	}
 	var best *contender
@@ -82,7 +81,7 @@ func (s *Scheduler) nextTurn(now time.Time, turn Turn) (_ *Action, wake time.Tim
 			if best != nil && compareContenders(c, *best) > 0 {
 				break
 			}
-			// A round of evictions may keep a node busy for long, but a place waits for the node's touch, to keep the roll's order.
+			// A round of evictions may keep a node busy for long, but a place waits for the node's touch, to keep the order of the queue.
 			n := s.nodes[c.node]
 			if n.busy && turn == EvictionTurn {
 				continue
@@ -109,7 +108,7 @@ func (s *Scheduler) nextTurn(now time.Time, turn Turn) (_ *Action, wake time.Tim
 }
 
 // requestsIn returns what a node's turn in a queue would be for, and when it may be taken.
-// It is for a place in that queue's roll alone, but for every NoExecute that the node may have.
+// A turn is for a place in that queue's rule alone, but for every NoExecute that the node may have.
 func (s *Scheduler) requestsIn(n *node, q queue) (requests []Request, from time.Time) {
 	all, from := s.admitted(n, q.turn)
 	if q.turn == PlaceTurn {
@@ -125,24 +124,4 @@ func (s *Scheduler) requestsIn(n *node, q queue) (requests []Request, from time.
 		}
 	}
 	return requests, from
-}
-
-// Queued returns how many places a roll has and, in the order of their turns, the nodes that wait for one and are not held.
-func (s *Scheduler) Queued(rule *policy.Rule) (places int, names []string) {
-	var all []contender
-	for q, l := range s.lines {
-		if q.rule != rule.Clause || s.tally.statusOf(q).State != planner.Queued {
-			continue
-		}
-		for c := range l.nodes.Ascend {
-			c.queue = q
-			all = append(all, c)
-		}
-	}
-	slices.SortFunc(all, compareContenders)
-	names = []string{}
-	for _, c := range all {
-		names = append(names, c.node)
-	}
-	return s.tally.places(rule), slices.Compact(names)
 }

@@ -31,7 +31,7 @@ type Budget struct {
 	// Evicted counts its pods that would be evicted regardless of it, and Held those that would be if no rule were held.
 	Evicted int `json:"evicted"`
 	Held    int `json:"held"`
-	// Stops names the nodes on which a drain or a roll would stop at it.
+	// Stops names the nodes on which draining would stop at it.
 	Stops []string `json:"stops,omitempty"`
 
 	stored   *policyv1.PodDisruptionBudget
@@ -79,9 +79,9 @@ func (all budgets) follow(pod *corev1.Pod, node *member) (holds bool) {
 	leftToTaint, stops := map[planner.State]bool{}, false
 	for _, e := range node.evictions {
 		_, evicted := pods.EvictedAfter(pod, e.Evicting())
-		asksFirst, isInRoll := e.Request, e.Kind == planner.Place || e.Kind == planner.CallDrained
+		asksFirst, hasPlace := e.Request, e.Kind == planner.Place || e.Kind == planner.CallDrained
 		asksFirst.Kind = planner.Give
-		if isInRoll && !evicted {
+		if hasPlace && !evicted {
 			asksFirst.Kind = planner.CallDrained
 		}
 		var found schedule.Survey

@@ -46,7 +46,7 @@ type given struct {
 	atStartup bool
 }
 
-// givenTo returns the taints that a node would get as it registers, or once it is Ready and every wait is over. A roll has a limit of its own.
+// givenTo returns the taints that a node would get as it registers, or once it is Ready and every wait is over. A taint that needs a place is left out.
 func (o Outlook) givenTo(ctx context.Context, node *corev1.Node) sets.Set[given] {
 	all := sets.New[given]()
 	add := func(selection []planner.Selected, tainted *corev1.Node) {

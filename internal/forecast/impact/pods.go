@@ -25,7 +25,7 @@ type PodImpact struct {
 	HeldEvictions []Workload `json:"heldEvictions"`
 	// Refused holds the workloads whose next pods toleratedBy would refuse, or warn of.
 	Refused []Workload `json:"refused"`
-	// Budgets holds those that would be broken, and Blocking those at which a drain or a roll would stop.
+	// Budgets holds those that would be broken, and Blocking those at which draining would stop.
 	Budgets    []Budget    `json:"budgets"`
 	Blocking   []Budget    `json:"blockingBudgets"`
 	DaemonSets []DaemonSet `json:"daemonSets"`
@@ -84,7 +84,7 @@ func (r *Report) assessPods(ctx context.Context) (unread []error) {
 			failed("toleratedBy is not checked for a "+kind.Name+" that has no pod", c.Workloads(ctx, kind, "", "", a.addController(kind)))
 		}
 	}
-	if len(r.Nodes)+len(r.Rolls) > 0 || !a.judge.Idle() {
+	if r.concernsNodes() || !a.judge.Idle() {
 		failed("disruption budgets cannot be read, so they are not shown", c.Budgets(ctx, a.budgets.add))
 		var err error
 		found.DaemonSets, err = shutOut(ctx, c.Objects, slices.Values(a.fleet.all))

@@ -100,6 +100,15 @@ func Compare(ctx context.Context, edited, current *policy.Policy, c Cluster) *Re
 	return r
 }
 
+func (r *Report) concernsNodes() bool { return len(r.Nodes)+len(r.Rolls) > 0 }
+
+func (r *Report) queued() (nodes int) {
+	for _, roll := range r.Rolls {
+		nodes += len(roll.Queued)
+	}
+	return nodes
+}
+
 // dueAnyway reports whether the current policy would make the same change to the node, or hold it back.
 func dueAnyway(before []planner.Change, c planner.Change) bool {
 	return slices.ContainsFunc(before, func(due planner.Change) bool { return due.Action == c.Action && due.Taint == c.Taint })

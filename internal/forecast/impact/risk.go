@@ -82,7 +82,7 @@ func (r *Report) takesLastNode() string {
 
 // effect is what an edit does to the taints of running nodes, at once or later, beyond what was due anyway.
 type effect struct {
-	// changes has a list for each node that has any. queued counts the other nodes, which a roll has yet to reach.
+	// changes has a list for each node that has any. queued counts the other nodes, which wait for a place.
 	changes [][]planner.Change
 	queued  int
 	// running counts the nodes that are running, changed or not, and any that were not planned.

@@ -14,14 +14,11 @@ import (
 
 // Summary gives the counts in one line.
 func (r *Report) Summary() string {
-	var changing, added, removed, labels, held, later, queued int
+	var changing, added, removed, labels, held, later int
 	for _, n := range r.Nodes {
 		changing, later = changing+min(len(n.Changes), 1), later+min(len(n.Later), 1)
 		added, removed, held = added+len(n.Add), removed+len(n.Remove), held+len(n.Held)
 		labels += len(n.AddLabels) + len(n.RemoveLabels)
-	}
-	for _, roll := range r.Rolls {
-		queued += len(roll.Queued)
 	}
 	var parts []string
 	part := func(n int, noun, verb string) {
@@ -32,7 +29,7 @@ func (r *Report) Summary() string {
 	part(added, "taint", "added")
 	part(removed, "taint", "removed")
 	part(held, "taint", "held")
-	part(queued, "node", "queued")
+	part(r.queued(), "node", "queued")
 	part(labels, "label", "changed")
 	text := fmt.Sprintf("%d of %s will change", changing, plaintext.Count(r.Edited.Counts.Nodes, "node"))
 	if later > 0 {

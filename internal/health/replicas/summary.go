@@ -38,7 +38,7 @@ type Report struct {
 	BackfillOff bool `json:"backfillOff,omitempty"`
 }
 
-// Past returns, by rule, what the leader has seen of its roll. The report may be nil.
+// Past returns, by rule, what the leader has seen of the nodes that had a place. The report may be nil.
 func (r *Report) Past() map[string]schedule.Past {
 	past := map[string]schedule.Past{}
 	for _, rule := range ptr.Deref(r, Report{}).Rules {
@@ -65,7 +65,7 @@ func Publish(p *policy.Policy, s schedule.Summary, r Report) string {
 			if inTrouble {
 				return 2
 			}
-			return min(len(r.Causes)+r.Counts[planner.Due]+r.MaxUnavailable, 1)
+			return min(len(r.Causes)+r.Counts[planner.Due]+r.Places, 1)
 		}
 		slices.SortStableFunc(r.Rules, func(a, b schedule.RuleCounts) int { return urgency(b) - urgency(a) })
 		r.Rules, r.MoreRules = r.Rules[:maxRules], len(r.Rules)-maxRules
