@@ -20,7 +20,7 @@ import (
 )
 
 // followCertManager keeps the seal key and the paths, and leaves the certificate and the caBundle to cert-manager.
-func (k *Keeper) followCertManager(ctx context.Context) (time.Duration, error) {
+func (k *Manager) followCertManager(ctx context.Context) (time.Duration, error) {
 	configurations, hooksErr := readConfigurations(ctx, k.options.Cluster)
 	if _, err := k.keepSecret(ctx, func(map[string][]byte) error { return nil }); err != nil {
 		return 0, err
@@ -34,7 +34,7 @@ func (k *Keeper) followCertManager(ctx context.Context) (time.Duration, error) {
 
 // serveIssued serves what cert-manager last issued. While its Secret is
 // missing or corrupt the previous certificate is served, and cert-manager mends it.
-func (k *Keeper) serveIssued(ctx context.Context) error {
+func (k *Manager) serveIssued(ctx context.Context) error {
 	cluster := k.options.Cluster
 	secret, err := cluster.CoreV1().Secrets(cluster.Namespace).Get(ctx, names.CertManagerSecret, metav1.GetOptions{})
 	if err != nil {

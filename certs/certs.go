@@ -36,7 +36,7 @@ const (
 	checkPeriod = 30 * time.Second
 )
 
-// Options configures a Keeper.
+// Options configures a Manager.
 type Options struct {
 	Cluster kube.Cluster
 	// CertManager leaves certificates and the caBundle to cert-manager.
@@ -46,9 +46,9 @@ type Options struct {
 	Log      *slog.Logger
 }
 
-// Keeper keeps the certificate and the seal key present and fresh. Every replica
+// Manager keeps the certificate and the seal key present and fresh. Every replica
 // runs one; they agree through compare-and-swap on one Secret, with no leader.
-type Keeper struct {
+type Manager struct {
 	options  Options
 	serving  atomic.Pointer[tls.Certificate]
 	sealKeys atomic.Pointer[[][]byte]
@@ -65,16 +65,16 @@ type Keeper struct {
 	news      kube.Notifier
 }
 
-// NewKeeper returns a Keeper that has nothing until it is Run.
-func NewKeeper(o Options) *Keeper {
-	k := &Keeper{options: o, wake: kube.NewSignal()}
+// NewManager returns a Manager that has nothing until it is Run.
+func NewManager(o Options) *Manager {
+	k := &Manager{options: o, wake: kube.NewSignal()}
 	k.paths.exposed.Store(true) // This start may end an outage.
 	k.sealKeys.Store(&[][]byte{})
 	return k
 }
 
 // GetCertificate is for [tls.Config].
-func (k *Keeper) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+func (k *Manager) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	if certificate := k.serving.Load(); certificate != nil {
 		return certificate, nil
 	}
@@ -82,18 +82,18 @@ func (k *Keeper) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) 
 }
 
 // SealKeys returns the seal key, and then the one that it replaced, if any.
-func (k *Keeper) SealKeys() [][]byte { return *k.sealKeys.Load() }
+func (k *Manager) SealKeys() [][]byte { return *k.sealKeys.Load() }
 
 // Ready reports whether there is a certificate and a seal key, and the API servers know the paths.
-func (k *Keeper) Ready() bool {
+func (k *Manager) Ready() bool {
 	return k.serving.Load() != nil && len(k.SealKeys()) > 0 && k.announced.Load()
 }
 
-// AwaitReady returns when the Keeper is Ready, or ctx ends.
-func (k *Keeper) AwaitReady(ctx context.Context) { k.news.Await(ctx, k.Ready) }
+// AwaitReady returns when the Manager is Ready, or ctx ends.
+func (k *Manager) AwaitReady(ctx context.Context) { k.news.Await(ctx, k.Ready) }
 
 // Run works until ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
+func (k *Manager) Run(ctx context.Context) {
 	cluster, wake := k.options.Cluster, k.wake
 	failed := kube.LogFailures(k.options.Log, "cannot keep the certificates")
 	var group sync.WaitGroup
@@ -148,7 +148,7 @@ func (k *Keeper) Run(ctx context.Context) {
 }
 
 // keepSecret gives our Secret a seal key and whatever fix adds, and returns its data.
-func (k *Keeper) keepSecret(ctx context.Context, fix func(data map[string][]byte) error) (map[string][]byte, error) {
+func (k *Manager) keepSecret(ctx context.Context, fix func(data map[string][]byte) error) (map[string][]byte, error) {
 	cluster := k.options.Cluster
 	secrets := cluster.CoreV1().Secrets(cluster.Namespace)
 	secret, err := secrets.Get(ctx, names.Secret, metav1.GetOptions{})
@@ -185,7 +185,7 @@ func (k *Keeper) keepSecret(ctx context.Context, fix func(data map[string][]byte
 	return data, nil
 }
 
-func (k *Keeper) serve(certificate *tls.Certificate) {
+func (k *Manager) serve(certificate *tls.Certificate) {
 	if old := k.serving.Swap(certificate); old == nil || !old.Leaf.Equal(certificate.Leaf) {
 		k.options.Log.Info("serving a new certificate", "expires", certificate.Leaf.NotAfter)
 	}

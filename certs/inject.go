@@ -95,7 +95,7 @@ func trustedBy(configurations []configuration) []*x509.Certificate {
 //
 // The configurations were read before the Secret, and a patch holds only if they
 // are unchanged, so a slow replica cannot put an older bundle or path back.
-func (k *Keeper) inject(ctx context.Context, configurations []configuration, bundle []byte) (time.Duration, error) {
+func (k *Manager) inject(ctx context.Context, configurations []configuration, bundle []byte) (time.Duration, error) {
 	keys, now := k.SealKeys(), time.Now()
 	var stored []generation
 	allValid := true

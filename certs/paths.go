@@ -52,18 +52,18 @@ func parsePath(keys [][]byte, path string) (entry string, g generation, ok bool)
 }
 
 // Entry returns the webhook entry, such as "lock", whose secret path this is. It returns false for any other path.
-func (k *Keeper) Entry(path string) (string, bool) {
+func (k *Manager) Entry(path string) (string, bool) {
 	entry, g, ok := parsePath(k.SealKeys(), path)
 	return entry, ok && g.written() >= k.paths.oldest.Load()
 }
 
 // ReplacePaths has all paths replaced soon, because the API server may have logged them.
-func (k *Keeper) ReplacePaths() {
+func (k *Manager) ReplacePaths() {
 	k.paths.exposed.Store(true)
 	k.wake.Raise()
 }
 
-// paths follows the generations in the configurations. But for its atomic fields, it belongs to the Keeper's goroutine.
+// paths follows the generations in the configurations. But for its atomic fields, it belongs to the Manager's goroutine.
 type paths struct {
 	// oldest is when the oldest generation that is answered was written.
 	oldest atomic.Uint32

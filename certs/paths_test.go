@@ -10,7 +10,7 @@ import (
 
 func TestAPathOpensOnlyItsOwnEntry(t *testing.T) {
 	key := []byte("key")
-	k := NewKeeper(Options{})
+	k := NewManager(Options{})
 	k.sealKeys.Store(&[][]byte{key})
 	lock := pathOf(key, "lock", 7)
 	entry, ok := k.Entry(lock)

@@ -29,7 +29,7 @@ const (
 // selfManage mends the Secret, then the caBundles, and only then what is served,
 // so that the API server never meets a certificate that it does not yet trust.
 // It returns when to look again.
-func (k *Keeper) selfManage(ctx context.Context) (time.Duration, error) {
+func (k *Manager) selfManage(ctx context.Context) (time.Duration, error) {
 	// Configurations that cannot be read must not keep a replica from getting its certificate.
 	configurations, hooksErr := readConfigurations(ctx, k.options.Cluster)
 	data, err := k.keepSecret(ctx, func(data map[string][]byte) error {

@@ -105,7 +105,7 @@ type parser struct {
 	guards []*Guard
 	errs   yamldoc.Errors
 
-	// defined maps what may stand only once to the place where it does.
+	// defined maps what may stand only once to the position where it does.
 	defined map[string]string
 	classes map[string]class
 	// alike counts the rules that have the same selection and taints.

@@ -55,11 +55,11 @@ type Header struct {
 	// Description is one line of the author's, or "".
 	Description string
 	Selection
-	// Order is the place among all of them. Where rules overlap, the later wins.
+	// Order is the clause's rank in the whole policy. Where rules overlap, the later wins.
 	Order int
 	// Warn is mode: Warn.
 	Warn bool
-	// Team is empty for a clause of the main policy. Revision is then 0, and otherwise that of its [TeamPolicy].
+	// Team is empty, and Revision is 0, for a clause of the main policy. A team's clause has the Revision of its [TeamPolicy].
 	Team     string
 	Revision uint64
 
@@ -69,7 +69,7 @@ type Header struct {
 	digest uint64
 }
 
-// Defers reports whether the clause gives way to any that does not, where both have a say in a mark.
+// Defers reports whether the clause is a team's. A team gives way to the main policy wherever both have a say in a mark.
 func (h *Header) Defers() bool { return h.Team != "" }
 
 func (h *Header) header() *Header { return h }
@@ -125,8 +125,7 @@ type Rule struct {
 	settings []any
 }
 
-// ExistingFor is the rule's Existing for one mark. A rule that defers never adopts a label: it would
-// take that away in the end, and other rules may select by it.
+// ExistingFor is the rule's Existing for one mark. A team's rule never adopts a label: the label would go when the rule ends, and other rules may select by it.
 func (r *Rule) ExistingFor(m Mark) Existing {
 	if r.Existing == Adopt && r.Defers() && IsLabel(m) {
 		return Override

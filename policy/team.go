@@ -29,10 +29,10 @@ type Team struct {
 	// Namespace has the team's policy ConfigMap.
 	Namespace string
 	Selection
-	// Keys have no effect.
+	// Keys holds patterns of keys alone, with an empty effect.
 	Keys    []taint.Pattern
 	Effects []corev1.TaintEffect
-	// Limits is its share of what all teams may use.
+	// Limits is the team's share of what all teams may use.
 	Limits Limits
 	// Digest stands for the grant as it is written.
 	Digest uint64
@@ -70,7 +70,7 @@ func (p *Policy) TeamOf(name string) string {
 	return ""
 }
 
-// Same reports whether two grants, either of which may be nil, allow the same.
+// Same reports whether two grants allow the same. Either may be nil.
 func (t *Team) Same(other *Team) bool {
 	if t == nil || other == nil {
 		return t == other
@@ -86,7 +86,7 @@ func (t *Team) Selects(name string, set labels.Set) bool {
 // GrantsKey reports whether the team may use every key that a pattern matches. As in a guard, a wildcard passes over other systems' keys.
 func (t *Team) GrantsKey(key string) bool { return covers(t.Keys, taint.Pattern{Key: key}) }
 
-// grantsEffect is true of the empty effect, which a label has.
+// grantsEffect reports whether the team may use an effect. A label has none, and always passes.
 func (t *Team) grantsEffect(effect corev1.TaintEffect) bool {
 	return effect == "" || slices.Contains(t.Effects, effect)
 }

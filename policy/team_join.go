@@ -11,29 +11,28 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
-// Joined is what a policy knows of the teams' policies that are joined to it. Their rules and guards
-// are among its own, narrowed to their grants.
+// Joined is what a policy knows of the teams' policies that are joined to it. The teams' rules and guards are narrowed to their grants, and stand among the main policy's.
 type Joined struct {
-	// Team is set if the policy is seen as one team's. Hash and Lineage are then that team's.
+	// Team is set on a team's view of the policy. The policy's Hash and Lineage are then that team's.
 	Team string
-	// Latest is their highest Revision, which ledgers record. Every one up to Seen is known, where 0 stands for all.
-	Latest, Seen uint64
+	// NewestTeamRevision is the highest Revision of a team's policy, and ledgers record it. Every revision up to TeamsSyncedTo is known here. If that is 0, all are.
+	NewestTeamRevision, TeamsSyncedTo uint64
 
 	mainHash string
-	// parts has an entry for each team whose policy has been looked for. That of a team which has none is nil, or has no hash.
+	// parts has an entry for each team whose policy has been looked for. The entry is nil, or has no hash, if the team has no policy.
 	parts map[string]*TeamPolicy
 }
 
-// Join returns the policy with these teams' policies in place of any that it has.
+// Join returns the main policy with these teams' policies, and with no others.
 func (p *Policy) Join(parts map[string]*TeamPolicy) *Policy {
 	if len(p.Teams) == 0 {
 		return p
 	}
 	var rules []*Rule
 	var guards []*Guard
-	j := Joined{Team: p.Team, Seen: p.Seen, mainHash: p.mainHash, parts: parts}
+	j := Joined{Team: p.Team, TeamsSyncedTo: p.TeamsSyncedTo, mainHash: p.mainHash, parts: parts}
 	hashes := map[string][]byte{}
-	order := math.MinInt32 // The main policy's come later, and so win.
+	order := math.MinInt32 // The main policy's clauses come later, and so win.
 	for _, name := range slices.Sorted(maps.Keys(p.Teams)) {
 		grant, part := p.Teams[name], parts[name]
 		if !part.exists() {
@@ -55,7 +54,7 @@ func (p *Policy) Join(parts map[string]*TeamPolicy) *Policy {
 				guards = append(guards, g)
 			}
 		}
-		hashes[name], j.Latest = []byte(part.Hash), max(j.Latest, part.Revision)
+		hashes[name], j.NewestTeamRevision = []byte(part.Hash), max(j.NewestTeamRevision, part.Revision)
 	}
 	whole := p.withClauses(append(rules, ofTeam(p.Rules.All, "")...), append(guards, ofTeam(p.Guards.All, "")...))
 	whole.Joined, whole.ID = j, p.mainHash
@@ -69,7 +68,7 @@ func ofTeam[T selecting](all []T, team string) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(clause T) bool { return clause.header().Team != team })
 }
 
-// For returns the policy as a team sees it. It plans the same. With no team it is the policy itself.
+// For returns a team's view of the policy, which plans the same but has the team's hash. With no team it returns the policy itself.
 func (p *Policy) For(team string) *Policy {
 	if team == "" {
 		return p
@@ -81,13 +80,13 @@ func (p *Policy) For(team string) *Policy {
 
 func (t *TeamPolicy) exists() bool { return t != nil && t.Hash != "" }
 
-// Knows reports whether the policy has the text that a rule or guard of this name would be in. Only that text can end the rule.
+// Knows reports whether the policy includes the text that a rule or guard of this name would stand in. Only that text can end the rule.
 func (p *Policy) Knows(rule string) bool {
 	team := p.TeamOf(rule)
 	return p.ID != "" && (team == "" || p.parts[team].exists())
 }
 
-// KnowsKey is Knows for the rules of the team, if any, that may use a key.
+// KnowsKey is false if a key is granted to a team whose policy is not known.
 func (p *Policy) KnowsKey(key string) bool {
 	for name, grant := range p.Teams {
 		if !p.parts[name].exists() && grant.GrantsKey(key) {
@@ -97,7 +96,7 @@ func (p *Policy) KnowsKey(key string) bool {
 	return true
 }
 
-// LostTeams names the teams that have had a policy, and whose record of it has been lost.
+// LostTeams names the teams whose stored policy has been lost.
 func (p *Policy) LostTeams() (teams []string) {
 	for name, part := range p.parts {
 		if part != nil && part.Lost != "" && p.Teams[name] != nil {
@@ -107,7 +106,7 @@ func (p *Policy) LostTeams() (teams []string) {
 	return teams
 }
 
-// Own returns only the clauses that are in the policy's own text.
+// Own returns only the main policy's clauses or, for a team's view, only the team's.
 func (p *Policy) Own() *Policy {
 	if len(p.parts) == 0 && p.Team == "" {
 		return p
@@ -119,7 +118,7 @@ func (p *Policy) Own() *Policy {
 	return own.withClauses(ofTeam(p.Rules.All, p.Team), ofTeam(p.Guards.All, p.Team))
 }
 
-// Shown returns the clauses that a plan of the policy is about.
+// Shown returns the clauses that a plan is about: all of them or, for a team's view, only the team's.
 func (p *Policy) Shown() *Policy {
 	if p.Team == "" {
 		return p
@@ -135,8 +134,7 @@ func (p *Policy) HashOf(rule string) string {
 	return p.mainHash
 }
 
-// Shows reports whether a plan of the policy is about the rule of this name. A team's plan is only about its own rules.
-// The main policy's leaves out a team whose policy has not been looked for, as with no cluster.
+// Shows reports whether a plan is about the rule of this name. A team's plan is about the team's rules alone. The main policy's plan is also about each team whose policy has been looked for, which takes a cluster.
 func (p *Policy) Shows(rule string) bool {
 	team := p.TeamOf(rule)
 	_, known := p.parts[team]
@@ -177,22 +175,22 @@ func (l Language) Earlier(p *Policy, files map[string][]byte) (*Policy, error) {
 	return p.Join(map[string]*TeamPolicy{p.Team: part}).Own(), nil
 }
 
-// WithTeamsOf returns a main policy joined with the teams' policies that another has.
+// WithTeamsOf returns a main policy joined with the teams' policies of another.
 func (p *Policy) WithTeamsOf(other *Policy) *Policy {
-	if p.Team != "" { // It has them already.
+	if p.Team != "" { // A team's view is joined already.
 		return p
 	}
 	return p.Join(other.parts)
 }
 
-// WithoutTeams returns the policy as it would be if no team's were known. Their marks are then left as they are.
+// WithoutTeams returns the policy as it would be if no team's policy were known. The teams' marks are then left as they are.
 func (p *Policy) WithoutTeams() *Policy {
 	alone := p.Join(nil)
-	alone.Latest = p.Latest
+	alone.NewestTeamRevision = p.NewestTeamRevision
 	return alone
 }
 
-// Alone returns a team's view of the policy without the other teams, which can neither affect its edit nor slow that down.
+// Alone returns a team's view without the other teams. They cannot affect this team's edit, and should not slow its preview.
 func (p *Policy) Alone() *Policy {
 	if p.Team == "" {
 		return p
@@ -230,7 +228,7 @@ func (t *Team) narrowGuard(g Guard) *Guard {
 	return &g
 }
 
-// narrowPatterns gives a pattern that has no effect each of the granted ones, and makes one that is too wide into the keys that it covers.
+// narrowPatterns cuts patterns down to the grant. A pattern with no effect gets each granted effect, and a pattern that is too wide becomes the granted keys that it covers.
 func (t *Team) narrowPatterns(patterns []taint.Pattern) (all []taint.Pattern) {
 	for _, p := range patterns {
 		keys := []taint.Pattern{p}

@@ -24,8 +24,7 @@ var (
 	ofAllTeams = Limits{Size: 2 << 20, Clauses: 5000, Whens: 2500, WhenText: 200_000, DaemonSets: 500, Ledger: 160 << 10}
 )
 
-// shareLimits gives each team an equal share. That depends only on the grants, so no team can use up another's.
-// A ledger is shared only among the teams that one node can belong to.
+// shareLimits gives each team an equal share of the totals. The shares depend only on the grants, so no team can use up another's. Room in a ledger is shared only among the teams that one node can belong to.
 func shareLimits(teams map[string]*Team) {
 	var grants []*Header
 	for _, t := range teams {
@@ -56,7 +55,7 @@ func (t *Team) checkLoad(p *Policy, errs *yamldoc.Errors) {
 			break
 		}
 	}
-	// Rules for different pools never meet on a node, and rules that give the same taint share its entry. Either bound will do.
+	// Rules for different pools never meet on a node, and rules that give the same taint share its entry. Each fact gives a bound, and the policy fits if either bound does.
 	alone := maps.Collect(ledgerShares(p, false))
 	sizeOf := func(h *Header) int { return alone[h] }
 	if p.Rules.mostOnOneNode(sizeOf)+p.Guards.mostOnOneNode(sizeOf) <= t.Limits.Ledger {
@@ -73,12 +72,12 @@ func (t *Team) checkLoad(p *Policy, errs *yamldoc.Errors) {
 	}
 }
 
-// ledgerShares yields a guess at the bytes that each clause adds to a node's ledger: alone, or together with those before it.
+// ledgerShares yields an estimate of the bytes that each clause adds to a node's ledger. With together, an entry that an earlier clause has made is not counted again.
 func ledgerShares(p *Policy, together bool) iter.Seq2[*Header, int] {
 	const perEntry, perWait = 220, 300
 	return func(yield func(*Header, int) bool) {
 		marks, counted := sets.New[Mark](), sets.New[string]()
-		// An entry holds, once, each different set of labels and annotations that a clause with a say in it reads.
+		// An entry holds each different set of matched labels and annotations once.
 		matched := func(h *Header, m Mark) int {
 			reads, size := metadataRead(&h.Selection)
 			if key := m.String() + reads; !together || !counted.Has(key) {

@@ -83,14 +83,14 @@ func (ps *parser) checkTeamDocuments(documents []fields) {
 	ps.limitWhens(documents, t.Limits.Whens, t.Limits.WhenText)
 }
 
-// checkClass passes everything if there is no grant to check, and so do the checks below.
+// checkClass does nothing if there is no grant to check. The same holds for the checks below.
 func (t *Team) checkClass(c class, f fields) {
 	if t != nil {
 		t.checkWants(slices.Concat(c.taints, c.labels), f)
 	}
 }
 
-// checkWants passes over what f does not have. That comes from a class, where it is checked.
+// checkWants checks only the fields that f has. A mark that comes from a class is checked in the class.
 func (t *Team) checkWants(wants []Want, f fields) {
 	t.Forbid(f["toleratedBy"], "toleratedBy")
 	for _, w := range wants {

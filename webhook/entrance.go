@@ -34,7 +34,7 @@ const (
 	teamPath     = "/validate-team"
 )
 
-// lane is the way in for one webhook entry. A call holds a place in one of its channels while it is read and judged.
+// lane is the way in for one webhook entry. A call holds a slot in one of its channels while it is read and judged.
 type lane struct {
 	path         string
 	maxBody      int64
@@ -42,7 +42,7 @@ type lane struct {
 }
 
 // Entrance passes each webhook entry's calls to its handler, bounded in size, in time and in number.
-// Every entry has places of its own, so that a flood of one keeps no other from ordinary calls.
+// Every entry has slots of its own, so that a flood of one keeps no other from ordinary calls.
 type Entrance struct {
 	handlers http.Handler
 	lanes    map[string]lane
@@ -98,7 +98,7 @@ func (e *Entrance) Serve(entry string, w http.ResponseWriter, r *http.Request) {
 
 type workKey struct{}
 
-// startWork runs what may go on after a call has been answered. The call keeps its place until that has ended.
+// startWork runs what may go on after a call has been answered. The call keeps its slot until that has ended.
 func startWork(ctx context.Context, run func()) {
 	work, _ := ctx.Value(workKey{}).(*sync.WaitGroup)
 	cmp.Or(work, new(sync.WaitGroup)).Go(run)

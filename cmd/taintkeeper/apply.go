@@ -180,7 +180,7 @@ func (o *applyFlags) agree(cmd *cobra.Command, cluster kube.Cluster, proposal *e
 func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) error {
 	ctx, cancel := context.WithTimeoutCause(cmd.Context(), cmp.Or(o.timeout, math.MaxInt64), fmt.Errorf("--timeout of %s has passed", o.timeout))
 	defer cancel()
-	out, status := newPrinter(cmd.OutOrStdout()), newProgress(cmd)
+	out, status := newPrinter(cmd.OutOrStdout()), newStatusLine(cmd)
 	status.show("waiting for the replicas")
 	err := edit.AwaitInForce(ctx, s, hash)
 	var outcome edit.Outcome

@@ -105,7 +105,7 @@ Exit status:
 }
 
 func runBackfill(cmd *cobra.Command, s *state.State, o backfill.Options) error {
-	status := newProgress(cmd)
+	status := newStatusLine(cmd)
 	outcome, err := backfill.Once(cmd.Context(), s, o, func(now backfill.Outcome) {
 		status.show(fmt.Sprintf("%d changed, %d to go, %d failed", now.Changed, now.Waiting, len(now.Failed)))
 	})

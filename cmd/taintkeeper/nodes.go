@@ -79,7 +79,7 @@ Rows are cut to fit 120 columns, and -o wide has the rest. -o name prints node/N
 }
 
 // checkTaintNames refuses a value of --taint that could match no taint.
-func checkTaintNames(place string, all []string) error {
+func checkTaintNames(what string, all []string) error {
 	for _, text := range all {
 		pair, effect, hasEffect := strings.Cut(text, ":")
 		key, _, _ := strings.Cut(pair, "=")
@@ -88,7 +88,7 @@ func checkTaintNames(place string, all []string) error {
 			_, err = taint.ParseEffect(effect)
 		}
 		if err != nil {
-			return fmt.Errorf("%s: %w", place, err)
+			return fmt.Errorf("%s: %w", what, err)
 		}
 	}
 	return nil

@@ -47,7 +47,7 @@ pods at once, so one that would break a disruption budget needs --force.`,
 			}
 			return o.each(cmd, nodes, func(node string) (string, error) {
 				result, err := o.Taint(cmd.Context(), node, t)
-				return o.tense("has ", "would have ") + taint.Text(t) + lasting(result.Grant, ", with no end"), err
+				return o.tense("has ", "would have ") + taint.Text(t) + lasting(result.Exception, ", with no end"), err
 			})
 		},
 	}
@@ -95,10 +95,10 @@ A node that holds up a roll, because it is not available, is skipped by that rol
 			var evicts bool
 			err = o.each(cmd, nodes, func(node string) (string, error) {
 				result, err := o.Release(cmd.Context(), node, args[len(args)-1])
-				if result.Grant.Ends() && result.Taint.Effect == corev1.TaintEffectNoExecute {
+				if result.Exception.Ends() && result.Taint.Effect == corev1.TaintEffectNoExecute {
 					evicts = true
 				}
-				return o.tense("is", "would be") + " released from " + taint.IDOf(result.Taint).String() + lasting(result.Grant, " until somebody puts it back"), err
+				return o.tense("is", "would be") + " released from " + taint.IDOf(result.Taint).String() + lasting(result.Exception, " until somebody puts it back"), err
 			})
 			if evicts && isPaused(cmd.Context(), o.Cluster) {
 				newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy is paused, so the NoExecute does not come back until it is resumed"})

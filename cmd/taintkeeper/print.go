@@ -108,17 +108,17 @@ func (f *format) Set(value string) error {
 	return nil
 }
 
-// progress shows a line that changes. Where that cannot be redrawn, it prints it now and then.
-type progress struct {
+// statusLine shows a line that changes. Where that cannot be redrawn, it prints it now and then.
+type statusLine struct {
 	printer
 	last time.Time
 }
 
-func newProgress(cmd *cobra.Command) *progress {
-	return &progress{newPrinter(cmd.ErrOrStderr()), time.Now()}
+func newStatusLine(cmd *cobra.Command) *statusLine {
+	return &statusLine{newPrinter(cmd.ErrOrStderr()), time.Now()}
 }
 
-func (p *progress) show(text string) {
+func (p *statusLine) show(text string) {
 	switch {
 	case p.terminal:
 		_, _ = fmt.Fprint(p.out, "\r\x1b[K"+plaintext.Line(text))

@@ -92,7 +92,7 @@ func printTestReport(out printer, r *policytest.Report) {
 		if len(c.Failures) == 0 {
 			out.stylef(color.FgGreen, "ok    %s", c.Name)
 		} else {
-			out.stylef(color.FgRed, "FAIL  %s (%s)", c.Name, c.Place)
+			out.stylef(color.FgRed, "FAIL  %s (%s)", c.Name, c.Position)
 		}
 		for _, line := range slices.Concat(c.Failures, c.Notes) {
 			out.linef("      %s", line)

@@ -96,7 +96,7 @@ func (v *validation) check(cmd *cobra.Command, in *policy.Policy, paths []string
 
 func (v *validation) print(cmd *cobra.Command, output *format) error {
 	out := newPrinter(cmd.OutOrStdout())
-	var verdict error = exitCode(1)
+	var failure error = exitCode(1)
 	switch output.name {
 	case "json":
 		if err := printJSON(cmd, v); err != nil {
@@ -108,9 +108,9 @@ func (v *validation) print(cmd *cobra.Command, output *format) error {
 		annotate(out, "warning", v.Warnings)
 	default:
 		printLocated(cmd, v.Warnings)
-		verdict = yamldoc.Errors(v.Errors)
+		failure = yamldoc.Errors(v.Errors)
 		if len(v.Errors) == 0 {
-			verdict = fmt.Errorf("--strict fails on %s", plaintext.Count(len(v.Warnings), "warning"))
+			failure = fmt.Errorf("--strict fails on %s", plaintext.Count(len(v.Warnings), "warning"))
 		}
 	}
 	for _, line := range v.lines {
@@ -119,7 +119,7 @@ func (v *validation) print(cmd *cobra.Command, output *format) error {
 	if v.Valid {
 		return nil
 	}
-	return verdict
+	return failure
 }
 
 // These are the escapes of GitHub's workflow commands.

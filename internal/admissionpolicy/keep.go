@@ -33,8 +33,8 @@ const (
 	retryPeriod = time.Second
 )
 
-// Keeper keeps the admission policies in line with the policy in force. Every replica runs one, so an edit needs no leader.
-type Keeper struct {
+// Syncer keeps the admission policies in line with the policy in force. Every replica runs one, so an edit needs no leader.
+type Syncer struct {
 	Cluster kube.Cluster
 	Log     *slog.Logger
 	Policy  func() *policy.Policy
@@ -50,7 +50,7 @@ type Keeper struct {
 }
 
 // Problems says why the admission policies are not up to date.
-func (k *Keeper) Problems() (all []error) {
+func (k *Syncer) Problems() (all []error) {
 	for _, name := range []string{"", names.Birth, names.Gate, names.TolerationPolicy, names.TolerationWarnings} {
 		problem, _ := k.problems.Load(name)
 		if err, ok := problem.(error); ok {
@@ -64,7 +64,7 @@ func (k *Keeper) Problems() (all []error) {
 }
 
 // Run returns when ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
+func (k *Syncer) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	group.Go(func() { k.followSettings(ctx) })
@@ -104,7 +104,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) followSettings(ctx context.Context) {
+func (k *Syncer) followSettings(ctx context.Context) {
 	logFailure := kube.LogFailures(k.Log, "cannot read the chart's settings, so the admission policies stay as they are")
 	note := func(err error) {
 		logFailure(err)
@@ -125,7 +125,7 @@ func (k *Keeper) followSettings(ctx context.Context) {
 	})
 }
 
-func (k *Keeper) follow(ctx context.Context, o *object) {
+func (k *Syncer) follow(ctx context.Context, o *object) {
 	logFailure := kube.LogFailures(k.Log, "cannot watch the admission policy "+o.name)
 	kube.FollowOne(ctx, o.client, o.name, func(stored *unstructured.Unstructured) {
 		o.stored.Store(&stored)
@@ -174,7 +174,7 @@ func (g *generator) update(ctx context.Context, cluster kube.Cluster, in inputs,
 }
 
 // isSettled reports whether an object needs no write, or has yet to be read.
-func (k *Keeper) isSettled(o *object) bool {
+func (k *Syncer) isSettled(o *object) bool {
 	seen := o.stored.Load()
 	if seen == nil || seen == o.settled {
 		return true
@@ -188,7 +188,7 @@ func (k *Keeper) isSettled(o *object) bool {
 }
 
 // writeAll writes the objects side by side, so that one which is slow or refused delays no other. It reports whether none failed.
-func (k *Keeper) writeAll(ctx context.Context, p *policy.Policy, due []*object) bool {
+func (k *Syncer) writeAll(ctx context.Context, p *policy.Policy, due []*object) bool {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	var failed atomic.Bool
@@ -221,7 +221,7 @@ func (k *Keeper) writeAll(ctx context.Context, p *policy.Policy, due []*object) 
 	return !failed.Load()
 }
 
-func (k *Keeper) fail(o *object, err error) {
+func (k *Syncer) fail(o *object, err error) {
 	if errors.Is(err, context.Canceled) {
 		return
 	}

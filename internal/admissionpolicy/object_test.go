@@ -23,7 +23,7 @@ func TestEditsAreFollowedThoughTheWatchIsSilent(t *testing.T) {
 	o.stored.Store(&first)
 	o.client = fake.NewSimpleDynamicClient(runtime.NewScheme(), first).Resource(admissionv1.SchemeGroupVersion.WithResource("validatingadmissionpolicies"))
 
-	var k Keeper
+	var k Syncer
 	require.True(t, k.isSettled(o))
 	for _, expression := range []string{"second", "first"} {
 		want(expression)

@@ -37,8 +37,8 @@ type Call struct {
 // TimedResult is what was stored.
 type TimedResult struct {
 	Taint corev1.Taint
-	// Grant is its timer or its release. It is not set for a taint that no rule puts back.
-	Grant ledger.Exception
+	// Exception is its timer or its release. It is not set for a taint that no rule puts back.
+	Exception ledger.Exception
 }
 
 // ErrNotTainted is the error for a release of a taint that the node lacks.
@@ -122,9 +122,9 @@ func (c Call) write(ctx context.Context, name string, edit change) (result Timed
 		return result, err
 	}
 	entry := ledger.Read(stored).Entries[taint.IDOf(result.Taint)]
-	result.Grant = entry.Timer
+	result.Exception = entry.Timer
 	if entry.HasRelease() {
-		result.Grant = entry.Release
+		result.Exception = entry.Release
 	}
 	return result, nil
 }

@@ -42,7 +42,7 @@ func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
 			return false, err
 		}
 		problem := s.Subject.Problem
-		_, unconfirmed := errors.AsType[*revisions.Verdict](problem)
+		_, unconfirmed := errors.AsType[*revisions.Refusal](problem)
 		switch {
 		case hash == "", hash == s.Policy().Hash:
 			behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, s.Policy())

@@ -30,8 +30,8 @@ type Report struct {
 // Result is what came of one case.
 type Result struct {
 	Name string `json:"name"`
-	// Place is FILE:LINE.
-	Place    string   `json:"place"`
+	// Position is FILE:LINE.
+	Position string   `json:"place"`
 	Failures []string `json:"failures"`
 	// Notes tell of rules that were frozen.
 	Notes []string `json:"notes,omitempty"`
@@ -59,7 +59,7 @@ func Run(ctx context.Context, p *policy.Policy, files []userfiles.File) (*Report
 }
 
 func (c testCase) run(ctx context.Context, p *policy.Policy) (r Result, reached []string) {
-	r = Result{Name: c.name, Place: c.at.FileAndLine(), Failures: []string{}}
+	r = Result{Name: c.name, Position: c.at.FileAndLine(), Failures: []string{}}
 	world := planner.World{Now: time.Now(), Sources: c.objects, Workloads: c.ready}
 	kubelet := authenticationv1.UserInfo{Username: "system:node:" + c.node.Name, Groups: []string{"system:nodes"}}
 	born := planner.Mutate(p, world, planner.Write{New: c.node, Actor: kubelet})

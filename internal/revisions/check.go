@@ -23,7 +23,7 @@ import (
 func (k *Keeper) check(ctx context.Context, scope string) error {
 	judging, interrupt := context.WithCancel(ctx)
 	defer interrupt()
-	k.with(scope, func(p *progress) { p.interrupt = interrupt })
+	k.with(scope, func(p *scopeCheck) { p.interrupt = interrupt })
 	now := k.store.current.Load()
 	h, granted := now.held[scope]
 	if !granted {
@@ -42,7 +42,7 @@ func (k *Keeper) check(ctx context.Context, scope string) error {
 		if judging.Err() != nil {
 			return nil
 		}
-		k.with(scope, func(p *progress) {
+		k.with(scope, func(p *scopeCheck) {
 			p.authors.see(configMap)
 			next.Policies = p.authors.signed(next.Policies)
 		})
@@ -53,7 +53,7 @@ func (k *Keeper) check(ctx context.Context, scope string) error {
 			k.conclude(current, problem)
 			return k.drop(ctx, now.stored[scope], h.number)
 		}
-		k.with(scope, func(p *progress) {
+		k.with(scope, func(p *scopeCheck) {
 			if p.versions[0] == configMap { // It may have been pushed out meanwhile.
 				p.versions = slices.Delete(p.versions, 0, 1)
 			}
@@ -64,7 +64,7 @@ func (k *Keeper) check(ctx context.Context, scope string) error {
 // nextVersion returns the version of a ConfigMap that is to be dealt with, or nil if the ConfigMap is missing.
 // It asks the API server unless the watch is known to be no further back than the record.
 func (k *Keeper) nextVersion(ctx context.Context, current *policy.Policy, seen uint64) (configMap *corev1.ConfigMap, isLast bool, err error) {
-	k.with(current.Team, func(p *progress) { configMap, isLast = append(slices.Clip(p.versions), nil)[0], len(p.versions) <= 1 })
+	k.with(current.Team, func(p *scopeCheck) { configMap, isLast = append(slices.Clip(p.versions), nil)[0], len(p.versions) <= 1 })
 	if isLast && (configMap == nil || kube.Revision(configMap) < seen) {
 		configMap, err = k.store.readConfigMap(ctx, current)
 	}
@@ -76,7 +76,7 @@ func (k *Keeper) admitEdit(scope string, configMap *corev1.ConfigMap) (admitted 
 	if scope == Main || configMap == nil {
 		return true
 	}
-	k.with(scope, func(p *progress) {
+	k.with(scope, func(p *scopeCheck) {
 		admitted = p.counted == kube.Revision(configMap) || p.edits.Allow()
 		if admitted {
 			p.counted = kube.Revision(configMap)
@@ -103,7 +103,7 @@ func (k *Keeper) objection(ctx context.Context, s state, current *policy.Policy,
 		return problem
 	}
 	if reasons := k.Judge(ctx, edited, current); len(reasons) > 0 {
-		return &Verdict{Policy: edited.Hash, Revision: kube.Revision(configMap), Reasons: reasons}
+		return &Refusal{Policy: edited.Hash, Revision: kube.Revision(configMap), Reasons: reasons}
 	}
 	return nil
 }
@@ -146,7 +146,7 @@ func (k *Keeper) conclude(current *policy.Policy, problem error) {
 	if neverHadOne := current.Hash+current.Lost == ""; scope != Main && missing && neverHadOne {
 		problem = nil
 	}
-	k.with(scope, func(p *progress) {
+	k.with(scope, func(p *scopeCheck) {
 		isNews = problem != nil && errorText(problem) != errorText(p.problem)
 		p.problem, p.checked = problem, true
 	})

@@ -24,8 +24,8 @@ var (
 	ErrUnjudged = errors.New("no replica has checked the edit yet")
 )
 
-// Verdict is the problem with an edit that was stored with no webhook to stop it, and needs confirming.
-type Verdict struct {
+// Refusal is the problem with an edit that was stored with no webhook to stop it, and needs confirming.
+type Refusal struct {
 	// Policy is the edit's hash, and Revision the resourceVersion of its ConfigMap.
 	Policy   string `json:"policy"`
 	Revision uint64 `json:"revision"`
@@ -33,7 +33,7 @@ type Verdict struct {
 	Reasons []string `json:"reasons"`
 }
 
-func (v *Verdict) Error() string {
+func (v *Refusal) Error() string {
 	return "the edit needs confirming: " + strings.Join(v.Reasons, "; ")
 }
 
@@ -63,7 +63,7 @@ func (s state) after(current *policy.Policy, configMap *corev1.ConfigMap, proble
 	if configMap != nil {
 		revision = kube.Revision(configMap)
 	}
-	next.Refusal, _ = errors.AsType[*Verdict](problem)
+	next.Refusal, _ = errors.AsType[*Refusal](problem)
 	if problem == nil {
 		// Times never go back in a history, whatever this replica's clock says.
 		e := Entry{Hash: policy.Hash(policy.Files(configMap)), Time: times.Latest(now.UTC().Truncate(time.Second), s.latest().Time), Revision: revision}

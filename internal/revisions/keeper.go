@@ -51,11 +51,11 @@ type Keeper struct {
 	report atomic.Pointer[string]
 
 	mu     sync.Mutex
-	scopes map[string]*progress
+	scopes map[string]*scopeCheck
 }
 
-// progress is how far one scope has been checked. The Keeper's mutex guards it.
-type progress struct {
+// scopeCheck is how far one scope has been checked. The Keeper's mutex guards it.
+type scopeCheck struct {
 	// versions holds the main ConfigMap's versions in order, from the one that is being dealt with.
 	// A confirmed edit or a pause then counts even if another edit follows at once.
 	versions []*corev1.ConfigMap
@@ -75,7 +75,7 @@ func NewKeeper(store *Store, o KeeperOptions) *Keeper {
 	newQueue := func() workqueue.TypedRateLimitingInterface[string] {
 		return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](200*time.Millisecond, 4*time.Second))
 	}
-	store.keeper = &Keeper{KeeperOptions: o, store: store, mainQueue: newQueue(), teamQueue: newQueue(), unsaid: kube.NewSignal(), scopes: map[string]*progress{}}
+	store.keeper = &Keeper{KeeperOptions: o, store: store, mainQueue: newQueue(), teamQueue: newQueue(), unsaid: kube.NewSignal(), scopes: map[string]*scopeCheck{}}
 	store.keeper.report.Store(new(""))
 	return store.keeper
 }
@@ -106,7 +106,7 @@ func (k *Keeper) Run(ctx context.Context, configMaps kube.Collection[*metav1.Par
 func (k *Keeper) AwaitChecked(ctx context.Context) {
 	k.store.news.Await(ctx, func() bool {
 		return !slices.ContainsFunc(append(k.store.Policy().LostTeams(), Main), func(scope string) (unchecked bool) {
-			k.with(scope, func(p *progress) { unchecked = !p.checked })
+			k.with(scope, func(p *scopeCheck) { unchecked = !p.checked })
 			return unchecked
 		})
 	})
@@ -115,22 +115,22 @@ func (k *Keeper) AwaitChecked(ctx context.Context) {
 // Record is told of each audit record, to learn who made an edit.
 func (k *Keeper) Record(r audit.Record) {
 	if r.Decision == audit.PolicyChanged && r.Object != "" && !r.DryRun {
-		k.with(r.Team, func(p *progress) { p.authors.admit(r) })
+		k.with(r.Team, func(p *scopeCheck) { p.authors.admit(r) })
 	}
 }
 
-func (k *Keeper) with(scope string, use func(*progress)) {
+func (k *Keeper) with(scope string, use func(*scopeCheck)) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.scopes[scope] == nil {
-		k.scopes[scope] = &progress{edits: rate.NewLimiter(rate.Every(editGap), editBurst), interrupt: func() {}}
+		k.scopes[scope] = &scopeCheck{edits: rate.NewLimiter(rate.Every(editGap), editBurst), interrupt: func() {}}
 	}
 	use(k.scopes[scope])
 }
 
 // enqueue has a scope checked from the start.
 func (k *Keeper) enqueue(scope string) {
-	k.with(scope, func(p *progress) { p.interrupt() })
+	k.with(scope, func(p *scopeCheck) { p.interrupt() })
 	if scope == Main {
 		k.mainQueue.Add(scope)
 	} else {
@@ -139,7 +139,7 @@ func (k *Keeper) enqueue(scope string) {
 }
 
 func (k *Keeper) mainChanged(configMap *corev1.ConfigMap) {
-	k.with(Main, func(p *progress) { p.versions = append(p.versions[max(len(p.versions)-maxVersions, 0):], configMap) })
+	k.with(Main, func(p *scopeCheck) { p.versions = append(p.versions[max(len(p.versions)-maxVersions, 0):], configMap) })
 	k.enqueue(Main)
 }
 

@@ -32,7 +32,7 @@ type state struct {
 	// Paused keeps a pause in force if the annotation goes.
 	Paused bool `json:"paused,omitempty"`
 	// Refusal is set while the ConfigMap holds an edit that needs confirming.
-	Refusal *Verdict `json:"refusal,omitempty"`
+	Refusal *Refusal `json:"refusal,omitempty"`
 }
 
 // latest returns the zero Entry if there has never been a policy.

@@ -110,11 +110,11 @@ func (s *Store) plansDiffer(was, is *snapshot) bool {
 	if a.ID != b.ID || a.Paused != b.Paused || a.Revision != b.Revision || !maps.Equal(was.lost, is.lost) || !slices.Equal(was.lostRevisions, is.lostRevisions) {
 		return true
 	}
-	if a.Seen == b.Seen {
+	if a.TeamsSyncedTo == b.TeamsSyncedTo {
 		return false
 	}
 	_, joined := s.Stamps()
-	return joined > a.Seen // Those nodes have been left alone until now.
+	return joined > a.TeamsSyncedTo // Those nodes have been left alone until now.
 }
 
 // hold settles which record counts for each scope.
@@ -201,5 +201,5 @@ func (now *snapshot) join(was *snapshot) {
 		}
 	}
 	now.whole = new(*whole)
-	now.whole.Seen = max(now.seen, now.lostJoined)
+	now.whole.TeamsSyncedTo = max(now.seen, now.lostJoined)
 }

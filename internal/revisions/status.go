@@ -72,7 +72,7 @@ func (k *Keeper) statusOf(now *snapshot) map[string]string {
 	if now.isStored(Main) {
 		say[keyHash] = now.whole.Hash
 	}
-	k.with(Main, func(p *progress) {
+	k.with(Main, func(p *scopeCheck) {
 		if p.checked {
 			say[keyError] = errorText(p.problem)
 		}

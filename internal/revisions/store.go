@@ -125,7 +125,7 @@ func (s *Store) AwaitSynced(ctx context.Context) bool {
 func (s *Store) compareWithLedgers(ctx context.Context) {
 	asked, now := time.Now(), s.current.Load()
 	revisions, joined := s.Stamps()
-	if joined > now.whole.Seen || !sets.New(now.lostRevisions...).HasAll(now.laterOf(revisions)...) {
+	if joined > now.whole.TeamsSyncedTo || !sets.New(now.lostRevisions...).HasAll(now.laterOf(revisions)...) {
 		s.records.Relist()
 		s.news.Await(ctx, func() bool { return !s.current.Load().listed.Before(asked) })
 	}
@@ -149,7 +149,7 @@ func (s *Store) IsCurrent(ctx context.Context, p *policy.Policy) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return !slices.ContainsFunc(records.Items, func(r metav1.PartialObjectMetadata) bool { return kube.Revision(&r) > p.Seen }), nil
+	return !slices.ContainsFunc(records.Items, func(r metav1.PartialObjectMetadata) bool { return kube.Revision(&r) > p.TeamsSyncedTo }), nil
 }
 
 // Policy returns the main policy in force, with those of its teams. It is [policy.None] if there is none.

@@ -214,12 +214,12 @@ func TestOnlyANewListDeclaresARevisionLost(t *testing.T) {
 		c.nodes.Store(&[]*corev1.Node{ledgered(""), ledgered(`"revision":1001,`), ledgered(`"revision":9000,"joined":9001,`)})
 		time.Sleep(time.Minute)
 		require.Empty(c.t, r.LostRevisions())
-		require.Less(c.t, r.Policy().Seen, uint64(9001))
+		require.Less(c.t, r.Policy().TeamsSyncedTo, uint64(9001))
 		require.GreaterOrEqual(c.t, r.Staleness(), time.Minute)
 
 		c.refuses.Store(nil)
 		time.Sleep(confirmPeriod)
-		require.Equal(c.t, []any{[]uint64{9000}, uint64(9001)}, []any{r.LostRevisions(), r.Policy().Seen})
+		require.Equal(c.t, []any{[]uint64{9000}, uint64(9001)}, []any{r.LostRevisions(), r.Policy().TeamsSyncedTo})
 		require.Less(c.t, r.Staleness(), 3*confirmPeriod)
 	})
 }

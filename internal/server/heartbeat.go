@@ -19,7 +19,7 @@ func (s *server) beat(ctx context.Context) {
 	for wait := time.Second; kube.Sleep(ctx, wait); {
 		bounded, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 		var err error
-		wait, err = replicas.Beat(bounded, s.Cluster, s.probe, s.keeper.ReplacePaths)
+		wait, err = replicas.Beat(bounded, s.Cluster, s.probe, s.certs.ReplacePaths)
 		cancel()
 		if ctx.Err() == nil {
 			failed(err)

@@ -36,7 +36,7 @@ func (s *server) readiness() error {
 	switch {
 	case s.hooks.draining.Load():
 		return errors.New("shutting down")
-	case !s.keeper.Ready():
+	case !s.certs.Ready():
 		return errors.New("waiting for the certificate")
 	case !s.hooks.listening.Load():
 		return errors.New("waiting for the policy and its sources")

@@ -51,7 +51,7 @@ func (s *server) checkConfigurations(ctx context.Context, faults *atomic.Pointer
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, period)
 		defer cancel()
-		if found, err := replicas.ConfigurationFaults(ctx, s.Cluster); err == nil { // The certificates' keeper logs a failure to read them.
+		if found, err := replicas.ConfigurationFaults(ctx, s.Cluster); err == nil { // The certs.Manager logs a failure to read them.
 			faults.Store(&found)
 		}
 	}, period)

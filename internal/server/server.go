@@ -53,15 +53,15 @@ type server struct {
 	Options
 	*state.State
 
-	keeper   *certs.Keeper
+	certs    *certs.Manager
 	auditLog *audit.Log
 	auditor  *audit.Auditor
-	journal  *journal.Keeper
+	journal  *journal.Writer
 	records  *revisions.Keeper
 	hooks    *drainingServer
 	counts   countExporter
 
-	admissionPolicies *admissionpolicy.Keeper
+	admissionPolicies *admissionpolicy.Syncer
 	// pod is how the Deployment places the replicas.
 	pod atomic.Pointer[corev1.PodSpec]
 	// sourcesRead is closed once the sources of the first policy have been waited for.
@@ -84,12 +84,12 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 
 	s := &server{
 		Options: o, State: state.New(ctx, cluster, log), auditLog: audit.NewLog(o.AuditLog, stderr),
-		keeper: certs.NewKeeper(certs.Options{Cluster: cluster, CertManager: o.CertManager, Validity: o.CertificateValidity, Log: log}),
+		certs: certs.NewManager(certs.Options{Cluster: cluster, CertManager: o.CertManager, Validity: o.CertificateValidity, Log: log}),
 	}
 	defer s.auditLog.Flush(2 * time.Second)
 	s.auditor = audit.NewAuditor(ctx, s.auditLog, cluster.CoreV1())
 	s.Workloads.AsReplica = true
-	s.journal = journal.NewKeeper(cluster, log)
+	s.journal = journal.NewWriter(cluster, log)
 	defer s.journal.Start()()
 	s.setUpPolicies()
 	s.pod.Store(pods.OwnDefault())
@@ -101,7 +101,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	group.Go(func() error { return serveHTTP(ctx, "--health-address", o.HealthAddress, s.health()) })
 	group.Go(func() error { return serveHTTP(ctx, "--metrics-address", o.MetricsAddress, s.metrics()) })
 	background(paceGarbage)
-	background(s.keeper.Run)
+	background(s.certs.Run)
 	background(s.followDeployment)
 	background(s.Policies.Follow)
 	background(func(ctx context.Context) {
@@ -132,7 +132,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 }
 
 func (s *server) setUpPolicies() {
-	s.admissionPolicies = &admissionpolicy.Keeper{
+	s.admissionPolicies = &admissionpolicy.Syncer{
 		Cluster: s.Cluster, Log: s.Log, Policy: s.Policy, Own: s.pod.Load, IsCurrent: s.Policies.IsCurrent,
 		Wake: kube.NewSignal(), GateChanged: kube.NewSignal(),
 	}
@@ -155,7 +155,7 @@ func (s *server) setUpPolicies() {
 	})
 }
 
-// awaitCaches waits for all that admission reads: the policy and, for a limited time, its sources and the verdict on an edit.
+// awaitCaches waits for all that admission reads: the policy and, for a limited time, its sources and the check of an edit.
 func (s *server) awaitCaches(ctx context.Context) bool {
 	s.Policies.AwaitSynced(ctx)
 	s.Watch()
@@ -165,13 +165,13 @@ func (s *server) awaitCaches(ctx context.Context) bool {
 	defer cancel()
 	s.records.AwaitChecked(limited)
 	s.AwaitSources(ctx, policy.None())
-	s.keeper.AwaitReady(ctx)
+	s.certs.AwaitReady(ctx)
 	return ctx.Err() == nil
 }
 
 func (s *server) tlsConfig() *tls.Config {
 	// HTTP/2 would pin each API server to one replica, and is open to rapid resets.
-	return &tls.Config{GetCertificate: s.keeper.GetCertificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+	return &tls.Config{GetCertificate: s.certs.GetCertificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
 }
 
 func (s *server) setUpWebhooks() error {
@@ -183,7 +183,7 @@ func (s *server) setUpWebhooks() error {
 	nodes := metadata.NewForConfigOrDie(s.Cluster.Config).Resource(corev1.SchemeGroupVersion.WithResource("nodes")) // That config has made a client before.
 	stale := &staleness{nodes: nodes, cache: s.Nodes}
 	s.hooks = newDrainingServer(webhook.Options{
-		Policy: s.Policy, World: s.World, SealKeys: s.keeper.SealKeys, Log: s.Log, Replaced: stale.replaced,
+		Policy: s.Policy, World: s.World, SealKeys: s.certs.SealKeys, Log: s.Log, Replaced: stale.replaced,
 		State: func() *metav1.StatusDetails { return s.replicaState().Details() },
 		Audit: s.audit,
 		Review: func(ctx context.Context, proposed, current *policy.Policy) webhook.Review {
@@ -192,7 +192,7 @@ func (s *server) setUpWebhooks() error {
 		Unfinished: func(current *policy.Policy, hash string) webhook.Review {
 			return webhook.Review(impact.Unfinished(current, hash))
 		},
-	}, s.keeper.Entry)
+	}, s.certs.Entry)
 	return nil
 }
 

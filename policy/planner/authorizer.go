@@ -12,7 +12,7 @@ type authorizer struct {
 	write  Write
 	how    circumstances
 	before *version
-	// evaluated is set once requested has been called. Most writes do not need it.
+	// evaluated is set by the first call of requested. Most writes do not need it.
 	evaluated *version
 }
 
@@ -36,7 +36,7 @@ func (a *authorizer) restrictions(e edit) []protector {
 	}
 	// What a provisioner gives a joining node counts as what the node registered with.
 	if e.to.Present && !a.how.May.Initializing && len(a.policy.Guards.All) > 0 {
-		// Guards are looked for on both versions of the node, or one write could relabel its way past them.
+		// Look for guards on both versions of the node. Otherwise one write could add the taint and relabel the node out of the guard.
 		for _, g := range guardsOfAdding(e.mark, slices.Concat(a.before.guards, a.requested().guards), a.requested().Demands[e.mark]) {
 			all = append(all, guardProtector(g))
 		}
@@ -67,12 +67,12 @@ func (a *authorizer) doesWhatARuleWould(e edit) bool {
 	return winner.Sets(e.to) && !winner.LeavesAlone(a.before.ledger.Entries[e.mark])
 }
 
-// refusers returns those of the protectors that do not allow the actor.
+// refusers returns the protectors that do not allow the actor.
 func (a *authorizer) refusers(all []protector) []protector {
 	return refusers(a.policy, a.write.Actor, all)
 }
 
-// isRelease reports whether an edit that stands needed a protector's permission.
+// isRelease reports whether an allowed edit is of a protected taint.
 func (a *authorizer) isRelease(e edit, restrictions []protector) bool {
 	return e.from.Present && len(restrictions) > 0 && a.before.Demands[e.mark].Protected()
 }

@@ -12,9 +12,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// A node with its birth taint has never been open to ordinary pods. If the mutating webhook missed its registration,
-// or the end of its initialization, it is unfinished: any write that the webhook sees gives it what it would have got
-// then. A write that changes the ledger passes the gate, and so does any later one.
+// A node with its birth taint has never been open to ordinary pods. If the mutating webhook missed the node's registration, or the end of its initialization, the node is unfinished. The next write that the webhook sees gives the node what it missed. That write changes the ledger, so it passes the gate, and so does every later write.
 
 // Gate tells of the gate as it is written, which may hold more nodes than the policy calls for.
 type Gate interface {
@@ -31,8 +29,7 @@ func unopened(node *corev1.Node) bool {
 	return taint.Unopened(node.Spec.Taints, node.CreationTimestamp.Time)
 }
 
-// beforeBirthPolicy returns a registration without the birth policy's work, which the webhook then does
-// again. So the result and its audit record are the same with that policy, without it, and when it is out of date.
+// beforeBirthPolicy undoes the birth policy's work on a registration, so that the webhook does it again. The result and its audit record are then the same whether the birth policy is current, out of date or missing.
 func beforeBirthPolicy(node *corev1.Node, brought ledger.Ledger) *corev1.Node {
 	return nodeWith(node, state{marksOf(node), brought}.withoutEntries(), withoutOurs(node.Annotations))
 }
@@ -53,7 +50,7 @@ func mustRecordBirth(r request, stored ledger.Ledger, after *version) bool {
 	case old == nil && !staysUnopened:
 		return false
 	case old == nil || stored.Unfinished:
-	case staysUnopened: // It has been finished, or is a running node that somebody gives a taint just like the birth taint.
+	case staysUnopened: // The node has been finished, or is running and has been given a copy of the birth taint.
 		return true
 	case stored.Initializing && !taint.Starting(after.marks.Taints) && r.touch == nil: // The gate looks at a provisioner's write too.
 		return !ledger.Present(old.Annotations) && gates(r.policy, r.world, old.Name, after.marks.Labels)
@@ -64,7 +61,7 @@ func mustRecordBirth(r request, stored ledger.Ledger, after *version) bool {
 		return true
 	}
 	for _, d := range after.Demands {
-		if staysUnopened && d.once() != nil { // Once its agent has taken it off, it must not be given again.
+		if staysUnopened && d.once() != nil { // The ledger must show that the taint has been given once.
 			return true
 		}
 	}
@@ -77,7 +74,7 @@ func gateStatus(r request, due []Change) []Status {
 	if !Unfinished(node) || crowded(node.Annotations) || !gates(r.policy, r.world, node.Name, node.Labels) {
 		return nil
 	}
-	// A node that has had taints is held only if labels that came later call for more.
+	// A node that has had its taints is held only if labels that arrived later call for more taints.
 	i := slices.IndexFunc(due, func(c Change) bool { return c.Action != Remove && policy.Closes(c.Taint.Effect) })
 	if l := ledger.Read(node); i < 0 && (l.Own || l.Provisional) {
 		return nil

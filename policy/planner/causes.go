@@ -9,10 +9,9 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// withCauses returns the ledger with the write behind each taint that has just become ours, and
-// behind each relabel that leaves a protected taint. It also returns the taints that are newly left so.
+// withCauses notes in the ledger which write made each taint ours, and which relabel left each protected taint behind. It also returns the taints that are newly left behind.
 func withCauses(r request, before, after *version) (_ ledger.Ledger, left []Change) {
-	l := after.ledger // Its entries are the last pass's own copy.
+	l := after.ledger // The last pass has cloned the entries, so they may be changed.
 	for m, e := range l.Entries {
 		if policy.IsLabel(m) || after.Demands[m].ProtectedByNewerPolicy {
 			continue

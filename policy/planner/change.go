@@ -42,7 +42,7 @@ type Change struct {
 	By policy.Clause
 	// Reason is set on a change that the journal keeps.
 	Reason Reason
-	// Attempted marks an actor's own update of a protected taint, which is known by the taint that it is done to.
+	// Attempted marks an actor's own change to the value of a protected taint. Its Text is the taint with the old value.
 	Attempted bool
 	// Drains marks a NoExecute that keeps to disruption budgets, and the NoSchedule that comes before it in a drain.
 	Drains bool
@@ -141,7 +141,7 @@ func MarkText(m mark, text string) string {
 	return taint.Text(m.With(text))
 }
 
-// String names the mark as it was before the edit, if it was there.
+// String names the mark with its value before the edit, or after the edit if the mark is new.
 func (e edit) String() string { return MarkText(e.mark, cmp.Or(e.from, e.to).Text) }
 
 // planned describes an edit of the planner's.
@@ -159,7 +159,7 @@ func (e edit) planned(by policy.Clause) Change {
 // ChangeOf describes a rule's change of a mark from one value to another.
 func ChangeOf(m mark, from, to Value, by policy.Clause) Change { return edit{m, from, to}.planned(by) }
 
-// Net returns the changes that take a node from one version to a later one. steps holds those that were made on the way.
+// Net returns the changes that take a node from one version to a later version, given every change on the way.
 func Net(from, to *corev1.Node, steps []Change) (all []Change) {
 	for i, c := range steps {
 		m := taint.IDOf(c.Taint)

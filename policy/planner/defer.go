@@ -7,8 +7,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// giveWay takes from the demand on each mark the rules and guards that defer, wherever
-// they could change what the others make of that mark.
+// giveWay drops a team's stakes and covers wherever they could change what the main policy does with a mark.
 func (v *version) giveWay(p *policy.Policy) {
 	for m, d := range v.Demands {
 		deferring := d.Last(func(c Stake) bool { return c.Rule.Defers() })
@@ -36,10 +35,10 @@ func (v *version) giveWay(p *policy.Policy) {
 	}
 }
 
-// overruling returns a clause that gives the mark, keeps it off, bans it, or guards somebody else's.
+// overruling returns a rule or guard of the main policy that beats any team in this mark. Such a clause gives the mark, keeps it off, restricts adding it, or guards a taint that somebody else has set.
 func (v *version) overruling(p *policy.Policy, m mark, d Demand) (policy.Clause, bool) {
 	e := v.ledger.Entries[m]
-	// A frozen rule claims any entry that might be its own, which that of a rule that defers is not.
+	// A frozen rule has a stake in every entry that it might have made. It cannot have made a team's entry, so ignore that stake.
 	counts := func(c Stake) bool {
 		mistaken := c.state == frozen && p.TeamOf(e.Rule) != ""
 		return !c.Rule.Defers() && c.state != warnOnly && !mistaken
@@ -57,11 +56,11 @@ func (v *version) overruling(p *policy.Policy, m mark, d Demand) (policy.Clause,
 	return v.keptOffForAll(m)
 }
 
-// overrulingDrain returns a clause that would not let a drain close the node with this taint.
+// overrulingDrain returns a clause of the main policy that stops a team's drain from closing the node with this taint.
 func (v *version) overrulingDrain(closing mark) (policy.Clause, bool) {
 	d := v.Demands[closing]
 	if c := d.Last(func(c Stake) bool { return !c.Rule.Defers() && c.Gives() }); c != nil {
-		// That rule closes the node. If it has a limit, a team's drain may not take it past that, and waits until it has.
+		// The main policy closes the node with the same taint. If its rule has a limit, the team's drain could pass that limit, so the drain waits until the taint is there.
 		v.steps.FollowsMarks = true
 		return c.Rule.Clause, c.capped() && !v.marks.Get(closing).Present
 	}
@@ -83,7 +82,7 @@ func (v *version) keptOffForAll(m mark) (policy.Clause, bool) {
 	return policy.Clause{}, false
 }
 
-// guardsOfAdding returns those of the guards that restrict adding a taint. One that defers does so only if no other clause has a say.
+// guardsOfAdding returns the guards that restrict adding a taint. A team's guard is left out if it has given way.
 func guardsOfAdding(m mark, guards []Match[*policy.Guard], d Demand) []*policy.Guard {
 	all := slices.DeleteFunc(restrictingAdditions(guards), func(g *policy.Guard) bool { return !g.Covers(m) })
 	return slices.DeleteFunc(all, func(g *policy.Guard) bool { return g.Defers() && !d.Has(g.Clause.Name) })

@@ -26,7 +26,7 @@ func (s *sim) team(text string) *sim {
 	s.version++
 	p.Revision = uint64(s.version)
 	s.p = s.p.Join(map[string]*policy.TeamPolicy{"ml": p})
-	s.p.Seen = p.Revision
+	s.p.TeamsSyncedTo = p.Revision
 	return s
 }
 

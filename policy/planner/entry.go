@@ -12,8 +12,7 @@ func entryFor(p position, s situation, winner *Stake) ledger.Entry {
 		d.covers = nil // A guard has no say in a taint that is gone.
 	}
 	e.Value, e.Protected = p.value.Text, p.value.Present && d.Protected()
-	// An entry whose rule is in Warn mode keeps its matched labels for when the rule is enforced again.
-	// So does one that is only left to go, to tell a relabel from an edit.
+	// An entry keeps its matched labels while its rule is in Warn mode, for when the rule is enforced again. It also keeps them while the mark waits to be removed, so that a relabel can be told from an edit.
 	e.WarnOnly = winner != nil && winner.state == warnOnly
 	leftToGo := len(d.Stakes)+len(d.covers) == 0 && p.value.Present && e.Ours()
 	keepsMatched := e.WarnOnly && !e.Protected || leftToGo
@@ -29,7 +28,7 @@ func entryFor(p position, s situation, winner *Stake) ledger.Entry {
 		e.GoesWithRule = false
 	case once != nil:
 		e.GoesWithRule = e.Once && once.Rule.EndedBy != ""
-	case e.GoesWithRule && d.Wanted(e.Value).Present: // Its rule has been edited to keep it on.
+	case e.GoesWithRule && d.Wanted(e.Value).Present: // The rule has been edited to keep the taint on.
 		e.GoesWithRule, e.Once = false, false
 	}
 	if !e.HasRelease() {
@@ -41,7 +40,7 @@ func entryFor(p position, s situation, winner *Stake) ledger.Entry {
 	return signed(e, d, winner)
 }
 
-// signed returns the entry with the name of the rule or guard that it is for.
+// signed returns the entry with the name of the rule or guard that is responsible for the mark.
 func signed(e ledger.Entry, d Demand, winner *Stake) ledger.Entry {
 	var by policy.Clause
 	var b basis
@@ -49,7 +48,7 @@ func signed(e ledger.Entry, d Demand, winner *Stake) ledger.Entry {
 	switch {
 	case winner != nil:
 		by, b, sourced = winner.Rule.Clause, winner.basis, winner.Sourced
-	case e.Ours() && !e.Once: // It is still to be given back, in its old rule's name.
+	case e.Ours() && !e.Once: // The mark has yet to be given back, in its old rule's name.
 		return e
 	case len(d.Stakes) > 0:
 		by, b, sourced = d.Stakes[0].Rule.Clause, d.Stakes[0].basis, d.Stakes[0].Sourced
@@ -58,7 +57,7 @@ func signed(e ledger.Entry, d Demand, winner *Stake) ledger.Entry {
 	default:
 		return e
 	}
-	// A frozen rule does not take over another's entry: it may not apply at all.
+	// A frozen rule does not take over another rule's entry, since the frozen rule may not apply at all.
 	if b.state != frozen || !d.recordedRuleFits || e.Rule == "" {
 		e.Rule, e.Sourced = by.Name, sourced
 	}

@@ -88,7 +88,7 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 			v.addRule(found, s)
 		}
 	}
-	// Guards come after all rules, so they also cover what those are about to add.
+	// Guards come after all rules, so that they also cover the taints that rules are about to add.
 	for _, found := range v.guards {
 		if found.Enforced {
 			v.addGuard(found, s)
@@ -113,8 +113,7 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 	return v
 }
 
-// subjectOf returns the node that selection sees. It lacks what changes with every
-// write, which would make a when change its answer because it was acted on.
+// subjectOf returns the node as selection sees it. That leaves out the fields that every write changes, or acting on a when would change its answer.
 func (e evaluator) subjectOf(node *corev1.Node, visible Marks) policy.Subject {
 	if !e.policy.HasWhen { // Nothing else reads those parts, and a Node is large to copy.
 		return policy.Subject{Node: node, Labels: visible.Labels, Sources: e.world.Sources}
@@ -188,11 +187,11 @@ func (ev *evaluation) addRule(found Match[*policy.Rule], s state) {
 	}
 	for _, w := range found.Clause.WantsOn(found.Verdict) {
 		switch e, recorded := s.ledger.Entries[w.Mark]; {
-		case found.Applies() && (!found.Lingering || w.Once && found.Clause.Places != nil): // What only new nodes get cannot wait for a place.
+		case found.Applies() && (!found.Lingering || w.Once && found.Clause.Places != nil): // A taint that only new nodes get cannot wait for a place.
 			add(w, basis{state: live, matched: found.matched})
 		case found.Applies() && recorded:
-			add(w, ev.lingeringReason(found, e))
-		case !recorded && !w.Once && found.Clause.Existing == policy.Keep && s.marks.Get(w.Mark).Present: // It found the mark there, and keeps it.
+			add(w, ev.lingeringBasis(found, e))
+		case !recorded && !w.Once && found.Clause.Existing == policy.Keep && s.marks.Get(w.Mark).Present: // The frozen rule may have found the mark there.
 			add(w, basis{state: frozen, unproven: true})
 		}
 	}
@@ -201,12 +200,12 @@ func (ev *evaluation) addRule(found Match[*policy.Rule], s state) {
 	}
 	for m, e := range s.ledger.Entries {
 		if w, ok := frozenWant(found.Clause, m, e, ev.Demands[m]); ok {
-			add(w, ev.frozenReason(&found.Clause.Header, m, e))
+			add(w, ev.frozenBasis(&found.Clause.Header, m, e))
 		}
 	}
 }
 
-func (ev *evaluation) lingeringReason(found Match[*policy.Rule], e ledger.Entry) basis {
+func (ev *evaluation) lingeringBasis(found Match[*policy.Rule], e ledger.Entry) basis {
 	b := basis{state: lingering, matched: found.matched, gone: e.Gone()}
 	if found.Clause.WhenReadsMetadata() {
 		b.matched = lastMatched(&found.Clause.Selection, ev.Subject, e)
@@ -226,7 +225,7 @@ func (ev *evaluation) addGuard(found Match[*policy.Guard], s state) {
 	if !found.Applies() {
 		for m, e := range s.ledger.Entries {
 			if e.Protected && guard.RestrictsRemove {
-				add(m, ev.frozenReason(&guard.Header, m, e))
+				add(m, ev.frozenBasis(&guard.Header, m, e))
 			}
 		}
 		return
@@ -241,9 +240,7 @@ func (ev *evaluation) addGuard(found Match[*policy.Guard], s state) {
 	}
 }
 
-// frozenWant reports whether a ledger entry may be the frozen rule's. It has to
-// be generous: what a source object carried is unknown, and the rule may have
-// been renamed since.
+// frozenWant reports whether a ledger entry may be the frozen rule's. In doubt it says yes: the marks of a source object are unknown, and the rule may have been renamed since.
 func frozenWant(rule *policy.Rule, m mark, e ledger.Entry, d Demand) (policy.Want, bool) {
 	named := e.Rule == rule.Clause.Name
 	if w, declares := rule.Declares(m); declares {
@@ -259,8 +256,8 @@ func frozenWant(rule *policy.Rule, m mark, e ledger.Entry, d Demand) (policy.Wan
 	return policy.Want{Mark: m, Value: e.Value, Once: e.Once, Sourced: true}, mayBeIts && e.Sourced && rule.Supplies(m)
 }
 
-// frozenReason records what was matched only if the entry may be this clause's own.
-func (ev *evaluation) frozenReason(h *policy.Header, m mark, e ledger.Entry) basis {
+// frozenBasis returns a frozen clause's basis for a mark. It notes the matched labels only if the entry may be this clause's own.
+func (ev *evaluation) frozenBasis(h *policy.Header, m mark, e ledger.Entry) basis {
 	matched := ledger.Matched(nil).With(&policy.Selection{Selector: h.Selector}, metadataOf(ev.Subject))
 	was := lastMatched(&h.Selection, ev.Subject, e)
 	if was != nil && h.WhenReadsMetadata() {

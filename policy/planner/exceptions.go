@@ -15,7 +15,7 @@ import (
 
 // Ending is the end of a release or of a timed taint.
 type Ending struct {
-	// Changes is what that did to the taint, if anything.
+	// Changes is what the ending did to the taint, if anything.
 	Changes []Change
 	Message string
 }
@@ -41,7 +41,7 @@ func endings(stored, next state) (all []Ending) {
 	return all
 }
 
-// newException is a release or a timer that a write makes. Its Until is when it really ends.
+// newException is a release or a timer that a write makes. Its Until takes releaseFor into account.
 type newException struct {
 	ledger.Exception
 	mark  mark
@@ -64,8 +64,7 @@ func newExceptions(stored ledger.Ledger, after *version) (all []newException) {
 	return all
 }
 
-// termsOf says how long the first of the grants lasts, and why it was made. A removal of
-// a taint that no rule puts back leaves no grant, and has only the request's reason.
+// termsOf says how long the first exception lasts, and why it was made. Removing a taint that no rule puts back makes no exception, so only the request's reason is known.
 func termsOf(exceptions []newException, timed *TimedRequest) string {
 	if len(exceptions) == 0 {
 		return ptr.Deref(timed, TimedRequest{}).Reason
@@ -84,7 +83,7 @@ func (g newException) lasts() string {
 	}
 }
 
-// releaseWarnings tells an actor who did not ask for a release that they have made one, and one who did that it is shorter.
+// releaseWarnings tells the actor that a plain removal has made a release, or that a release is shorter than requested.
 func releaseWarnings(exceptions []newException, timed *TimedRequest) (all []string) {
 	for _, g := range exceptions {
 		if !g.entry.HasRelease() {

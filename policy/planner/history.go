@@ -46,12 +46,11 @@ func resumeWaits(in *Input, relabelled map[*policy.Rule]policy.Verdict) {
 // ledgerIsFromNewerPolicy reports whether the ledger was written under a policy, or by a release, that this replica does not have.
 func ledgerIsFromNewerPolicy(p *policy.Policy, l ledger.Ledger) bool {
 	laterRevision := p.Revision != 0 && l.Stamp.Revision > p.Revision
-	laterPart := p.Seen != 0 && l.Stamp.Joined > p.Seen
+	laterPart := p.TeamsSyncedTo != 0 && l.Stamp.Joined > p.TeamsSyncedTo
 	return laterRevision || laterPart || p.ID == "" || errors.Is(l.Problem, ledger.ErrNewer)
 }
 
-// recordedRuleFits reports whether the rule or guard that has the entry's name now
-// could have made the entry. If not, the one that did was renamed, edited or deleted.
+// recordedRuleFits reports whether the rule or guard that now has the entry's name could have made the entry. If not, the entry's maker has been renamed, edited or deleted.
 func recordedRuleFits(p *policy.Policy, node string, m mark, e ledger.Entry) bool {
 	if rule := p.Rules.Named(e.Rule); rule != nil {
 		return couldSet(rule, m, e) && rule.SelectsName(node)
@@ -101,8 +100,7 @@ func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Ent
 // releaseOutlivedItsRule reports whether the rule that a release was made under has
 // stopped applying. The release then ends, even if another rule now wants the taint.
 //
-// The rule is known by its name, which another may have taken in an edit of the
-// policy. So after an edit it takes more than the name, since a rename ends no release.
+// The ledger knows the rule only by its name, and an edit of the policy may have given that name to another rule. Renaming a rule must end no release, so after an edit there has to be a further sign.
 func releaseOutlivedItsRule(p *policy.Policy, before Demand, v *version, m mark) bool {
 	d, e := v.Demands[m], v.ledger.Entries[m]
 	rule := p.Rules.Named(e.Rule)

@@ -40,11 +40,11 @@ func (p Plan) Selection() (all []Selected) {
 	return all
 }
 
-// Verdicts yields every clause of the policy, with what counts for it on the node.
+// Verdicts yields every clause of the policy, with its verdict on the node.
 func (p Plan) Verdicts() iter.Seq2[*policy.Header, policy.Verdict] {
 	return func(yield func(*policy.Header, policy.Verdict) bool) {
 		node, in, counted := p.request.write.Old, p.request.policy, maps.Collect(p.outcome.after.verdicts())
-		subject := touchOf(in, p.request.world, node, nil).subjectOf(node, p.outcome.before.Seen) // It has a CEL budget of its own.
+		subject := touchOf(in, p.request.world, node, nil).subjectOf(node, p.outcome.before.Seen) // This has a fresh CEL budget.
 		for _, found := range p.outcome.after.PutOff {
 			counted[found.Clause.Clause] = found.Verdict
 		}
@@ -63,15 +63,15 @@ func (p Plan) Verdicts() iter.Seq2[*policy.Header, policy.Verdict] {
 
 // TaintFacts is what the planner knows of one taint of the stored node.
 type TaintFacts struct {
-	// Taint has the stored value or, if it is not Present, the one that it would come back with.
+	// Taint has the stored value. If the taint is not Present, it has the value that it would come back with.
 	Taint   corev1.Taint
 	Present bool
-	// OfPool is whether the node's Karpenter NodePool declares it.
+	// OfPool is whether the node's Karpenter NodePool declares the taint.
 	OfPool bool
-	// Absent is set if a rule has taken it off, and remembers it.
+	// Absent is set if a rule has taken the taint off, and remembers it.
 	Absent *ledger.Absent
 	Entry  ledger.Entry
-	// Rule is the rule that keeps it on or gave it, and Want what that declares. It may be nil.
+	// Rule keeps the taint on or has given it, and may be nil. Want is the taint as that rule declares it.
 	Rule *policy.Rule
 	Want policy.Want
 	// At most one of these is set.
@@ -82,13 +82,13 @@ type TaintFacts struct {
 
 // Protector is a rule or guard that must allow a removal.
 type Protector struct {
-	// By is as in `rule "gpu"`, and Allowed says whom that allows.
+	// By is as in `rule "gpu"`, and Allowed says whom that rule allows.
 	By          string `json:"by"`
 	Allowed     string `json:"allowed"`
 	Description string `json:"description,omitempty"`
 }
 
-// Taints describes those on the stored node, and those that its ledger remembers.
+// Taints describes the taints on the stored node, and the taints that its ledger remembers.
 func (p Plan) Taints() (facts []TaintFacts) {
 	before, pool := p.outcome.before, poolClaimOn(p.request.write.Old, p.request.world.Pools)
 	all := slices.Concat(sortedMarks(before.ledger.Entries), sortedMarks(before.ledger.Absent))

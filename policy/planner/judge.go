@@ -17,11 +17,11 @@ type violation struct {
 
 // judgement is what became of the actor's own edits.
 type judgement struct {
-	// violations are to be denied.
+	// violations holds forbidden edits, for which the write is to be denied.
 	violations []violation
 	// timedRefused is whether the write is to be denied for the end that it asks for.
 	timedRefused bool
-	// undone are forbidden too, but are put right instead: a denial would stop an initializing node from joining.
+	// undone holds forbidden edits that are put right instead, since a denial would stop an initializing node from joining.
 	undone []violation
 	// released holds allowed edits of protected taints.
 	released []Change
@@ -29,8 +29,7 @@ type judgement struct {
 	permitted []Change
 	// lifted holds the protected taints that an allowed actor relabelled away.
 	lifted []mark
-	// free holds the edits that needed nobody's permission. Whether one is put back
-	// depends on the rules that apply once the whole write is taken into account.
+	// free holds the edits that needed nobody's permission. The rules that apply after the whole write decide whether such an edit is put back.
 	free map[mark]edit
 }
 
@@ -79,8 +78,7 @@ func judge(a *authorizer) (state, judgement) {
 	return next, j
 }
 
-// withoutRepeats leaves one of a taint of ours that the write lists twice, as kubeadm does
-// when it finds its own taint with another value. The API server would refuse the node.
+// withoutRepeats drops the second copy of a taint of ours that the write lists twice. kubeadm does that when it finds its own taint with another value, and the API server would refuse the node.
 func withoutRepeats(brought Marks, stored state, requested func() *version) Marks {
 	for i := len(brought.Taints) - 1; i > 0; i-- {
 		m := taint.IDOf(brought.Taints[i])
@@ -111,8 +109,7 @@ func releasedEntry(entry ledger.Entry, e edit, exception ledger.Exception) ledge
 	return entry
 }
 
-// accept brings the ledger in line with an edit that needed nobody's permission.
-// It returns free, with the edit added if a rule may yet put it back.
+// accept brings the ledger in line with an edit that needed nobody's permission. It adds the edit to free if a rule may yet put the mark back, and returns free.
 func accept(l ledger.Ledger, e edit, free map[mark]edit) map[mark]edit {
 	entry, recorded := l.Entries[e.mark]
 	if !e.to.Present {
@@ -121,7 +118,7 @@ func accept(l ledger.Ledger, e edit, free map[mark]edit) map[mark]edit {
 	switch {
 	case !entry.HasRelease():
 		free = put(free, e.mark, e)
-	case e.to.Present: // It has been put back.
+	case e.to.Present: // The released taint has been put back.
 		entry = entry.WithoutRelease()
 		entry.Value = e.to.Text
 	default:
@@ -141,7 +138,7 @@ func acceptLabels(stored Marks, next state, free map[mark]edit) map[mark]edit {
 		}
 		to := next.marks.Get(m)
 		if to.Present && entry.Origin != ledger.Added {
-			// The label was somebody's before it was ours, and selection still reads it.
+			// Somebody else had set the label before a rule overrode it. Selection must see the new value.
 			next.ledger.Entries[m] = ledger.Entry{Value: to.Text}
 		}
 		free = accept(next.ledger, edit{m, Valued(entry.Value), to}, free)

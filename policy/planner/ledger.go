@@ -14,10 +14,10 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// ledgerToStore completes the ledger that the moves left, with the stages' records and the lock's patterns.
+// ledgerToStore completes the ledger that the moves left, with the behaviors' records and the lock's patterns.
 func ledgerToStore(p *policy.Policy, stored ledger.Ledger, after *version, may Permissions) ledger.Ledger {
 	l, newer := after.ledger, may.Behind
-	// A replica that is behind does not know all the rules that the records are for, and leaves them.
+	// A replica that is behind does not know all the rules that have records, so it leaves the records as they are.
 	if !newer {
 		l.Rules = after.steps.records
 		for key, r := range stored.Rules {
@@ -59,7 +59,7 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 			needsSeal, liftsProtection = true, liftsProtection || byAnEdit
 		}
 	}
-	// After an edit, any write gives back a new node's taints. It must not fail at a replica that still protects them.
+	// After an edit of the policy, any write takes a retired rule's taints off a new node. A replica that is behind would deny that write, so keep a ledger to carry the seal.
 	keptForSeal := liftsProtection && o.may.isNew && r.touch == nil
 	switch {
 	case errors.Is(l.Problem, ledger.ErrNewer):
@@ -67,8 +67,7 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 	case !o.may.Record:
 		return annotations, false
 	case !keptForSeal && !needsLedger(r, o.before.ledger, o.after):
-		// An emptied ledger has no seal, so the validating webhook must agree with it.
-		// A write that changed no mark is spared that risk, and backfill tidies up.
+		// An emptied ledger has no seal, so the validating webhook must plan the write again and agree. Do not take that risk in a write that changed no mark: backfill empties the ledger later.
 		if !ledger.Present(annotations) {
 			return annotations, false
 		}
@@ -84,7 +83,7 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 			return annotations, false
 		}
 	}
-	joined := r.policy.Latest
+	joined := r.policy.NewestTeamRevision
 	if ledgerIsFromNewerPolicy(r.policy, l) {
 		joined = max(joined, l.Stamp.Joined)
 	}
@@ -99,8 +98,7 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 	return withLedger(annotations, text, protected, l.Guarded), true
 }
 
-// needsLedger reports whether there is anything to record. An empty ledger says that a node
-// with a startup taint is running, or that one with its birth taint has been finished.
+// needsLedger reports whether there is anything to record. Even an empty ledger says something: that a node with a startup taint is running, or that a node with its birth taint has been finished.
 func needsLedger(r request, stored ledger.Ledger, after *version) bool {
 	looksInitializing := !stored.Initializing && taint.Starting(after.marks.Taints)
 	return looksInitializing || !after.ledger.Empty() || mustRecordBirth(r, stored, after)
@@ -150,7 +148,7 @@ func withStoredLedger(w Write) map[string]string {
 	return annotations
 }
 
-// withoutOurs returns a copy of the annotations that has none of ours.
+// withoutOurs returns a copy of the annotations without those of taintkeeper.
 func withoutOurs(annotations map[string]string) map[string]string {
 	rest := make(map[string]string, len(annotations)+len(ledger.Annotations))
 	for key, text := range annotations {
@@ -174,7 +172,7 @@ func withLedger(annotations map[string]string, text, protected, guarded string) 
 	return annotations
 }
 
-// fits leaves room for the seal, and for a touch to get in.
+// fits reports whether the annotations leave room for the seal, and for a touch.
 func fits(annotations map[string]string) bool {
 	return !ledger.Present(annotations) || sizeOf(annotations)+512 <= apivalidation.TotalAnnotationSizeLimitB
 }

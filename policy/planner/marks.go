@@ -13,7 +13,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// mark is a taint or, with no effect, a label.
+// mark is a taint or, if it has no effect, a label.
 type mark = policy.Mark
 
 // Value is a mark's value on one version of a node. The zero value is absent.
@@ -62,7 +62,7 @@ func (s Marks) Same(other Marks) bool {
 	return len(editsBetween(s.Taints, other.Taints)) == 0 && maps.Equal(s.Labels, other.Labels)
 }
 
-// With leaves a taint's place in the list, and its timeAdded, as they are.
+// With leaves a taint's position in the list, and its timeAdded, as they are.
 func (s Marks) With(m mark, v Value) Marks {
 	now := s.Get(m)
 	switch {
@@ -83,7 +83,7 @@ func (s Marks) With(m mark, v Value) Marks {
 	return s
 }
 
-// reverted returns s with the mark exactly as it is in earlier, in the same place.
+// reverted returns s with the mark exactly as it is in earlier, at the same position.
 func (s Marks) reverted(m mark, earlier Marks) Marks {
 	i := taint.Index(earlier.Taints, m)
 	if i < 0 || s.Get(m).Present {
@@ -171,7 +171,7 @@ func put[K comparable, V any](into map[K]V, key K, v V) map[K]V {
 	return into
 }
 
-// appendNew appends those of the items that the list lacks.
+// appendNew appends each item that the list lacks.
 func appendNew[T comparable](list []T, items ...T) []T {
 	for _, item := range items {
 		if !slices.Contains(list, item) {

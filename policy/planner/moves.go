@@ -22,14 +22,13 @@ type moves struct {
 	putBack []Change
 	// waiting holds the limited taints that wait for backfill.
 	waiting []Need
-	// obeyed holds the stages' wants that were carried out.
+	// obeyed holds the wishes that were carried out.
 	obeyed map[mark]Wish
 }
 
 var gate = policy.Clause{Kind: policy.KindGate, Name: string(policy.KindGate)}
 
-// startMoves takes off the pending taint: the node is now getting what it waited for.
-// The moves start with the edits that judging undid.
+// startMoves takes off the pending taint, since the node now gets the taints that it waited for. The first moves are the edits that judge undid.
 func startMoves(s state, undone []violation) (state, moves) {
 	var did moves
 	for _, v := range undone {
@@ -54,7 +53,7 @@ type mover struct {
 	how    circumstances
 }
 
-// move takes every mark that the policy, the ledger or the write concerns through transition. It adds to what earlier passes did.
+// move runs transition on every mark that the policy, the ledger or the write concerns. It adds to the moves of earlier passes.
 func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 	next := state{from.marks, from.ledger.Clone()}
 	maps.Copy(next.ledger.Entries, from.steps.entries)
@@ -130,7 +129,7 @@ func (did moves) changes(stored state, brought, next Marks) (all []Change) {
 	return all
 }
 
-// told returns the notes and the warnings of the wants that were carried out.
+// told returns the notes and the warnings of the wishes that were carried out.
 func (did moves) told() (notes []Note, warnings []string) {
 	for _, m := range sortedMarks(did.obeyed) {
 		notes = appendNew(notes, did.obeyed[m].Notes...)

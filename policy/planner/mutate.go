@@ -30,7 +30,7 @@ type Mutation struct {
 	Allowed []Change
 	// Terms says how long a release or a timer that the write makes lasts, and why.
 	Terms string
-	// Relabelled holds the protected taints that a relabel has left behind. RelabelledUnseen is whether that was an earlier write.
+	// Relabelled holds the protected taints that a relabel has left behind. With RelabelledUnseen, the relabel was an earlier write that no webhook saw.
 	Relabelled       []Change
 	RelabelledUnseen bool
 	// Ended holds the releases and timers that end.
@@ -74,7 +74,7 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 		Warnings: undoneWarnings(o.judged, o.moved.putBack), Problems: problemsOf(after), Refused: o.judged.refused(),
 	}
 	notes, warnings := o.moved.told()
-	// An allowed actor can also take a protected taint off by a relabel.
+	// An allowed actor can also take a protected taint off by a relabel, which counts as a release.
 	for _, lifted := range o.judged.lifted {
 		e := edit{lifted, before.marks.Get(lifted), after.marks.Get(lifted)}
 		if e.from.Present && e.to != brought.Get(lifted) {

@@ -14,28 +14,26 @@ import (
 // Permissions is what one write may do to marks. It is worked out once, so that
 // no later step has to ask what kind of write this is.
 type Permissions struct {
-	// Initializing is whether the node is.
+	// Initializing is whether the node is still initializing.
 	Initializing bool
 	// Behind is whether the ledger was written under a policy, or by a release, that this replica does not have.
 	Behind bool
-	// isNew is whether it is initializing or unfinished. It then gets OnInitialization taints, and NoExecute at once.
+	// isNew is whether the node is initializing or unfinished. Such a node gets OnInitialization taints, and NoExecute at once.
 	isNew bool
-	// Record is whether the ledger can be written. Without it missing taints are
-	// still added, but nothing is done that would have to be undone.
+	// Record is whether the ledger can be written. If it cannot, missing taints are still added, but nothing is done that would have to be undone later.
 	Record bool
 	// labels is whether labels may be changed.
 	labels bool
-	// Retire is whether marks may be given back whose rule ended before this write.
-	// That is otherwise left to backfill, which can be paused and runs under one policy.
+	// Retire is whether a mark may be given back although its rule ended before this write. That work is otherwise left to backfill, which can be paused and runs under one policy.
 	Retire bool
 	// Paused is whether rules may add, change and remove only what this write itself calls for.
 	Paused bool
-	// finish is whether the taints come off that a stage wants off, which only backfill does.
+	// finish is whether waits may end and timed taints come off. Only backfill does that.
 	finish bool
-	// permits holds those that backfill has granted. grantAll lets every limited taint through without one.
+	// permits is from the touch. With needsNoPermit, every limited taint is given without a permit.
 	permits       []Permit
 	needsNoPermit bool
-	// spare is as in a [Touch]. It also has the marks of a team whose policy is not known.
+	// spare is from the touch. It also holds the marks of any team whose policy is not known.
 	spare []string
 }
 
@@ -69,8 +67,7 @@ func permissionsOf(p *policy.Policy, w Write, t *Touch, l ledger.Ledger) Permiss
 	return may
 }
 
-// Set reports whether the mark may be added or given a new value now. NoExecute is limited,
-// and so is any taint of a claim, which may be nil, that is capped.
+// Set reports whether the mark may be added or given a new value now. A limited taint needs a permit: that is any NoExecute, a drain's NoSchedule, and any taint of a rule with maxNodes. The stake may be nil.
 func (may Permissions) Set(m mark, c *Stake) bool {
 	limited := m.Effect == corev1.TaintEffectNoExecute || c.capped()
 	return !limited || may.needsNoPermit || slices.ContainsFunc(may.permits, func(p Permit) bool { return p.allows(m, c) })

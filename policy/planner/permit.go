@@ -10,13 +10,12 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// The planner sees one node. Where a rule's next step depends on other nodes or on pods, the node's plan lists
-// a Need, and says how the node counts. The scheduler's limiters go by those, and a touch carries the permits that they grant.
+// The planner sees one node. Where a rule's next step depends on other nodes or on pods, the node's plan lists a Need, and says how the node counts. The scheduler answers a Need with a Permit, which a touch carries.
 
 // PermitKind is what a permit lets a rule do.
 type PermitKind string
 
-// The kinds of permit. A [Need] is of one of the first three, and a limiter may answer it with the others.
+// The kinds of permit. A [Need] asks for one of the first three, and the scheduler may add the others to its answer.
 const (
 	// Give adds a limited taint, or gives it a new value.
 	Give PermitKind = "give"
@@ -43,7 +42,7 @@ type Permit struct {
 	Pods string `json:"pods,omitempty"`
 }
 
-// allows reports whether the permit lets a claim set a limited taint. The claim is nil for a taint that is given back.
+// allows reports whether the permit lets a stake set a limited taint. The stake is nil for a taint that is given back.
 func (p Permit) allows(m mark, c *Stake) bool {
 	if c != nil && c.Rule.Clause.Name != p.Rule {
 		return false
@@ -67,9 +66,9 @@ type Need struct {
 	Change
 	// Evicts is whether the permit leads to a NoExecute.
 	Evicts bool
-	// Returns marks a taint that is due because its release has run out, or an old value that is given back. No limit holds it.
+	// Returns marks a taint whose release has run out, or an old value that is given back. No limit holds either.
 	Returns bool
-	// Yields marks a NoExecute that no rule drains the node for, and that waits while it would evict a pod past a budget.
+	// Yields marks a NoExecute that comes with no drain. It waits while it would evict a pod past a budget.
 	Yields bool
 	// Unavailable is whether the node counts against the rule's places even without one.
 	Unavailable bool
@@ -93,7 +92,7 @@ func (n Need) Permit(kind PermitKind) Permit {
 	return Permit{Kind: kind, Rule: n.By.Name, Taint: taint.IDOf(n.Taint).String()}
 }
 
-// needsOf lists what the node needs: what its stages ask for, and the taints that wait for backfill unless a stage withholds them.
+// needsOf lists what the behaviors ask for, and each limited taint that is due and is not withheld.
 func needsOf(o *outcome) []Need {
 	v := o.after
 	all := slices.Clone(v.steps.Needs)
@@ -149,17 +148,17 @@ func Changes(needs []Need) (all []Change) {
 const (
 	// InScope means that the rule has maxNodes, and its labels and names select the node.
 	InScope State = "inScope"
-	// Matched means that the rule or guard selects it.
+	// Matched means that the rule or guard selects the node.
 	Matched State = "matched"
-	// Evicting means that it is due the rule's NoExecute, or that backfill has given it.
+	// Evicting means that the node is due the rule's NoExecute, or has got it from backfill.
 	Evicting State = "evicting"
 	// Tainting means that the rule has maxNodes, and that the node has or is due its taints.
 	Tainting State = "tainting"
-	// Placed means that it has one of the rule's places.
+	// Placed means that the node has one of the rule's places.
 	Placed State = "inProgress"
-	// Unavailable means that it has a place, or that the rule selects it and it is not available.
+	// Unavailable means that the node has a place, or is selected and not available.
 	Unavailable State = "unavailable"
-	// Skipped means that it has been released from a rule that has places, and has no place.
+	// Skipped means that the node has been released from a rule that has places, and has no place.
 	Skipped State = "skipped"
 )
 

@@ -18,16 +18,16 @@ type Plan struct {
 	Write bool
 	// Changes is what the touch would do to taints and labels.
 	Changes []Change
-	// Needs holds what is due, but comes only with a permit. A taint that several rules give is listed for each.
+	// Needs holds what is due, but comes only with a permit. A taint that several rules give is listed once for each rule.
 	Needs []Need
 	// Counts says what the node is to each rule and guard.
 	Counts []Count
-	// Unused is whether the node would still need a permit that the touch has, as when its ledger cannot be written.
+	// Unused is whether the touch has a permit that would not take effect, as when the ledger cannot be written.
 	Unused bool
 
 	// New is whether the node is initializing, is unfinished or has the pending taint, as opposed to running.
 	New bool
-	// Statuses lacks only what comes of the Needs, which the scheduler knows.
+	// Statuses has none for the Needs. The scheduler adds those.
 	Statuses []Status
 	// Recheck is when time alone next changes the plan, or the zero time.
 	Recheck time.Time
@@ -44,7 +44,7 @@ type Plan struct {
 	outcome *outcome
 }
 
-// PlanNode says what is due on a node, whether or not the policy is paused. It grants no permit.
+// PlanNode says what is due on a node, whether or not the policy is paused, for a touch that has no permit.
 func PlanNode(p *policy.Policy, world World, node *corev1.Node) Plan {
 	return PlanTouch(p.Resume(), world, node, Touch{})
 }
@@ -80,7 +80,7 @@ func (p Plan) Node() *corev1.Node {
 	return nodeWith(p.request.write.Old, p.outcome.after.marks, p.outcome.annotations)
 }
 
-// countsOf adds the states that every rule has to those that the stages gave.
+// countsOf returns the behaviors' counts, and those that every rule has.
 func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count {
 	all := Output{counts: o.after.steps.counts}
 	tainting := func(rule *policy.Rule) {
@@ -99,7 +99,7 @@ func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count
 		all.Count(ruleNamed(e.Rule), Evicting, e.Evicted)
 		for _, c := range d.Stakes {
 			all.Count(c.Rule.Clause, Evicting, e.Evicted && c.Gives())
-			// A frozen rule claims any entry that might be its own, even a team's. It counts only by one that is.
+			// A frozen rule has a stake in every entry that it might have made. Count the rule below, and only if the entry names it.
 			if isOn && c.state != frozen || comesBack && c.Gives() {
 				tainting(c.Rule)
 			}

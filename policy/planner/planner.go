@@ -2,7 +2,7 @@
 //
 // Every question is answered by the same four steps, which plan runs in order:
 //
-//  1. evaluate: which rules and guards have a say in each taint and label, and what do the stages want?
+//  1. evaluate: which rules and guards have a say in each taint and label, and what do the behaviors want?
 //  2. judge: may the actor make the edits in this write?
 //  3. move: where does each taint and label go from here?
 //  4. writeLedger: what must the node remember?
@@ -42,8 +42,7 @@ type World struct {
 	Gate Gate
 	// GateCovers selects the nodes that the gate's binding covers. If it is nil, no plan says that a node is gated.
 	GateCovers labels.Selector
-	// LostRevisions lists revisions of the policy that some ledgers name, but that
-	// this cluster does not have, as after a restore. They count as older than any.
+	// LostRevisions lists revisions of the policy that some ledgers name, but that this cluster does not have, as after a restore. A lost revision counts as older than every other.
 	LostRevisions []uint64
 }
 
@@ -63,9 +62,7 @@ func (w Write) byNode() bool {
 	return strings.HasPrefix(w.Actor.Username, "system:node:") && slices.Contains(w.Actor.Groups, "system:nodes")
 }
 
-// mutable reports whether the write can take a mutation. NodeRestriction refuses
-// a kubelet's update that changes taints, and nodes/status drops the taints of a
-// patch but stores its ledger, which would then lie.
+// mutable reports whether the write can take a mutation. NodeRestriction refuses a kubelet's update that changes taints. nodes/status drops a patch's taints but stores its ledger, which would then be wrong.
 func (w Write) mutable() bool {
 	if w.Old == nil {
 		return true
@@ -115,8 +112,7 @@ type outcome struct {
 	ledgerChanged bool
 }
 
-// maxPasses bounds how often marks are moved. A further pass is needed only if the
-// last one changed what selection or a stage sees, so chains are short.
+// maxPasses bounds how often marks are moved. A pass is followed by another only if it changed what selection or a behavior sees, so there are seldom more than three.
 const maxPasses = 16
 
 var errUnsettled = fmt.Errorf("after %d passes the rules still change each other's marks, so the result may not be final", maxPasses)
@@ -125,8 +121,7 @@ var errNoRoom = errors.New("the ledger does not fit in the node's annotations, s
 
 var errNoRoomForTeams = errors.New("the node's annotations have no more room for teams, so their rules change nothing there")
 
-// run plans a request. An oversized annotation would make the node invalid, and
-// stop it from registering, so if the ledger does not fit it plans again without.
+// run plans a request. An oversized annotation would make the node invalid, and stop it from registering. So if the ledger does not fit, run plans again with no teams, and then with no ledger.
 func run(r request) *outcome {
 	o := plan(r)
 	grows := o.after.ledger.Len() > o.before.ledger.Len()

@@ -18,7 +18,7 @@ type protector struct {
 	order       int
 	allow       policy.Actors
 	releaseFor  time.Duration
-	// unknown marks the stand-in for a newer policy's protector, which allows nobody.
+	// unknown marks a protector that only the ledger tells of. It allows nobody.
 	unknown bool
 }
 
@@ -86,7 +86,7 @@ func (d Demand) Released(e ledger.Entry, now time.Time) bool {
 	return end.IsZero() || now.Before(end)
 }
 
-// refusers returns those of the protectors that do not allow the actor.
+// refusers returns the protectors that do not allow the actor.
 func refusers(p *policy.Policy, actor authenticationv1.UserInfo, all []protector) []protector {
 	return slices.DeleteFunc(slices.Clone(all), func(one protector) bool {
 		allowed := one.allow.Include(actor) || p.Allow.Include(actor)

@@ -25,8 +25,7 @@ func subjectAsItWas(now policy.Subject, was ledger.Matched, budget *when.Budget)
 	return policy.Subject{Node: &node, Labels: node.Labels, Sources: now.Sources, Whens: budget.For(&node)}
 }
 
-// lastMatched returns the entry's record of what a selection last matched, or nil. It stays the record
-// while a when fails, or is false during a clearAfter, so that neither hides a relabel.
+// lastMatched returns the entry's record of what a selection last matched, or nil. That record is kept while a when fails, or is false during a clearAfter, so that neither hides a relabel.
 func lastMatched(s *policy.Selection, subject policy.Subject, e ledger.Entry) ledger.Matched {
 	for _, was := range e.Matched {
 		if was.Covers(s, metadataOf(subject)) {
@@ -44,8 +43,7 @@ func rulesOut(s *policy.Selection, subject policy.Subject) bool {
 	return s.WhenReadsMetadata() && s.Test(subject).Failed == policy.PartWhen
 }
 
-// carryMatched decides what a relabel leaves behind. What matched on the stored node
-// keeps its protected taints in place, unless the actor may remove them. It changes next's ledger, and returns the taints that go.
+// carryMatched decides which protected taints a relabel leaves behind. Unless the actor may remove a taint, next's ledger keeps the labels that matched before, and so the taint stays. It returns the taints that go.
 func carryMatched(a *authorizer, next state) (lifted []mark) {
 	before, after := a.before.Subject, a.subjectOf(a.write.New, next.visible())
 	annotated := a.policy.Reads.Has("metadata.annotations") && !maps.Equal(before.Node.Annotations, after.Node.Annotations)
@@ -184,8 +182,7 @@ func isInterimLeftBehind(in *Input, rule *policy.Rule, m mark) bool {
 	return !applies && in.Entries[m].Ours() && rule.MayGiveInterim(m) && in.IsEntryOf(rule, m)
 }
 
-// withRelabelled adds those of the found clauses that count. A rule does only if the taint
-// is protected, and not while the node initializes, when its labels are still being put right.
+// withRelabelled adds the clauses that a relabel has deselected to a demand. A rule is added only if the taint is protected. None is added while the node initializes, since its labels are still arriving.
 func withRelabelled(d, found Demand, initializing bool) Demand {
 	d.covers = append(d.covers, found.covers...)
 	if initializing {
@@ -216,7 +213,7 @@ func relabelWarnings(before map[mark]Demand, after *version) (all []string) {
 	return all
 }
 
-// newlyRelabelled returns a rule or guard that this write has made stop matching, if the taint stays protected.
+// newlyRelabelled returns a rule or guard that this write has deselected, if the taint stays protected.
 func newlyRelabelled(before, after Demand) (policy.Clause, bool) {
 	var already []policy.Clause
 	for h, b := range before.each {

@@ -12,15 +12,15 @@ import (
 type standing int
 
 const (
-	// live means that it applies.
+	// live means that the rule or guard applies.
 	live standing = iota
-	// relabelled means that it would apply but for a relabel, which may not lift protection.
+	// relabelled means that it would apply but for a relabel, and a relabel may not lift protection.
 	relabelled
-	// lingering means that it no longer applies, but keeps what the node has until its clearAfter has passed.
+	// lingering means that the rule gives the node nothing new, but keeps what the node has.
 	lingering
-	// frozen means that whether it applies is not known.
+	// frozen means that the selection could not be tested.
 	frozen
-	// warnOnly means that the rule is in Warn mode, and leaves in place a mark that it or an ended rule had set.
+	// warnOnly means that the rule is in Warn mode. It leaves in place a mark that it, or a rule that has ended, had set.
 	warnOnly
 )
 
@@ -28,10 +28,9 @@ const (
 type basis struct {
 	state   standing
 	matched ledger.Matched
-	// unproven marks a frozen rule that keeps a mark from being removed, but does
-	// not begin to protect it: the rule may never have applied.
+	// unproven marks a frozen rule that may never have applied. The rule keeps the mark from being retired, but does not begin to protect it.
 	unproven bool
-	// gone is whether the ledger says that the mark is off the node. A rule that only keeps it then has nothing to keep.
+	// gone is whether the ledger says that the mark is off the node. A frozen or lingering rule then has nothing to keep.
 	gone bool
 }
 
@@ -57,16 +56,16 @@ func (c Stake) AsInterim() Stake {
 	return interim
 }
 
-// Sets reports whether there is a claim, by a rule that applies, for exactly this value.
+// Sets reports whether the stake, which may be nil, is of a rule that applies and wants exactly this value.
 func (c *Stake) Sets(v Value) bool { return c != nil && c.state == live && Valued(c.Value) == v }
 
-// applies reports whether there is a claim, and its rule applies or has only just stopped.
+// applies reports whether the stake, which may be nil, is of a rule that applies or is lingering.
 func (c *Stake) applies() bool { return c != nil && (c.state == live || c.state == lingering) }
 
-// Gives reports whether its rule would add the mark to a running node.
+// Gives reports whether the stake's rule would add the mark to a running node.
 func (c Stake) Gives() bool { return c.state == live && !c.Once }
 
-// LeavesAlone reports whether the rule leaves a mark with this entry as it finds it.
+// LeavesAlone reports whether the rule accepts any value that somebody else has given the mark.
 func (c *Stake) LeavesAlone(e ledger.Entry) bool {
 	keeps := c.Rule.Existing == policy.Keep || c.Interim
 	return keeps && !e.Ours()
@@ -83,12 +82,9 @@ type Demand struct {
 	// Stakes and covers are in policy order.
 	Stakes []Stake
 	covers []cover
-	// ProtectedByNewerPolicy means that the ledger lists the taint as protected, and was written
-	// by something that knew more: a later policy, any policy, or a newer release.
-	// The taint is then left exactly as it is, and there are no claims or covers.
+	// ProtectedByNewerPolicy means that the ledger lists the taint as protected, under a policy or a release that this replica does not have. The taint is then left exactly as it is, and there are no stakes or covers.
 	ProtectedByNewerPolicy bool
-	// recordedRule is the name in the mark's ledger entry, and recordedRuleFits
-	// whether the policy has a rule or guard of that name that could have made the entry.
+	// recordedRule is the name in the mark's ledger entry. recordedRuleFits is whether the policy has a rule or guard of that name which could have made the entry.
 	recordedRule     string
 	recordedRuleFits bool
 }
@@ -126,7 +122,7 @@ func (d Demand) each(yield func(*policy.Header, basis) bool) {
 	}
 }
 
-// Last returns the last claim that passes the test, or nil.
+// Last returns the last stake that passes the test, or nil.
 func (d Demand) Last(test func(Stake) bool) *Stake {
 	for i := range slices.Backward(d.Stakes) {
 		if test(d.Stakes[i]) {
@@ -136,18 +132,18 @@ func (d Demand) Last(test func(Stake) bool) *Stake {
 	return nil
 }
 
-// GivenBy returns the claim by which a rule would add the mark to a running node, or nil.
+// GivenBy returns the stake by which a rule would add the mark to a running node, or nil.
 func (d Demand) GivenBy(rule policy.Clause) *Stake {
 	return d.Last(func(c Stake) bool { return c.Gives() && c.Rule.Clause == rule })
 }
 
-// once returns the last claim by an OnInitialization rule, or nil.
+// once returns the last stake that is given only at initialization, or nil.
 func (d Demand) once() *Stake { return d.Last(func(c Stake) bool { return c.Once }) }
 
-// Winner returns the claim that keeps the mark on the node, given the value that it has, or nil.
+// Winner returns the stake that keeps the mark on the node, given the mark's present value, or nil.
 func (d Demand) Winner(current string) *Stake {
 	always := func(s standing) func(Stake) bool { return func(c Stake) bool { return !c.Once && c.state == s } }
-	// Among rules that apply the later wins. One that only keeps the mark beats an earlier one only where the mark has its value.
+	// The later rule wins. But a frozen or lingering rule can win here only if the mark already has that rule's value.
 	latest := d.Last(func(c Stake) bool {
 		if always(frozen)(c) || always(lingering)(c) {
 			return c.Value == current && !c.gone

@@ -22,12 +22,9 @@ import (
 // MaxReason is the most characters that a reason may have.
 const MaxReason = 200
 
-// TimedRequest gives an end or a reason to the one taint which the same write adds or removes. If
-// the write leaves that taint alone, it gives them anew to the timer or the release that stands,
-// or ends the node's place in the rule that has the taint.
+// TimedRequest gives an end or a reason to the one taint that the same write adds or removes. If the write leaves that taint alone, the request renews the taint's timer or release, or ends the node's place in the taint's rule.
 //
-// It travels in the touch annotation. So during an outage the lock refuses the write,
-// and no taint is ever stored without the timer that was asked for.
+// The request travels in the touch annotation. So during an outage the lock refuses the write, and no taint is ever stored without the timer that was asked for.
 type TimedRequest struct {
 	Key    string             `json:"key"`
 	Effect corev1.TaintEffect `json:"effect"`
@@ -77,8 +74,7 @@ func (r TimedRequest) editIn(w Write) edit {
 	return edit{m, marksOf(w.Old).Get(m), marksOf(w.New).Get(m)}
 }
 
-// refuseTimed returns why the write's request cannot be granted, or nil. Whether the
-// actor may make the edit at all is judged as for any other write.
+// refuseTimed returns why the write's timed request is refused, or nil. Whether the actor may make the edit at all is judged as for any other write.
 func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 	if timed == nil {
 		return nil

@@ -37,7 +37,7 @@ func (v *version) endTimers(in *Input) {
 	}
 }
 
-// takesOver reports whether a rule keeps a taint on whose time is up. One that could not give the node that taint now does not.
+// takesOver reports whether a rule keeps a timed taint on once its time is up. A rule that would need a permit to give the taint does not.
 func takesOver(winner *Stake, e ledger.Entry, may Permissions) bool {
 	if winner == nil {
 		return false

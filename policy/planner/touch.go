@@ -14,12 +14,11 @@ import (
 
 // Touch is backfill's request that the mutating webhook do everything that is due on a node.
 type Touch struct {
-	// Permits holds those that have been granted.
+	// Permits is what the scheduler allows in this touch.
 	Permits []Permit `json:"permits,omitempty"`
-	// Interrupted is from an earlier Plan of the node. Those waits begin anew, even if the break is over by now.
+	// Interrupted is from an earlier Plan of the node. The waits that it names begin anew, even if the break is over by now.
 	Interrupted []string `json:"interrupted,omitempty"`
-	// Spare lists taints, as KEY:EFFECT, that are neither to be removed nor given a new value, as
-	// when the platform refuses that. The rest of the work is then still done.
+	// Spare lists taints, as KEY:EFFECT, that the touch must not remove or give a new value, as when the platform refuses that. The rest of the work is still done.
 	Spare []string `json:"spare,omitempty"`
 	// Open gives an unfinished node a ledger even if it needs none, for a gate that is behind the policy.
 	Open bool `json:"open,omitzero"`
@@ -59,8 +58,7 @@ func TouchAnnotation(p *policy.Policy, t Touch) (key, value string) {
 	return names.Touch, string(text)
 }
 
-// touches reports whether the write sets the touch annotation. One that is
-// already stored, as a node may bring during an outage, asks for nothing.
+// touches reports whether the write sets the touch annotation. An annotation that is stored already, as after a registration in an outage, asks for nothing.
 func (w Write) touches() bool {
 	_, set := w.New.Annotations[names.Touch]
 	return set && w.Old != nil && !ledger.SameAnnotation(w.Old.Annotations, w.New.Annotations, names.Touch)

@@ -19,20 +19,20 @@ type situation struct {
 	edited bool
 	// givenOnceSomewhere is whether any rule of the policy could give the taint at initialization.
 	givenOnceSomewhere bool
-	// givenBefore is whether the stored ledger says that it has been. An earlier pass may have dropped that entry.
+	// givenBefore is whether the stored ledger says that the taint has been given once. An earlier pass may have dropped that entry.
 	givenBefore bool
-	// mayPutBack is whether that edit is yet to be dealt with.
+	// mayPutBack is whether the write's edit of the mark has yet to be undone or accepted.
 	mayPutBack bool
-	// keptBefore is whether a rule kept the mark on the stored node, so that this write is what ends it.
+	// keptBefore is whether a rule kept the mark on the stored node. If none does now, this write has ended that rule.
 	keptBefore bool
-	// wantedBefore is what a rule wanted on the stored node. This write is then not what calls for it.
+	// wantedBefore is the value that a rule wanted on the stored node. That change was due before this write, so a pause holds it back.
 	wantedBefore Value
 	// releaseOutlived is whether the rule that a release was made under has stopped applying.
 	releaseOutlived bool
 	// claimedByOthers is whether another system has claimed the taint in an annotation.
 	claimedByOthers bool
 	pool            poolClaim
-	// wish is what the stages want of it, if anything.
+	// wish is what the behaviors want done with the mark, if anything.
 	wish Wish
 	// stillInitializing is whether the node goes on initializing after this write.
 	stillInitializing bool
@@ -49,7 +49,7 @@ type position struct {
 	putBackBy policy.Clause
 	// waiting holds what is due but limited, once for each rule that would give it.
 	waiting []Need
-	// obeyed is whether the situation's want was carried out.
+	// obeyed is whether the wish was carried out.
 	obeyed bool
 }
 
@@ -80,7 +80,7 @@ func transition(p position, s situation, may Permissions) position {
 	if winner == nil {
 		p = obey(p, s, may)
 	}
-	// Its agent is done, and a rule that selects the node only later must not give it again.
+	// Somebody has taken a startup taint off, as its agent does when it is done. A rule that selects the node later must not give the taint again.
 	if s.mayPutBack && !p.value.Present && s.givenOnceSomewhere && !wasOurs {
 		p.entry.Once = true
 	}
@@ -103,8 +103,7 @@ func (p position) disowned() position {
 	return p
 }
 
-// putBack undoes the write's edit of an unprotected mark, if a rule keeps it on.
-// That holds for NoExecute too: the stored node never lacks it, so nobody new is evicted.
+// putBack undoes the write's edit of an unprotected mark, if a rule keeps the mark on. That holds for NoExecute too: the stored node never lacks the taint, so no new pod is evicted.
 func putBack(p position, s situation, winner *Stake) position {
 	if winner == nil || winner.state == warnOnly {
 		return p.disowned()
@@ -146,7 +145,7 @@ func apply(p position, s situation, may Permissions, winner *Stake) position {
 	case found.Present:
 		return p.wait(s.mark, wanted, winner.Rule.Clause)
 	default:
-		// What limits one rule does not hold back another that gives the same taint.
+		// A limit on the winning rule does not hold back another rule that gives the same taint.
 		winner = s.demand.Last(func(c Stake) bool { return c.Gives() && may.Set(s.mark, &c) })
 		if winner == nil {
 			return p.waitForAny(s.mark, s.demand.Stakes)
@@ -164,8 +163,8 @@ func (p position) give(m mark, c *Stake, may Permissions) position {
 	return p
 }
 
-func (p position) waitForAny(m mark, claims []Stake) position {
-	for _, c := range claims {
+func (p position) waitForAny(m mark, stakes []Stake) position {
+	for _, c := range stakes {
 		if c.Gives() {
 			p = p.wait(m, Valued(c.Value), c.Rule.Clause)
 		}
@@ -173,7 +172,7 @@ func (p position) waitForAny(m mark, claims []Stake) position {
 	return p
 }
 
-// owned returns the entry of a mark that a rule now owns, given what it found there.
+// owned returns the entry of a mark that a rule now owns, given the value that the rule found.
 func owned(e ledger.Entry, found Value, existing policy.Existing) ledger.Entry {
 	switch {
 	case !found.Present:
@@ -232,7 +231,7 @@ func giveAtInitialization(p position, s situation, may Permissions, winner *Stak
 	found, wanted := p.value, Valued(c.Value)
 	overrides := winner == nil && found != wanted && !p.entry.Ours() && c.Rule.Existing != policy.Keep && may.Record
 	switch {
-	case p.entry.HasRelease() || s.edited: // Somebody has just dealt with it.
+	case p.entry.HasRelease() || s.edited: // Somebody has just removed or changed the taint.
 	case !found.Present || overrides:
 		p = p.set(wanted, c.Rule.Clause)
 		p.entry = owned(p.entry, found, policy.Override)
@@ -240,7 +239,7 @@ func giveAtInitialization(p position, s situation, may Permissions, winner *Stak
 	return p
 }
 
-// obey carries out what a stage wants of a taint that no rule keeps on.
+// obey carries out a wish for a taint that no rule keeps on.
 func obey(p position, s situation, may Permissions) position {
 	switch w := s.wish; {
 	case w.Verb == TakeOff && p.value.Present && may.finish && may.Alter(s.mark):

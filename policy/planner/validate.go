@@ -86,8 +86,7 @@ func Validate(p *policy.Policy, world World, w Write, sealed bool) *Denial {
 	}
 }
 
-// records reports whether the mutating webhook, which wrote this ledger, knew of
-// the edit. One made by a later webhook is not recorded.
+// records reports whether the mutating webhook knew of the edit when it wrote this ledger. An edit by a later webhook is not recorded.
 func records(l ledger.Ledger, e edit) bool {
 	entry, recorded := l.Entries[e.mark]
 	if entry.Protected || !e.from.Present {
@@ -140,9 +139,7 @@ func shedByRelabel(a *authorizer) (shed []violation) {
 	return shed
 }
 
-// wouldEmptyLedger stands in for the seal that an emptied ledger cannot carry:
-// it reports whether this policy, too, would end every entry and leave the marks
-// as the write has them, without the forbidden edits being made by the actor.
+// wouldEmptyLedger stands in for the seal that an emptied ledger cannot carry. It plans the write again without the forbidden edits. It reports whether this policy, too, would end every entry and leave the marks as the write has them.
 func wouldEmptyLedger(r request, stored state, forbidden []violation) bool {
 	result := marksOf(r.write.New)
 	requested, concerned := result, slices.Collect(maps.Keys(stored.ledger.Entries))
@@ -169,7 +166,7 @@ func wouldEmptyLedger(r request, stored state, forbidden []violation) bool {
 			return survives || again.marks.Get(m) != result.Get(m)
 		})
 	}
-	// A touch has been taken out by now, so the write may have been of any of these kinds.
+	// The mutating webhook has taken any touch annotation out, so try each kind of touch that the write may have been.
 	kinds := []*Touch{nil, {}, {unpaced: true}, {unpaced: true, Spare: idsOf(result.Taints)}}
 	return slices.ContainsFunc(kinds, func(kind *Touch) bool { return empties(requested, kind) }) || empties(untouched, &Touch{})
 }

@@ -18,8 +18,7 @@ type Weakening struct {
 	By policy.Clause
 	// Change says what is lost, as in "stops protecting a=b:NoSchedule".
 	Change string
-	// Lost is whether a protection ends or passes to another value, as opposed to getting looser terms.
-	// Weakened shows the nodes that lose it. Looser terms concern every node that the rule selects.
+	// Lost is whether a protection ends or passes to another value. Such a weakening is shown for the nodes that lose the protection. Any other only loosens the terms, and is shown for every node that the rule selects.
 	Lost bool
 }
 
@@ -34,8 +33,7 @@ type protectedTaint struct {
 	by    []protector
 }
 
-// Protection is as of the end of the touch. It has the taints that are released or wait for a permit too,
-// so it does not depend on how far backfill has come. It leaves out the NoSchedule of a drain.
+// Protection returns what is protected after the touch. It includes taints that are released or wait for a permit, so it does not depend on how far backfill has come. It leaves out the NoSchedule of a drain.
 func (p Plan) Protection() (found Protection) {
 	v := p.outcome.after
 	add := func(t corev1.Taint, d Demand) {
@@ -101,7 +99,7 @@ func allowsOf(protectors []protector) (all []policy.Actors) {
 	return all
 }
 
-// valueOrWanted returns a mark's value, which for one that is released is as its rule has it.
+// valueOrWanted returns a mark's value. For a mark that is off the node, it returns the value that the winning rule wants.
 func (v *version) valueOrWanted(m mark) string {
 	found := v.marks.Get(m)
 	if winner := v.Demands[m].Winner(found.Text); winner != nil && !found.Present {
@@ -110,7 +108,7 @@ func (v *version) valueOrWanted(m mark) string {
 	return found.Text
 }
 
-// weakenedTaint takes nil for a taint that is no longer protected.
+// weakenedTaint compares one taint's protection. is is nil if the taint is no longer protected.
 func weakenedTaint(old *policy.Policy, was protectedTaint, edited *policy.Policy, is *protectedTaint) (all []Weakening) {
 	for _, p := range was.by {
 		switch {
@@ -154,7 +152,7 @@ func weakenedGuard(old *policy.Policy, guard *policy.Guard, edited *policy.Polic
 	return all
 }
 
-// newlyAllowed describes the actors whom one protector used to refuse, and whom all the new ones may allow.
+// newlyAllowed describes the actors whom one old protector refused, and whom every new protector may allow.
 func newlyAllowed(old *policy.Policy, allowed policy.Actors, edited *policy.Policy, allows []policy.Actors) string {
 	var more []string
 	for _, allow := range allows {

@@ -92,7 +92,7 @@ func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
 			continue
 		}
 		before, after := was.demandFor(w.Mark), is.demandFor(w.Mark)
-		if rule.Defers() && !before.Has(rule.Clause.Name) { // It gives way to the main policy already.
+		if rule.Defers() && !before.Has(rule.Clause.Name) { // The old rule gave way to the main policy anyway.
 			continue
 		}
 		text := MarkText(w.Mark, before.declaredValue(w.Value))

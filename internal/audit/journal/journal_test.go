@@ -169,7 +169,7 @@ func TestAKeeperWritesAtMostOnceInTwoSecondsAndLosesNothing(t *testing.T) {
 			return true, nil, errors.Join(client.Tracker().Update(a.GetResource(), update.GetObject(), "own"), errors.New("the reply was lost"))
 		})
 		cluster := kube.Cluster{Interface: client, Namespace: "own"}
-		k := NewKeeper(cluster, slog.New(slog.DiscardHandler))
+		k := NewWriter(cluster, slog.New(slog.DiscardHandler))
 		stop := k.Start()
 		k.Record(audit.Record{Time: time.Now(), User: "ops"}.With(audit.PolicyChanged, nil))
 		for range 100 {

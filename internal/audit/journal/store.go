@@ -51,7 +51,7 @@ func decode(data []byte) (*Journal, error) {
 }
 
 // store adds a batch to the stored journal, and reports whether that took a write. It tries until no other replica comes between.
-func (k *Keeper) store(ctx context.Context, name string, b Batch) (written bool, err error) {
+func (k *Writer) store(ctx context.Context, name string, b Batch) (written bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	configMaps := k.cluster.CoreV1().ConfigMaps(k.cluster.Namespace)

@@ -25,7 +25,7 @@ type need struct {
 	since, inLine time.Time
 	// failures holds those of its turns. rounds spaces the looks at its pods, and says what was in the way at the last.
 	failures, rounds backoff
-	// cleared is whether the last round found that a permit can be granted.
+	// cleared is whether the last round found that a permit can be given.
 	cleared bool
 	// blockers is what the last round found in the pods' way, and told what a touch last carried of that.
 	blockers, told string
@@ -78,7 +78,7 @@ func (s *Scheduler) requeue(now time.Time, name string, n *node, due, active []p
 	for _, planned := range due {
 		known := n.needFor(planned)
 		if known == nil || !known.DrainSince.Equal(planned.DrainSince) {
-			known = &need{since: cmp.Or(planned.DrainSince, now)} // A drain keeps its place in line under a new leader.
+			known = &need{since: cmp.Or(planned.DrainSince, now)} // A drain keeps its position in line under a new leader.
 		}
 		known.Need, known.Rule, known.queue = planned, s.policy.Rules.Named(planned.By.Name), queueOf(planned)
 		known.paused = !slices.ContainsFunc(active, func(other planner.Need) bool { return sameNeed(other, planned) })
@@ -130,7 +130,7 @@ func (s *Scheduler) followLimiters(now time.Time) {
 
 func (s *Scheduler) admits(d *need) bool { return !d.paused && s.tally.blocker(d.queue) == nil }
 
-// admitted returns those of a node's needs for a kind of turn that every limiter admits, and from when.
+// admitted returns a node's needs for a kind of turn that every limiter admits, and from when.
 func (s *Scheduler) admitted(n *node, turn Turn) (requests []Request, from time.Time) {
 	for _, d := range n.needs {
 		at, givenUp := d.failures.until, exhausted(d.failures, s.MaxAttempts)

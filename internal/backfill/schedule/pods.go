@@ -11,7 +11,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// Some permits are limited by the node's pods, which only a call to the cluster shows. Such a permit is granted by a survey
+// Some permits are limited by the node's pods, which only a call to the cluster shows. Such a permit depends on a survey
 // that is made just before its touch. Where pods must leave first, rounds look at them and evict them until the way is clear.
 //
 // So a drain takes one turn to start and one to end. If no pod has to go first, the first turn gives the NoExecute.

@@ -1,7 +1,7 @@
 // Package schedule decides what backfill does next. Plans, results and the time go
 // in, and actions come out: it calls nothing and has no clock.
 //
-// A node's plan lists the permits that it needs. Each is granted once every limiter that covers it agrees:
+// A node's plan lists the permits that it needs. Each is given once every limiter that covers it agrees:
 //
 //   - limits.go and places.go count nodes;
 //   - turns.go lets one node through at a time;
@@ -35,7 +35,7 @@ type Options struct {
 // Action is a touch to make, or a round of evictions.
 type Action struct {
 	Node string
-	// Touch lacks the permits for the Requests, which Granted adds.
+	// Touch lacks the permits for the Requests, which WithPermits adds.
 	Touch    planner.Touch
 	Requests []Request
 	Turn     Turn
@@ -52,7 +52,7 @@ type Result struct {
 	Survey Survey
 	// Err is, after a round, why the node is not empty yet.
 	Err error
-	// Refused is whether the error is somebody else's verdict on what the touch would have stored.
+	// Refused is whether the error is somebody else's refusal of what the touch would have stored.
 	Refused bool
 	// NextTurn is, after a turn, the earliest time for another of its kind.
 	NextTurn time.Time

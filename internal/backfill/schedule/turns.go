@@ -9,7 +9,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// Turn is a kind of permit that is granted to one node at a time, by all the processes that backfill.
+// Turn is a kind of permit that is given to one node at a time, by all the processes that backfill.
 type Turn int
 
 // The kinds of turn.
@@ -41,7 +41,7 @@ type turns struct {
 	lastOf  map[string]int
 }
 
-// contender is a node's claim to the next turn.
+// contender is a node that waits for a turn.
 type contender struct {
 	node  string
 	queue queue

@@ -168,11 +168,11 @@ func (c *checker) logs() string { return c.kubectl("logs -l " + names.PodSelecto
 // checkEdit says why a policy's ConfigMap, which exists, is not in force.
 func (c *checker) checkEdit(subject, namespace string, inForce *policy.Policy, problem error) {
 	kubectl := "kubectl -n " + namespace
-	switch verdict, unconfirmed := errors.AsType[*revisions.Verdict](problem); {
+	switch refusal, unconfirmed := errors.AsType[*revisions.Refusal](problem); {
 	case unconfirmed:
 		c.problem(subject+" holds a risky edit, which is not in force until it is confirmed:",
 			fmt.Sprintf("undo it with taintkeeper rollback%s, or confirm it with %s annotate --overwrite configmap %s %s=%s",
-				policy.TeamFlag(inForce.Team), kubectl, names.PolicyConfigMap, names.Confirm, inForce.Confirmation(verdict.Policy)), verdict.Reasons...)
+				policy.TeamFlag(inForce.Team), kubectl, names.PolicyConfigMap, names.Confirm, inForce.Confirmation(refusal.Policy)), refusal.Reasons...)
 	case errors.Is(problem, revisions.ErrUnjudged):
 		c.symptom(subject+" is not in force: "+problem.Error(), "a replica checks it as soon as one runs, and a risky edit must then be confirmed; if one runs, read its log: "+c.logs())
 	default:

@@ -25,7 +25,7 @@ func TestWhatIsSaidOfAPolicyThatIsNotInForce(t *testing.T) {
 		problem, remedy string
 	}{
 		"invalid":     {errors.New("p.yaml:1:1: one\np.yaml:2:1: two"), "is invalid, and is not in force:\np.yaml:1:1: one\np.yaml:2:1: two", "kubectl -n own edit configmap"},
-		"unconfirmed": {&revisions.Verdict{Policy: "abc", Reasons: []string{"it weakens protection"}}, "confirmed:\nit weakens protection", "taintkeeper.io/confirm=abc"},
+		"unconfirmed": {&revisions.Refusal{Policy: "abc", Reasons: []string{"it weakens protection"}}, "confirmed:\nit weakens protection", "taintkeeper.io/confirm=abc"},
 		"unjudged":    {revisions.ErrUnjudged, "is not in force", "as soon as one runs"},
 	} {
 		checker := &checker{cluster: kube.Cluster{Namespace: "own"}, nodes: forecast.Snapshot{}, Status: Status{Policy: "the last good one"}}
@@ -38,7 +38,7 @@ func TestWhatIsSaidOfAPolicyThatIsNotInForce(t *testing.T) {
 
 func TestTheRemedyForASpentConfirmationWorks(t *testing.T) {
 	c := &checker{}
-	c.checkEdit("it", "own", policy.None().After(policy.Lineage{Spent: "abc"}), &revisions.Verdict{Policy: "abc"})
+	c.checkEdit("it", "own", policy.None().After(policy.Lineage{Spent: "abc"}), &revisions.Refusal{Policy: "abc"})
 	assert.Contains(t, c.Problems[0].Remedy, "taintkeeper.io/confirm=abc,abc")
 }
 

@@ -6,7 +6,7 @@ import "github.com/go-json-experiment/json/jsontext"
 // Span is where a value stands in the text that is being decoded.
 type Span struct{ start, end int64 }
 
-// UnmarshalJSONFrom notes the place of the next value.
+// UnmarshalJSONFrom notes the position of the next value.
 func (s *Span) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 	value, err := decoder.ReadValue()
 	s.start, s.end = decoder.InputOffset()-int64(len(value)), decoder.InputOffset()

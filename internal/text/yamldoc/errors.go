@@ -10,7 +10,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 )
 
-// Error is a mistake at a place in a file. Line and Column count from 1, and
+// Error is a mistake at a position in a file. Line and Column count from 1, and
 // are 0 where they are not known.
 type Error struct {
 	File    string `json:"file"`

@@ -1,4 +1,4 @@
-// Package yamldoc reads YAML and JSON as people write them, and keeps the place
+// Package yamldoc reads YAML and JSON as people write them, and keeps the position
 // of every value so that a mistake can be pointed at. Scalars stay the text
 // that was typed: 007 and no are never turned into a number and a boolean.
 package yamldoc

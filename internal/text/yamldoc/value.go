@@ -10,7 +10,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 )
 
-// Value is a place in a document. The zero Value stands for a field that is
+// Value is a part of a document. The zero Value stands for a field that is
 // absent, and reads as empty without an error.
 type Value struct {
 	node *yaml.Node

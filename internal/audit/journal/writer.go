@@ -18,8 +18,8 @@ const (
 	flushLimit = 6 * time.Second
 )
 
-// Keeper writes what one replica has to add. Telling it something never waits for the cluster.
-type Keeper struct {
+// Writer writes what one replica has to add. Telling it something never waits for the cluster.
+type Writer struct {
 	cluster kube.Cluster
 	log     *slog.Logger
 	news    kube.Signal
@@ -28,13 +28,13 @@ type Keeper struct {
 	pending Batch
 }
 
-// NewKeeper returns a Keeper that writes nothing until it is started.
-func NewKeeper(cluster kube.Cluster, log *slog.Logger) *Keeper {
-	return &Keeper{cluster: cluster, log: log, news: kube.NewSignal()}
+// NewWriter returns a Writer that writes nothing until it is started.
+func NewWriter(cluster kube.Cluster, log *slog.Logger) *Writer {
+	return &Writer{cluster: cluster, log: log, news: kube.NewSignal()}
 }
 
 // Record offers an audit record to the journal.
-func (k *Keeper) Record(r audit.Record) {
+func (k *Writer) Record(r audit.Record) {
 	if r.DryRun || !r.Lasting() {
 		return
 	}
@@ -50,7 +50,7 @@ func (k *Keeper) Record(r audit.Record) {
 }
 
 // Start writes in the background. The function that it returns writes what is left, and stops.
-func (k *Keeper) Start() (stop func()) {
+func (k *Writer) Start() (stop func()) {
 	writing, giveUp := context.WithCancel(context.Background())
 	waiting, stopWaiting := context.WithCancel(writing)
 	var group sync.WaitGroup
@@ -64,7 +64,7 @@ func (k *Keeper) Start() (stop func()) {
 }
 
 // run stores one batch after another. The first may be empty, and begins the journal if there is none.
-func (k *Keeper) run(ctx, waiting context.Context) {
+func (k *Writer) run(ctx, waiting context.Context) {
 	failed := kube.LogFailures(k.log, "cannot write the journal; retrying")
 	for name, batch := rand.Text()[:10], k.take(); ctx.Err() == nil; {
 		written, err := k.store(ctx, name, batch)
@@ -85,13 +85,13 @@ func (k *Keeper) run(ctx, waiting context.Context) {
 	}
 }
 
-func (k *Keeper) hasPending() bool {
+func (k *Writer) hasPending() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return len(k.pending.Records)+len(k.pending.Spreads) > 0
 }
 
-func (k *Keeper) take() Batch {
+func (k *Writer) take() Batch {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	batch := k.pending
