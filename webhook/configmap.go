@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/policy"
@@ -99,7 +100,7 @@ func hashOf(configMap *corev1.ConfigMap) string {
 	return policy.Hash(policy.Files(configMap))
 }
 
-func judgeEdit(req *request[corev1.ConfigMap], current *policy.Policy, review Review, err error) admissionv1.AdmissionResponse {
+func judgeEdit(req *request[corev1.ConfigMap], current *policy.Policy, review impact.Review, err error) admissionv1.AdmissionResponse {
 	hash := hashOf(req.Object)
 	// A policy that got in during an outage must not stop a pause, or a finalizer's removal.
 	sameText := hash == hashOf(req.OldObject)
@@ -142,7 +143,7 @@ func firstMistakes(err error) string {
 
 // reviewed is what was found of an edit. proposed is nil unless it was read in time, and is valid.
 type reviewed struct {
-	Review
+	impact.Review
 	proposed *policy.Policy
 	err      error
 }
@@ -151,7 +152,7 @@ type reviewed struct {
 func (o Options) reviewInTime(ctx context.Context, req *request[corev1.ConfigMap], current *policy.Policy) reviewed {
 	ctx, cancel := context.WithTimeout(ctx, previewBudget)
 	defer cancel()
-	unfinished := reviewed{Review: o.Unfinished(current, hashOf(req.Object))}
+	unfinished := reviewed{Review: impact.Unfinished(current, hashOf(req.Object))}
 	done := make(chan reviewed, 1)
 	startWork(ctx, func() {
 		r := unfinished

@@ -16,6 +16,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
@@ -75,7 +76,7 @@ func TestCallsThatStallAreFewAndShortAndKeepNoOtherEntryOut(t *testing.T) {
 func TestAReviewThatRunsOutOfTimeKeepsItsPlace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o, slow := optionsFor(policy.None()), make(chan struct{})
-		o.Review = func(context.Context, *policy.Policy, *policy.Policy) Review { <-slow; return Review{} }
+		o.Review = func(context.Context, *policy.Policy, *policy.Policy) impact.Review { <-slow; return impact.Review{} }
 		entrance := NewEntrance(Handlers(o))
 		call := func() int {
 			body := strings.Replace(reviewOf(`"operation":"CREATE","object":{"data":{"p.yaml":"{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: []}"}}`), "Node", "ConfigMap", 1)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
 	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -90,8 +91,8 @@ func (o Options) auditMutation(record audit.Record, w planner.Write, m planner.M
 		o.Audit(finding)
 	}
 
-	rewritten := w.Old != nil && ledgerText(m.Node.Annotations) != ledgerText(w.Old.Annotations)
-	if w.Old != nil && ledgerText(w.New.Annotations) != ledgerText(w.Old.Annotations) {
+	rewritten := w.Old != nil && !ledger.Same(m.Node.Annotations, w.Old.Annotations)
+	if w.Old != nil && !ledger.Same(w.New.Annotations, w.Old.Annotations) {
 		record.Message = "the write changed the ledger, which was put back"
 	}
 	didSomething := rewritten || len(m.Changes) > 0

@@ -32,8 +32,3 @@ func sealed(keys [][]byte, w planner.Write) bool {
 		return hmac.Equal([]byte(got), []byte(seal(key, w, w.New.Annotations)))
 	})
 }
-
-// ledgerText makes a node's ledger comparable.
-func ledgerText(annotations map[string]string) [4]string {
-	return [4]string{annotations[names.Ledger], annotations[names.Protected], annotations[names.Guarded], annotations[names.Seal]}
-}

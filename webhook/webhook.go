@@ -14,6 +14,7 @@ import (
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/taintkeeper/taintkeeper/internal/audit"
+	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
@@ -31,21 +32,9 @@ type Options struct {
 	// State is what the replica tells a probe of itself.
 	State func() *metav1.StatusDetails
 	// Review compares a proposed policy with the one that it would replace, before ctx ends.
-	Review func(ctx context.Context, proposed, current *policy.Policy) Review
-	// Unfinished is the Review of the policy with this hash, for when time runs out.
-	Unfinished func(current *policy.Policy, hash string) Review
-
-	Audit func(audit.Record)
-	Log   *slog.Logger
-}
-
-// Review is what an edit of the policy would do, in a few lines.
-type Review struct {
-	Warnings []string
-	// ToConfirm says why the edit must be confirmed. It is empty if it need not be.
-	ToConfirm []string
-	// Lacking says what the edit needs that this installation has turned off.
-	Lacking []string
+	Review func(ctx context.Context, proposed, current *policy.Policy) impact.Review
+	Audit  func(audit.Record)
+	Log    *slog.Logger
 }
 
 // Handlers returns the handlers. Calls must come to them through an [Entrance].

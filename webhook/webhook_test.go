@@ -28,8 +28,7 @@ func optionsFor(p *policy.Policy) Options {
 	return Options{
 		Policy: func() *policy.Policy { return p }, World: func() planner.World { return planner.World{Now: time.Now()} },
 		SealKeys: func() [][]byte { return [][]byte{[]byte("key")} }, Replaced: func(*corev1.Node) func() bool { return func() bool { return false } },
-		Unfinished: func(*policy.Policy, string) Review { return Review{} },
-		Audit:      audit.NewLog(io.Discard, nil).Record, Log: slog.New(slog.DiscardHandler),
+		Audit: audit.NewLog(io.Discard, nil).Record, Log: slog.New(slog.DiscardHandler),
 	}
 }
 

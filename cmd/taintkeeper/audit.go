@@ -65,11 +65,11 @@ gaps, and exits with 1 if there is one. Its JSON has "gaps", each with "from", "
 	f.BoolVarP(&a.follow, "follow", "f", false, "Go on printing records as they come")
 	f.BoolVar(&a.gaps, "gaps", false, "List the periods of which the journal may lack records")
 	a.output = addFormatFlag(cmd, "csv")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("node", flags.completeNodes))
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("taint", func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	completeFlag(cmd, "node", flags.completeNodes)
+	completeFlag(cmd, "taint", func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		return flags.completeNodeThenTaint(false)(cmd, []string{""}, prefix)
-	}))
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("decision", cobra.FixedCompletions(decisions, cobra.ShellCompDirectiveNoFileComp)))
+	})
+	completeFlag(cmd, "decision", oneOf(decisions))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !filter.Until.IsZero() && filter.Until.Before(filter.Since) {
 			return errors.New("--until is earlier than --since")
@@ -230,7 +230,7 @@ func (a *auditCommand) readCluster(cmd *cobra.Command, notices printer) error {
 	}
 	// The two readings overlap, since the nodes' clocks may differ from ours.
 	since := time.Now().Add(-30 * time.Second)
-	failed := func(err error) { notices.warnings([]string{err.Error()}) }
+	failed := func(err error) { notices.warnings(err.Error()) }
 	err = a.query.ReadCluster(cmd.Context(), cluster, failed)
 	a.noteGaps(cmd.Context(), cluster, notices)
 	if !a.follow {

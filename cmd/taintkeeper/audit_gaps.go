@@ -59,15 +59,15 @@ const gapsShown = 3
 func (a *auditCommand) noteGaps(ctx context.Context, cluster kube.Cluster, notices printer) {
 	found, err := query.ReadCoverage(ctx, cluster, a.query.Filter)
 	if err != nil {
-		notices.warnings([]string{"it is not known whether the journal has a gap: " + err.Error()})
+		notices.warnings("it is not known whether the journal has a gap: " + err.Error())
 		return
 	}
 	earlier := max(len(found.Gaps)-gapsShown, 0)
 	if earlier > 0 {
-		notices.warnings([]string{fmt.Sprintf("the journal has %s in this period; \"taintkeeper audit --gaps\" lists them, and the last are:", plaintext.Count(len(found.Gaps), "gap"))})
+		notices.warnings(fmt.Sprintf("the journal has %s in this period; \"taintkeeper audit --gaps\" lists them, and the last are:", plaintext.Count(len(found.Gaps), "gap")))
 	}
 	for _, g := range found.Gaps[earlier:] {
-		notices.warnings([]string{fmt.Sprintf("records may be missing in the gap from %s to %s: %s", times.Text(g.From), times.Text(g.To), g.Reason)})
+		notices.warnings(fmt.Sprintf("records may be missing in the gap from %s to %s: %s", times.Text(g.From), times.Text(g.To), g.Reason))
 	}
 	if a.query.Filter.WantsLogs() {
 		a.noteLateLogs(notices, "the pods' logs begin at %s; of the time before, only the journal's records are shown")
@@ -78,6 +78,6 @@ func (a *auditCommand) noteGaps(ctx context.Context, cluster kube.Cluster, notic
 func (a *auditCommand) noteLateLogs(notices printer, format string) {
 	since, begin := a.query.Filter.Since, a.query.LogsBegin()
 	if !since.IsZero() && begin.After(since) {
-		notices.warnings([]string{fmt.Sprintf(format, times.Text(begin))})
+		notices.warnings(fmt.Sprintf(format, times.Text(begin)))
 	}
 }

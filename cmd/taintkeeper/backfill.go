@@ -74,7 +74,7 @@ Exit status:
 			}
 			// With no policy at all there may still be gated nodes to finish.
 			if err := s.RequirePolicy(); errors.Is(err, revisions.ErrMissing) {
-				newPrinter(cmd.ErrOrStderr()).warnings([]string{err.Error()})
+				warn(cmd, err.Error())
 			} else if err != nil {
 				return err
 			}
@@ -113,7 +113,7 @@ func runBackfill(cmd *cobra.Command, s *state.State, o backfill.Options) error {
 	if outcome == nil {
 		return err
 	}
-	status.warnings(s.Sources.Problems())
+	status.warnings(s.Sources.Problems()...)
 	return printOutcome(newPrinter(cmd.OutOrStdout()), outcome, err)
 }
 

@@ -105,7 +105,7 @@ func (t cleanupTotals) report(cmd *cobra.Command, o edit.CleanupOptions, err err
 		verb = "would be cleaned"
 	}
 	newPrinter(cmd.OutOrStdout()).linef("%s %s, %d failed", plaintext.Count(t.cleaned, "node"), verb, t.failed)
-	newPrinter(cmd.ErrOrStderr()).warnings(append(t.stranded, cleanupNotes(o, t.cleaned, interrupted)...))
+	warn(cmd, append(t.stranded, cleanupNotes(o, t.cleaned, interrupted)...)...)
 	if t.failed > 0 || interrupted {
 		return exitCode(1)
 	}

@@ -155,7 +155,7 @@ func requireInstalled(cmd *cobra.Command, cluster kube.Cluster, optional bool) e
 	case missing.Home != "" || !optional:
 		return fmt.Errorf("%w; pass the right --namespace", missing)
 	default:
-		newPrinter(cmd.ErrOrStderr()).warnings([]string{missing.Error()})
+		warn(cmd, missing.Error())
 	}
 	return nil
 }

@@ -10,11 +10,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/metadata"
 
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
+
+func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, complete))
+}
+
+func oneOf(choices []string) cobra.CompletionFunc {
+	return cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)
+}
 
 func (f *clusterFlags) completeNodes(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
@@ -23,10 +30,9 @@ func (f *clusterFlags) completeNodes(cmd *cobra.Command, _ []string, prefix stri
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
 	}
-	client := metadata.NewForConfigOrDie(cluster.Config) // The same config has made a client before.
 	var found []string
 	// What has been listed before a failure is still worth offering.
-	_ = kube.Each(ctx, client.Resource(corev1.SchemeGroupVersion.WithResource("nodes")), metav1.ListOptions{}, func(node *metav1.PartialObjectMetadata) error {
+	_ = kube.Each(ctx, cluster.MetadataOf(kube.Nodes), metav1.ListOptions{}, func(node *metav1.PartialObjectMetadata) error {
 		if strings.HasPrefix(node.Name, prefix) {
 			found = append(found, node.Name)
 		}
@@ -54,7 +60,10 @@ func (f *clusterFlags) completeNodeThenTaint(own bool) cobra.CompletionFunc {
 		// What has been listed before a failure is still worth offering.
 		_ = kube.Each(ctx, cluster.CoreV1().Nodes(), selection, func(node *corev1.Node) error {
 			for _, t := range node.Spec.Taints {
-				if text := map[bool]string{true: taint.IDOf(t).String(), false: taint.Text(t)}[own]; strings.HasPrefix(text, prefix) && !taint.Reserved(t.Key) {
+				if own {
+					t.Value = ""
+				}
+				if text := taint.Text(t); strings.HasPrefix(text, prefix) && !taint.Reserved(t.Key) {
 					found.Insert(text)
 				}
 			}

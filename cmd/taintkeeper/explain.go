@@ -92,7 +92,7 @@ func (o *planFlags) view(cmd *cobra.Command, flags *clusterFlags) (*explain.View
 		return nil, err
 	}
 	if p == nil && s.Subject.Problem != nil {
-		newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy ConfigMap is missing or not in force; see \"taintkeeper status\""})
+		warn(cmd, "the policy ConfigMap is missing or not in force; see \"taintkeeper status\"")
 	}
 	return explain.OfCluster(cmd.Context(), s, p), nil
 }

@@ -45,7 +45,7 @@ func printPodExplanation(out printer, x *explain.PodExplanation) {
 			out.stylef(color.FgYellow, "    but toleratedBy would refuse that: %s", o.Refusal)
 		}
 	}
-	out.warnings(x.Warnings)
+	out.warnings(x.Warnings...)
 }
 
 // aside puts somebody's text in brackets, if there is any.
@@ -66,7 +66,7 @@ func printExplanation(out printer, x *explain.Explanation) {
 		whose = "in the files"
 	}
 	out.linef("Node %s is %s. Policy %s: %s", x.Node, state, whose, orNone(x.Policy))
-	out.warnings(x.Warnings)
+	out.warnings(x.Warnings...)
 	out.blank()
 	if len(x.Taints) == 0 {
 		out.linef("It has no taints.")

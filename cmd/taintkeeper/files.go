@@ -71,7 +71,7 @@ func readPolicy(cmd *cobra.Command, in *policy.Policy, paths []string) (*policy.
 
 func printLocated(cmd *cobra.Command, warnings []yamldoc.Error) {
 	for _, w := range warnings {
-		newPrinter(cmd.ErrOrStderr()).warnings([]string{w.Error()})
+		warn(cmd, w.Error())
 	}
 }
 

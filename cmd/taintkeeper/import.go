@@ -50,7 +50,7 @@ func printImport(translate func(*cobra.Command, []string) (*importers.Document, 
 		}
 		text, err := document.YAML()
 		if err == nil {
-			newPrinter(cmd.ErrOrStderr()).warnings(append(document.Cautions(), document.Reach()...))
+			warn(cmd, append(document.Cautions(), document.Reach()...)...)
 			_, err = cmd.OutOrStdout().Write(text)
 		}
 		return err

@@ -55,7 +55,7 @@ Rows are cut to fit 120 columns, and -o wide has the rest. -o name prints node/N
 			if err != nil {
 				return err
 			}
-			newPrinter(cmd.ErrOrStderr()).warnings(list.Warnings)
+			warn(cmd, list.Warnings...)
 			switch output.name {
 			case "json":
 				return printJSON(cmd, list)
@@ -73,7 +73,7 @@ Rows are cut to fit 120 columns, and -o wide has the rest. -o name prints node/N
 	cmd.Flags().StringSliceVar(&o.States, "state", nil, "Only the nodes in one of these states")
 	cmd.Flags().StringSliceVar(&o.Taints, "taint", nil, "Only the nodes that have one of these taints: KEY, KEY:EFFECT or KEY=VALUE:EFFECT")
 	cmd.Flags().BoolVar(&o.Pods, "pods", true, "Look for pods that do not tolerate protected taints")
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp)))
+	completeFlag(cmd, "state", oneOf(states))
 	output = addFormatFlag(cmd, "wide", "name")
 	return cmd
 }

@@ -101,7 +101,7 @@ A node that holds up a roll, because it is not available, is skipped by that rol
 				return o.tense("is", "would be") + " released from " + taint.IDOf(result.Taint).String() + lasting(result.Exception, " until somebody puts it back"), err
 			})
 			if evicts && isPaused(cmd.Context(), o.Cluster) {
-				newPrinter(cmd.ErrOrStderr()).warnings([]string{"the policy is paused, so the NoExecute does not come back until it is resumed"})
+				warn(cmd, "the policy is paused, so the NoExecute does not come back until it is resumed")
 			}
 			return err
 		},

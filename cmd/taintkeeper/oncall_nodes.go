@@ -72,7 +72,7 @@ func (o *callFlags) open(cmd *cobra.Command, args []string) (forecast.Snapshot, 
 	if err != nil {
 		return nil, err
 	}
-	o.Cluster, err = cluster.WithWarnings(func(text string) { newPrinter(cmd.ErrOrStderr()).warnings([]string{text}) })
+	o.Cluster, err = cluster.WithWarnings(func(text string) { warn(cmd, text) })
 	if err != nil {
 		return nil, err
 	}

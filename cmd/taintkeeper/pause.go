@@ -48,7 +48,7 @@ func setPaused(cmd *cobra.Command, flags *clusterFlags, paused bool) error {
 		err = edit.ClearResumed(ctx, s)
 	}
 	if err != nil {
-		newPrinter(cmd.ErrOrStderr()).warnings([]string{err.Error()})
+		warn(cmd, err.Error())
 	}
 	switch out := newPrinter(cmd.OutOrStdout()); {
 	case paused:

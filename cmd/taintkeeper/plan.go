@@ -114,7 +114,7 @@ func planCluster(cmd *cobra.Command, flags *clusterFlags, p, against *policy.Pol
 	s, err := flags.open(cmd)
 	switch {
 	case p != nil && apierrors.IsForbidden(err):
-		newPrinter(cmd.ErrOrStderr()).warnings([]string{"protection cannot be compared with the policy in force: " + err.Error()})
+		warn(cmd, "protection cannot be compared with the policy in force: "+err.Error())
 	case err != nil:
 		return nil, err
 	case p == nil && s.RequirePolicy() != nil:

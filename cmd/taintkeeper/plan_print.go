@@ -103,7 +103,7 @@ func printImpact(out printer, f *impact.Report) {
 		printSection(out, "DaemonSets that would be shut out:", f.DaemonSets)
 		printWorkloads(out, "Workloads that could no longer be scheduled on any node:", f.Unschedulable)
 	}
-	out.warnings(slices.Concat(f.Evictions(), f.Warnings))
+	out.warnings(slices.Concat(f.Evictions(), f.Warnings)...)
 	if f.Current != "" && f.Current != f.Hash {
 		out.linef("Policy %s, in place of %s", f.Hash, f.Current)
 	} else {

@@ -47,11 +47,14 @@ func (p printer) stylef(style color.Attribute, format string, args ...any) {
 	_, _ = fmt.Fprintln(p.out, pen.Sprint(plaintext.Line(fmt.Sprintf(format, args...))))
 }
 
-func (p printer) warnings(all []string) {
+func (p printer) warnings(all ...string) {
 	for _, warning := range all {
 		p.stylef(color.FgYellow, "warning: %s", warning)
 	}
 }
+
+// warn writes to standard error.
+func warn(cmd *cobra.Command, all ...string) { newPrinter(cmd.ErrOrStderr()).warnings(all...) }
 
 func (p printer) table(rows [][]string) {
 	w := tabwriter.NewWriter(p.out, 0, 0, 2, ' ', 0)
@@ -93,7 +96,7 @@ type format struct {
 func addFormatFlag(cmd *cobra.Command, others ...string) *format {
 	f := &format{choices: append([]string{"text", "json"}, others...)}
 	cmd.Flags().VarP(f, "output", "o", "Output format: "+strings.Join(f.choices, ", "))
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(f.choices, cobra.ShellCompDirectiveNoFileComp)))
+	completeFlag(cmd, "output", oneOf(f.choices))
 	return f
 }
 

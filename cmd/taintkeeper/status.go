@@ -100,7 +100,7 @@ func printStatus(out printer, s checkup.Status) {
 	for _, line := range s.Lines {
 		out.linef("%s", line)
 	}
-	out.warnings(s.Warnings)
+	out.warnings(s.Warnings...)
 	for _, problem := range s.Problems {
 		out.stylef(color.FgRed, "problem: %s", problem.Summary)
 		for _, detail := range problem.Details {

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/metadata"
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
@@ -49,7 +48,7 @@ func (r *run) countedFor(action schedule.Action) counted {
 
 // missedAny reports whether some node has a place, in any roll, that was not counted.
 func (t *toucher) missedAny(ctx context.Context, places counted) (missed bool, err error) {
-	nodes := metadata.NewForConfigOrDie(t.state.Cluster.Config).Resource(corev1.SchemeGroupVersion.WithResource("nodes")) // That config has made a client before.
+	nodes := t.state.Cluster.MetadataOf(kube.Nodes)
 	err = kube.Each(ctx, nodes, metav1.ListOptions{}, func(stored *metav1.PartialObjectMetadata) error {
 		missed = missed || !sets.New(places[stored.Name]...).HasAll(roll.Places(stored.Annotations)...)
 		return nil

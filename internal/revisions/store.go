@@ -16,14 +16,12 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	appsv1client "k8s.io/client-go/kubernetes/typed/apps/v1"
-	"k8s.io/client-go/metadata"
 
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/names"
@@ -144,8 +142,7 @@ func (s *Store) assumeCurrent(revisions sets.Set[uint64], joined uint64) {
 
 // IsCurrent asks the API server whether a policy that has been in force takes in every record so far.
 func (s *Store) IsCurrent(ctx context.Context, p *policy.Policy) (bool, error) {
-	client := metadata.NewForConfigOrDie(s.Cluster.Config) // The same config has made a client before.
-	records, err := client.Resource(appsv1.SchemeGroupVersion.WithResource("controllerrevisions")).Namespace(s.Cluster.Namespace).List(ctx, metav1.ListOptions{})
+	records, err := s.Cluster.MetadataOf(kube.ControllerRevisions).Namespace(s.Cluster.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return false, err
 	}

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/metadata"
 
 	"github.com/taintkeeper/taintkeeper/certs"
 	"github.com/taintkeeper/taintkeeper/internal/admissionpolicy"
@@ -104,9 +103,7 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	background(s.certs.Run)
 	background(s.followDeployment)
 	background(s.Policies.Follow)
-	background(func(ctx context.Context) {
-		s.records.Run(ctx, metadata.NewForConfigOrDie(cluster.Config).Resource(corev1.SchemeGroupVersion.WithResource("configmaps")))
-	})
+	background(func(ctx context.Context) { s.records.Run(ctx, cluster.MetadataOf(kube.ConfigMaps)) })
 	background(s.Nodes.Run)
 	background(func(ctx context.Context) {
 		defer end()
@@ -180,17 +177,13 @@ func (s *server) setUpWebhooks() error {
 	if err != nil || port < 1 || port > 65535 {
 		return fmt.Errorf("--webhook-address %q is not HOST:PORT", s.WebhookAddress)
 	}
-	nodes := metadata.NewForConfigOrDie(s.Cluster.Config).Resource(corev1.SchemeGroupVersion.WithResource("nodes")) // That config has made a client before.
-	stale := &staleness{nodes: nodes, cache: s.Nodes}
+	stale := &staleness{nodes: s.Cluster.MetadataOf(kube.Nodes), cache: s.Nodes}
 	s.hooks = newDrainingServer(webhook.Options{
 		Policy: s.Policy, World: s.World, SealKeys: s.certs.SealKeys, Log: s.Log, Replaced: stale.replaced,
 		State: func() *metav1.StatusDetails { return s.replicaState().Details() },
 		Audit: s.audit,
-		Review: func(ctx context.Context, proposed, current *policy.Policy) webhook.Review {
-			return webhook.Review(impact.Preview(ctx, s.State, proposed, current, s.pod.Load()))
-		},
-		Unfinished: func(current *policy.Policy, hash string) webhook.Review {
-			return webhook.Review(impact.Unfinished(current, hash))
+		Review: func(ctx context.Context, proposed, current *policy.Policy) impact.Review {
+			return impact.Preview(ctx, s.State, proposed, current, s.pod.Load())
 		},
 	}, s.certs.Entry)
 	return nil

@@ -79,7 +79,7 @@ type cover struct {
 
 // Demand is everything that the policy says of one mark on one node.
 type Demand struct {
-	// Stakes and covers are in policy order.
+	// These are in policy order.
 	Stakes []Stake
 	covers []cover
 	// ProtectedByNewerPolicy means that the ledger lists the taint as protected, under a policy or a release that this replica does not have. The taint is then left exactly as it is, and there are no stakes or covers.

@@ -8,9 +8,13 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
@@ -31,6 +35,18 @@ func Connect(config *rest.Config, namespace string) (Cluster, error) {
 	config = rest.CopyConfig(config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return countingTransport{next} })
 	return connect(config, namespace, rest.NoWarnings{})
+}
+
+// The resources of which only the metadata is read somewhere.
+var (
+	Nodes               = corev1.SchemeGroupVersion.WithResource("nodes")
+	ConfigMaps          = corev1.SchemeGroupVersion.WithResource("configmaps")
+	ControllerRevisions = appsv1.SchemeGroupVersion.WithResource("controllerrevisions")
+)
+
+// MetadataOf returns a client that reads only the metadata of a resource's objects.
+func (c Cluster) MetadataOf(resource schema.GroupVersionResource) metadata.Getter {
+	return metadata.NewForConfigOrDie(c.Config).Resource(resource) // Connect has made a client from the same config.
 }
 
 // WithWarnings returns a connection that passes on the API server's warnings.
