@@ -228,3 +228,18 @@ func pauses(current *policy.Policy, req *request[corev1.ConfigMap], proposed *po
 	annotated := policy.Paused(req.OldObject, current.Paused && !current.PausedByText)
 	return annotated || current.PausedByText, policy.Paused(req.Object, annotated) || cmp.Or(proposed, current).PausedByText
 }
+
+// isProbe reports whether the request is a question from "taintkeeper status".
+// Only a dry run of a create can be one, so no answer is ever stored.
+func isProbe[T any](req *request[T], object metav1.Object) bool {
+	_, marked := object.GetAnnotations()[names.Probe]
+	return marked && req.dryRun() && req.Operation == admissionv1.Create
+}
+
+func (o Options) answerProbe(req *request[corev1.ConfigMap]) admissionv1.AdmissionResponse {
+	// On an open connection the API server would bring every question to this same replica.
+	req.replyHeader.Set("Connection", "close")
+	response := deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "this is the answer to a probe")
+	response.Result.Details = o.State()
+	return response
+}

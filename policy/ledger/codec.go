@@ -176,6 +176,32 @@ func (l *Ledger) addEntry(id taint.ID, stored *storedEntry) bool {
 	return true
 }
 
+// decodeAbsent leaves out what could bring something invalid into a patch.
+func decodeAbsent(stored map[string]Absent) (all map[taint.ID]Absent) {
+	for key, a := range stored {
+		t, err := taint.Parse(key)
+		if err != nil || taint.Reserved(t.Key) || taint.CheckValue(a.Value) != nil {
+			continue
+		}
+		if all == nil {
+			all = map[taint.ID]Absent{}
+		}
+		all[taint.IDOf(t)] = a
+	}
+	return all
+}
+
+func encodeAbsent(all map[taint.ID]Absent) map[string]Absent {
+	if len(all) == 0 {
+		return nil
+	}
+	stored := map[string]Absent{}
+	for id, a := range all {
+		stored[id.String()] = a
+	}
+	return stored
+}
+
 // Encode returns the two annotations. protected is empty if no taint is.
 func (l Ledger) Encode() (text, protected string) {
 	d := document[*storedEntry, Record]{

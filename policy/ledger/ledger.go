@@ -138,6 +138,15 @@ type Entry struct {
 	unknown jsontext.Value
 }
 
+// Absent is a taint of somebody else's that a rule keeps off the node.
+type Absent struct {
+	Value string `json:"value,omitempty"`
+	Rule  string `json:"rule"`
+	// Adopted is whether it stays off when the rule ends.
+	Adopted bool           `json:"adopted,omitzero"`
+	Unknown jsontext.Value `json:",embed"`
+}
+
 // Cause is the write behind something. It is only for people to read, so losing it changes no taint.
 type Cause struct {
 	// At is a Unix time.

@@ -10,12 +10,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/taintkeeper/taintkeeper/internal/admissionpolicy"
+	"github.com/taintkeeper/taintkeeper/internal/admissionpolicy/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
@@ -127,5 +129,34 @@ func (c *checker) nameGated(outcomes []*forecast.Outcome) {
 	if len(c.Gated) > 0 {
 		c.symptom(fmt.Sprintf("the gate keeps %s closed, for want of the policy's taints: %s", plaintext.Count(len(c.Gated), "node"), plaintext.Some(c.Gated, 20)),
 			"backfill opens them as soon as a replica runs; if continuous backfill is off, run taintkeeper backfill")
+	}
+}
+
+// checkTolerations proves toleratedBy with a pod that must be refused. Its admission policy or binding can be missing, and nothing else would show that.
+func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
+	judge := tolerations.NewJudge(p, c.cluster.Namespace)
+	if judge.Idle() {
+		return
+	}
+	if admissionpolicy.NotEnforced(ctx, c.cluster, p) {
+		c.Tolerations = "not enforced"
+		if problem := admissionpolicy.ErrNotEnforced.Error(); !slices.ContainsFunc(c.Problems, func(known Problem) bool { return known.Summary == problem }) {
+			c.problem(problem, "upgrade the chart with that value, or take toleratedBy out")
+		}
+		return
+	}
+	refused, err := false, judge.Read(ctx, c.cluster)
+	if err == nil { // The API server takes a moment to compile an edit that was made just now.
+		refused, err = kube.Poll(ctx, catchUp, func() (bool, error) { return judge.Probe(ctx, c.cluster) })
+	}
+	switch {
+	case err != nil:
+		c.Tolerations = "not checked: " + err.Error()
+	case refused:
+		c.Tolerations = "enforced"
+	default:
+		c.Tolerations = "not enforced"
+		c.problem("toleratedBy is not enforced: a dry run of a pod that it forbids was admitted",
+			"check that the ValidatingAdmissionPolicyBinding "+names.TolerationPolicy+" exists, and read the logs: "+c.logs())
 	}
 }
