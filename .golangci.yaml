@@ -3,7 +3,7 @@ run:
   timeout: 20m
 linters:
   default: standard
-  enable: [bodyclose, containedctx, depguard, errorlint, gocritic, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  enable: [bodyclose, containedctx, depguard, errorlint, gocritic, lll, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars]
   settings:
     # Imports go one way. docs/development.md draws it.
     depguard:
@@ -45,6 +45,8 @@ linters:
           - pkg: github.com/taintkeeper/taintkeeper/internal/importers
           - pkg: github.com/taintkeeper/taintkeeper/internal/policytest
           - pkg: github.com/taintkeeper/taintkeeper/internal/userfiles
+    lll:
+      tab-width: 4
     errcheck:
       check-type-assertions: true
     nolintlint:
@@ -53,6 +55,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+    # A test's table reads best with a row on each line.
+    - linters: [lll]
+      path: (_test\.go$|^test/)
     # go-json-experiment has this option, which staticcheck does not know yet.
     - linters: [staticcheck]
       text: "unknown `embed` tag option"

@@ -45,7 +45,8 @@ func (k *Manager) serveIssued(ctx context.Context) error {
 		return fmt.Errorf("waiting for cert-manager to fix Secret %s: %w", names.CertManagerSecret, err)
 	}
 	if time.Now().Before(leaf.Leaf.NotBefore) {
-		return fmt.Errorf("the certificate in Secret %s is not valid until %s; check the clocks", names.CertManagerSecret, leaf.Leaf.NotBefore)
+		return fmt.Errorf("the certificate in Secret %s is not valid until %s; check the clocks",
+			names.CertManagerSecret, leaf.Leaf.NotBefore)
 	}
 	k.serve(&leaf)
 	if cas := parseCertificates(secret.Data[cmmeta.TLSCAKey]); len(cas) > 0 {

@@ -99,7 +99,8 @@ func (k *Manager) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	followSecret := func(name string) {
-		kube.FollowOne(ctx, cluster.CoreV1().Secrets(cluster.Namespace), name, func(*corev1.Secret) { wake.Raise() }, failed)
+		kube.FollowOne(ctx, cluster.CoreV1().Secrets(cluster.Namespace),
+			name, func(*corev1.Secret) { wake.Raise() }, failed)
 	}
 	group.Go(func() { followSecret(names.Secret) })
 	reconcile := k.selfManage
@@ -153,7 +154,8 @@ func (k *Manager) keepSecret(ctx context.Context, fix func(data map[string][]byt
 	secrets := cluster.CoreV1().Secrets(cluster.Namespace)
 	secret, err := secrets.Get(ctx, names.Secret, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		secret, err = secrets.Apply(ctx, applycorev1.Secret(names.Secret, cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
+		secret, err = secrets.Apply(ctx,
+			applycorev1.Secret(names.Secret, cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading Secret %s: %w", names.Secret, err)

@@ -153,7 +153,9 @@ func (c configuration) set(ctx context.Context, wanted []entry) error {
 	if !differs {
 		return nil
 	}
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": c.version}, "webhooks": hooks})
+	patch, err := json.Marshal(map[string]any{
+		"metadata": map[string]any{"resourceVersion": c.version}, "webhooks": hooks,
+	})
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,8 @@ type State struct {
 // Inspect returns what it could learn, and an error if the certificate is
 // missing, not ready, not yet valid, or overdue for renewal.
 func Inspect(ctx context.Context, cluster kube.Cluster) (State, error) {
-	hooks, err := cluster.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
+	hooks, err := cluster.AdmissionregistrationV1().MutatingWebhookConfigurations().Get(ctx,
+		names.App, metav1.GetOptions{})
 	if err == nil && hooks.Annotations[cmapi.WantInjectAnnotation] != "" {
 		state := State{Manager: "cert-manager"}
 		certificate, err := readCertificate(ctx, cluster)
@@ -32,7 +33,8 @@ func Inspect(ctx context.Context, cluster kube.Cluster) (State, error) {
 			return state, err
 		}
 		status := certificate.Status
-		if err := readiness(certificate); err != nil || status.NotAfter == nil || status.NotBefore == nil || status.RenewalTime == nil {
+		if err := readiness(certificate); err != nil || status.NotAfter == nil ||
+			status.NotBefore == nil || status.RenewalTime == nil {
 			return state, err
 		}
 		state.NotAfter = status.NotAfter.Time

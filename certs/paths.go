@@ -63,18 +63,21 @@ func (k *Manager) ReplacePaths() {
 	k.wake.Raise()
 }
 
-// paths follows the generations in the configurations. But for its atomic fields, it belongs to the Manager's goroutine.
+// paths follows the generations in the configurations.
+// But for its atomic fields, it belongs to the Manager's goroutine.
 type paths struct {
 	// oldest is when the oldest generation that is answered was written.
 	oldest atomic.Uint32
 	// exposed is whether the paths are to be replaced whatever their age.
 	exposed atomic.Bool
-	// first and last are the oldest and the newest generation that are stored, and since is from when. All start as zero.
+	// first and last are the oldest and the newest generation that are stored, and since is from when.
+	// All start as zero.
 	first, last generation
 	since       time.Time
 }
 
-// saw notes the generations of the valid paths that are stored. It returns how soon an overlap ends, or else the period.
+// saw notes the generations of the valid paths that are stored.
+// It returns how soon an overlap ends, or else the period.
 func (p *paths) saw(stored []generation, now time.Time) time.Duration {
 	if len(stored) == 0 {
 		return pathPeriod
@@ -95,13 +98,15 @@ func (p *paths) saw(stored []generation, now time.Time) time.Duration {
 	return pathPeriod
 }
 
-// areDue reports whether the paths are to be replaced. They differ in generation if a write was cut short, or partly undone.
+// areDue reports whether the paths are to be replaced.
+// They differ in generation if a write was cut short, or partly undone.
 func (p *paths) areDue(now time.Time) bool {
 	age := now.Sub(p.since)
 	return p.exposed.Load() || age >= pathPeriod || p.first != p.last && age >= pathOverlap
 }
 
-// next returns a generation to replace those that are stored. With the time in it, a configuration that is made anew repeats no path.
+// next returns a generation to replace those that are stored.
+// With the time in it, a configuration that is made anew repeats no path.
 func (p *paths) next(now time.Time) generation {
 	written := max(uint32(now.Unix()), p.last.written()+1)
 	overlaps := p.oldest.Load()

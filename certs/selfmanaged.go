@@ -33,7 +33,8 @@ func (k *Manager) selfManage(ctx context.Context) (time.Duration, error) {
 	// Configurations that cannot be read must not keep a replica from getting its certificate.
 	configurations, hooksErr := readConfigurations(ctx, k.options.Cluster)
 	data, err := k.keepSecret(ctx, func(data map[string][]byte) error {
-		return fix(data, serviceHost(k.options.Cluster.Namespace), k.options.Validity, trustedBy(configurations), time.Now())
+		return fix(data, serviceHost(k.options.Cluster.Namespace),
+			k.options.Validity, trustedBy(configurations), time.Now())
 	})
 	if err != nil {
 		return 0, err
@@ -55,7 +56,8 @@ func (k *Manager) selfManage(ctx context.Context) (time.Duration, error) {
 	// The API server may not yet trust the new CA. That is worth waiting for if it trusts
 	// what is being served now, which after a restore of etcd it need not.
 	current := k.serving.Load()
-	onReplacedCA := current != nil && validAt(current.Leaf, time.Now()) && current.Leaf.CheckSignatureFrom(bundle[0]) != nil
+	onReplacedCA := current != nil && validAt(current.Leaf, time.Now()) &&
+		current.Leaf.CheckSignatureFrom(bundle[0]) != nil
 	settled := bytes.Equal(k.trusted, bundle[0].Raw) && time.Since(k.trustedSince) >= settle
 	signedIt := func(ca *x509.Certificate) bool { return current.Leaf.CheckSignatureFrom(ca) == nil }
 	distrusted := onReplacedCA && hooksErr == nil && !slices.ContainsFunc(trustedBy(configurations), signedIt)
@@ -68,7 +70,9 @@ func (k *Manager) selfManage(ctx context.Context) (time.Duration, error) {
 }
 
 // fix replaces whatever in the Secret's data is missing, corrupt, not yet valid or near its end.
-func fix(data map[string][]byte, host string, validity time.Duration, trusted []*x509.Certificate, now time.Time) error {
+func fix(
+	data map[string][]byte, host string, validity time.Duration, trusted []*x509.Certificate, now time.Time,
+) error {
 	ca, err := mendCA(data, trusted, now)
 	if err != nil {
 		return err
@@ -82,7 +86,8 @@ func fix(data map[string][]byte, host string, validity time.Duration, trusted []
 		if leaf.Leaf.NotAfter.After(template.NotAfter) {
 			template.NotAfter = leaf.Leaf.NotAfter
 		}
-	case leaf.Leaf.VerifyHostname(host) == nil && leaf.Leaf.CheckSignatureFrom(ca.Leaf) == nil && now.Add(validity/3).Before(leaf.Leaf.NotAfter):
+	case leaf.Leaf.VerifyHostname(host) == nil && leaf.Leaf.CheckSignatureFrom(ca.Leaf) == nil &&
+		now.Add(validity/3).Before(leaf.Leaf.NotAfter):
 		return nil
 	}
 	data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey], err = issue(template, ca)

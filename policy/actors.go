@@ -17,7 +17,8 @@ type Actors struct {
 
 // Include reports whether the list has the actor, or one of its groups.
 func (a Actors) Include(actor authenticationv1.UserInfo) bool {
-	if account, ok := strings.CutPrefix(actor.Username, serviceAccountPrefix); ok && slices.Contains(a.serviceAccounts, account) {
+	account, ok := strings.CutPrefix(actor.Username, serviceAccountPrefix)
+	if ok && slices.Contains(a.serviceAccounts, account) {
 		return true
 	}
 	return slices.Contains(a.users, actor.Username) ||
@@ -41,7 +42,10 @@ func (a Actors) List() []string {
 
 // And returns the list that allows whomever either does.
 func (a Actors) And(b Actors) Actors {
-	return Actors{slices.Concat(a.users, b.users), slices.Concat(a.groups, b.groups), slices.Concat(a.serviceAccounts, b.serviceAccounts)}
+	return Actors{
+		slices.Concat(a.users, b.users), slices.Concat(a.groups, b.groups),
+		slices.Concat(a.serviceAccounts, b.serviceAccounts),
+	}
 }
 
 // Beyond describes the entries that may allow somebody whom the other list does not.
@@ -51,9 +55,13 @@ func (a Actors) Beyond(other Actors) []string {
 	}
 	isUser := func(name string) bool { return other.Include(authenticationv1.UserInfo{Username: name}) }
 	return Actors{
-		users:           slices.DeleteFunc(slices.Clone(a.users), isUser),
-		groups:          slices.DeleteFunc(slices.Clone(a.groups), func(group string) bool { return slices.Contains(other.groups, group) }),
-		serviceAccounts: slices.DeleteFunc(slices.Clone(a.serviceAccounts), func(account string) bool { return isUser(serviceAccountPrefix + account) }),
+		users: slices.DeleteFunc(slices.Clone(a.users), isUser),
+		groups: slices.DeleteFunc(slices.Clone(a.groups), func(group string) bool {
+			return slices.Contains(other.groups, group)
+		}),
+		serviceAccounts: slices.DeleteFunc(slices.Clone(a.serviceAccounts), func(account string) bool {
+			return isUser(serviceAccountPrefix + account)
+		}),
 	}.List()
 }
 

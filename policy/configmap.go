@@ -89,9 +89,12 @@ func Paused(configMap *corev1.ConfigMap, was bool) bool {
 
 // NearMiss returns the warning for a ConfigMap of another name that holds a policy.
 func NearMiss(name string) []string {
-	warnings := []string{fmt.Sprintf("ConfigMap %.50q is ignored: taintkeeper reads only %s", name, names.PolicyConfigMap)}
+	warnings := []string{
+		fmt.Sprintf("ConfigMap %.50q is ignored: taintkeeper reads only %s", name, names.PolicyConfigMap),
+	}
 	if strings.Contains(name, names.PolicyConfigMap+"-") {
-		return append(warnings, "if kustomize added the suffix, give its configMapGenerator options: {disableNameSuffixHash: true}")
+		return append(warnings,
+			"if kustomize added the suffix, give its configMapGenerator options: {disableNameSuffixHash: true}")
 	}
 	return append(warnings, "give it that name, with no namePrefix or nameSuffix from kustomize")
 }

@@ -29,7 +29,8 @@ func (s Selection) Cases() []Selection {
 		var finer []Selection
 		for _, c := range cases {
 			for _, value := range values {
-				equal, _ := labels.NewRequirement(r.Key(), k8sselection.Equals, []string{value}) // Both come from a valid one.
+				// Both come from a valid one.
+				equal, _ := labels.NewRequirement(r.Key(), k8sselection.Equals, []string{value})
 				c.Selector = slices.Clone(c.Selector)
 				c.Selector[i] = *equal
 				finer = append(finer, c)
@@ -66,7 +67,9 @@ func (s Selection) Example() (name string, set labels.Set) {
 
 // Covering returns, in policy order, the enforced rules or guards that select every node that s does.
 func (x *Index[T]) Covering(s Selection) []T {
-	return slices.DeleteFunc(x.Candidates(s.Example()), func(c T) bool { return c.header().Warn || !c.header().covers(s) })
+	return slices.DeleteFunc(x.Candidates(s.Example()), func(c T) bool {
+		return c.header().Warn || !c.header().covers(s)
+	})
 }
 
 func (s *Selection) covers(other Selection) bool {
@@ -108,14 +111,18 @@ var bracketed = regexp.MustCompile(`\[[^\]]*\]`)
 // implies reports whether all labels that meet the given requirements also meet the wanted ones.
 func implies(given, wanted labels.Requirements) bool {
 	return !slices.ContainsFunc(wanted, func(w labels.Requirement) bool {
-		return !slices.ContainsFunc(given, func(g labels.Requirement) bool { return g.Key() == w.Key() && impliesOne(g, w) })
+		return !slices.ContainsFunc(given, func(g labels.Requirement) bool {
+			return g.Key() == w.Key() && impliesOne(g, w)
+		})
 	})
 }
 
 func impliesOne(given, wanted labels.Requirement) bool {
 	switch given.Operator() {
 	case k8sselection.Equals, k8sselection.DoubleEquals, k8sselection.In:
-		return !slices.ContainsFunc(given.ValuesUnsorted(), func(value string) bool { return !wanted.Matches(labels.Set{given.Key(): value}) })
+		return !slices.ContainsFunc(given.ValuesUnsorted(), func(value string) bool {
+			return !wanted.Matches(labels.Set{given.Key(): value})
+		})
 	case k8sselection.DoesNotExist:
 		return wanted.Matches(labels.Set{})
 	case k8sselection.NotEquals, k8sselection.NotIn:

@@ -13,7 +13,8 @@ import (
 // UndoPeriod is how long after an edit a return to the policy before it needs no confirming.
 const UndoPeriod = time.Hour
 
-// Lineage is how a policy came into force, which decides what the next edit needs. Earlier releases stored it in this form.
+// Lineage is how a policy came into force, which decides what the next edit needs.
+// Earlier releases stored it in this form.
 type Lineage struct {
 	// Previous is the hash of the policy before this one, if that is known, and Since is when this one replaced it.
 	Previous string    `json:"previous,omitempty"`
@@ -22,7 +23,8 @@ type Lineage struct {
 	// Tracked is false in what earlier releases stored, which lacks that list.
 	Spent   string `json:"spent,omitempty"`
 	Tracked bool   `json:"tracked,omitempty"`
-	// Lost is set, and nothing else, if the record of the policy in force has been lost. It lists the hashes that the policy may have had.
+	// Lost is set, and nothing else, if the record of the policy in force has been lost.
+	// It lists the hashes that the policy may have had.
 	Lost string `json:"-"`
 }
 
@@ -51,7 +53,8 @@ func (p *Policy) ReplacedBy(edited *Policy, configMap *corev1.ConfigMap, now tim
 	return edited.After(edited.Seeing(configMap))
 }
 
-// Undoes reports whether an edit to the policy with this hash takes back a recent edit, or a loss, and so needs no confirming.
+// Undoes reports whether an edit to the policy with this hash takes back a
+// recent edit, or a loss, and so needs no confirming.
 func (l Lineage) Undoes(hash string, now time.Time) bool {
 	takesBack := hash == l.Previous && now.Sub(l.Since) < UndoPeriod
 	return takesBack || l.WasLost(hash)

@@ -57,7 +57,10 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 		}
 	}
 	for _, h := range p.Headers() {
-		if outside := slices.DeleteFunc(slices.Clone(h.Names), func(name string) bool { return isGlob(name) || h.SelectsName(name) }); len(outside) > 0 {
+		outside := slices.DeleteFunc(slices.Clone(h.Names), func(name string) bool {
+			return isGlob(name) || h.SelectsName(name)
+		})
+		if len(outside) > 0 {
 			warn(h, "%s has nodeNames outside the team's grant: %s", h.Clause, plaintext.Some(outside, 3))
 		}
 		if h.When == nil {
@@ -75,7 +78,8 @@ func (r *Rule) MisleadsAutoscaler() (warnings []string) {
 	for _, w := range r.KeptOn(Verdict{}) {
 		if taint.HasStartupPrefix(w.Mark.Key) {
 			warnings = append(warnings, fmt.Sprintf(
-				"%s keeps a taint under the cluster autoscaler's startup prefix, so its nodes count as unready: %s", r.Clause, w.Mark.Key))
+				"%s keeps a taint under the cluster autoscaler's startup prefix, so its nodes count as unready: %s",
+				r.Clause, w.Mark.Key))
 		}
 	}
 	return warnings
@@ -102,7 +106,9 @@ func (p *Policy) grantedSelectors() (all []yamldoc.Error) {
 	for _, key := range slices.Sorted(maps.Keys(positions)) {
 		if i := slices.IndexFunc(teams, func(name string) bool { return p.Teams[name].GrantsKey(key) }); i >= 0 {
 			warning := positions[key]
-			warning.Message = fmt.Sprintf("the policy selects by the label %s, which team %q may set, and so could undo a relabel", key, teams[i])
+			warning.Message = fmt.Sprintf(
+				"the policy selects by the label %s, which team %q may set, and so could undo a relabel",
+				key, teams[i])
 			all = append(all, warning)
 		}
 	}

@@ -22,7 +22,8 @@ const (
 )
 
 var documentFields = []string{
-	"apiVersion", "kind", "mode", "allow", "evictionInterval", "paused", "confirmAbove", "classes", "rules", "guards", "authoritative", "teams",
+	"apiVersion", "kind", "mode", "allow", "evictionInterval", "paused",
+	"confirmAbove", "classes", "rules", "guards", "authoritative", "teams",
 }
 
 // Parse joins the documents of all files, in the order of the files' names. Its

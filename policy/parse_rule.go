@@ -71,7 +71,8 @@ func (c class) overlaid(f fields) class {
 // header reads a clause's selection and its mode, for which the document gives the default.
 func (ps *parser) header(c Clause, at yamldoc.Value, f, document fields) Header {
 	return Header{
-		Clause: c, Description: readDescription(f["description"]), Selection: readSelection(f, ps.team), position: f["when"].Or(at).Position(),
+		Clause: c, Description: readDescription(f["description"]),
+		Selection: readSelection(f, ps.team), position: f["when"].Or(at).Position(),
 		Warn: f["mode"].Or(document["mode"]).OneOf("Enforce", "Warn") == "Warn", digest: at.Digest(),
 	}
 }
@@ -85,7 +86,8 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 	lost := f["class"].Exists() && !known
 	if lost {
 		name := f["class"].Text()
-		f["class"].Errorf("unknown class %s; %s", plaintext.Quote(name), plaintext.Hint(name, slices.Sorted(maps.Keys(ps.classes))))
+		f["class"].Errorf("unknown class %s; %s",
+			plaintext.Quote(name), plaintext.Hint(name, slices.Sorted(maps.Keys(ps.classes))))
 	}
 	c := base.overlaid(f)
 	r.Wants = slices.Concat(c.taints, c.labels)
@@ -111,7 +113,8 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 		at.Errorf("%s does nothing: give it taints, labels or absent", r.Clause)
 	}
 	if c.hasAllow && !c.protected {
-		f["allow"].Or(f["class"]).Errorf("allow has no effect, because %s is not protected; add \"protected: true\"", r.Clause)
+		f["allow"].Or(f["class"]).Errorf("allow has no effect, because %s is not protected; add \"protected: true\"",
+			r.Clause)
 	}
 	if v := f["releaseFor"]; v.Exists() && !c.protected {
 		v.Errorf("releaseFor has no effect, because %s is not protected; add \"protected: true\"", r.Clause)
@@ -123,20 +126,24 @@ func (ps *parser) rule(at yamldoc.Value, f, document fields) *Rule {
 		check()
 	}
 	if r.ToleratedBy != nil && len(c.taints) == 0 {
-		f["toleratedBy"].Or(f["class"]).Errorf("toleratedBy has no effect, because %s lists no taints of its own", r.Clause)
+		f["toleratedBy"].Or(f["class"]).Errorf("toleratedBy has no effect, because %s lists no taints of its own",
+			r.Clause)
 	}
 	return r
 }
 
 func (ps *parser) guard(at yamldoc.Value, f, document fields) *Guard {
-	g := &Guard{Header: ps.header(Clause{KindGuard, ps.name(at, f["name"])}, at, f, document), Allow: readActors(f["allow"])}
+	g := &Guard{
+		Header: ps.header(Clause{KindGuard, ps.name(at, f["name"])}, at, f, document), Allow: readActors(f["allow"]),
+	}
 	if f["allNodes"].Exists() {
 		requireSelection(g.Clause, at, f)
 	}
 	sound := at.Sound(func() {
 		EachPattern(f["taints"], func(v yamldoc.Value, p taint.Pattern) {
 			if taint.Reserved(p.Key) {
-				v.Errorf("taint %s belongs to %s, so a policy cannot guard it", plaintext.Quote(p.Key), taint.Owner(p.Key))
+				v.Errorf("taint %s belongs to %s, so a policy cannot guard it",
+					plaintext.Quote(p.Key), taint.Owner(p.Key))
 			}
 			g.Patterns = append(g.Patterns, p)
 		})
@@ -205,12 +212,16 @@ func (ps *parser) fingerprint(r *Rule, when string) string {
 	}
 	slices.Sort(marks)
 	s := ptr.Deref(r.Source, Source{})
-	source := []string{s.APIVersion, s.Kind, s.Namespace, s.Selector, s.KubeconfigSecret, s.KubeconfigKey, s.NodeNameFrom, s.ProviderIDFrom, s.TaintsFrom, s.LabelsFrom}
+	source := []string{
+		s.APIVersion, s.Kind, s.Namespace, s.Selector, s.KubeconfigSecret,
+		s.KubeconfigKey, s.NodeNameFrom, s.ProviderIDFrom, s.TaintsFrom, s.LabelsFrom,
+	}
 	spaced := func(words []string) string { return strings.Join(words, " ") }
 
 	// A when counts by its words, so that folding a long one anew is no edit.
 	text := fmt.Sprintf("%s [%s] {%s} [%s] [%s]",
-		labels.NewSelector().Add(r.Selector...), spaced(r.Names), spaced(source), spaced(strings.Fields(when)), spaced(marks))
+		labels.NewSelector().Add(r.Selector...), spaced(r.Names),
+		spaced(source), spaced(strings.Fields(when)), spaced(marks))
 	// Rules that are not Timed are numbered separately, so that adding one changes no timed rule's ledger key.
 	if !r.Timed {
 		text += " by default"

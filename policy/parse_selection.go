@@ -87,14 +87,16 @@ func readEqualities(v yamldoc.Value) labels.Requirements {
 	var requirements labels.Requirements
 	for _, pair := range v.Pairs() {
 		if value, ok := readLabel(pair); ok {
-			requirements = append(requirements, requirement(pair.Key, pair.Name, k8sselection.Equals, []string{value})...)
+			requirements = append(requirements,
+				requirement(pair.Key, pair.Name, k8sselection.Equals, []string{value})...)
 		}
 	}
 	return requirements
 }
 
 var operators = map[string]k8sselection.Operator{
-	"In": k8sselection.In, "NotIn": k8sselection.NotIn, "Exists": k8sselection.Exists, "DoesNotExist": k8sselection.DoesNotExist,
+	"In": k8sselection.In, "NotIn": k8sselection.NotIn,
+	"Exists": k8sselection.Exists, "DoesNotExist": k8sselection.DoesNotExist,
 }
 
 func readExpression(v yamldoc.Value) labels.Requirements {
@@ -107,7 +109,8 @@ func readExpression(v yamldoc.Value) labels.Requirements {
 	for _, item := range f["values"].Items() {
 		values = append(values, item.Text())
 	}
-	return requirement(v, f["key"].Text(), operators[f["operator"].OneOf("In", "NotIn", "Exists", "DoesNotExist")], values)
+	return requirement(v, f["key"].Text(),
+		operators[f["operator"].OneOf("In", "NotIn", "Exists", "DoesNotExist")], values)
 }
 
 func requirement(at yamldoc.Value, key string, operator k8sselection.Operator, values []string) labels.Requirements {
@@ -129,7 +132,9 @@ func readNames(v yamldoc.Value) []string {
 	sound := v.Sound(func() {
 		EachText(v, func(item yamldoc.Value, text string) {
 			if _, err := path.Match(text, ""); err != nil || !namePattern.MatchString(text) {
-				item.Errorf("invalid node name %s: a name has lower-case letters, digits, \"-\" and \".\", and may use *, ? and [0-9]",
+				item.Errorf(
+					"invalid node name %s: a name has lower-case letters, "+
+						"digits, \"-\" and \".\", and may use *, ? and [0-9]",
 					plaintext.Quote(text))
 			}
 			patterns = append(patterns, text)

@@ -167,7 +167,8 @@ func (r *taintReader) add(at yamldoc.Value, t DeclaredTaint) {
 	case taint.Reserved(t.Key):
 		at.Errorf("taint %s belongs to %s, so a policy cannot declare it", plaintext.Quote(t.Key), taint.Owner(t.Key))
 	case r.seen[id]:
-		at.Errorf("taint %s is listed twice; a node can hold one key and effect only once", plaintext.Quote(id.String()))
+		at.Errorf("taint %s is listed twice; a node can hold one key and effect only once",
+			plaintext.Quote(id.String()))
 	default:
 		r.seen[id] = true
 		r.taints = append(r.taints, t)

@@ -69,7 +69,8 @@ func readLabel(pair yamldoc.Pair) (value string, ok bool) {
 
 func readActors(v yamldoc.Value) Actors {
 	if !v.IsMap() && !v.IsNull() {
-		v.Errorf("allow must say what kind of name it lists, as in {groups: [platform-admins]}; it takes %s", strings.Join(actorFields, ", "))
+		v.Errorf("allow must say what kind of name it lists, as in {groups: [platform-admins]}; it takes %s",
+			strings.Join(actorFields, ", "))
 		return Actors{}
 	}
 	f := v.Fields(actorFields...)
@@ -128,7 +129,8 @@ func ReadLimit(f fields, field string, least int64) *intstr.IntOrString {
 	n, err := strconv.ParseInt(strings.TrimSpace(digits), 10, 32)
 	overAll := percent && n > 100
 	if err != nil || n < least || overAll {
-		v.Errorf("invalid %s %s; write a count of at least %d, or a percentage from %[3]d%% to 100%%", field, plaintext.Quote(v.Text()), least)
+		v.Errorf("invalid %s %s; write a count of at least %d, or a percentage from %[3]d%% to 100%%",
+			field, plaintext.Quote(v.Text()), least)
 	}
 	if percent {
 		return new(intstr.FromString(strconv.FormatInt(n, 10) + "%"))

@@ -59,7 +59,8 @@ type Header struct {
 	Order int
 	// Warn is mode: Warn.
 	Warn bool
-	// Team is empty, and Revision is 0, for a clause of the main policy. A team's clause has the Revision of its [TeamPolicy].
+	// Team is empty, and Revision is 0, for a clause of the main policy.
+	// A team's clause has the Revision of its [TeamPolicy].
 	Team     string
 	Revision uint64
 
@@ -69,7 +70,8 @@ type Header struct {
 	digest uint64
 }
 
-// Defers reports whether the clause is a team's. A team gives way to the main policy wherever both have a say in a mark.
+// Defers reports whether the clause is a team's.
+// A team gives way to the main policy wherever both have a say in a mark.
 func (h *Header) Defers() bool { return h.Team != "" }
 
 func (h *Header) header() *Header { return h }
@@ -125,7 +127,8 @@ type Rule struct {
 	settings []any
 }
 
-// ExistingFor is the rule's Existing for one mark. A team's rule never adopts a label: the label would go when the rule ends, and other rules may select by it.
+// ExistingFor is the rule's Existing for one mark.
+// A team's rule never adopts a label: the label would go when the rule ends, and other rules may select by it.
 func (r *Rule) ExistingFor(m Mark) Existing {
 	if r.Existing == Adopt && r.Defers() && IsLabel(m) {
 		return Override

@@ -46,7 +46,8 @@ func (p *Policy) Grant(name string) (*Team, error) {
 	case len(p.Teams) == 0:
 		return nil, errors.New("the main policy has no teams")
 	case p.Teams[name] == nil:
-		return nil, fmt.Errorf("the main policy has no team %s; %s", plaintext.Quote(name), plaintext.Hint(name, slices.Sorted(maps.Keys(p.Teams))))
+		return nil, fmt.Errorf("the main policy has no team %s; %s",
+			plaintext.Quote(name), plaintext.Hint(name, slices.Sorted(maps.Keys(p.Teams))))
 	default:
 		return p.Teams[name], nil
 	}
@@ -83,7 +84,8 @@ func (t *Team) Selects(name string, set labels.Set) bool {
 	return t.SelectsLabels(set) && t.SelectsName(name)
 }
 
-// GrantsKey reports whether the team may use every key that a pattern matches. As in a guard, a wildcard passes over other systems' keys.
+// GrantsKey reports whether the team may use every key that a pattern matches.
+// As in a guard, a wildcard passes over other systems' keys.
 func (t *Team) GrantsKey(key string) bool { return covers(t.Keys, taint.Pattern{Key: key}) }
 
 // grantsEffect reports whether the team may use an effect. A label has none, and always passes.
@@ -112,7 +114,10 @@ func (ps *parser) teams(d fields) {
 const maxKeys = 50
 
 func (ps *parser) readTeam(at yamldoc.Value, f fields) *Team {
-	t := &Team{Name: f["name"].Text(), Namespace: f["namespace"].Text(), Selection: readSelection(f, ""), Digest: at.Digest(), position: at.Position()}
+	t := &Team{
+		Name: f["name"].Text(), Namespace: f["namespace"].Text(),
+		Selection: readSelection(f, ""), Digest: at.Digest(), position: at.Position(),
+	}
 	for _, field := range []string{"name", "namespace"} {
 		if v := f[field]; len(validation.IsDNS1123Label(v.Text())) > 0 {
 			v.Or(at).Errorf("a team needs a %s of at most 63 lower-case letters, digits and \"-\"", field)
@@ -123,7 +128,9 @@ func (ps *parser) readTeam(at yamldoc.Value, f fields) *Team {
 	if !f["allNodes"].Bool() && !f["nodeSelector"].Exists() && !f["nodeNames"].Exists() {
 		at.Errorf("team %q has no nodes; give it nodeSelector, nodeNames or \"allNodes: true\"", t.Name)
 	}
-	sound := at.Sound(func() { EachPattern(f["keys"], func(v yamldoc.Value, key taint.Pattern) { ps.addKey(t, v, key) }) })
+	sound := at.Sound(func() {
+		EachPattern(f["keys"], func(v yamldoc.Value, key taint.Pattern) { ps.addKey(t, v, key) })
+	})
 	if sound && len(t.Keys) == 0 {
 		f["keys"].Or(at).Errorf("team %q needs keys, such as %q", t.Name, t.Name+".example.com/*")
 	}
@@ -157,7 +164,8 @@ func (ps *parser) addKey(t *Team, at yamldoc.Value, key taint.Pattern) {
 		}
 	}
 	if rival != "" {
-		at.Errorf("key %s overlaps the keys of team %q, %v; two teams cannot share a key", plaintext.Quote(key.Key), rival, ps.policy.Teams[rival].Keys)
+		at.Errorf("key %s overlaps the keys of team %q, %v; two teams cannot share a key",
+			plaintext.Quote(key.Key), rival, ps.policy.Teams[rival].Keys)
 	}
 	t.Keys = append(t.Keys, key)
 }

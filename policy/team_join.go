@@ -11,15 +11,18 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 )
 
-// Joined is what a policy knows of the teams' policies that are joined to it. The teams' rules and guards are narrowed to their grants, and stand among the main policy's.
+// Joined is what a policy knows of the teams' policies that are joined to it.
+// The teams' rules and guards are narrowed to their grants, and stand among the main policy's.
 type Joined struct {
 	// Team is set on a team's view of the policy. The policy's Hash and Lineage are then that team's.
 	Team string
-	// NewestTeamRevision is the highest Revision of a team's policy, and ledgers record it. Every revision up to TeamsSyncedTo is known here. If that is 0, all are.
+	// NewestTeamRevision is the highest Revision of a team's policy, and ledgers record it.
+	// Every revision up to TeamsSyncedTo is known here. If that is 0, all are.
 	NewestTeamRevision, TeamsSyncedTo uint64
 
 	mainHash string
-	// parts has an entry for each team whose policy has been looked for. The entry is nil, or has no hash, if the team has no policy.
+	// parts has an entry for each team whose policy has been looked for.
+	// The entry is nil, or has no hash, if the team has no policy.
 	parts map[string]*TeamPolicy
 }
 
@@ -68,7 +71,8 @@ func ofTeam[T selecting](all []T, team string) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(clause T) bool { return clause.header().Team != team })
 }
 
-// For returns a team's view of the policy, which plans the same but has the team's hash. With no team it returns the policy itself.
+// For returns a team's view of the policy, which plans the same but has the team's hash.
+// With no team it returns the policy itself.
 func (p *Policy) For(team string) *Policy {
 	if team == "" {
 		return p
@@ -80,7 +84,8 @@ func (p *Policy) For(team string) *Policy {
 
 func (t *TeamPolicy) exists() bool { return t != nil && t.Hash != "" }
 
-// Knows reports whether the policy includes the text that a rule or guard of this name would stand in. Only that text can end the rule.
+// Knows reports whether the policy includes the text that a rule or guard of this name would stand in.
+// Only that text can end the rule.
 func (p *Policy) Knows(rule string) bool {
 	team := p.TeamOf(rule)
 	return p.ID != "" && (team == "" || p.parts[team].exists())
@@ -134,7 +139,8 @@ func (p *Policy) HashOf(rule string) string {
 	return p.mainHash
 }
 
-// Shows reports whether a plan is about the rule of this name. A team's plan is about the team's rules alone. The main policy's plan is also about each team whose policy has been looked for, which takes a cluster.
+// Shows reports whether a plan is about the rule of this name. A team's plan is about the team's rules alone.
+// The main policy's plan is also about each team whose policy has been looked for, which takes a cluster.
 func (p *Policy) Shows(rule string) bool {
 	team := p.TeamOf(rule)
 	_, known := p.parts[team]
@@ -183,14 +189,16 @@ func (p *Policy) WithTeamsOf(other *Policy) *Policy {
 	return p.Join(other.parts)
 }
 
-// WithoutTeams returns the policy as it would be if no team's policy were known. The teams' marks are then left as they are.
+// WithoutTeams returns the policy as it would be if no team's policy were known.
+// The teams' marks are then left as they are.
 func (p *Policy) WithoutTeams() *Policy {
 	alone := p.Join(nil)
 	alone.NewestTeamRevision = p.NewestTeamRevision
 	return alone
 }
 
-// Alone returns a team's view without the other teams. They cannot affect this team's edit, and should not slow its preview.
+// Alone returns a team's view without the other teams.
+// They cannot affect this team's edit, and should not slow its preview.
 func (p *Policy) Alone() *Policy {
 	if p.Team == "" {
 		return p
@@ -210,9 +218,12 @@ func (t *Team) narrow(s Selection) Selection {
 	return s
 }
 
-// narrowRule returns nil if nothing is left of the rule. The grant may be narrower than it was when the rule was written.
+// narrowRule returns nil if nothing is left of the rule.
+// The grant may be narrower than it was when the rule was written.
 func (t *Team) narrowRule(r Rule) *Rule {
-	r.Wants = slices.DeleteFunc(slices.Clone(r.Wants), func(w Want) bool { return !t.GrantsKey(w.Mark.Key) || !t.grantsEffect(w.Mark.Effect) })
+	r.Wants = slices.DeleteFunc(slices.Clone(r.Wants), func(w Want) bool {
+		return !t.GrantsKey(w.Mark.Key) || !t.grantsEffect(w.Mark.Effect)
+	})
 	r.Absent = t.narrowPatterns(r.Absent)
 	if len(r.Wants)+len(r.Absent) == 0 {
 		return nil
@@ -228,12 +239,15 @@ func (t *Team) narrowGuard(g Guard) *Guard {
 	return &g
 }
 
-// narrowPatterns cuts patterns down to the grant. A pattern with no effect gets each granted effect, and a pattern that is too wide becomes the granted keys that it covers.
+// narrowPatterns cuts patterns down to the grant. A pattern with no effect gets each granted effect, and a pattern that
+// is too wide becomes the granted keys that it covers.
 func (t *Team) narrowPatterns(patterns []taint.Pattern) (all []taint.Pattern) {
 	for _, p := range patterns {
 		keys := []taint.Pattern{p}
 		if !t.GrantsKey(p.Key) {
-			keys = slices.DeleteFunc(slices.Clone(t.Keys), func(key taint.Pattern) bool { return !covers([]taint.Pattern{{Key: p.Key}}, key) })
+			keys = slices.DeleteFunc(slices.Clone(t.Keys), func(key taint.Pattern) bool {
+				return !covers([]taint.Pattern{{Key: p.Key}}, key)
+			})
 		}
 		for _, key := range keys {
 			for _, effect := range t.Effects {

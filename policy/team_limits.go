@@ -20,11 +20,15 @@ type Limits struct {
 
 var (
 	ofOneTeam = Limits{Size: 64 << 10, Clauses: 200, Whens: 100, WhenText: 20_000, DaemonSets: 20, Ledger: 96 << 10}
-	// ofAllTeams keeps a replica inside its default memory, and leaves room for the main policy in a node's 256 KiB of annotations.
-	ofAllTeams = Limits{Size: 2 << 20, Clauses: 5000, Whens: 2500, WhenText: 200_000, DaemonSets: 500, Ledger: 160 << 10}
+	// ofAllTeams keeps a replica inside its default memory, and leaves room for the
+	// main policy in a node's 256 KiB of annotations.
+	ofAllTeams = Limits{
+		Size: 2 << 20, Clauses: 5000, Whens: 2500, WhenText: 200_000, DaemonSets: 500, Ledger: 160 << 10,
+	}
 )
 
-// shareLimits gives each team an equal share of the totals. The shares depend only on the grants, so no team can use up another's. Room in a ledger is shared only among the teams that one node can belong to.
+// shareLimits gives each team an equal share of the totals. The shares depend only on the grants, so no team can use up
+// another's. Room in a ledger is shared only among the teams that one node can belong to.
 func shareLimits(teams map[string]*Team) {
 	var grants []*Header
 	for _, t := range teams {
@@ -34,8 +38,10 @@ func shareLimits(teams map[string]*Team) {
 	neighbours := index.mostOnOneNode(func(*Header) int { return 1 })
 	for _, t := range teams {
 		t.Limits = Limits{
-			Size: min(one.Size, all.Size/n), Clauses: min(one.Clauses, all.Clauses/n), Whens: min(one.Whens, all.Whens/n),
-			WhenText: min(one.WhenText, all.WhenText/n), DaemonSets: min(one.DaemonSets, all.DaemonSets/n), Ledger: min(one.Ledger, all.Ledger/neighbours),
+			Size: min(one.Size, all.Size/n), Clauses: min(one.Clauses, all.Clauses/n),
+			Whens:    min(one.Whens, all.Whens/n),
+			WhenText: min(one.WhenText, all.WhenText/n), DaemonSets: min(one.DaemonSets, all.DaemonSets/n),
+			Ledger: min(one.Ledger, all.Ledger/neighbours),
 		}
 	}
 }
@@ -51,11 +57,13 @@ func (t *Team) checkLoad(p *Policy, errs *yamldoc.Errors) {
 	for _, r := range p.Rules.All {
 		needs.add(r.Needs)
 		if len(needs.DaemonSets) > t.Limits.DaemonSets {
-			fail(&r.Header, "the policy waits for more than the limit of %d DaemonSets for this team", t.Limits.DaemonSets)
+			fail(&r.Header, "the policy waits for more than the limit of %d DaemonSets for this team",
+				t.Limits.DaemonSets)
 			break
 		}
 	}
-	// Rules for different pools never meet on a node, and rules that give the same taint share its entry. Each fact gives a bound, and the policy fits if either bound does.
+	// Rules for different pools never meet on a node, and rules that give the same taint share its entry.
+	// Each fact gives a bound, and the policy fits if either bound does.
 	alone := maps.Collect(ledgerShares(p, false))
 	sizeOf := func(h *Header) int { return alone[h] }
 	if p.Rules.mostOnOneNode(sizeOf)+p.Guards.mostOnOneNode(sizeOf) <= t.Limits.Ledger {
@@ -72,7 +80,8 @@ func (t *Team) checkLoad(p *Policy, errs *yamldoc.Errors) {
 	}
 }
 
-// ledgerShares yields an estimate of the bytes that each clause adds to a node's ledger. With together, an entry that an earlier clause has made is not counted again.
+// ledgerShares yields an estimate of the bytes that each clause adds to a node's ledger.
+// With together, an entry that an earlier clause has made is not counted again.
 func ledgerShares(p *Policy, together bool) iter.Seq2[*Header, int] {
 	const perEntry, perWait = 220, 300
 	return func(yield func(*Header, int) bool) {

@@ -43,7 +43,8 @@ func (l Language) ParseTeam(grant *Team, files map[string][]byte) (*TeamPolicy, 
 	return &TeamPolicy{Hash: p.Hash, rules: ps.rules, guards: ps.guards}, ps.errs.Err()
 }
 
-// ParseAcceptedTeam is for a team's policy that has been in force. It must load again, whatever the grant and the limits are by now.
+// ParseAcceptedTeam is for a team's policy that has been in force.
+// It must load again, whatever the grant and the limits are by now.
 func (l Language) ParseAcceptedTeam(team string, files map[string][]byte) (*TeamPolicy, error) {
 	ps := l.newParser(team)
 	p, err := ps.parse(files, func([]fields) {})
@@ -54,7 +55,8 @@ func (l Language) ParseAcceptedTeam(team string, files map[string][]byte) (*Team
 }
 
 func (t *Team) refuse(at yamldoc.Value, what string) {
-	at.Errorf("%s is outside the grant of team %q, which has the keys %v and the effects %v", what, t.Name, t.Keys, t.Effects)
+	at.Errorf("%s is outside the grant of team %q, which has the keys %v and the effects %v",
+		what, t.Name, t.Keys, t.Effects)
 }
 
 // Forbid reports a value that only the main policy can have. With no grant to check, it does nothing.
@@ -141,11 +143,14 @@ func (t *Team) checkWhen(c *when.Condition, at yamldoc.Value) {
 		return
 	}
 	if c.Reads.Has("status.images") {
-		at.Errorf("a team's when cannot read node.status.images, or the whole status: every replica would have to hold those for all nodes")
+		at.Errorf(
+			"a team's when cannot read node.status.images, or the whole status: " +
+				"every replica would have to hold those for all nodes")
 		return
 	}
 	whens := new(when.Budget).For(when.TypicalNode())
 	if _, _ = whens.Holds(c); whens.Exhausted(c) {
-		at.Errorf("on a typical node this when costs more than the limit of %d for all of a team's whens", when.AccountLimit)
+		at.Errorf("on a typical node this when costs more than the limit of %d for all of a team's whens",
+			when.AccountLimit)
 	}
 }

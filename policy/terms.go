@@ -74,7 +74,9 @@ var AnyTaint = Mark{Effect: corev1.TaintEffectNoSchedule}
 
 // MayWant reports whether one of the rule's taints passes a test, or its source may supply one that does.
 func (r *Rule) MayWant(test func(Want) bool) bool {
-	return r.Supplies(AnyTaint) || slices.ContainsFunc(r.Wants, func(w Want) bool { return !IsLabel(w.Mark) && test(w) })
+	return r.Supplies(AnyTaint) || slices.ContainsFunc(r.Wants, func(w Want) bool {
+		return !IsLabel(w.Mark) && test(w)
+	})
 }
 
 // KeepsTaints reports whether the rule may give running nodes a taint, and keep it on.

@@ -76,10 +76,12 @@ func (r Restriction) ToleratedBy(t corev1.Toleration) bool {
 	if cmp.Or(t.Effect, r.Taint.Effect) != r.Taint.Effect || cmp.Or(t.Key, r.Taint.Key) != r.Taint.Key {
 		return false
 	}
-	return t.Key == "" || cmp.Or(t.Operator, corev1.TolerationOpEqual) != corev1.TolerationOpEqual || t.Value == r.Taint.Value
+	return t.Key == "" || cmp.Or(t.Operator, corev1.TolerationOpEqual) != corev1.TolerationOpEqual ||
+		t.Value == r.Taint.Value
 }
 
-// These keep the admission policies of toleratedBy inside etcd's limit on an object, and the API server's CEL budget for a request.
+// These keep the admission policies of toleratedBy inside etcd's limit on an
+// object, and the API server's CEL budget for a request.
 const (
 	maxRestrictions    = 1200
 	maxRestrictionText = 300_000
@@ -93,10 +95,16 @@ func limitRestrictions(p *Policy, errs *yamldoc.Errors) {
 		size += len(strconv.QuoteToASCII(r.Rule)) + len(r.Taint.ToString()) + r.size()
 		switch {
 		case i == maxRestrictions:
-			errs.Add(at.File, at.Line, at.Column, "toleratedBy covers more than the limit of %d taints; take it off some rules, or let pools share a taint", maxRestrictions)
+			errs.Add(at.File, at.Line, at.Column,
+				"toleratedBy covers more than the limit of %d taints; "+
+					"take it off some rules, or let pools share a taint",
+				maxRestrictions)
 			return
 		case size > maxRestrictionText:
-			errs.Add(at.File, at.Line, at.Column, "toleratedBy is longer than the limit of %d characters for all of its taints together; use a pattern or a label", maxRestrictionText)
+			errs.Add(at.File, at.Line, at.Column,
+				"toleratedBy is longer than the limit of %d characters for all of its taints together; "+
+					"use a pattern or a label",
+				maxRestrictionText)
 			return
 		}
 	}
@@ -128,7 +136,8 @@ func readTolerators(v yamldoc.Value) *Tolerators {
 	var f fields
 	sound := v.Sound(func() { f = v.Fields(toleratedByFields...) })
 	if sound && !f["namespaces"].Or(f["namespaceSelector"]).Or(f["serviceAccounts"]).Exists() {
-		v.Errorf("toleratedBy needs namespaces, a namespaceSelector or serviceAccounts; if no namespace may tolerate, write \"namespaces: []\"")
+		v.Errorf("toleratedBy needs namespaces, a namespaceSelector or serviceAccounts; " +
+			"if no namespace may tolerate, write \"namespaces: []\"")
 	}
 	t := &Tolerators{Selector: readSelector(f["namespaceSelector"]), Warn: f["mode"].OneOf("Enforce", "Warn") == "Warn"}
 	if slices.ContainsFunc(t.Selector, func(q labels.Requirement) bool {
@@ -138,14 +147,16 @@ func readTolerators(v yamldoc.Value) *Tolerators {
 	}
 	EachText(f["namespaces"], func(item yamldoc.Value, text string) {
 		if !namespacePattern.MatchString(text) {
-			item.Errorf("invalid namespace %s: a name has lower-case letters, digits and \"-\", and may use *", plaintext.Quote(text))
+			item.Errorf("invalid namespace %s: a name has lower-case letters, digits and \"-\", and may use *",
+				plaintext.Quote(text))
 		}
 		t.Namespaces = append(t.Namespaces, text)
 	})
 	EachText(f["serviceAccounts"], func(item yamldoc.Value, text string) {
 		account := strings.Replace(strings.TrimPrefix(text, serviceAccountPrefix), ":", "/", 1)
 		if !accountPattern.MatchString(account) {
-			item.Errorf("invalid service account %s; write NAMESPACE/NAME, in which * matches any text", plaintext.Quote(text))
+			item.Errorf("invalid service account %s; write NAMESPACE/NAME, in which * matches any text",
+				plaintext.Quote(text))
 		}
 		t.ServiceAccounts = append(t.ServiceAccounts, account)
 	})

@@ -10,7 +10,8 @@ import (
 // Workloads is what until and drain need to know of a cluster. It is called
 // during admission, so it must answer from memory. After an error the rule goes on waiting.
 type Workloads interface {
-	// DaemonSet returns the state of the DaemonSet NAMESPACE/NAME on a node. A pod that is older than the Node does not count.
+	// DaemonSet returns the state of the DaemonSet NAMESPACE/NAME on a node.
+	// A pod that is older than the Node does not count.
 	DaemonSet(name string, node *corev1.Node) (Daemon, error)
 	// CSIDrivers returns those that the node's CSINode lists, unless that is older than the Node.
 	CSIDrivers(node *corev1.Node) ([]string, error)

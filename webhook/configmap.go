@@ -34,7 +34,9 @@ const (
 )
 
 // validatePolicy is for ConfigMaps in taintkeeper's own namespace.
-func (o Options) validatePolicy(ctx context.Context, req *request[corev1.ConfigMap]) (admissionv1.AdmissionResponse, error) {
+func (o Options) validatePolicy(
+	ctx context.Context, req *request[corev1.ConfigMap],
+) (admissionv1.AdmissionResponse, error) {
 	name := cmp.Or(req.subject().Name, names.PolicyConfigMap)
 	switch {
 	case req.Kind.Kind != "ConfigMap":
@@ -48,7 +50,9 @@ func (o Options) validatePolicy(ctx context.Context, req *request[corev1.ConfigM
 }
 
 // validateTeam is for those in any other.
-func (o Options) validateTeam(ctx context.Context, req *request[corev1.ConfigMap]) (admissionv1.AdmissionResponse, error) {
+func (o Options) validateTeam(
+	ctx context.Context, req *request[corev1.ConfigMap],
+) (admissionv1.AdmissionResponse, error) {
 	whole := o.Policy()
 	team := whole.TeamIn(req.Namespace)
 	switch {
@@ -63,18 +67,24 @@ func (o Options) validateTeam(ctx context.Context, req *request[corev1.ConfigMap
 	}
 	response := o.validateEdit(ctx, req, whole.For(team.Name))
 	if policy.Paused(req.Object, false) {
-		response.Warnings = append(response.Warnings, "the annotation "+names.Paused+" is ignored: only the main policy can be paused")
+		response.Warnings = append(response.Warnings,
+			"the annotation "+names.Paused+" is ignored: only the main policy can be paused")
 	}
 	return response, nil
 }
 
-// validateEdit denies a policy that is invalid or that needs confirming, says what a valid one will do, and records the edit.
-func (o Options) validateEdit(ctx context.Context, req *request[corev1.ConfigMap], current *policy.Policy) admissionv1.AdmissionResponse {
+// validateEdit denies a policy that is invalid or that needs confirming, says
+// what a valid one will do, and records the edit.
+func (o Options) validateEdit(
+	ctx context.Context, req *request[corev1.ConfigMap], current *policy.Policy,
+) admissionv1.AdmissionResponse {
 	if req.Operation == admissionv1.Delete {
-		return o.recordEdit(req, current, nil, admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\""))
+		return o.recordEdit(req, current, nil,
+			admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\""))
 	}
 	found := o.reviewInTime(ctx, req, current)
-	return o.recordEdit(req, current, found.proposed, judgeEdit(req, current.After(current.Seeing(req.OldObject)), found.Review, found.err))
+	return o.recordEdit(req, current, found.proposed,
+		judgeEdit(req, current.After(current.Seeing(req.OldObject)), found.Review, found.err))
 }
 
 func admit(warnings ...string) admissionv1.AdmissionResponse {
@@ -100,7 +110,9 @@ func hashOf(configMap *corev1.ConfigMap) string {
 	return policy.Hash(policy.Files(configMap))
 }
 
-func judgeEdit(req *request[corev1.ConfigMap], current *policy.Policy, review impact.Review, err error) admissionv1.AdmissionResponse {
+func judgeEdit(
+	req *request[corev1.ConfigMap], current *policy.Policy, review impact.Review, err error,
+) admissionv1.AdmissionResponse {
 	hash := hashOf(req.Object)
 	// A policy that got in during an outage must not stop a pause, or a finalizer's removal.
 	sameText := hash == hashOf(req.OldObject)
@@ -109,22 +121,27 @@ func judgeEdit(req *request[corev1.ConfigMap], current *policy.Policy, review im
 	case err != nil && sameText:
 		return admit("the policy in this ConfigMap is invalid, and is not in force; see taintkeeper status")
 	case err != nil:
-		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "the taint policy is invalid:\n"+firstMistakes(err))
+		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest,
+			"the taint policy is invalid:\n"+firstMistakes(err))
 	case unconfirmed && sameText:
 		return admit("the policy in this ConfigMap needs confirming, and is not in force; see taintkeeper status")
 	case len(review.Lacking) > 0 && !sameText:
-		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest, "this installation cannot carry out the policy: "+strings.Join(review.Lacking, "; "))
+		return deny(http.StatusBadRequest, metav1.StatusReasonBadRequest,
+			"this installation cannot carry out the policy: "+strings.Join(review.Lacking, "; "))
 	case unconfirmed:
 		response := deny(http.StatusForbidden, metav1.StatusReasonForbidden, fmt.Sprintf(
-			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan%[4]s -f FILE\". To go ahead, use \"taintkeeper apply%[4]s --confirm %[2]s\", "+
+			"this edit needs confirming: %s.\nSee it with \"taintkeeper plan%[4]s -f FILE\". "+
+				"To go ahead, use \"taintkeeper apply%[4]s --confirm %[2]s\", "+
 				"or give the ConfigMap this annotation in the same edit:\n  %[3]s: %[5]q",
-			strings.Join(review.ToConfirm, "; "), hash, names.Confirm, policy.TeamFlag(current.Team), current.Confirmation(hash)))
+			strings.Join(review.ToConfirm, "; "), hash, names.Confirm,
+			policy.TeamFlag(current.Team), current.Confirmation(hash)))
 		response.Warnings = review.Warnings
 		return response
 	}
 	for _, key := range slices.Sorted(maps.Keys(req.Object.Data)) {
 		if !policy.IsKey(key) {
-			review.Warnings = append(review.Warnings, fmt.Sprintf("key %q is ignored: only keys ending in .yaml, .yml or .json are read", key))
+			review.Warnings = append(review.Warnings,
+				fmt.Sprintf("key %q is ignored: only keys ending in .yaml, .yml or .json are read", key))
 		}
 	}
 	return admit(review.Warnings...)
@@ -133,7 +150,8 @@ func judgeEdit(req *request[corev1.ConfigMap], current *policy.Policy, review im
 func firstMistakes(err error) string {
 	lines := strings.SplitN(err.Error(), "\n", maxMistakes+1)
 	if len(lines) > maxMistakes {
-		lines[maxMistakes] = fmt.Sprintf("and %d more; \"taintkeeper validate\" lists them all", 1+strings.Count(lines[maxMistakes], "\n"))
+		lines[maxMistakes] = fmt.Sprintf("and %d more; \"taintkeeper validate\" lists them all",
+			1+strings.Count(lines[maxMistakes], "\n"))
 	}
 	for i, line := range lines {
 		lines[i] = plaintext.Clip(line, 350)
@@ -190,7 +208,9 @@ func (o Options) review(ctx context.Context, current *policy.Policy, edited, old
 }
 
 // recordEdit audits a refusal, and an edit that changes the text or the pause.
-func (o Options) recordEdit(req *request[corev1.ConfigMap], current, proposed *policy.Policy, response admissionv1.AdmissionResponse) admissionv1.AdmissionResponse {
+func (o Options) recordEdit(
+	req *request[corev1.ConfigMap], current, proposed *policy.Policy, response admissionv1.AdmissionResponse,
+) admissionv1.AdmissionResponse {
 	record := req.record().With(audit.PolicyChanged, nil)
 	record.Policy, record.Previous = hashOf(req.Object), cmp.Or(hashOf(req.OldObject), current.Hash)
 	record.Team = current.Team
@@ -212,7 +232,8 @@ func (o Options) recordEdit(req *request[corev1.ConfigMap], current, proposed *p
 	}
 	o.Audit(record)
 	response.AuditAnnotations = map[string]string{
-		audit.AnnotationDecision: string(record.Decision), audit.AnnotationPolicy: record.Policy, audit.AnnotationPrevious: record.Previous,
+		audit.AnnotationDecision: string(record.Decision),
+		audit.AnnotationPolicy:   record.Policy, audit.AnnotationPrevious: record.Previous,
 	}
 	if record.Team != "" {
 		response.AuditAnnotations[audit.AnnotationTeam] = record.Team
@@ -226,7 +247,8 @@ func pauses(current *policy.Policy, req *request[corev1.ConfigMap], proposed *po
 		return false, false
 	}
 	annotated := policy.Paused(req.OldObject, current.Paused && !current.PausedByText)
-	return annotated || current.PausedByText, policy.Paused(req.Object, annotated) || cmp.Or(proposed, current).PausedByText
+	return annotated || current.PausedByText, policy.Paused(req.Object, annotated) ||
+		cmp.Or(proposed, current).PausedByText
 }
 
 // isProbe reports whether the request is a question from "taintkeeper status".

@@ -53,7 +53,8 @@ func NewEntrance(handlers http.Handler) *Entrance {
 	largeNode := make(chan struct{}, 1)
 	forNodes := func(path string) lane { return lane{path, maxReview, make(chan struct{}, nodeReviews), largeNode} }
 	return &Entrance{handlers, map[string]lane{
-		"create": forNodes(mutatePath), "update": forNodes(mutatePath), "lock": forNodes(validatePath), "validate": forNodes(validatePath),
+		"create": forNodes(mutatePath), "update": forNodes(mutatePath),
+		"lock": forNodes(validatePath), "validate": forNodes(validatePath),
 		"policy": {policyPath, maxPolicyReview, make(chan struct{}, policyReviews), make(chan struct{}, 1)},
 		"team":   {teamPath, maxPolicyReview, make(chan struct{}, teamReviews), make(chan struct{}, 1)},
 	}}

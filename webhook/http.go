@@ -67,7 +67,9 @@ var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 // handle serves one webhook. An error from answer means that judging failed,
 // not that the write is denied: it goes back as an HTTP error, so that the
 // entry's failurePolicy decides and a fault of ours cannot stop nodes from joining.
-func handle[T any](name string, log *slog.Logger, answer func(context.Context, *request[T]) (admissionv1.AdmissionResponse, error)) http.Handler {
+func handle[T any](
+	name string, log *slog.Logger, answer func(context.Context, *request[T]) (admissionv1.AdmissionResponse, error),
+) http.Handler {
 	duration := metrics.AdmissionDuration.WithLabelValues(name)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		start := time.Now()
@@ -97,14 +99,16 @@ func handle[T any](name string, log *slog.Logger, answer func(context.Context, *
 		}
 		response.UID, response.Warnings = req.UID, fit(response.Warnings)
 		w.Header().Set("Content-Type", "application/json")
-		if err := json.MarshalWrite(w, admissionv1.AdmissionReview{TypeMeta: reviewType, Response: &response}, lenient); err != nil {
+		if err := json.MarshalWrite(w,
+			admissionv1.AdmissionReview{TypeMeta: reviewType, Response: &response}, lenient); err != nil {
 			log.Warn("cannot send an admission response", "webhook", name, "error", err)
 		}
 	})
 }
 
 func decode[T any](w http.ResponseWriter, r *http.Request, body *bytes.Buffer) (*request[T], error) {
-	if mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); r.Method != http.MethodPost || mediaType != "application/json" {
+	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	if r.Method != http.MethodPost || mediaType != "application/json" {
 		return nil, errors.New("expected a POST of application/json")
 	}
 	body.Reset()
@@ -140,6 +144,7 @@ func fit(warnings []string) []string {
 
 func deny(code int32, reason metav1.StatusReason, message string) admissionv1.AdmissionResponse {
 	return admissionv1.AdmissionResponse{Result: &metav1.Status{
-		Status: metav1.StatusFailure, Code: code, Reason: reason, Message: plaintext.Clip(plaintext.Lines(message), maxMessage),
+		Status: metav1.StatusFailure, Code: code, Reason: reason,
+		Message: plaintext.Clip(plaintext.Lines(message), maxMessage),
 	}}
 }

@@ -27,7 +27,8 @@ type Options struct {
 	World  func() planner.World
 	// SealKeys returns the keys that the replicas share. The first one seals.
 	SealKeys func() [][]byte
-	// Replaced starts to find out whether a later version of the node is stored, and returns a function that waits for the answer.
+	// Replaced starts to find out whether a later version of the node is stored, and
+	// returns a function that waits for the answer.
 	Replaced func(*corev1.Node) func() bool
 	// State is what the replica tells a probe of itself.
 	State func() *metav1.StatusDetails

@@ -62,7 +62,9 @@ Exit status:
   1  there was an error, some nodes failed, or a rule is frozen
   3  a rule is held, the policy is paused, or continuous backfill is off`,
 		Example: "  taintkeeper apply -f gpu.yaml\n  taintkeeper apply -f policy/ --prune --yes",
-		Args:    cobra.MatchAll(afterF(&paths), needs("its policy after -f", func(cmd *cobra.Command, _ []string) error { return cobra.MinimumNArgs(1)(cmd, paths) })),
+		Args: cobra.MatchAll(afterF(&paths), needs("its policy after -f", func(cmd *cobra.Command, _ []string) error {
+			return cobra.MinimumNArgs(1)(cmd, paths)
+		})),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			in, err := flags.whole(cmd)
 			if err != nil {
@@ -100,7 +102,8 @@ are enough.`,
 		RunE: flags.inCluster(func(cmd *cobra.Command, args []string, s *state.State) (err error) {
 			hash := strings.Join(args, "")
 			if hash != "" && len(hash) < 4 { // "rollback 1" is a revision number to a user of Helm.
-				return errors.New(`give at least 4 characters of a hash from "taintkeeper history", or none for the previous policy`)
+				return errors.New(
+					`give at least 4 characters of a hash from "taintkeeper history", or none for the previous policy`)
 			}
 			if hash == "" {
 				hash, err = edit.Previous(cmd.Context(), s)
@@ -131,7 +134,8 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 		return err
 	}
 	if proposal.Manager != "" && proposal.Writes() {
-		report.Warnings = append(report.Warnings, proposal.Manager+" manages this ConfigMap, and will undo this edit; make it there too")
+		report.Warnings = append(report.Warnings,
+			proposal.Manager+" manages this ConfigMap, and will undo this edit; make it there too")
 	}
 	printImpact(out, report)
 	out.linef("Cluster: %s", s.Cluster.Name)
@@ -178,14 +182,17 @@ func (o *applyFlags) agree(cmd *cobra.Command, cluster kube.Cluster, proposal *e
 }
 
 func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) error {
-	ctx, cancel := context.WithTimeoutCause(cmd.Context(), cmp.Or(o.timeout, math.MaxInt64), fmt.Errorf("--timeout of %s has passed", o.timeout))
+	ctx, cancel := context.WithTimeoutCause(cmd.Context(), cmp.Or(o.timeout, math.MaxInt64),
+		fmt.Errorf("--timeout of %s has passed", o.timeout))
 	defer cancel()
 	out, status := newPrinter(cmd.OutOrStdout()), newStatusLine(cmd)
 	status.show("waiting for the replicas")
 	err := edit.AwaitInForce(ctx, s, hash)
 	var outcome edit.Outcome
 	if err == nil {
-		outcome, err = edit.AwaitBackfill(ctx, s, func(due int) { status.show("waiting for backfill: " + plaintext.Count(due, "node") + " to go") })
+		outcome, err = edit.AwaitBackfill(ctx, s, func(due int) {
+			status.show("waiting for backfill: " + plaintext.Count(due, "node") + " to go")
+		})
 	}
 	status.show("")
 	if err != nil {
@@ -199,9 +206,11 @@ func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) erro
 	out.linef("Policy %s is in force. %s: %d held, %d still due", s.Policy().Hash, nodes, outcome.Held, outcome.Waiting)
 	switch {
 	case outcome.OnlyFailures() && outcome.Paused == 0:
-		return errors.New("backfill keeps failing:\n" + strings.Join(slices.Concat(outcome.Leader.Problems, outcome.Leader.Failures, outcome.Causes(planner.Overdue)), "\n"))
+		causes := slices.Concat(outcome.Leader.Problems, outcome.Leader.Failures, outcome.Causes(planner.Overdue))
+		return errors.New("backfill keeps failing:\n" + strings.Join(causes, "\n"))
 	case outcome.Total[planner.Frozen] > 0:
-		return fmt.Errorf("a rule is frozen on %s, so the policy is not wholly carried out", plaintext.Count(outcome.Total[planner.Frozen], "node"))
+		return fmt.Errorf("a rule is frozen on %s, so the policy is not wholly carried out",
+			plaintext.Count(outcome.Total[planner.Frozen], "node"))
 	case outcome.Waiting > 0 && outcome.Leader.BackfillOff:
 		out.stylef(color.FgYellow, "Continuous backfill is off; \"taintkeeper backfill\" does the rest.")
 		return exitHeld

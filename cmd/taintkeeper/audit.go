@@ -66,9 +66,7 @@ gaps, and exits with 1 if there is one. Its JSON has "gaps", each with "from", "
 	f.BoolVar(&a.gaps, "gaps", false, "List the periods of which the journal may lack records")
 	a.output = addFormatFlag(cmd, "csv")
 	completeFlag(cmd, "node", flags.completeNodes)
-	completeFlag(cmd, "taint", func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
-		return flags.completeNodeThenTaint(false)(cmd, []string{""}, prefix)
-	})
+	completeFlag(cmd, "taint", flags.completeTaints)
 	completeFlag(cmd, "decision", oneOf(decisions))
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !filter.Until.IsZero() && filter.Until.Before(filter.Since) {
@@ -99,7 +97,9 @@ func timeFlag(to *time.Time) func(string) error {
 				return nil
 			}
 		}
-		return fmt.Errorf("expected an age such as 90m or 7d, a date in UTC such as %s, or a time such as 2006-01-02T15:04:05Z", time.DateOnly)
+		return fmt.Errorf(
+			"expected an age such as 90m or 7d, a date in UTC such as %s, or a time such as 2006-01-02T15:04:05Z",
+			time.DateOnly)
 	}
 }
 

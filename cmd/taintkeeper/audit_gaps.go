@@ -64,10 +64,13 @@ func (a *auditCommand) noteGaps(ctx context.Context, cluster kube.Cluster, notic
 	}
 	earlier := max(len(found.Gaps)-gapsShown, 0)
 	if earlier > 0 {
-		notices.warnings(fmt.Sprintf("the journal has %s in this period; \"taintkeeper audit --gaps\" lists them, and the last are:", plaintext.Count(len(found.Gaps), "gap")))
+		notices.warnings(fmt.Sprintf(
+			"the journal has %s in this period; \"taintkeeper audit --gaps\" lists them, and the last are:",
+			plaintext.Count(len(found.Gaps), "gap")))
 	}
 	for _, g := range found.Gaps[earlier:] {
-		notices.warnings(fmt.Sprintf("records may be missing in the gap from %s to %s: %s", times.Text(g.From), times.Text(g.To), g.Reason))
+		notices.warnings(fmt.Sprintf("records may be missing in the gap from %s to %s: %s",
+			times.Text(g.From), times.Text(g.To), g.Reason))
 	}
 	if a.query.Filter.WantsLogs() {
 		a.noteLateLogs(notices, "the pods' logs begin at %s; of the time before, only the journal's records are shown")

@@ -28,8 +28,10 @@ type paceFlags struct {
 
 func addPaceFlags(cmd *cobra.Command) *paceFlags {
 	p := &paceFlags{}
-	cmd.Flags().IntVar(&p.concurrency, "concurrency", backfill.DefaultConcurrency, "How many nodes backfill works on at once")
-	cmd.Flags().Float64Var(&p.qps, "qps", 0, "The most nodes that backfill changes in a second; 0 leaves the limit to the API server")
+	cmd.Flags().IntVar(&p.concurrency, "concurrency", backfill.DefaultConcurrency,
+		"How many nodes backfill works on at once")
+	cmd.Flags().Float64Var(&p.qps, "qps", 0,
+		"The most nodes that backfill changes in a second; 0 leaves the limit to the API server")
 	return p
 }
 
@@ -90,7 +92,9 @@ Exit status:
 				printImpact(newPrinter(cmd.OutOrStdout()), report)
 				return nil
 			}
-			err = runBackfill(cmd, s, backfill.Options{World: world, Concurrency: pace.concurrency, QPS: pace.qps, Selector: selector})
+			err = runBackfill(cmd, s, backfill.Options{
+				World: world, Concurrency: pace.concurrency, QPS: pace.qps, Selector: selector,
+			})
 			if allowHeld && errors.Is(err, exitHeld) {
 				return nil
 			}
@@ -98,7 +102,8 @@ Exit status:
 		},
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "Say what would change, and write nothing")
-	cmd.Flags().BoolVar(&allowHeld, "allow-held", false, "Exit with 0, not 3, when a rule is held or the policy is paused")
+	cmd.Flags().BoolVar(&allowHeld, "allow-held", false,
+		"Exit with 0, not 3, when a rule is held or the policy is paused")
 	cmd.Flags().StringVarP(&selectorText, "selector", "l", "", "Change only the nodes with these labels")
 	pace = addPaceFlags(cmd)
 	return cmd
@@ -125,10 +130,12 @@ func printOutcome(out printer, s *backfill.Outcome, err error) error {
 		}
 	}
 	printStandstills(out, s)
-	out.linef("%s: %d changed, %d held, %d failed, %d still due", plaintext.Count(s.Selected, "node"), s.Changed, s.Held, len(s.Failed), s.Waiting)
+	out.linef("%s: %d changed, %d held, %d failed, %d still due",
+		plaintext.Count(s.Selected, "node"), s.Changed, s.Held, len(s.Failed), s.Waiting)
 	switch {
 	case unreachable:
-		return fmt.Errorf("%w\nBackfill works through the webhook, so it must be running; see \"taintkeeper status\"", err)
+		return fmt.Errorf("%w\nBackfill works through the webhook, so it must be running; see \"taintkeeper status\"",
+			err)
 	case err != nil:
 		return err
 	case len(s.Failed) > 0:

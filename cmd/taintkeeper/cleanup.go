@@ -51,7 +51,8 @@ which taints are the policy's. The webhooks must be gone:
 			return found.report(cmd, o, err)
 		},
 	}
-	cmd.Flags().BoolVar(&o.Taints, "taints", false, "Also remove the taints and labels that rules added, and give back the values that they overwrote")
+	cmd.Flags().BoolVar(&o.Taints, "taints", false,
+		"Also remove the taints and labels that rules added, and give back the values that they overwrote")
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "Say what would be done, and write nothing")
 	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "Do not ask. --taints needs this where there is no terminal")
 	return cmd
@@ -73,7 +74,9 @@ type cleanupTotals struct {
 	stranded               []string
 }
 
-func runCleanup(cmd *cobra.Command, cluster kube.Cluster, o edit.CleanupOptions, showEdits bool) (t cleanupTotals, err error) {
+func runCleanup(
+	cmd *cobra.Command, cluster kube.Cluster, o edit.CleanupOptions, showEdits bool,
+) (t cleanupTotals, err error) {
 	out := newPrinter(cmd.OutOrStdout())
 	err = edit.Cleanup(cmd.Context(), cluster, o, func(r edit.CleanupResult) {
 		if r.Err != nil {
@@ -84,7 +87,8 @@ func runCleanup(cmd *cobra.Command, cluster kube.Cluster, o edit.CleanupOptions,
 		t.cleaned++
 		t.edits += len(r.Changes)
 		for _, what := range r.Stranded {
-			t.stranded = append(t.stranded, fmt.Sprintf("%s keeps %s for ever, unless you use kubectl taint", r.Node, what))
+			t.stranded = append(t.stranded,
+				fmt.Sprintf("%s keeps %s for ever, unless you use kubectl taint", r.Node, what))
 		}
 		if showEdits {
 			for _, e := range r.Changes {
@@ -119,7 +123,9 @@ func cleanupNotes(o edit.CleanupOptions, cleaned int, interrupted bool) []string
 	case !o.Taints && cleaned > 0:
 		return []string{"the policy's taints stay; once a node's ledger is gone, cleanup --taints can do nothing there"}
 	case o.Taints && cleaned == 0:
-		return []string{"--taints needs the nodes' ledgers; after a cleanup without it, remove the taints with kubectl taint"}
+		return []string{
+			"--taints needs the nodes' ledgers; after a cleanup without it, remove the taints with kubectl taint",
+		}
 	default:
 		return nil
 	}

@@ -36,8 +36,10 @@ func newClusterFlags(root *cobra.Command) *clusterFlags {
 	f.files.DefaultClientConfig, f.overrides.ClusterDefaults = &clientcmd.DefaultClientConfig, clientcmd.ClusterDefaults
 	flags := root.PersistentFlags()
 	flags.StringVar(&f.files.ExplicitPath, "kubeconfig", "", "The kubeconfig file to use")
-	flags.StringVarP(&f.overrides.Context.Namespace, "namespace", "n", names.Namespace, "The namespace that taintkeeper is installed in")
-	flags.StringArrayVar(&f.userExtras, "as-user-extra", nil, "KEY=VALUE to add to the user who is impersonated; can be repeated")
+	flags.StringVarP(&f.overrides.Context.Namespace, "namespace", "n", names.Namespace,
+		"The namespace that taintkeeper is installed in")
+	flags.StringArrayVar(&f.userExtras, "as-user-extra", nil,
+		"KEY=VALUE to add to the user who is impersonated; can be repeated")
 	usual := clientcmd.RecommendedConfigOverrideFlags("")
 	usual.ClusterOverrideFlags.APIServer.ShortName = "s"
 	// A flag with no name is left out.
@@ -111,7 +113,9 @@ func (f *clusterFlags) clusterName(host string) string {
 func (f *clusterFlags) namespace() string { return f.overrides.Context.Namespace }
 
 // inCluster returns the function of a command that starts by opening the cluster.
-func (f *clusterFlags) inCluster(run func(*cobra.Command, []string, *state.State) error) func(*cobra.Command, []string) error {
+func (f *clusterFlags) inCluster(
+	run func(*cobra.Command, []string, *state.State) error,
+) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		s, err := f.open(cmd)
 		if err != nil {
@@ -130,7 +134,8 @@ func (f *clusterFlags) open(cmd *cobra.Command) (*state.State, error) {
 	if s == nil {
 		return nil, err
 	}
-	if missing := requireInstalled(cmd, s.Cluster, cmd.Flags().Changed("filename") || s.Policies.Policy().Hash != ""); missing != nil {
+	missing := requireInstalled(cmd, s.Cluster, cmd.Flags().Changed("filename") || s.Policies.Policy().Hash != "")
+	if missing != nil {
 		return nil, missing
 	}
 	if err == nil {
@@ -148,7 +153,8 @@ func (f *clusterFlags) load(cmd *cobra.Command) (*state.State, error) {
 	return state.Open(cmd.Context(), cluster, f.team)
 }
 
-// requireInstalled says so if the namespace has no taintkeeper. That is only a warning if it is optional, and no other namespace has one.
+// requireInstalled says so if the namespace has no taintkeeper.
+// That is only a warning if it is optional, and no other namespace has one.
 func requireInstalled(cmd *cobra.Command, cluster kube.Cluster, optional bool) error {
 	switch missing := replicas.Missing(cmd.Context(), cluster); {
 	case missing == nil:
@@ -165,7 +171,8 @@ func requireInstalled(cmd *cobra.Command, cluster kube.Cluster, optional bool) e
 func (f *clusterFlags) workloadNamespace(cmd *cobra.Command, named string) string {
 	given := f.namespace()
 	if !cmd.Flag("namespace").Changed {
-		ofContext, _, _ := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.files, &clientcmd.ConfigOverrides{CurrentContext: f.overrides.CurrentContext}).Namespace()
+		onlyContext := &clientcmd.ConfigOverrides{CurrentContext: f.overrides.CurrentContext}
+		ofContext, _, _ := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(f.files, onlyContext).Namespace()
 		return cmp.Or(named, ofContext, metav1.NamespaceDefault)
 	}
 	if named == "" || named == given && !cmd.Flags().Changed("nodes") {

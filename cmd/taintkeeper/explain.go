@@ -81,7 +81,9 @@ func parseTarget(args []string) (kind *workloads.Kind, namespace, name string, e
 	case kind != nil && len(parts) == 3:
 		return kind, parts[1], name, nil
 	default:
-		return nil, "", "", fmt.Errorf("%q is not NODE, node/NAME, pod/NAMESPACE/NAME, or a workload such as deploy/NAMESPACE/NAME", target)
+		return nil, "", "",
+			fmt.Errorf("%q is not NODE, node/NAME, pod/NAMESPACE/NAME, or a workload such as deploy/NAMESPACE/NAME",
+				target)
 	}
 }
 
@@ -108,12 +110,14 @@ func printPodExplanation(out printer, x *explain.PodExplanation) {
 	if x.Node != "" {
 		out.linef("%s %s is bound to node %s.", x.Kind, x.Pod, x.Node)
 	}
-	out.linef("%s %s selects %s. Taints keep it off %d.", x.Kind, x.Pod, plaintext.Count(x.Selected, "node"), x.Selected-x.Open)
+	out.linef("%s %s selects %s. Taints keep it off %d.",
+		x.Kind, x.Pod, plaintext.Count(x.Selected, "node"), x.Selected-x.Open)
 	switch {
 	case x.Selected == 0:
 		out.linef("Taints are not the cause: no node matches its node selector and affinity.")
 	case x.Open > 0 && x.Node == "":
-		out.linef("If it cannot be scheduled on the %s left, taints are not the cause.", plaintext.Count(x.Open, "node"))
+		out.linef("If it cannot be scheduled on the %s left, taints are not the cause.",
+			plaintext.Count(x.Open, "node"))
 	}
 	if x.Scheduler != "" {
 		out.linef("The scheduler says: %s", x.Scheduler)
@@ -123,12 +127,15 @@ func printPodExplanation(out printer, x *explain.PodExplanation) {
 			out.blank()
 			out.stylef(color.Bold, "%s%s", cmp.Or(o.Owner, fmt.Sprintf("rule %q", o.Rule)), aside(o.Description))
 		}
-		out.linef("  %s  on %s: %s", o.Taint, plaintext.Count(len(o.Nodes), "node"), plaintext.Some(o.Nodes, namesShown))
+		out.linef("  %s  on %s: %s",
+			o.Taint, plaintext.Count(len(o.Nodes), "node"), plaintext.Some(o.Nodes, namesShown))
 		if o.Toleration == nil {
-			out.linef("    it is meant to come off again, so do not tolerate it; see \"taintkeeper explain %s\"", o.Nodes[0])
+			out.linef("    it is meant to come off again, so do not tolerate it; see \"taintkeeper explain %s\"",
+				o.Nodes[0])
 			continue
 		}
-		out.linef("    needs the toleration {key: %q, operator: Equal, value: %q, effect: %s}", o.Toleration.Key, o.Toleration.Value, o.Toleration.Effect)
+		out.linef("    needs the toleration {key: %q, operator: Equal, value: %q, effect: %s}",
+			o.Toleration.Key, o.Toleration.Value, o.Toleration.Effect)
 		if o.Refusal != "" {
 			out.stylef(color.FgYellow, "    but toleratedBy would refuse that: %s", o.Refusal)
 		}
@@ -179,7 +186,8 @@ func printExplanation(out printer, x *explain.Explanation) {
 		var rows [][]string
 		for _, r := range x.Rules {
 			if r.Applies == section.applies {
-				rows = append(rows, slices.DeleteFunc([]string{"  " + r.Kind, r.Name + aside(r.Description), r.Reason}, func(cell string) bool { return cell == "" }))
+				row := []string{"  " + r.Kind, r.Name + aside(r.Description), r.Reason}
+				rows = append(rows, slices.DeleteFunc(row, func(cell string) bool { return cell == "" }))
 			}
 		}
 		if rows != nil {

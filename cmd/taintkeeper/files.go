@@ -16,7 +16,8 @@ import (
 )
 
 func addPolicyFlag(cmd *cobra.Command, paths *[]string) {
-	cmd.Flags().StringArrayVarP(paths, "filename", "f", nil, "A policy file, its ConfigMap, or a folder of policy files; - is standard input")
+	cmd.Flags().StringArrayVarP(paths, "filename", "f", nil,
+		"A policy file, its ConfigMap, or a folder of policy files; - is standard input")
 }
 
 // afterF takes arguments as further paths, which is what a shell makes of "-f *.yaml".
@@ -93,7 +94,8 @@ func readDump(cmd *cobra.Command, path string) (*userfiles.Dump, error) {
 }
 
 func (f *clusterFlags) addTeamFlag(cmd *cobra.Command) {
-	cmd.Flags().Func("team", "Work on the policy of the team with this `name`, and not on the main one", func(name string) error {
+	usage := "Work on the policy of the team with this `name`, and not on the main one"
+	cmd.Flags().Func("team", usage, func(name string) error {
 		if name == "" { // An unset variable in a script must not reach the main policy.
 			return errors.New("it is empty")
 		}
@@ -105,10 +107,12 @@ func (f *clusterFlags) addTeamFlag(cmd *cobra.Command) {
 // addOfflineTeamFlags is for a command that can do without a cluster.
 func (f *clusterFlags) addOfflineTeamFlags(cmd *cobra.Command) {
 	f.addTeamFlag(cmd)
-	cmd.Flags().StringArrayVar(&f.main, "main", nil, "With --team: take the main policy from these files, and not from the cluster")
+	cmd.Flags().StringArrayVar(&f.main, "main", nil,
+		"With --team: take the main policy from these files, and not from the cluster")
 }
 
-// whole returns the policy whose own text the command's files stand for. The main policy's files need none, and a team's need its grant.
+// whole returns the policy whose own text the command's files stand for.
+// The main policy's files need none, and a team's need its grant.
 func (f *clusterFlags) whole(cmd *cobra.Command) (*policy.Policy, error) {
 	switch {
 	case f.team == "" && len(f.main) > 0:

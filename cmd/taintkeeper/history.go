@@ -20,11 +20,12 @@ import (
 func newGetCommand(flags *clusterFlags) *cobra.Command {
 	var key string
 	cmd := &cobra.Command{
-		Use:     "get [HASH]",
-		Short:   "Print the policy in force, or one from the history",
-		Long:    "Prints a policy as a ConfigMap, which \"apply\" and \"plan\" take. The start of a hash is enough.",
-		Example: "  taintkeeper get > policy.yaml\n  taintkeeper get --key gpu.yaml > gpu.yaml\n  diff <(taintkeeper get 3bb4) <(taintkeeper get)",
-		Args:    needs("at most one hash", cobra.MaximumNArgs(1)),
+		Use:   "get [HASH]",
+		Short: "Print the policy in force, or one from the history",
+		Long:  "Prints a policy as a ConfigMap, which \"apply\" and \"plan\" take. The start of a hash is enough.",
+		Example: "  taintkeeper get > policy.yaml\n  taintkeeper get --key " +
+			"gpu.yaml > gpu.yaml\n  diff <(taintkeeper get 3bb4) <(taintkeeper get)",
+		Args: needs("at most one hash", cobra.MaximumNArgs(1)),
 		RunE: flags.inCluster(func(cmd *cobra.Command, args []string, s *state.State) error {
 			files, err := edit.Files(cmd.Context(), s, strings.Join(args, ""))
 			if err != nil {
@@ -34,7 +35,8 @@ func newGetCommand(flags *clusterFlags) *cobra.Command {
 			if key == "" {
 				text, err = edit.Manifest(files, s.Home())
 			} else if !found {
-				err = fmt.Errorf("the policy has no key %q; %s", key, plaintext.Hint(key, slices.Sorted(maps.Keys(files))))
+				err = fmt.Errorf("the policy has no key %q; %s",
+					key, plaintext.Hint(key, slices.Sorted(maps.Keys(files))))
 			}
 			if err != nil {
 				return err
@@ -65,7 +67,8 @@ func newHistoryCommand(flags *clusterFlags) *cobra.Command {
 			}
 			rows := [][]string{{"POLICY", "TIME", "USER", "KEYS"}}
 			for _, e := range h.Policies {
-				keys := cmp.Or(plaintext.Some(slices.Sorted(maps.Keys(h.Texts[e.Hash].Files())), 4), "(the text is not kept)")
+				keys := cmp.Or(plaintext.Some(slices.Sorted(maps.Keys(h.Texts[e.Hash].Files())), 4),
+					"(the text is not kept)")
 				user := cmp.Or(e.User, "(unknown)")
 				if e.Disputed {
 					user = "(one of several; see audit)"

@@ -42,7 +42,9 @@ node, standard error says which.`,
 	return cmd
 }
 
-func printImport(translate func(*cobra.Command, []string) (*importers.Document, error)) func(*cobra.Command, []string) error {
+func printImport(
+	translate func(*cobra.Command, []string) (*importers.Document, error),
+) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		document, err := translate(cmd, args)
 		if err != nil {
@@ -93,8 +95,10 @@ or from "-". That works for every inventory that Ansible can read.`,
 			return kubespray.Import(args[0], cmd.InOrStdin(), o)
 		}),
 	}
-	cmd.Flags().BoolVar(&o.Authoritative, "authoritative", false, "Also remove taints that the inventory does not list from its nodes")
-	cmd.Flags().BoolVar(&o.SkipVaultFiles, "skip-vault-files", false, "Pass over encrypted variable files, which you know set no taints")
+	cmd.Flags().BoolVar(&o.Authoritative, "authoritative", false,
+		"Also remove taints that the inventory does not list from its nodes")
+	cmd.Flags().BoolVar(&o.SkipVaultFiles, "skip-vault-files", false,
+		"Pass over encrypted variable files, which you know set no taints")
 	return cmd
 }
 
@@ -122,7 +126,8 @@ A taint that looks temporary gets a warning, and a rule with mode: Warn.`,
 				return nil, err
 			}
 			nodes := map[string]*corev1.Node{}
-			err = kube.Each(cmd.Context(), cluster.CoreV1().Nodes(), metav1.ListOptions{}, func(node *corev1.Node) error {
+			client := cluster.CoreV1().Nodes()
+			err = kube.Each(cmd.Context(), client, metav1.ListOptions{}, func(node *corev1.Node) error {
 				node.ManagedFields, node.Status = nil, corev1.NodeStatus{Conditions: node.Status.Conditions}
 				nodes[node.Name] = node
 				return nil
@@ -130,7 +135,9 @@ A taint that looks temporary gets a warning, and a rule with mode: Warn.`,
 			return importers.Nodes(nodes, importers.AllNodes, poolLabels), err
 		}),
 	}
-	cmd.Flags().StringVar(&nodesFile, "nodes", "", "Read the output of kubectl get nodes -o yaml or -o json instead of the cluster")
-	cmd.Flags().StringSliceVar(&poolLabels, "pool-label", nil, "Labels that name your pools, to try before the usual ones")
+	cmd.Flags().StringVar(&nodesFile, "nodes", "",
+		"Read the output of kubectl get nodes -o yaml or -o json instead of the cluster")
+	cmd.Flags().StringSliceVar(&poolLabels, "pool-label", nil,
+		"Labels that name your pools, to try before the usual ones")
 	return cmd
 }

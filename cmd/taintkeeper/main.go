@@ -76,10 +76,12 @@ Commands find the cluster as kubectl does, and take its flags: see "taintkeeper 
 		}
 	}
 	cobra.EnableCommandSorting = false
-	group("Write a policy", newImportCommand(cluster), newValidateCommand(cluster), newTestCommand(cluster), newPlanCommand(cluster))
+	group("Write a policy",
+		newImportCommand(cluster), newValidateCommand(cluster), newTestCommand(cluster), newPlanCommand(cluster))
 	group("Change the policy in force", newApplyCommand(cluster), newGetCommand(cluster), newHistoryCommand(cluster),
 		newRollbackCommand(cluster), newPauseCommand(cluster), newResumeCommand(cluster))
-	group("See what is going on", newStatusCommand(cluster), newNodesCommand(cluster), newExplainCommand(cluster), newAuditCommand(cluster))
+	group("See what is going on",
+		newStatusCommand(cluster), newNodesCommand(cluster), newExplainCommand(cluster), newAuditCommand(cluster))
 	group("Change nodes by hand", newTaintCommand(cluster), newReleaseCommand(cluster))
 	group("Run taintkeeper", newServeCommand(cluster), newBackfillCommand(cluster), newCleanupCommand(cluster))
 	root.AddCommand(
@@ -97,7 +99,8 @@ Commands find the cluster as kubectl does, and take its flags: see "taintkeeper 
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) {
-				newPrinter(cmd.OutOrStdout()).linef("taintkeeper %s (%s, %s/%s)", buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+				newPrinter(cmd.OutOrStdout()).linef("taintkeeper %s (%s, %s/%s)",
+					buildVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 			},
 		},
 	)
@@ -120,7 +123,8 @@ func describe(err error) string {
 		return plaintext.Lines(err.Error())
 	}
 	// An error may quote a node's text. With the indent, no line of that can pass for one of ours.
-	return "error: " + strings.ReplaceAll(plaintext.Lines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")), "\n", "\n       ")
+	return "error: " +
+		strings.ReplaceAll(plaintext.Lines(strings.ReplaceAll(err.Error(), "\n\t", "\n  ")), "\n", "\n       ")
 }
 
 // needs is a check of arguments whose error says what they are.

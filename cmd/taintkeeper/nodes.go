@@ -32,7 +32,8 @@ func newNodesCommand(flags *clusterFlags) *cobra.Command {
 		Long: `The states are ` + strings.Join(states, ", ") + `.
 It also names the pods on a node that do not tolerate its protected taints.
 Rows are cut to fit 120 columns, and -o wide has the rest. -o name prints node/NAME, as kubectl does.`,
-		Example:           "  taintkeeper nodes --state released,timed\n  taintkeeper nodes -l pool=gpu -o json\n  taintkeeper nodes --taint example.com/repair -o name",
+		Example: "  taintkeeper nodes --state released,timed\n  taintkeeper nodes " +
+			"-l pool=gpu -o json\n  taintkeeper nodes --taint example.com/repair -o name",
 		ValidArgsFunction: flags.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			for _, name := range args {
@@ -75,7 +76,8 @@ Rows are cut to fit 120 columns, and -o wide has the rest. -o name prints node/N
 	}
 	cmd.Flags().StringVarP(&selectorText, "selector", "l", "", "Only the nodes with these labels")
 	cmd.Flags().StringSliceVar(&o.States, "state", nil, "Only the nodes in one of these states")
-	cmd.Flags().StringSliceVar(&o.Taints, "taint", nil, "Only the nodes that have one of these taints: KEY, KEY:EFFECT or KEY=VALUE:EFFECT")
+	cmd.Flags().StringSliceVar(&o.Taints, "taint", nil,
+		"Only the nodes that have one of these taints: KEY, KEY:EFFECT or KEY=VALUE:EFFECT")
 	cmd.Flags().BoolVar(&o.Pods, "pods", true, "Look for pods that do not tolerate protected taints")
 	completeFlag(cmd, "state", oneOf(states))
 	output = addFormatFlag(cmd, "wide", "name")
@@ -135,7 +137,10 @@ func nodeRow(n explain.Row, wide bool) []string {
 	if len(n.Intolerant) > 0 {
 		details = append(details, "pods that do not tolerate its protected taints: "+plaintext.Some(n.Intolerant, 3))
 	}
-	row := []string{n.Name, cmp.Or(strings.Join(n.Taints, ","), "-"), cmp.Or(strings.Join(n.States, ","), "-"), "-", strings.Join(details, "; ")}
+	row := []string{
+		n.Name, cmp.Or(strings.Join(n.Taints, ","), "-"), cmp.Or(strings.Join(n.States, ","), "-"), "-",
+		strings.Join(details, "; "),
+	}
 	if !since.IsZero() {
 		row[3] = age(since)
 	}

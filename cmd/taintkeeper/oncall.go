@@ -42,7 +42,8 @@ pods at once, so one that would break a disruption budget needs --force.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			t, err := taint.Parse(args[len(args)-1])
 			if errors.Is(err, taint.ErrRemoval) {
-				return fmt.Errorf("%w; use \"kubectl taint\" for that, or \"taintkeeper release\" for a rule's taint", taint.ErrRemoval)
+				return fmt.Errorf("%w; use \"kubectl taint\" for that, or \"taintkeeper release\" for a rule's taint",
+					taint.ErrRemoval)
 			} else if err != nil {
 				return err
 			}
@@ -106,7 +107,8 @@ A node that holds up a roll, because it is not available, is skipped by that rol
 				if result.Exception.Ends() && result.Taint.Effect == corev1.TaintEffectNoExecute {
 					evicts = true
 				}
-				return o.tense("is", "would be") + " released from " + taint.IDOf(result.Taint).String() + lasting(result.Exception, " until somebody puts it back"), err
+				return o.tense("is", "would be") + " released from " + taint.IDOf(result.Taint).String() +
+					lasting(result.Exception, " until somebody puts it back"), err
 			})
 			if evicts && isPaused(cmd.Context(), o.Cluster) {
 				warn(cmd, "the policy is paused, so the NoExecute does not come back until it is resumed")
@@ -180,7 +182,8 @@ func (o *callFlags) open(cmd *cobra.Command, args []string) (forecast.Snapshot, 
 		return nil, err
 	}
 	if len(args) == 2 {
-		node, err := cluster.CoreV1().Nodes().Get(cmd.Context(), strings.TrimPrefix(args[0], "node/"), metav1.GetOptions{})
+		node, err := cluster.CoreV1().Nodes().Get(cmd.Context(),
+			strings.TrimPrefix(args[0], "node/"), metav1.GetOptions{})
 		return forecast.Snapshot{node.Name: node}, err
 	}
 	return selectNodes(cmd.Context(), cluster, o.selector)
@@ -195,7 +198,8 @@ func selectNodes(ctx context.Context, cluster kube.Cluster, text string) (foreca
 		return nil, errors.New("--selector is empty, which never means all nodes")
 	}
 	nodes := forecast.Snapshot{}
-	err = kube.Each(ctx, cluster.CoreV1().Nodes(), metav1.ListOptions{LabelSelector: text}, func(node *corev1.Node) error {
+	selection := metav1.ListOptions{LabelSelector: text}
+	err = kube.Each(ctx, cluster.CoreV1().Nodes(), selection, func(node *corev1.Node) error {
 		node.ManagedFields, node.Status = nil, corev1.NodeStatus{}
 		nodes[node.Name] = node
 		return nil

@@ -56,20 +56,26 @@ of "weakened" has "rule", "change" and "nodes".`,
 	}
 	o.addTo(cmd)
 	flags.addOfflineTeamFlags(cmd)
-	cmd.Flags().StringArrayVar(&o.against, "against", nil, "Compare protection with this policy, not with the one in force")
-	cmd.Flags().BoolVar(&withExitCode, "exit-code", false, "Exit with 2 if any taint or label would change or is held, or protection is weakened")
+	cmd.Flags().StringArrayVar(&o.against, "against", nil,
+		"Compare protection with this policy, not with the one in force")
+	cmd.Flags().BoolVar(&withExitCode, "exit-code", false,
+		"Exit with 2 if any taint or label would change or is held, or protection is weakened")
 	output = addFormatFlag(cmd)
 	return cmd
 }
 
 func (o *planFlags) addTo(cmd *cobra.Command) {
 	addPolicyFlag(cmd, &o.files)
-	cmd.Flags().StringVar(&o.nodes, "nodes", "", "Work with no cluster, from the output of kubectl get nodes -o yaml or -o json")
-	cmd.Flags().StringVar(&o.pods, "pods", "", "With --nodes: the output of kubectl get pods,pdb,daemonsets,namespaces -A, if it is not in that file")
+	cmd.Flags().StringVar(&o.nodes, "nodes", "",
+		"Work with no cluster, from the output of kubectl get nodes -o yaml or -o json")
+	cmd.Flags().StringVar(&o.pods, "pods", "",
+		"With --nodes: the output of kubectl get pods,pdb,daemonsets,namespaces -A, if it is not in that file")
 }
 
 // read returns nil for each that is not given.
-func (o *planFlags) read(cmd *cobra.Command, in *policy.Policy) (p *policy.Policy, nodes, others *userfiles.Dump, err error) {
+func (o *planFlags) read(
+	cmd *cobra.Command, in *policy.Policy,
+) (p *policy.Policy, nodes, others *userfiles.Dump, err error) {
 	switch {
 	case o.nodes == "" && o.pods != "":
 		return nil, nil, nil, errors.New("--pods goes with --nodes")
@@ -125,7 +131,9 @@ func planCluster(cmd *cobra.Command, flags *clusterFlags, p, against *policy.Pol
 	whole := func(own *policy.Policy) *policy.Policy { return cmp.Or(own, s.Policy()).WithTeamsOf(s.Policy()) }
 	report, err := impact.OfCluster(cmd.Context(), s, whole(p), whole(against))
 	if err == nil && p != nil && len(sets.New(s.Policy().Own().Names()...).Delete(p.Names()...)) > 0 {
-		report.Warnings = append(report.Warnings, `these files are planned as the whole policy; to plan them beside its other files, use "taintkeeper apply`+policy.TeamFlag(p.Team)+` --dry-run"`)
+		report.Warnings = append(report.Warnings,
+			`these files are planned as the whole policy; to plan them beside its other files, use "taintkeeper apply`+
+				policy.TeamFlag(p.Team)+` --dry-run"`)
 	}
 	return report, err
 }

@@ -42,7 +42,8 @@ func printPlan(out printer, r *impact.Report) {
 	printImpact(out, r)
 	printRisks(out, r)
 	if len(r.ToConfirm) > 0 {
-		out.linef("\"taintkeeper apply\" asks about that. With another tool, give the ConfigMap the annotation %s: %q", names.Confirm, r.Confirmation)
+		out.linef("\"taintkeeper apply\" asks about that. With another tool, give the ConfigMap the annotation %s: %q",
+			names.Confirm, r.Confirmation)
 	}
 }
 
@@ -74,8 +75,10 @@ func printImpact(out printer, f *impact.Report) {
 		retired[policy.Clause{Kind: r.Kind, Name: r.Name}] = r.Retired
 	}
 	lines := slices.SortedFunc(maps.Keys(nodes), func(a, b diffLine) int {
-		return cmp.Or(cmp.Compare(a.By.Name, b.By.Name), cmp.Compare(a.By.Kind, b.By.Kind), cmp.Compare(a.label(), b.label()), cmp.Compare(a.Text(), b.Text()),
-			cmp.Compare(a.Action, b.Action), cmp.Compare(a.PreviousText(), b.PreviousText()), cmp.Compare(a.after, b.after))
+		return cmp.Or(cmp.Compare(a.By.Name, b.By.Name), cmp.Compare(a.By.Kind, b.By.Kind),
+			cmp.Compare(a.label(), b.label()), cmp.Compare(a.Text(), b.Text()),
+			cmp.Compare(a.Action, b.Action), cmp.Compare(a.PreviousText(), b.PreviousText()),
+			cmp.Compare(a.after, b.after))
 	})
 	for i, line := range lines {
 		if i == 0 || lines[i-1].By != line.By {
@@ -87,7 +90,8 @@ func printImpact(out printer, f *impact.Report) {
 		}
 		style, text := line.describe()
 		text += aside(line.after)
-		out.stylef(style, "  %s  on %s: %s", text, plaintext.Count(len(nodes[line]), "node"), plaintext.Some(nodes[line], namesShown))
+		out.stylef(style, "  %s  on %s: %s",
+			text, plaintext.Count(len(nodes[line]), "node"), plaintext.Some(nodes[line], namesShown))
 	}
 	if len(lines) > 0 {
 		out.blank()
@@ -127,7 +131,8 @@ func printRolls(out printer, rolls []forecast.Roll) {
 		out.stylef(color.Bold, "Rule %q rolls through its nodes, %d at a time:", r.Rule, r.MaxUnavailable)
 		for i, nodes := range [][]string{r.InProgress, r.Next, r.Queued} {
 			if len(nodes) > 0 {
-				out.linef("  %s: %s", []string{"in progress", "now", "queued, in this order"}[i], plaintext.Some(nodes, rollShown))
+				out.linef("  %s: %s",
+					[]string{"in progress", "now", "queued, in this order"}[i], plaintext.Some(nodes, rollShown))
 			}
 		}
 		out.blank()
@@ -178,7 +183,8 @@ func printWorkloads(out printer, heading string, workloads []impact.Workload) {
 				pods[i] += " (asks not to be disrupted, and " + pod.DoNotDisrupt + ")"
 			}
 		}
-		out.stylef(color.FgRed, "  %s %s: %s", w.Namespace, w.Owner, cmp.Or(plaintext.Some(pods, namesShown), "no pod now"))
+		out.stylef(color.FgRed, "  %s %s: %s",
+			w.Namespace, w.Owner, cmp.Or(plaintext.Some(pods, namesShown), "no pod now"))
 		if w.Refusal != "" {
 			out.linef("    %s", w.Refusal)
 		}

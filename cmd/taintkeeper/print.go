@@ -71,7 +71,9 @@ func (p printer) table(rows [][]string) {
 
 // printJSON writes as it goes. encoding/json would hold a large plan's whole text, twice.
 func printJSON(cmd *cobra.Command, value any) error {
-	return json.MarshalEncode(jsontext.NewEncoder(cmd.OutOrStdout(), jsonv1.DefaultOptionsV1(), jsontext.WithIndent("  "), jsontext.EscapeForHTML(false)), value)
+	return json.MarshalEncode(jsontext.NewEncoder(cmd.OutOrStdout(),
+		jsonv1.DefaultOptionsV1(), jsontext.WithIndent("  "), jsontext.EscapeForHTML(false)),
+		value)
 }
 
 // show prints a command's result in the format that was asked for, unless working it out has failed.

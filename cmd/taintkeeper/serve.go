@@ -49,9 +49,11 @@ One replica is elected leader, and also brings existing nodes in line with the p
 	f.StringVar(&o.HealthAddress, "health-address", ":8081", "HOST:PORT for /healthz and /readyz")
 	f.StringVar(&o.MetricsAddress, "metrics-address", ":8080", "HOST:PORT for /metrics")
 	f.StringVar(&auditLog, "audit-log", "-", "File to append audit records to; - is standard output")
-	f.BoolVar(&o.Backfill, "backfill", true, "Backfill while elected as leader; otherwise the leader only reports what is due")
+	f.BoolVar(&o.Backfill, "backfill", true,
+		"Backfill while elected as leader; otherwise the leader only reports what is due")
 	f.BoolVar(&o.CertManager, "cert-manager", false, "Serve cert-manager's certificate instead of a self-managed one")
-	f.DurationVar(&o.CertificateValidity, "certificate-validity", 30*24*time.Hour, "Lifetime of a self-managed serving certificate")
+	f.DurationVar(&o.CertificateValidity, "certificate-validity", 30*24*time.Hour,
+		"Lifetime of a self-managed serving certificate")
 	f.DurationVar(&o.ShutdownDelay, "shutdown-delay", 5*time.Second, "How long to go on answering after SIGTERM")
 	pace = addPaceFlags(cmd)
 	return cmd

@@ -79,7 +79,9 @@ func printStatus(out printer, s checkup.Status) {
 	if len(s.Replicas) > 0 {
 		rows = [][]string{{"REPLICA", "NODE", "POLICY", "CONFIRMED"}}
 		for _, r := range s.Replicas {
-			rows = append(rows, []string{r.Name, orNone(r.Node), orNone(r.Policy), duration.HumanDuration(r.Staleness()) + " ago"})
+			rows = append(rows, []string{
+				r.Name, orNone(r.Node), orNone(r.Policy), duration.HumanDuration(r.Staleness()) + " ago",
+			})
 		}
 		out.blank()
 		out.table(rows)
@@ -89,7 +91,10 @@ func printStatus(out printer, s checkup.Status) {
 		rows = [][]string{{"TEAM", "NAMESPACE", "POLICY", "NODES", "RULES", "LAST ERROR"}}
 		for _, t := range s.Teams {
 			problem, _, _ := strings.Cut(t.LastError, "\n")
-			rows = append(rows, []string{t.Name, t.Namespace, orNone(t.Policy), strconv.Itoa(t.Nodes), strconv.Itoa(t.Rules), orNone(plaintext.Clip(problem, 60))})
+			rows = append(rows, []string{
+				t.Name, t.Namespace, orNone(t.Policy), strconv.Itoa(t.Nodes),
+				strconv.Itoa(t.Rules), orNone(plaintext.Clip(problem, 60)),
+			})
 		}
 		out.blank()
 		out.table(rows)
@@ -129,7 +134,8 @@ func printRules(out printer, s checkup.Status) {
 	for _, r := range s.Rules {
 		rows = append(rows, []string{r.Name})
 	}
-	for _, state := range slices.Concat([]planner.State{planner.Matched}, planner.States, []planner.State{planner.Warned}) {
+	for _, state := range slices.Concat([]planner.State{planner.Matched},
+		planner.States, []planner.State{planner.Warned}) {
 		used := slices.ContainsFunc(s.Rules, func(r schedule.RuleCounts) bool { return r.Counts[state] > 0 })
 		if !used && state != planner.Matched && state != planner.Due {
 			continue

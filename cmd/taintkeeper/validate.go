@@ -90,7 +90,8 @@ func (v *validation) check(cmd *cobra.Command, in *policy.Policy, paths []string
 	default:
 		v.Policy = p.Hash
 		v.Warnings = append(v.Warnings, keys.Locate(p.Lint())...)
-		v.lines = append(v.lines, fmt.Sprintf("%s: valid (%s), policy %s", plaintext.Some(paths, 3), cmp.Or(plaintext.Some(p.Own().Names(), 5), "no rules"), p.Hash))
+		v.lines = append(v.lines, fmt.Sprintf("%s: valid (%s), policy %s",
+			plaintext.Some(paths, 3), cmp.Or(plaintext.Some(p.Own().Names(), 5), "no rules"), p.Hash))
 	}
 }
 

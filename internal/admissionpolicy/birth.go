@@ -29,30 +29,36 @@ const (
 	says = `variables.about.transformMap(id, all, all.exists(i, !i.$isOfTeam) ? all.filter(i, !i.$isOfTeam) : all)`
 	// owners maps each taint that becomes ours to the item that gives it.
 	owners = `variables.says.transformMap(id, all, all.filter(i, i.$isTaint)).transformMap(id, all,
- size(all) > 0 && !(id in variables.found && (all[0].$keeps || all[0].$isOnce && variables.found[id] == all[0].$value)), all[0])`
+ size(all) > 0 &&
+ !(id in variables.found && (all[0].$keeps || all[0].$isOnce && variables.found[id] == all[0].$value)), all[0])`
 
 	// entries is the ledger's record of each taint. See ledger.Entry.
 	entries = `variables.ids.map(id, size(variables.says[id]) > 0, '"' + id + '":{' + (id in variables.owners ?
  [variables.owners[id]].map(w, '"value":"' + w.$value + '","rule":"' + w.$rule + '","origin":"' +
-  (id in variables.found ? (w.$adopts ? 'adopted' : 'overrode') + '","previous":"' + variables.found[id] : 'added') + '",' +
+  (id in variables.found ? (w.$adopts ? 'adopted' : 'overrode') +
+ '","previous":"' + variables.found[id] : 'added') + '",' +
   (w.$adopts ? '"adopts":true,' : '') +
   (variables.says[id].filter(i, i.$isOnce)[?0].optMap(i, i.$isUntil).orValue(false) ? '"until":true,' : ''))[0] :
  '"value":"' + variables.found[id] + '","rule":"' + variables.says[id][0].$rule + '",') +
  (variables.says[id].exists(i, i.$isOnce) ? '"once":true,' : '') +
  '"matched":[' + variables.says[id].map(i, i.$labels != '', '{' + i.$labels.split(',').map(k,
-  '"' + k + '":' + (k in variables.labels ? '"' + variables.labels[k] + '"' : 'null')).join(',') + '}').distinct().join(',') + ']}').join(',')`
+  '"' + k + '":' + (k in variables.labels ? '"' + variables.labels[k] + '"' : 'null')).join(',') + '}')
+ .distinct().join(',') + ']}').join(',')`
 
 	// annotations are the ledger's. The lock refuses no addition to a node that is still initializing.
 	annotations = `{
  '` + names.Ledger + `': '{"version":2,"node":"' + object.metadata.name + '","taints":{' + variables.entries + '}}',
- '` + names.Protected + `': [variables.ids.map(id, variables.says[id].exists(i, i.$isProtected), '"' + id + '"').sort()].map(all,
+ '` + names.Protected + `': [variables.ids.map(id, variables.says[id].exists(i, i.$isProtected), '"' + id + '"').sort()]
+ .map(all,
   size(all) == 0 ? '' : '[' + all.join(',') + ']')[0],
  '` + names.Guarded + `': !variables.said.contains('|$bans') || %s ? '' :
   variables.items.map(i, i.$kind == '$bans', i.$subject).sort().distinct().join(',')}`
 
 	// isSure takes CEL for whether the node is ordinary.
-	isSure = `variables.said != '' && ` + small + ` && !variables.said.contains('|$unsure') && variables.items.exists(i, i.$isTaint) &&
- !(variables.said.contains('|$doubts') && variables.about.exists(id, variables.about[id].exists(i, i.$kind == '$doubts'))) &&
+	isSure = `variables.said != '' && ` + small + ` && !variables.said.contains('|$unsure') &&
+ variables.items.exists(i, i.$isTaint) &&
+ !(variables.said.contains('|$doubts') &&
+ variables.about.exists(id, variables.about[id].exists(i, i.$kind == '$doubts'))) &&
  size(variables.annotations['` + names.Ledger + `']) <= ` + ledgerText + ` &&
  %s`
 
@@ -61,22 +67,27 @@ const (
  (has(object.spec.taints) ? [] : [JSONPatch{op: 'add', path: '/spec/taints', value: []}]) +
  variables.ids.transformList(n, id, id in variables.owners, id in variables.found ?
   JSONPatch{op: 'add', path: '/spec/taints/' + string(n) + '/value', value: variables.owners[id].$value} :
-  JSONPatch{op: 'add', path: '/spec/taints/-', value: {'key': id.split(':')[0], 'value': variables.owners[id].$value, 'effect': id.split(':')[1]}}) +
+  JSONPatch{op: 'add', path: '/spec/taints/-',
+ value: {'key': id.split(':')[0], 'value': variables.owners[id].$value, 'effect': id.split(':')[1]}}) +
  (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
  variables.annotations.transformList(key, text, text != '',
   JSONPatch{op: 'add', path: '/metadata/annotations/' + jsonpatch.escapeKey(key), value: text})`
 )
 
-// isOrdinary leaves to the webhook a node that asks for it with the pending taint, or that brings a ledger, as from a backup.
-var isOrdinary = fmt.Sprintf("!%s && !%s &&\n!object.metadata.?annotations.orValue({}).exists(key, key.startsWith('%s'))",
+// isOrdinary leaves to the webhook a node that asks for it with the pending
+// taint, or that brings a ledger, as from a backup.
+var isOrdinary = fmt.Sprintf(
+	"!%s && !%s &&\n!object.metadata.?annotations.orValue({}).exists(key, key.startsWith('%s'))",
 	hasAny("object", names.PendingTaint), crowded("object"), names.Prefix)
 
 func birth(t *Table) admissionv1.MutatingAdmissionPolicySpec {
 	variables := t.selecting(func(row) bool { return true })
 	for _, v := range [][2]string{
 		{"found", found}, {"items", items}, {"ids", ids},
-		{"about", fmt.Sprintf(about, keyExpression(strings.Join(taint.OwnedKeys(), "|")))}, {"says", says}, {"owners", owners},
-		{"entries", entries}, {"annotations", fmt.Sprintf(annotations, initializing)}, {"isSure", fmt.Sprintf(isSure, isOrdinary)},
+		{"about", fmt.Sprintf(about, keyExpression(strings.Join(taint.OwnedKeys(), "|")))},
+		{"says", says}, {"owners", owners},
+		{"entries", entries}, {"annotations", fmt.Sprintf(annotations, initializing)},
+		{"isSure", fmt.Sprintf(isSure, isOrdinary)},
 	} {
 		variables = append(variables, variable(v[0], named(v[1])))
 	}
@@ -86,6 +97,8 @@ func birth(t *Table) admissionv1.MutatingAdmissionPolicySpec {
 		// A condition is evaluated again after the webhook has changed the node, so the other tests are in isSure.
 		MatchConditions: []admissionv1.MatchCondition{{Name: "has-a-name", Expression: "has(object.metadata.name)"}},
 		Variables:       variables,
-		Mutations:       []admissionv1.Mutation{{PatchType: admissionv1.PatchTypeJSONPatch, JSONPatch: &admissionv1.JSONPatch{Expression: named(patch)}}},
+		Mutations: []admissionv1.Mutation{
+			{PatchType: admissionv1.PatchTypeJSONPatch, JSONPatch: &admissionv1.JSONPatch{Expression: named(patch)}},
+		},
 	}
 }

@@ -1,7 +1,8 @@
 // Package admissionpolicy generates the admission policies that the API server runs by itself, and keeps them stored.
 // They are what holds during an outage: the birth policy, the gate, and the two of toleratedBy.
 //
-// The replicas own these objects whole. Their bindings belong to the chart, and keep each to the requests that it is for.
+// The replicas own these objects whole.
+// Their bindings belong to the chart, and keep each to the requests that it is for.
 package admissionpolicy
 
 import (
@@ -46,11 +47,17 @@ func generate(in inputs, classes tolerations.Classes) map[string]metav1.Object {
 
 // onNodes matches one operation on Nodes. Defaults are written out, so that what is stored equals what is generated.
 func onNodes(operation admissionv1.OperationType) *admissionv1.MatchResources {
-	rule := admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"nodes"}, Scope: new(admissionv1.ClusterScope)}
+	rule := admissionv1.Rule{
+		APIGroups: []string{""}, APIVersions: []string{"v1"},
+		Resources: []string{"nodes"}, Scope: new(admissionv1.ClusterScope),
+	}
 	return &admissionv1.MatchResources{
-		MatchPolicy: new(admissionv1.Equivalent), NamespaceSelector: &metav1.LabelSelector{}, ObjectSelector: &metav1.LabelSelector{},
+		MatchPolicy: new(admissionv1.Equivalent), NamespaceSelector: &metav1.LabelSelector{},
+		ObjectSelector: &metav1.LabelSelector{},
 		ResourceRules: []admissionv1.NamedRuleWithOperations{{
-			RuleWithOperations: admissionv1.RuleWithOperations{Operations: []admissionv1.OperationType{operation}, Rule: rule},
+			RuleWithOperations: admissionv1.RuleWithOperations{
+				Operations: []admissionv1.OperationType{operation}, Rule: rule,
+			},
 		}},
 	}
 }

@@ -53,7 +53,8 @@ const (
 // named puts an item's vocabulary into CEL, so that w.$value reads w[2] and '$bans' reads 'B'.
 var named = strings.NewReplacer(
 	".$kind", "[0]", ".$subject", "[1]", ".$value", "[2]", ".$rank", "[3]", ".$rule", "[5]", ".$labels", "[6]",
-	".$isProtected", hasFlag(flagProtected), ".$isOnce", hasFlag(flagOnce), ".$isUntil", hasFlag(flagUntil), ".$keeps", hasFlag(flagKeep),
+	".$isProtected", hasFlag(flagProtected), ".$isOnce", hasFlag(flagOnce), ".$isUntil",
+	hasFlag(flagUntil), ".$keeps", hasFlag(flagKeep),
 	".$adopts", hasFlag(flagAdopt), ".$isOfTeam", hasFlag(flagTeam), ".$isWild", hasFlag(flagWild),
 	".$isTaint", "[0] in "+quoted(gives, givesFirmly),
 	"$firm", givesFirmly, "$guards", guards, "$doubts", doubts, "$bans", bans, "$unsure", unsure,
@@ -77,7 +78,8 @@ func textOf(h *policy.Header, items []item) string {
 	name, labels := escapedForJSON(h.Clause.Name), strings.Join(sets.List(keys), ",")
 	var text strings.Builder
 	for _, i := range items {
-		fmt.Fprintf(&text, "|%s %s %s %d %s %s %s", i.kind, i.subject, i.value, i.rank, i.flags+flagIf(h.Defers(), flagTeam), name, labels)
+		fmt.Fprintf(&text, "|%s %s %s %d %s %s %s",
+			i.kind, i.subject, i.value, i.rank, i.flags+flagIf(h.Defers(), flagTeam), name, labels)
 	}
 	return text.String()
 }
@@ -99,7 +101,8 @@ func escapedForJSON(name string) string {
 type ruleReader struct {
 	policy *policy.Policy
 	own    *corev1.PodSpec
-	// read counts the rules so far. laterValues holds the values that they give each taint, and laterSource is whether a source may give any.
+	// read counts the rules so far.
+	// laterValues holds the values that they give each taint, and laterSource is whether a source may give any.
 	read        int
 	laterValues map[policy.Mark]sets.Set[string]
 	laterSource bool
@@ -117,7 +120,8 @@ func (rr *ruleReader) itemsOf(r *policy.Rule) (items []item) {
 		}
 		rr.laterValues[w.Mark].Insert(w.Value)
 		if r.Queues(w) { // It matters only to a node that has the taint from elsewhere.
-			items = append(items, patternItems(doubts, []taint.Pattern{{Key: w.Mark.Key, Effect: w.Mark.Effect}}, "")...)
+			items = append(items,
+				patternItems(doubts, []taint.Pattern{{Key: w.Mark.Key, Effect: w.Mark.Effect}}, "")...)
 			continue
 		}
 		isUnsure = isUnsure || r.Conditional() || rr.mayBeOverruled(r, w)
@@ -152,7 +156,8 @@ func (rr *ruleReader) mayBeOverruled(r *policy.Rule, w policy.Want) bool {
 		concerned := declared.Once || other.KeepsOff(closing)
 		return concerned && !other.Defers() && !other.Warn
 	}
-	return slices.ContainsFunc(rr.policy.Guards.All, covers) || drains && slices.ContainsFunc(rr.policy.Rules.All, stopsDrain)
+	return slices.ContainsFunc(rr.policy.Guards.All, covers) ||
+		drains && slices.ContainsFunc(rr.policy.Rules.All, stopsDrain)
 }
 
 func (rr *ruleReader) itemOf(r *policy.Rule, w policy.Want) item {

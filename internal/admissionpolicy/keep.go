@@ -33,15 +33,18 @@ const (
 	retryPeriod = time.Second
 )
 
-// Syncer keeps the admission policies in line with the policy in force. Every replica runs one, so an edit needs no leader.
+// Syncer keeps the admission policies in line with the policy in force.
+// Every replica runs one, so an edit needs no leader.
 type Syncer struct {
 	Cluster kube.Cluster
 	Log     *slog.Logger
 	Policy  func() *policy.Policy
 	Own     func() *corev1.PodSpec
-	// IsCurrent asks the API server whether a policy is the latest. It keeps a replica that is behind from undoing another's write.
+	// IsCurrent asks the API server whether a policy is the latest.
+	// It keeps a replica that is behind from undoing another's write.
 	IsCurrent func(context.Context, *policy.Policy) (bool, error)
-	// Wake must be raised when Policy or Own has changed. GateChanged is raised whenever the gate is seen to be written or deleted.
+	// Wake must be raised when Policy or Own has changed.
+	// GateChanged is raised whenever the gate is seen to be written or deleted.
 	Wake, GateChanged kube.Signal
 
 	settings atomic.Pointer[Settings]
@@ -71,7 +74,9 @@ func (k *Syncer) Run(ctx context.Context) {
 	client := dynamic.NewForConfigOrDie(k.Cluster.Config) // That config has made a client before.
 	var objects []*object
 	follow := func(name, kind, resource string) {
-		o := &object{name: name, kind: kind, client: client.Resource(admissionv1.SchemeGroupVersion.WithResource(resource))}
+		o := &object{
+			name: name, kind: kind, client: client.Resource(admissionv1.SchemeGroupVersion.WithResource(resource)),
+		}
 		objects = append(objects, o)
 		group.Go(func() { k.follow(ctx, o) })
 	}
@@ -105,7 +110,8 @@ func (k *Syncer) Run(ctx context.Context) {
 }
 
 func (k *Syncer) followSettings(ctx context.Context) {
-	logFailure := kube.LogFailures(k.Log, "cannot read the chart's settings, so the admission policies stay as they are")
+	logFailure := kube.LogFailures(k.Log,
+		"cannot read the chart's settings, so the admission policies stay as they are")
 	note := func(err error) {
 		logFailure(err)
 		if err != nil {
@@ -150,7 +156,8 @@ type generator struct {
 
 // update sets what is wanted of each object, if anything that decides it has changed.
 func (g *generator) update(ctx context.Context, cluster kube.Cluster, in inputs, objects []*object) {
-	changed := g.from.Policy == nil || g.from.Policy.ID != in.Policy.ID || g.from.Settings != in.Settings || g.from.Own != in.Own
+	changed := g.from.Policy == nil || g.from.Policy.ID != in.Policy.ID ||
+		g.from.Settings != in.Settings || g.from.Own != in.Own
 	if changed {
 		g.restricts = in.Settings.Tolerations && len(in.Policy.Restrictions()) > 0
 	}
@@ -159,7 +166,8 @@ func (g *generator) update(ctx context.Context, cluster kube.Cluster, in inputs,
 		reading, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		// They matter only to warnings, so the restrictions are enforced even if they cannot be read.
-		if classes, err := tolerations.ReadClasses(reading, cluster); err == nil && !equality.Semantic.DeepEqual(classes, g.classes) {
+		classes, err := tolerations.ReadClasses(reading, cluster)
+		if err == nil && !equality.Semantic.DeepEqual(classes, g.classes) {
 			g.classes, changed = classes, true
 		}
 		g.classesRead = time.Now()
@@ -187,7 +195,8 @@ func (k *Syncer) isSettled(o *object) bool {
 	return true
 }
 
-// writeAll writes the objects side by side, so that one which is slow or refused delays no other. It reports whether none failed.
+// writeAll writes the objects side by side, so that one which is slow or refused delays no other.
+// It reports whether none failed.
 func (k *Syncer) writeAll(ctx context.Context, p *policy.Policy, due []*object) bool {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
@@ -225,7 +234,9 @@ func (k *Syncer) fail(o *object, err error) {
 	if errors.Is(err, context.Canceled) {
 		return
 	}
-	if known, _ := k.problems.Swap(o.name, fmt.Errorf("the admission policy %s is not up to date: %w", o.name, err)); known == nil {
-		k.Log.Error("cannot write an admission policy; retrying", "name", o.name, "error", plaintext.Clip(err.Error(), 1000))
+	known, _ := k.problems.Swap(o.name, fmt.Errorf("the admission policy %s is not up to date: %w", o.name, err))
+	if known == nil {
+		k.Log.Error("cannot write an admission policy; retrying",
+			"name", o.name, "error", plaintext.Clip(err.Error(), 1000))
 	}
 }

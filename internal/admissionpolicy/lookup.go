@@ -85,7 +85,8 @@ func (f filer) entriesOf(s *policy.Selection, items string) (entries []entry, si
 func (f filer) rarest(selector labels.Requirements) int {
 	best, fewest := -1, 0
 	for i, requirement := range selector {
-		if !slices.Contains([]selection.Operator{selection.Equals, selection.DoubleEquals, selection.In}, requirement.Operator()) {
+		if !slices.Contains([]selection.Operator{selection.Equals, selection.DoubleEquals, selection.In},
+			requirement.Operator()) {
 			continue
 		}
 		text := requirement.String()
@@ -146,7 +147,8 @@ func nameExpression(pattern string) string {
 		case "?":
 			return "."
 		}
-		// The two syntaxes differ on ranges, so the members are listed. No name has the underscore, which keeps the list from being empty.
+		// The two syntaxes differ on ranges, so the members are listed.
+		// No name has the underscore, which keeps the list from being empty.
 		members := strings.Map(func(c rune) rune {
 			if matches, _ := path.Match(part, string(c)); matches { // Parse has checked the pattern.
 				return c
@@ -161,14 +163,18 @@ const (
 	// partText keeps an expression inside CEL's limits of 100,000 characters and a cost of a million.
 	partText = 90_000
 
-	// lookup takes the labels, the lengths of the starts of names, and the map. It returns the items of the rows that select the node.
-	lookup = `(%s.map(k, k in variables.labels, k + '=' + variables.labels[k]) + ['` + byName + `' + object.metadata.name] +
+	// lookup takes the labels, the lengths of the starts of names, and the map.
+	// It returns the items of the rows that select the node.
+	lookup = `(%s.map(k, k in variables.labels, k + '=' + variables.labels[k]) +
+ ['` + byName + `' + object.metadata.name] +
  [%s].map(n, n <= size(object.metadata.name), '` + byStart + `' + object.metadata.name.substring(0, n))
 ).map(key, {%s}[?key].orValue('')).join().split(';').map(row, row != '', row.split('#')).map(row,
  row[0] == '' || row[0].split('&').map(test, test.split(' ')).all(q,
   q[0] == 'name' ? object.metadata.name.matches(q[2]) :
-  q[0] in ['has', 'lacks'] ? (q[1] in variables.labels && (q[2] == '' || q[2].contains(',' + variables.labels[q[1]] + ','))) == (q[0] == 'has') :
-  q[1] in variables.labels && variables.labels[q[1]].matches('^[0-9]+$') && double(variables.labels[q[1]]) < 9223372036854775807.0 &&
+  q[0] in ['has', 'lacks'] ?
+ (q[1] in variables.labels && (q[2] == '' || q[2].contains(',' + variables.labels[q[1]] + ','))) == (q[0] == 'has') :
+  q[1] in variables.labels && variables.labels[q[1]].matches('^[0-9]+$') &&
+ double(variables.labels[q[1]]) < 9223372036854775807.0 &&
   (q[0] == 'gt' ? int(variables.labels[q[1]]) > int(q[2]) : int(variables.labels[q[1]]) < int(q[2]))),
  row[1]).join()`
 )
@@ -189,11 +195,14 @@ func (t *Table) selecting(wanted func(row) bool) []admissionv1.Variable {
 			size += entries[n].size()
 		}
 		name := fmt.Sprint("part", len(parts))
-		variables, parts = append(variables, variable(name, lookupIn(entries[:n]))), append(parts, celvariables.Untyped("variables."+name))
+		variables, parts = append(variables, variable(name, lookupIn(entries[:n]))), append(parts,
+			celvariables.Untyped("variables."+name))
 		entries = entries[n:]
 	}
 	return append(variables, variable("said", strings.Join(parts, " + ")),
-		variable("taints", "object.spec.?taints.orValue([]).map(t, [string(t.key) + ':' + string(t.effect), string(t.?value.orValue(''))])"))
+		variable("taints",
+			"object.spec.?taints.orValue([]).map(t, "+
+				"[string(t.key) + ':' + string(t.effect), string(t.?value.orValue(''))])"))
 }
 
 func lookupIn(entries []entry) string {
@@ -210,7 +219,8 @@ func lookupIn(entries []entry) string {
 	for _, key := range slices.Sorted(maps.Keys(filed)) {
 		pairs = append(pairs, fmt.Sprintf("%+q:%+q", key, strings.Join(filed[key], "")))
 	}
-	return fmt.Sprintf(celvariables.Untyped(lookup), quoted(sets.List(labelKeys)...), strings.Join(sets.List(lengths), ","), strings.Join(pairs, ",\n"))
+	return fmt.Sprintf(celvariables.Untyped(lookup), quoted(sets.List(labelKeys)...),
+		strings.Join(sets.List(lengths), ","), strings.Join(pairs, ",\n"))
 }
 
 // crowded is CEL for annotations that may have no room for a ledger, as the planner and the lock have it.

@@ -39,7 +39,8 @@ func (o *object) want(generated metav1.Object, settings *Settings) {
 	if generated == nil {
 		return
 	}
-	content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(generated) // It is a pointer to a struct of the API.
+	// It is a pointer to a struct of the API.
+	content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(generated)
 	o.wanted = &unstructured.Unstructured{Object: map[string]any{"spec": content["spec"]}}
 	o.wanted.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind(o.kind))
 	o.wanted.SetName(o.name)
@@ -84,7 +85,8 @@ func (o *object) write(ctx context.Context) (err error) {
 		next.SetResourceVersion(o.live.GetResourceVersion())
 		result, err = o.client.Update(ctx, next, metav1.UpdateOptions{FieldManager: names.App})
 	}
-	if err == nil && o.stored.CompareAndSwap(o.replaces, &result) { // If the watch has brought news meanwhile, that is looked at next.
+	// If the watch has brought news meanwhile, that is looked at next.
+	if err == nil && o.stored.CompareAndSwap(o.replaces, &result) {
 		o.settled = &result
 	}
 	o.live = nil

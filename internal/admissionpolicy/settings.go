@@ -63,9 +63,11 @@ func NotEnforced(ctx context.Context, cluster kube.Cluster, p *policy.Policy) bo
 	return err == nil && !settings.Tolerations
 }
 
-// GateCovers returns the nodes that the gate's binding selects, for [planner.World]. It returns nil if there is no binding.
+// GateCovers returns the nodes that the gate's binding selects, for [planner.World].
+// It returns nil if there is no binding.
 func GateCovers(ctx context.Context, cluster kube.Cluster) (labels.Selector, error) {
-	binding, err := cluster.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Get(ctx, names.Gate, metav1.GetOptions{})
+	binding, err := cluster.AdmissionregistrationV1().ValidatingAdmissionPolicyBindings().Get(ctx,
+		names.Gate, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return nil, nil

@@ -108,7 +108,9 @@ func (r row) priority() int {
 // sharedBy returns the requirements that all of the rows have.
 func sharedBy(rows []row) policy.Selection {
 	shared := slices.DeleteFunc(slices.Clone(rows[0].Selector), func(requirement labels.Requirement) bool {
-		return slices.ContainsFunc(rows, func(r row) bool { return !slices.ContainsFunc(r.Selector, requirement.Equal) })
+		return slices.ContainsFunc(rows, func(r row) bool {
+			return !slices.ContainsFunc(r.Selector, requirement.Equal)
+		})
 	})
 	return policy.Selection{Selector: shared}
 }
@@ -121,7 +123,8 @@ func (t *Table) standIn(left []row, covering policy.Selection) {
 		s.Names = covering.Names
 	}
 	for _, requirement := range covering.Selector {
-		if more := append(slices.Clip(s.Selector), requirement); fits(policy.Selection{Names: s.Names, Selector: more}) {
+		more := append(slices.Clip(s.Selector), requirement)
+		if fits(policy.Selection{Names: s.Names, Selector: more}) {
 			s.Selector = more
 		}
 	}
@@ -153,5 +156,7 @@ func (t *Table) Serves() bool {
 
 // Widens is for [planner.Gate].
 func (t *Table) Widens(name string, set labels.Set) bool {
-	return slices.ContainsFunc(t.widened, func(s policy.Selection) bool { return s.SelectsLabels(set) && s.SelectsName(name) })
+	return slices.ContainsFunc(t.widened, func(s policy.Selection) bool {
+		return s.SelectsLabels(set) && s.SelectsName(name)
+	})
 }

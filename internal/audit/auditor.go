@@ -55,7 +55,10 @@ func NewAuditor(ctx context.Context, log *Log, client corev1client.EventsGetter)
 	}
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(byUser))
 	broadcaster.StartRecordingToSink(&corev1client.EventSinkImpl{Interface: client.Events("")})
-	return &Auditor{log: log, denials: lru.New(1000), events: broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: names.App})}
+	return &Auditor{
+		log: log, denials: lru.New(1000),
+		events: broadcaster.NewRecorder(scheme.Scheme, corev1.EventSource{Component: names.App}),
+	}
 }
 
 // Record audits one decision.

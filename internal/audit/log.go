@@ -50,7 +50,8 @@ func (l *Log) Record(r Record) {
 	}
 	copied := slog.NewRecord(time.Now(), slog.LevelError, "the audit destination is not taking records", 0)
 	copied.Add("record", jsontext.Value(text))
-	if err := slog.NewJSONHandler(l.fallback.Urgent(), nil).Handle(context.Background(), copied); err != nil && queueErr != nil {
+	if err := slog.NewJSONHandler(l.fallback.Urgent(), nil).Handle(context.Background(), copied); err != nil &&
+		queueErr != nil {
 		metrics.AuditDropped.Inc()
 	}
 	l.fallback.Flush(denialWait)

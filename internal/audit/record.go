@@ -43,7 +43,9 @@ const (
 )
 
 // Decisions lists them all.
-var Decisions = []Decision{Denied, Released, Mutated, Backfilled, Warned, Allowed, Ended, Relabelled, Lost, PolicyChanged, PolicyDenied}
+var Decisions = []Decision{
+	Denied, Released, Mutated, Backfilled, Warned, Allowed, Ended, Relabelled, Lost, PolicyChanged, PolicyDenied,
+}
 
 // IsDenial reports whether the write was refused.
 func (d Decision) IsDenial() bool { return d == Denied || d == PolicyDenied }
@@ -216,7 +218,9 @@ func (r Record) Summary() string {
 		if r.Team != "" {
 			whose = "policy of team " + r.Team + ","
 		}
-		return strings.TrimSuffix(fmt.Sprintf("%s %s to %s: %s", whose, cmp.Or(r.Previous, "none"), cmp.Or(r.Policy, "none"), plaintext.Clip(r.Message, 120)), ": ")
+		return strings.TrimSuffix(fmt.Sprintf("%s %s to %s: %s",
+			whose, cmp.Or(r.Previous, "none"), cmp.Or(r.Policy, "none"), plaintext.Clip(r.Message, 120)),
+			": ")
 	case r.Pod != "":
 		return "pod " + r.Pod + ": " + cmp.Or(what, r.Message)
 	case r.Would == WouldDeny:

@@ -31,7 +31,8 @@ const (
 	reportPeriod = 100 * time.Millisecond
 	// reportShare keeps reports to a hundredth of the time. Each goes through all the nodes that are due.
 	reportShare = 100
-	// idlePeriod is the most time between two reports. They also cover things, such as sources, that do not wake this loop.
+	// idlePeriod is the most time between two reports.
+	// They also cover things, such as sources, that do not wake this loop.
 	idlePeriod = 2 * time.Second
 )
 
@@ -51,7 +52,8 @@ type Options struct {
 
 	// Report is told of progress, and ends the run by returning false.
 	Report func(*policy.Policy, schedule.Progress) bool
-	// Found, if set, is told what no webhook sees: what Warn rules would do to a node, and protected taints that it has lost.
+	// Found, if set, is told what no webhook sees: what Warn rules would do to a
+	// node, and protected taints that it has lost.
 	Found func(p *policy.Policy, node *corev1.Node, what audit.Decision, changes []planner.Change)
 	// Stuck, if set, is told when a wait on a node becomes blocked or overdue.
 	Stuck func(node *corev1.Node, s planner.Status)
@@ -85,7 +87,10 @@ func newRun(s *state.State, o Options, maxAttempts int) *run {
 	}
 	scheduler := schedule.New(schedule.Options{Concurrency: o.Concurrency, MaxAttempts: maxAttempts})
 	scheduler.Earlier = o.Earlier
-	return &run{Options: o, state: s, toucher: newToucher(s, o.World, o.QPS), memories: map[string]memory{}, scheduler: scheduler}
+	return &run{
+		Options: o, state: s, toucher: newToucher(s, o.World, o.QPS),
+		memories: map[string]memory{}, scheduler: scheduler,
+	}
 }
 
 // Run backfills until ctx ends.
@@ -124,7 +129,8 @@ func (r *run) loop(ctx context.Context) {
 		if pause <= 0 {
 			start := time.Now()
 			progress := r.scheduler.Progress(start)
-			nextReport, pause = start.Add(min(max(reportPeriod, reportShare*time.Since(start)), idlePeriod/2)), idlePeriod
+			nextReport = start.Add(min(max(reportPeriod, reportShare*time.Since(start)), idlePeriod/2))
+			pause = idlePeriod
 			if !r.Report(p, progress) {
 				return
 			}

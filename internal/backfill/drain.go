@@ -44,7 +44,8 @@ func (t *toucher) survey(ctx context.Context, name string, r schedule.Request, e
 	budgets := map[string][]*policyv1.PodDisruptionBudget{}
 	site.Budgets = func(pod *corev1.Pod) []*policyv1.PodDisruptionBudget {
 		if _, read := budgets[pod.Namespace]; !read && err == nil {
-			budgets[pod.Namespace], err = kube.All[policyv1.PodDisruptionBudget](ctx, t.state.Cluster.PolicyV1().PodDisruptionBudgets(pod.Namespace), metav1.ListOptions{})
+			budgets[pod.Namespace], err = kube.All[policyv1.PodDisruptionBudget](ctx,
+				t.state.Cluster.PolicyV1().PodDisruptionBudgets(pod.Namespace), metav1.ListOptions{})
 		}
 		return slices.DeleteFunc(slices.Clone(budgets[pod.Namespace]), func(b *policyv1.PodDisruptionBudget) bool {
 			selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector)
@@ -60,7 +61,9 @@ func (t *toucher) survey(ctx context.Context, name string, r schedule.Request, e
 }
 
 // round asks once for the eviction of each pod that is in the way. It returns why the node is not empty yet, or nil.
-func (t *toucher) round(ctx context.Context, p *policy.Policy, name string, r schedule.Request) (schedule.Survey, error) {
+func (t *toucher) round(
+	ctx context.Context, p *policy.Policy, name string, r schedule.Request,
+) (schedule.Survey, error) {
 	found, err := t.survey(ctx, name, r, false)
 	if found.Obstacle == nil {
 		return found, err
@@ -82,16 +85,19 @@ func (t *toucher) stillDraining(p *policy.Policy, name string, r schedule.Reques
 	return node != nil && samePolicy(t.state.Policy(), p) && r.StandsIn(planner.PlanNode(p, t.world(), node))
 }
 
-// evictPod returns nil if the pod is evicted or gone. Any refusal means to wait, even the 500 for a pod that has several budgets.
+// evictPod returns nil if the pod is evicted or gone.
+// Any refusal means to wait, even the 500 for a pod that has several budgets.
 func evictPod(ctx context.Context, cluster kube.Cluster, pod *corev1.Pod, dryRun bool) error {
 	// client-go would sit out a budget's Retry-After.
-	request := cluster.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").MaxRetries(0)
+	request := cluster.CoreV1().RESTClient().Post().
+		Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction").MaxRetries(0)
 	if dryRun { // Admission webhooks are told of a dry run only if the URL asks for it.
 		request.Param("dryRun", metav1.DryRunAll)
 	}
 	err := request.Body(&policyv1.Eviction{
-		ObjectMeta:    metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
-		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}, // This spares a new pod of the same name.
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		// This spares a new pod of the same name.
+		DeleteOptions: &metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
 	}).Do(ctx).Error()
 	result := "refused"
 	switch cause, byBudget := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); {

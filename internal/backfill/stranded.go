@@ -20,8 +20,8 @@ import (
 // A node is stranded if the gate held it for a rule that no longer selects it. Updating the gate does not open
 // such a node, because the node controller tries again only when a node changes. So the leader writes to it.
 
-// searches holds the pauses after which the nodes are searched again, once the gate has changed. An API server can go on running the
-// old gate for a while, and refuse a node that has registered since.
+// searches holds the pauses after which the nodes are searched again, once the gate has changed.
+// An API server can go on running the old gate for a while, and refuse a node that has registered since.
 var searches = []time.Duration{3 * time.Second, 12 * time.Second}
 
 // OpenStranded runs until ctx ends.
@@ -55,19 +55,22 @@ func openStranded(ctx context.Context, s *state.State) (done bool) {
 			continue
 		}
 		if err := openIfReady(ctx, s, name); err != nil && !apierrors.IsNotFound(err) && ctx.Err() == nil {
-			s.Log.Warn("cannot open a node that the gate held for a rule that has ended; retrying", "node", name, "error", err)
+			s.Log.Warn("cannot open a node that the gate held for a rule that has ended; retrying",
+				"node", name, "error", err)
 			done = false
 		}
 	}
 	return done
 }
 
-// openIfReady gives an unfinished node a ledger, whether or not it needs one. A node that is not Ready will change anyway before it opens.
+// openIfReady gives an unfinished node a ledger, whether or not it needs one.
+// A node that is not Ready will change anyway before it opens.
 func openIfReady(ctx context.Context, s *state.State, name string) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	node, err := s.Cluster.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}) // The cached one may have no status.
-	if err != nil || !planner.Unfinished(node) || cmp.Or(pods.NodeReady(node).Status, corev1.ConditionFalse) == corev1.ConditionFalse {
+	if err != nil || !planner.Unfinished(node) ||
+		cmp.Or(pods.NodeReady(node).Status, corev1.ConditionFalse) == corev1.ConditionFalse {
 		return err
 	}
 	_, annotation := planner.TouchAnnotation(s.Policy(), planner.Touch{Open: true})

@@ -34,7 +34,9 @@ const touchTimeout = 10 * time.Second
 // ErrUnreachable is the cause of a touch that the mutating webhook never saw.
 var ErrUnreachable = errors.New("the API server cannot reach taintkeeper's webhook")
 
-var errUnchanged = errors.New("the webhook did not do what is due: it may hold another policy, another webhook may undo its work, or the ledger cannot be written")
+var errUnchanged = errors.New(
+	"the webhook did not do what is due: it may hold another policy, " +
+		"another webhook may undo its work, or the ledger cannot be written")
 
 // toucher carries out actions, any number at a time.
 type toucher struct {
@@ -63,7 +65,8 @@ func newToucher(s *state.State, world func() planner.World, qps float64) *touche
 	return &toucher{
 		state: s, world: world, limiter: rate.NewLimiter(limit, 1),
 		turns: map[schedule.Turn]*turns{
-			schedule.EvictionTurn: {cluster: s.Cluster, lease: names.EvictionLease}, schedule.PlaceTurn: {cluster: s.Cluster, lease: names.PlaceLease},
+			schedule.EvictionTurn: {cluster: s.Cluster, lease: names.EvictionLease},
+			schedule.PlaceTurn:    {cluster: s.Cluster, lease: names.PlaceLease},
 		},
 	}
 }
@@ -87,8 +90,11 @@ func (t *toucher) do(ctx context.Context, p *policy.Policy, action schedule.Acti
 	return result
 }
 
-// takeTurn makes a touch while no other process makes one of its kind. places is nil for a turn that depends on no count.
-func (t *toucher) takeTurn(ctx context.Context, p *policy.Policy, action schedule.Action, places counted) schedule.Result {
+// takeTurn makes a touch while no other process makes one of its kind.
+// places is nil for a turn that depends on no count.
+func (t *toucher) takeTurn(
+	ctx context.Context, p *policy.Policy, action schedule.Action, places counted,
+) schedule.Result {
 	result, turns, inDoubt := schedule.Result{Action: action}, t.turns[action.Turn], false
 	var interval time.Duration
 	if action.Turn == schedule.EvictionTurn {
@@ -112,7 +118,9 @@ func (t *toucher) takeTurn(ctx context.Context, p *policy.Policy, action schedul
 }
 
 // touch does what is due on a node, and checks the reply. It returns the edits that were due.
-func (t *toucher) touch(ctx context.Context, p *policy.Policy, action schedule.Action) ([]planner.Change, effect, error) {
+func (t *toucher) touch(
+	ctx context.Context, p *policy.Policy, action schedule.Action,
+) ([]planner.Change, effect, error) {
 	// An exact list can read every pod from etcd. It is worth that only once the node is closed to new ones.
 	touch, err := action.WithPermits(func(r schedule.Request) (schedule.Survey, error) {
 		return t.survey(ctx, action.Node, r, r.NodeIsClosed())
@@ -167,7 +175,8 @@ func (t *toucher) send(ctx context.Context, name, annotation string) (*corev1.No
 	return node, err
 }
 
-// Reach makes a dry run of a touch that asks for nothing. It fails with ErrUnreachable unless the mutating webhook handles it.
+// Reach makes a dry run of a touch that asks for nothing.
+// It fails with ErrUnreachable unless the mutating webhook handles it.
 func Reach(ctx context.Context, nodes corev1client.NodeInterface, name string) error {
 	_, err := patch(ctx, nodes, name, new("probe"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
 	return err
@@ -214,10 +223,15 @@ func (t *toucher) status() (written int, unreachableSince time.Time, unreachable
 	return t.written.Len(), t.unreachableSince, t.unreachable
 }
 
-var errStored = fmt.Errorf("%w: no webhook handled the touch; are the webhook configurations installed?", ErrUnreachable)
+var errStored = fmt.Errorf("%w: no webhook handled the touch; are the webhook configurations installed?",
+	ErrUnreachable)
 
-func patch(ctx context.Context, nodes corev1client.NodeInterface, name string, value *string, o metav1.PatchOptions) (*corev1.Node, error) {
-	body, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]any{names.Touch: value}}})
+func patch(
+	ctx context.Context, nodes corev1client.NodeInterface, name string, value *string, o metav1.PatchOptions,
+) (*corev1.Node, error) {
+	body, err := json.Marshal(map[string]any{
+		"metadata": map[string]any{"annotations": map[string]any{names.Touch: value}},
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -42,13 +42,16 @@ type turns struct {
 // gap that is too long and never one that is too short.
 //
 // touch is told whether another process may have had a turn since this one last did. Calls must not overlap.
-func (t *turns) take(ctx context.Context, interval time.Duration, touch func(ctx context.Context, afterOthers bool) effect) (time.Time, error) {
+func (t *turns) take(
+	ctx context.Context, interval time.Duration, touch func(ctx context.Context, afterOthers bool) effect,
+) (time.Time, error) {
 	// From here the turn is seen through even at shutdown, so that its outcome is known.
 	deadline := time.Now().Add(touchTimeout)
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
 	leases := t.cluster.CoordinationV1().Leases(t.cluster.Namespace)
-	lease, err := leases.Apply(ctx, applycoordinationv1.Lease(t.lease, t.cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
+	lease, err := leases.Apply(ctx,
+		applycoordinationv1.Lease(t.lease, t.cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
 	if err != nil {
 		return time.Time{}, fmt.Errorf("reading Lease %s: %w", t.lease, err)
 	}

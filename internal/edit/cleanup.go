@@ -24,7 +24,9 @@ import (
 )
 
 // Escape is the command that takes taintkeeper out of every request's way.
-const Escape = "kubectl delete validatingwebhookconfiguration,mutatingwebhookconfiguration,validatingadmissionpolicybinding taintkeeper taintkeeper-gate --ignore-not-found"
+const Escape = "kubectl delete " +
+	"validatingwebhookconfiguration,mutatingwebhookconfiguration,validatingadmissionpolicybinding " +
+	"taintkeeper taintkeeper-gate --ignore-not-found"
 
 // CleanupOptions says how much to remove.
 type CleanupOptions struct {
@@ -78,7 +80,9 @@ func RequireUninstalled(ctx context.Context, cluster kube.Cluster) error {
 var errUndone = errors.New("the change was accepted, but an admission webhook undid it")
 
 // clean patches one node, and believes only the API server's reply.
-func clean(ctx context.Context, nodes corev1client.NodeInterface, node *corev1.Node, o CleanupOptions) (result CleanupResult, needed bool) {
+func clean(
+	ctx context.Context, nodes corev1client.NodeInterface, node *corev1.Node, o CleanupOptions,
+) (result CleanupResult, needed bool) {
 	patch, planned, err := patchFor(node, o)
 	result = CleanupResult{Node: node.Name, Cleanup: planned, Err: err}
 	if patch == nil || o.DryRun {
@@ -89,7 +93,9 @@ func clean(ctx context.Context, nodes corev1client.NodeInterface, node *corev1.N
 		passing := apierrors.IsConflict(err) || apierrors.IsInternalError(err) || errors.Is(err, errUndone)
 		return passing && ctx.Err() == nil
 	}
-	result.Err = retry.OnError(wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Steps: 7}, transient, func() error {
+	result.Err = retry.OnError(wait.Backoff{
+		Duration: 20 * time.Millisecond, Factor: 2, Steps: 7,
+	}, transient, func() error {
 		reply, failure := nodes.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 		if apierrors.IsConflict(failure) {
 			reply, err = nodes.Get(ctx, node.Name, metav1.GetOptions{})
@@ -117,7 +123,8 @@ func clean(ctx context.Context, nodes corev1client.NodeInterface, node *corev1.N
 func patchFor(node *corev1.Node, o CleanupOptions) ([]byte, planner.Cleanup, error) {
 	planned, err := planner.Uninstall(o.Policy, o.World, node, o.Taints)
 	if err != nil {
-		return nil, planned, fmt.Errorf("it is not known which of its taints are the policy's, so run cleanup without --taints: %w", err)
+		return nil, planned,
+			fmt.Errorf("it is not known which of its taints are the policy's, so run cleanup without --taints: %w", err)
 	}
 	annotations, labels := map[string]any{}, map[string]any{}
 	for key := range node.Annotations {
@@ -136,7 +143,11 @@ func patchFor(node *corev1.Node, o CleanupOptions) ([]byte, planner.Cleanup, err
 		return nil, planned, nil
 	}
 	// The taints are one atomic list, so the patch holds only for the version that it was made from.
-	patch := map[string]any{"metadata": map[string]any{"resourceVersion": node.ResourceVersion, "annotations": annotations, "labels": labels}}
+	patch := map[string]any{
+		"metadata": map[string]any{
+			"resourceVersion": node.ResourceVersion, "annotations": annotations, "labels": labels,
+		},
+	}
 	if len(planned.Changes) > len(labels) {
 		patch["spec"] = map[string]any{"taints": planned.Taints}
 	}

@@ -11,7 +11,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -51,7 +50,8 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 	if team := s.Policy().TeamIn(keys.Elsewhere); team != nil {
 		return nil, fmt.Errorf("the manifest is for the namespace of team %q; pass --team %[1]s", team.Name)
 	}
-	configMap := cmp.Or(s.Subject.ConfigMap, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap, Namespace: s.Home()}}).DeepCopy()
+	empty := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap, Namespace: s.Home()}}
+	configMap := cmp.Or(s.Subject.ConfigMap, empty).DeepCopy()
 	stored := policy.Text{Data: configMap.Data, BinaryData: configMap.BinaryData}.Files()
 	if s.Subject.ConfigMap == nil {
 		stored = s.Policies.Files(s.Subject.Scope) // Its other keys are still in force, and must not be lost.
@@ -72,7 +72,8 @@ func Propose(s *state.State, keys *userfiles.Keys, drop func(key string) bool) (
 	}
 	delete(configMap.Annotations, names.Confirm)
 	return &Proposal{
-		Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap), configMap: configMap, inForce: p.Hash == s.Policy().Hash,
+		Policy: p, Keys: describe(stored, next), Manager: managerOf(configMap),
+		configMap: configMap, inForce: p.Hash == s.Policy().Hash,
 		confirmation: s.Policy().Seeing(s.Subject.ConfigMap).Confirmation(p.Hash),
 	}, nil
 }
@@ -124,12 +125,15 @@ func (p *Proposal) Store(ctx context.Context, cluster kube.Cluster) (err error) 
 		_, err = configMaps.Update(ctx, p.configMap, metav1.UpdateOptions{FieldManager: names.App})
 	}
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		return errors.New("somebody changed the policy ConfigMap after this plan was made, so nothing was written; run the command again")
+		return errors.New(
+			"somebody changed the policy ConfigMap after this plan was made, " +
+				"so nothing was written; run the command again")
 	} else if err != nil {
 		return err
 	}
 	if err := disown(ctx, configMaps); err != nil {
-		return fmt.Errorf("the edit is stored, but the ConfigMap's other manager may now need --force-conflicts: %w", err)
+		return fmt.Errorf("the edit is stored, but the ConfigMap's other manager may now need --force-conflicts: %w",
+			err)
 	}
 	return nil
 }
@@ -143,7 +147,9 @@ func disown(ctx context.Context, configMaps corev1client.ConfigMapInterface) err
 		if err != nil || !slices.ContainsFunc(stored.ManagedFields, applies) {
 			return err
 		}
-		stored.ManagedFields = slices.DeleteFunc(stored.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == names.App })
+		stored.ManagedFields = slices.DeleteFunc(stored.ManagedFields, func(e metav1.ManagedFieldsEntry) bool {
+			return e.Manager == names.App
+		})
 		_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{FieldManager: names.App})
 		return err
 	})
@@ -152,14 +158,15 @@ func disown(ctx context.Context, configMaps corev1client.ConfigMapInterface) err
 // ClearResumed takes away the annotation that has ended a pause, once the replicas have saved that it is over.
 // A copy of the ConfigMap that still had it would end the next pause.
 func ClearResumed(ctx context.Context, s *state.State) error {
-	err := wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+	err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
 		err := s.Policies.Load(ctx)
 		return err == nil && !s.Policies.StaysPaused(), err
 	})
 	if err == nil {
 		path := "/metadata/annotations/" + strings.ReplaceAll(names.Paused, "/", "~1")
 		patch := fmt.Appendf(nil, `[{"op":"test","path":%q,"value":"false"},{"op":"remove","path":%[1]q}]`, path)
-		_, err = s.Cluster.CoreV1().ConfigMaps(s.Cluster.Namespace).Patch(ctx, names.PolicyConfigMap, types.JSONPatchType, patch, metav1.PatchOptions{})
+		_, err = s.Cluster.CoreV1().ConfigMaps(s.Cluster.Namespace).Patch(ctx,
+			names.PolicyConfigMap, types.JSONPatchType, patch, metav1.PatchOptions{})
 	}
 	if err != nil {
 		return fmt.Errorf("the annotation %s is still on the ConfigMap: %w", names.Paused, err)
@@ -170,7 +177,8 @@ func ClearResumed(ctx context.Context, s *state.State) error {
 // SetPaused sets the annotation that pauses the policy or ends a pause, and touches nothing else.
 func SetPaused(ctx context.Context, cluster kube.Cluster, paused bool) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"%t"}}}`, names.Paused, paused)
-	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Patch(ctx, names.PolicyConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Patch(ctx,
+		names.PolicyConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("%w; if a policy is still in force, \"taintkeeper rollback\" brings its ConfigMap back", err)
 	}

@@ -52,29 +52,35 @@ func (c Call) Taint(ctx context.Context, name string, t corev1.Taint) (TimedResu
 		case i < 0:
 			return t, append(taints, t), nil
 		case taints[i].Value != t.Value:
-			return t, nil, fmt.Errorf("node %s has %s, with another value; take that off first", name, taint.Text(taints[i]))
+			return t, nil, fmt.Errorf("node %s has %s, with another value; take that off first",
+				name, taint.Text(taints[i]))
 		default:
 			return t, taints, nil
 		}
 	})
 }
 
-// Release removes the one taint that has a name such as KEY or KEY:EFFECT, gives a new end to its release, or passes the node over in its roll.
+// Release removes the one taint that has a name such as KEY or KEY:EFFECT, gives a new end to
+// its release, or passes the node over in its roll.
 func (c Call) Release(ctx context.Context, name, taintName string) (TimedResult, error) {
 	return c.write(ctx, name, func(node *corev1.Node) (corev1.Taint, []corev1.Taint, error) {
 		other := func(t corev1.Taint) bool { return !taint.Named(t, taintName) }
 		named := slices.DeleteFunc(slices.Clone(node.Spec.Taints), other)
 		if len(named) == 0 {
 			keyAndEffect := valuePart.ReplaceAllString(taintName, "") // A ledger has no value for a taint that is off.
-			named = slices.DeleteFunc(releasable(node), func(t corev1.Taint) bool { return !taint.Named(t, keyAndEffect) })
+			named = slices.DeleteFunc(releasable(node), func(t corev1.Taint) bool {
+				return !taint.Named(t, keyAndEffect)
+			})
 		}
 		switch len(named) {
 		case 0:
-			return corev1.Taint{}, nil, fmt.Errorf("node %s %w %q; see \"taintkeeper explain %[1]s\"", name, ErrNotTainted, taintName)
+			return corev1.Taint{}, nil, fmt.Errorf("node %s %w %q; see \"taintkeeper explain %[1]s\"",
+				name, ErrNotTainted, taintName)
 		case 1:
 			return named[0], slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return !other(t) }), nil
 		default:
-			return corev1.Taint{}, nil, fmt.Errorf("node %s has several taints with the key %q; write KEY:EFFECT", name, taintName)
+			return corev1.Taint{}, nil, fmt.Errorf("node %s has several taints with the key %q; write KEY:EFFECT",
+				name, taintName)
 		}
 	})
 }
@@ -86,14 +92,17 @@ type change func(*corev1.Node) (edited corev1.Taint, all []corev1.Taint, err err
 func (c Call) write(ctx context.Context, name string, edit change) (result TimedResult, err error) {
 	nodes, request := c.Cluster.CoreV1().Nodes(), c.Request
 	if err := backfill.Reach(ctx, nodes, name); errors.Is(err, backfill.ErrUnreachable) {
-		return result, fmt.Errorf("nothing was changed, because %w; see \"taintkeeper status\"", backfill.ErrUnreachable)
+		return result, fmt.Errorf("nothing was changed, because %w; see \"taintkeeper status\"",
+			backfill.ErrUnreachable)
 	}
 	var options metav1.PatchOptions
 	if c.DryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	var stored *corev1.Node
-	err = retry.RetryOnConflict(wait.Backoff{Steps: 10, Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5}, func() error {
+	err = retry.RetryOnConflict(wait.Backoff{
+		Steps: 10, Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5,
+	}, func() error {
 		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err
@@ -105,14 +114,18 @@ func (c Call) write(ctx context.Context, name string, edit change) (result Timed
 		}
 		request.Key, request.Effect = result.Taint.Key, result.Taint.Effect
 		patch, err := json.Marshal(map[string]any{
-			"metadata": map[string]any{"resourceVersion": node.ResourceVersion, "annotations": map[string]string{names.Touch: request.Annotation()}},
-			"spec":     map[string]any{"taints": taints},
+			"metadata": map[string]any{
+				"resourceVersion": node.ResourceVersion,
+				"annotations":     map[string]string{names.Touch: request.Annotation()},
+			},
+			"spec": map[string]any{"taints": taints},
 		})
 		if err == nil {
 			stored, err = nodes.Patch(ctx, name, types.MergePatchType, patch, options)
 		}
 		if err == nil && hasTaint(stored.Spec.Taints, result.Taint) != hasTaint(taints, result.Taint) {
-			return fmt.Errorf("the write was admitted, but %s was put back as it was; see \"taintkeeper explain %s\"", taint.Text(result.Taint), name)
+			return fmt.Errorf("the write was admitted, but %s was put back as it was; see \"taintkeeper explain %s\"",
+				taint.Text(result.Taint), name)
 		}
 		return err
 	})

@@ -23,6 +23,8 @@ import (
 // replicaWait is how long replicas get to take up a policy.
 const replicaWait = 30 * time.Second
 
+const pollPeriod = 100 * time.Millisecond
+
 // Outcome is how far the replicas have come with a policy.
 type Outcome struct {
 	backfill.Outcome
@@ -37,7 +39,7 @@ func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
 		ready = int(deployment.Status.ReadyReplicas)
 	}
 	var behind error
-	err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, replicaWait, true, func(ctx context.Context) (bool, error) {
+	err := wait.PollUntilContextTimeout(ctx, pollPeriod, replicaWait, true, func(ctx context.Context) (bool, error) {
 		if err := s.Load(ctx); err != nil {
 			return false, err
 		}
@@ -104,7 +106,8 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 	case s.Policy().Hash != hash:
 		return last, errReplaced
 	case err != nil && ctx.Err() != nil:
-		return last, fmt.Errorf("the policy is in force, but the wait for backfill ended with %s still due: %w", plaintext.Count(last.Waiting, "node"), context.Cause(ctx))
+		return last, fmt.Errorf("the policy is in force, but the wait for backfill ended with %s still due: %w",
+			plaintext.Count(last.Waiting, "node"), context.Cause(ctx))
 	default:
 		return last, nil
 	}
@@ -114,12 +117,15 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 func followLeader(ctx context.Context, s *state.State, look func(backfill.Outcome)) error {
 	go s.Policies.Follow(ctx)
 	start := time.Now()
-	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
+	return wait.PollUntilContextCancel(ctx, pollPeriod, true, func(context.Context) (bool, error) {
 		// A new rule is frozen until the leader has read what it needs.
 		r := s.Report()
 		mayPass := r != nil && r.Counts[planner.Frozen] > 0 && time.Since(start) < state.JudgementWait
 		if r != nil && !mayPass {
-			now := schedule.Progress{Summary: schedule.Summary{Nodes: r.Nodes, Total: r.Counts, Rules: r.Rules}, Waiting: r.Counts[planner.Due], Held: r.Counts[planner.Held]}
+			now := schedule.Progress{
+				Summary: schedule.Summary{Nodes: r.Nodes, Total: r.Counts, Rules: r.Rules},
+				Waiting: r.Counts[planner.Due], Held: r.Counts[planner.Held],
+			}
 			if r.Paused {
 				now.Paused = now.Waiting
 			}
@@ -146,7 +152,8 @@ func ownShare(o backfill.Outcome, p *policy.Policy) backfill.Outcome {
 		o.Waiting, o.Paused = min(o.Waiting, own[planner.Due]), min(o.Paused, own[planner.Due])
 	}
 	if len(p.Teams) > 0 {
-		o.Held, o.Total[planner.Frozen] = min(o.Held, own[planner.Held]), min(o.Total[planner.Frozen], own[planner.Frozen])
+		o.Held = min(o.Held, own[planner.Held])
+		o.Total[planner.Frozen] = min(o.Total[planner.Frozen], own[planner.Frozen])
 	}
 	return o
 }

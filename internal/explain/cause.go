@@ -58,7 +58,10 @@ func (c *Cause) Lines() []string {
 	if c.Edit == nil {
 		return []string{since}
 	}
-	return []string{since, fmt.Sprintf("the policy has called for it since edit %s, by %s at %s", c.Edit.Hash, cmp.Or(c.Edit.User, "an unknown user"), times.Text(c.Edit.Time))}
+	return []string{
+		since, fmt.Sprintf("the policy has called for it since edit %s, by %s at %s",
+			c.Edit.Hash, cmp.Or(c.Edit.User, "an unknown user"), times.Text(c.Edit.Time)),
+	}
 }
 
 // editFinder finds the edit behind a taint of a node. It reads each policy of the history at most once.
@@ -71,10 +74,13 @@ type editFinder struct {
 	node     *corev1.Node
 }
 
-// find returns the earliest of the edits in a row, up to the one in force at that time, whose policy has the taint for the node.
+// find returns the earliest of the edits in a row, up to the one in force at
+// that time, whose policy has the taint for the node.
 func (f *editFinder) find(text string, c *Cause) *revisions.Entry {
 	all := f.history.Policies
-	i := slices.IndexFunc(all, func(e revisions.Entry) bool { return e.Hash == c.Policy && e.Time.Before(c.At.Add(time.Minute)) })
+	i := slices.IndexFunc(all, func(e revisions.Entry) bool {
+		return e.Hash == c.Policy && e.Time.Before(c.At.Add(time.Minute))
+	})
 	if i < 0 {
 		return nil
 	}
@@ -131,7 +137,9 @@ func (v *View) addEdits(ctx context.Context, node *corev1.Node, taints []TaintEx
 			if err != nil {
 				continue // The policy's hash is shown all the same.
 			}
-			finders[team] = &editFinder{history: history, current: v.policy.For(team), policies: map[string]*policy.Policy{}, world: v.World}
+			finders[team] = &editFinder{
+				history: history, current: v.policy.For(team), policies: map[string]*policy.Policy{}, world: v.World,
+			}
 		}
 		f := finders[team]
 		f.node = asItMatched(node, t.Taint)

@@ -72,7 +72,8 @@ func (v *View) List(ctx context.Context, o ListOptions) (*List, error) {
 	}
 	if o.Pods {
 		if err := v.findIntolerant(ctx, list.Nodes); err != nil {
-			list.Warnings = append(list.Warnings, "pods cannot be read, so those that do not tolerate a node's taints are not shown: "+err.Error())
+			list.Warnings = append(list.Warnings,
+				"pods cannot be read, so those that do not tolerate a node's taints are not shown: "+err.Error())
 		}
 	}
 	return list, ctx.Err()
@@ -106,7 +107,8 @@ func (v *View) findIntolerant(ctx context.Context, rows []Row) error {
 	}
 	check := func(pod *corev1.Pod) error {
 		row := byName[pod.Spec.NodeName]
-		if row != nil && !pods.Mirror(pod) && !pods.Finished(pod) && len(pods.Untolerated(pod.Spec.Tolerations, row.protected)) > 0 {
+		if row != nil && !pods.Mirror(pod) && !pods.Finished(pod) &&
+			len(pods.Untolerated(pod.Spec.Tolerations, row.protected)) > 0 {
 			row.Intolerant = append(row.Intolerant, pod.Namespace+"/"+pod.Name)
 		}
 		return nil

@@ -57,7 +57,8 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 	}
 	plan := planner.PlanNode(v.policy, v.World, node)
 	x := &Explanation{
-		Node: name, Policy: v.policy.Hash, Initializing: plan.New, Taints: explainTaints(plan, node), Rules: []RuleExplanation{},
+		Node: name, Policy: v.policy.Hash, Initializing: plan.New,
+		Taints: explainTaints(plan, node), Rules: []RuleExplanation{},
 		Details: v.details(outcome), Warnings: slices.Clip(v.warnings), Proposed: v.proposed,
 	}
 	for _, overlap := range outcome.Overlaps {
@@ -73,7 +74,9 @@ func (v *View) Explain(ctx context.Context, name string) (*Explanation, error) {
 		if verdict.Unknown != nil && slices.Contains(v.hidden, h.Clause.Name) {
 			reason = "not known, since you cannot read its source"
 		}
-		x.Rules = append(x.Rules, RuleExplanation{h.Clause.Name, string(h.Clause.Kind), verdict.Applies(), reason, h.Description})
+		x.Rules = append(x.Rules, RuleExplanation{
+			h.Clause.Name, string(h.Clause.Kind), verdict.Applies(), reason, h.Description,
+		})
 	}
 	v.addEdits(ctx, node, x.Taints)
 	return x, ctx.Err()

@@ -25,7 +25,8 @@ type PodExplanation struct {
 	Kind string `json:"kind"`
 	// Node is the one that it is on, if any.
 	Node string `json:"node,omitempty"`
-	// Selected counts the nodes that its node selector and affinity match, and Open those of them that no taint keeps it off.
+	// Selected counts the nodes that its node selector and affinity match, and
+	// Open those of them that no taint keeps it off.
 	Selected  int        `json:"selected"`
 	Open      int        `json:"open"`
 	Obstacles []Obstacle `json:"obstacles"`
@@ -101,7 +102,9 @@ func (v *View) ExplainPod(ctx context.Context, kind *workloads.Kind, namespace, 
 	return x, ctx.Err()
 }
 
-func (v *View) workload(ctx context.Context, kind *workloads.Kind, namespace, name string) (found *workloads.Workload, err error) {
+func (v *View) workload(
+	ctx context.Context, kind *workloads.Kind, namespace, name string,
+) (found *workloads.Workload, err error) {
 	err = v.Workloads(ctx, kind, namespace, name, func(w *workloads.Workload) error {
 		if w.Name == name && cmp.Or(w.Namespace, metav1.NamespaceDefault) == namespace {
 			found = w
@@ -133,12 +136,16 @@ func (x *PodExplanation) add(v *View, node *corev1.Node, changes []planner.Chang
 	stored := explainTaints(planner.PlanNode(v.policy, v.World, node), node)
 	for _, t := range taints {
 		found := TaintExplanation{Taint: taint.Text(t), Owner: taint.Owner(t.Key), passes: taint.Passing(t.Key)}
-		if i := slices.IndexFunc(stored, func(s TaintExplanation) bool { return s.Present && s.Taint == found.Taint }); i >= 0 {
+		isStored := func(s TaintExplanation) bool { return s.Present && s.Taint == found.Taint }
+		gives := func(c planner.Change) bool { return c.Text() == found.Taint }
+		if i := slices.IndexFunc(stored, isStored); i >= 0 {
 			found = stored[i]
-		} else if i := slices.IndexFunc(changes, func(c planner.Change) bool { return c.Text() == found.Taint }); i >= 0 {
+		} else if i := slices.IndexFunc(changes, gives); i >= 0 {
 			found.Rule = changes[i].By.Name
 		}
-		at := slices.IndexFunc(x.Obstacles, func(o Obstacle) bool { return o.Taint == found.Taint && o.Rule == found.Rule })
+		at := slices.IndexFunc(x.Obstacles, func(o Obstacle) bool {
+			return o.Taint == found.Taint && o.Rule == found.Rule
+		})
 		if at < 0 {
 			at = len(x.Obstacles)
 			x.Obstacles = append(x.Obstacles, v.obstacle(t, found))

@@ -36,8 +36,10 @@ func explainTaints(plan planner.Plan, node *corev1.Node) []TaintExplanation {
 	all := []TaintExplanation{}
 	for _, f := range plan.Taints() {
 		x := TaintExplanation{
-			Taint: taint.Text(f.Taint), Present: f.Present, Notes: notes(f), Protection: f.Protectors, Given: causeOf(f),
-			Owner:  cmp.Or(f.Entry.Timer.By, taint.Claimant(node.Annotations, taint.IDOf(f.Taint)), taint.Owner(f.Taint.Key)),
+			Taint: taint.Text(f.Taint), Present: f.Present, Notes: notes(f),
+			Protection: f.Protectors, Given: causeOf(f),
+			Owner: cmp.Or(f.Entry.Timer.By,
+				taint.Claimant(node.Annotations, taint.IDOf(f.Taint)), taint.Owner(f.Taint.Key)),
 			passes: taint.Passing(f.Taint.Key) || f.Want.Interim || f.Want.Once || f.Entry.Timer.Ends(),
 		}
 		if f.OfPool {
@@ -76,7 +78,8 @@ func notes(f planner.TaintFacts) (all []string) {
 		all = append(all, "only pods of "+who.String()+" may tolerate it")
 	}
 	note(f.Want.Sourced, "it comes from a source object")
-	note(f.Present && !f.Want.Once && !f.Entry.Ours() && f.Rule.Existing == policy.Keep, "it was there first, and stays when the rule ends")
+	note(f.Present && !f.Want.Once && !f.Entry.Ours() && f.Rule.Existing == policy.Keep,
+		"it was there first, and stays when the rule ends")
 	note(f.Entry.Origin == ledger.Overrode, "it was there first, and "+previous+" comes back when the rule ends")
 	note(f.Entry.Origin == ledger.Adopted, "it was adopted, and goes when the rule ends")
 	return all

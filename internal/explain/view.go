@@ -32,12 +32,20 @@ type View struct {
 
 // OfCluster views a cluster under a policy or, if that is nil, under the one in force.
 func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
-	v := &View{proposed: p != nil, live: s, Cluster: impact.Cluster{Nodes: s.Nodes, Objects: impact.Live{Cluster: s.Cluster}, Namespace: s.Cluster.Namespace}}
+	v := &View{
+		proposed: p != nil, live: s,
+		Cluster: impact.Cluster{
+			Nodes: s.Nodes, Objects: impact.Live{Cluster: s.Cluster}, Namespace: s.Cluster.Namespace,
+		},
+	}
 	if p == nil {
 		world, hidden := checkup.ReplicasWorld(ctx, s)
 		v.policy, v.World, v.hidden = s.Policy(), world(), hidden.Rules
 		if hidden.Objects != nil {
-			v.warnings = []string{fmt.Sprintf("you cannot read %s, so what is due by %s is left out", plaintext.Some(hidden.Objects, 3), plaintext.Some(hidden.Rules, 3))}
+			v.warnings = []string{
+				fmt.Sprintf("you cannot read %s, so what is due by %s is left out",
+					plaintext.Some(hidden.Objects, 3), plaintext.Some(hidden.Rules, 3)),
+			}
 		}
 	} else {
 		v.policy = p.WithTeamsOf(s.Policy())
@@ -46,7 +54,8 @@ func OfCluster(ctx context.Context, s *state.State, p *policy.Policy) *View {
 	}
 	var err error
 	if v.World.GateCovers, err = admissionpolicy.GateCovers(ctx, s.Cluster); err != nil {
-		v.warnings = append(v.warnings, "the gate cannot be read, so the nodes that it holds are not shown: "+err.Error())
+		v.warnings = append(v.warnings,
+			"the gate cannot be read, so the nodes that it holds are not shown: "+err.Error())
 	}
 	return v
 }

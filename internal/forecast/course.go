@@ -13,7 +13,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// This file stands in for backfill: it carries out what the scheduler asks for, with the planner in place of the cluster.
+// This file stands in for backfill: it carries out what the scheduler
+// asks for, with the planner in place of the cluster.
 
 // course is a node that is still changing.
 type course struct {
@@ -36,8 +37,8 @@ type course struct {
 	touches int
 }
 
-// speaksForItself reports whether a plan still describes its node once it is carried out: it needs no permit, and can make no room under a limit.
-// Such a plan is carried out at once, which spares planning the node twice more.
+// speaksForItself reports whether a plan still describes its node once it is carried out: it needs no permit, and can
+// make no room under a limit. Such a plan is carried out at once, which spares planning the node twice more.
 func speaksForItself(plan planner.Plan) bool {
 	return len(plan.Needs) == 0 && !slices.ContainsFunc(plan.Counts, func(c planner.Count) bool {
 		return c.As == planner.Unavailable || plan.Write && c.As == planner.Tainting
@@ -89,7 +90,8 @@ func (f *Forecast) follow(c *course, plan planner.Plan) {
 	}
 	c.carryOut(plan, f.world.Now.Sub(f.start))
 	// A node that no limit concerns need not keep pace with the others, which spares holding all of them in memory.
-	for then := f.world; !plan.Recheck.IsZero() && plan.Recheck.Sub(f.start) <= f.length && f.isUnlimited(plan) && c.touches < maxTouches; {
+	for then := f.world; !plan.Recheck.IsZero() && plan.Recheck.Sub(f.start) <= f.length &&
+		f.isUnlimited(plan) && c.touches < maxTouches; {
 		then.Now = plan.Recheck
 		next := planner.PlanNode(f.policy, then, c.node)
 		if !f.isUnlimited(next) {
@@ -102,7 +104,8 @@ func (f *Forecast) follow(c *course, plan planner.Plan) {
 	c.recheck = plan.Recheck
 }
 
-// isUnlimited reports whether a plan needs no permit, and counts for nothing that another node's permit could depend on.
+// isUnlimited reports whether a plan needs no permit, and counts for
+// nothing that another node's permit could depend on.
 func (f *Forecast) isUnlimited(plan planner.Plan) bool {
 	return len(plan.Needs) == 0 && !slices.ContainsFunc(plan.Counts, func(c planner.Count) bool {
 		rule := f.policy.Rules.Named(c.Rule.Name)
@@ -129,7 +132,8 @@ func (f *Forecast) do(action schedule.Action) {
 		f.plan(c)
 		return
 	}
-	touch, _ := action.WithPermits(func(schedule.Request) (schedule.Survey, error) { return schedule.Survey{}, nil }) // No pod is in the way.
+	// No pod is in the way.
+	touch, _ := action.WithPermits(func(schedule.Request) (schedule.Survey, error) { return schedule.Survey{}, nil })
 	plan := planner.PlanTouch(f.policy, f.world, c.node, touch)
 	c.carryOut(plan, now.Sub(f.start))
 	for _, r := range action.Requests {

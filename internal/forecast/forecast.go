@@ -1,7 +1,8 @@
 // Package forecast says what will become of a cluster under a policy. It runs the real planner and the real
 // scheduler forward on a clock of its own, until nothing is left to wait for.
 //
-// It supposes that any pause ends, that the nodes' labels and conditions stay as they are, and that pods leave when asked.
+// It supposes that any pause ends, that the nodes' labels and conditions
+// stay as they are, and that pods leave when asked.
 package forecast
 
 import (
@@ -47,7 +48,9 @@ type Forecast struct {
 
 // Start plans each node as it is now, until ctx ends. The forecast is for a length of time and a Moment more.
 // If the nodes are only some of a cluster, others says how many more that has.
-func Start(ctx context.Context, p *policy.Policy, world planner.World, length time.Duration, nodes Nodes, others int) *Forecast {
+func Start(
+	ctx context.Context, p *policy.Policy, world planner.World, length time.Duration, nodes Nodes, others int,
+) *Forecast {
 	f := empty(p, world, length, others)
 	for names := range slices.Chunk(nodes.Names(), batch) {
 		begun := parallel.Map(names, func(name string) *course {
@@ -68,7 +71,8 @@ func Start(ctx context.Context, p *policy.Policy, world planner.World, length ti
 
 func empty(p *policy.Policy, world planner.World, length time.Duration, others int) *Forecast {
 	f := &Forecast{
-		policy: p.Resume(), world: world, start: world.Now, length: max(length, length+Moment), courses: map[string]*course{},
+		policy: p.Resume(), world: world, start: world.Now,
+		length: max(length, length+Moment), courses: map[string]*course{},
 		scheduler: schedule.New(schedule.Options{Concurrency: math.MaxInt, MaxAttempts: 1, Others: others}),
 	}
 	f.scheduler.Restart(world.Now, f.policy, nil)
@@ -81,7 +85,10 @@ func (f *Forecast) begin(node *corev1.Node) *course {
 		return nil
 	}
 	plan := planner.PlanNode(f.policy, f.world, node)
-	o := &Outcome{Name: node.Name, New: plan.New, Write: plan.Write, Statuses: plan.Statuses, Overlaps: plan.Overlaps, Limited: len(plan.Needs) > 0}
+	o := &Outcome{
+		Name: node.Name, New: plan.New, Write: plan.Write, Statuses: plan.Statuses,
+		Overlaps: plan.Overlaps, Limited: len(plan.Needs) > 0,
+	}
 	o.take(plan)
 	o.Protection[0] = o.Protection[1]
 	c := &course{Outcome: o, node: node, first: &plan, taints: node.Spec.Taints, labels: node.Labels}
@@ -114,7 +121,9 @@ func (f *Forecast) Summary() schedule.Summary { return f.scheduler.Summary() }
 func (f *Forecast) Run(ctx context.Context) *Forecast {
 	f.advance(ctx, Moment)
 	for _, c := range f.courses {
-		c.paced = slices.DeleteFunc(f.scheduler.Statuses(nil, c.needs), func(s planner.Status) bool { return s.State != planner.Due })
+		c.paced = slices.DeleteFunc(f.scheduler.Statuses(nil, c.needs), func(s planner.Status) bool {
+			return s.State != planner.Due
+		})
 	}
 	f.listRolls()
 	f.advance(ctx, f.length)
@@ -127,7 +136,9 @@ func (f *Forecast) Run(ctx context.Context) *Forecast {
 
 // Of returns a node's Outcome, which is empty if the Forecast has none.
 func (f *Forecast) Of(name string) *Outcome {
-	i, found := slices.BinarySearchFunc(f.Outcomes, name, func(o *Outcome, name string) int { return strings.Compare(o.Name, name) })
+	i, found := slices.BinarySearchFunc(f.Outcomes, name, func(o *Outcome, name string) int {
+		return strings.Compare(o.Name, name)
+	})
 	if !found {
 		return &Outcome{Name: name}
 	}
@@ -140,11 +151,15 @@ func One(ctx context.Context, p *policy.Policy, world planner.World, node *corev
 }
 
 // After returns a node as it is stored after a length of time, in a cluster that has no other.
-func After(ctx context.Context, p *policy.Policy, world planner.World, node *corev1.Node, length time.Duration) *corev1.Node {
+func After(
+	ctx context.Context, p *policy.Policy, world planner.World, node *corev1.Node, length time.Duration,
+) *corev1.Node {
 	return alone(ctx, p, world, node, length).node
 }
 
-func alone(ctx context.Context, p *policy.Policy, world planner.World, node *corev1.Node, length time.Duration) *course {
+func alone(
+	ctx context.Context, p *policy.Policy, world planner.World, node *corev1.Node, length time.Duration,
+) *course {
 	f := empty(p, world, length, 0)
 	c := f.begin(node)
 	f.join(c)
@@ -175,7 +190,8 @@ func (f *Forecast) listRolls() {
 			case c == nil:
 			case slices.Contains(c.placedIn, rule):
 				roll.InProgress = append(roll.InProgress, o.Name)
-			case slices.ContainsFunc(o.Permitted, func(n planner.Need) bool { return n.Kind == planner.Place && n.By == rule }):
+			case slices.ContainsFunc(o.Permitted,
+				func(n planner.Need) bool { return n.Kind == planner.Place && n.By == rule }):
 				roll.Next = append(roll.Next, o.Name)
 			}
 		}

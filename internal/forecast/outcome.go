@@ -19,10 +19,12 @@ type Outcome struct {
 	// Limited is whether what it gets depends on other nodes.
 	Limited bool
 
-	// Changes takes the node from now to the end. Later says which of them come only after a wait, and how long that is.
+	// Changes takes the node from now to the end.
+	// Later says which of them come only after a wait, and how long that is.
 	Changes []planner.Change
 	Later   map[planner.Change]time.Duration
-	// Permitted holds the permits that the node gets, or may. Held and Queued hold those that it still needs at the end.
+	// Permitted holds the permits that the node gets, or may.
+	// Held and Queued hold those that it still needs at the end.
 	Permitted, Held, Queued []planner.Need
 	// Holds says why each of Held is.
 	Holds []planner.Status
@@ -77,7 +79,8 @@ func (f *Forecast) conclude(c *course) {
 	}
 }
 
-// Declarations yields the taints that the rules of a selection can give the node at some time in its life, but for those of source objects.
+// Declarations yields the taints that the rules of a selection can give the node at some
+// time in its life, but for those of source objects.
 func Declarations(p *policy.Policy, selection []planner.Selected) iter.Seq2[*policy.Rule, policy.Want] {
 	return func(yield func(*policy.Rule, policy.Want) bool) {
 		for _, s := range selection {

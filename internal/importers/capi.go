@@ -42,10 +42,12 @@ type group struct {
 	owner     owner
 }
 
-// isControlPlane is false for a Machine that is told by its node's name or provider ID, which are there at registration.
+// isControlPlane is false for a Machine that is told by its node's name
+// or provider ID, which are there at registration.
 func (g *group) isControlPlane() bool {
 	if g.kind == "Machine" {
-		return g.at.Get("metadata", "labels", "cluster.x-k8s.io/control-plane").Exists() && strings.Contains(g.selection.When, annotation("machine"))
+		return g.at.Get("metadata", "labels", "cluster.x-k8s.io/control-plane").Exists() &&
+			strings.Contains(g.selection.When, annotation("machine"))
 	}
 	return g.owner.kind != "MachineSet" && g.owner.kind != "MachinePool"
 }
@@ -87,15 +89,20 @@ func ClusterAPI(files []userfiles.File, cluster string) (*Document, error) {
 
 // taintsAt lists, for each kind that is read, where it has taints.
 var taintsAt = map[string][]string{
-	"Machine":                     {"spec.taints"},
-	"MachineSet":                  {"spec.template.spec.taints"},
-	"MachineDeployment":           {"spec.template.spec.taints"},
-	"MachinePool":                 {"spec.template.spec.taints"},
-	"KubeadmControlPlane":         {"spec.machineTemplate.spec.taints", "spec.machineTemplate.taints"},
-	"KubeadmControlPlaneTemplate": {"spec.template.spec.machineTemplate.spec.taints", "spec.template.spec.machineTemplate.taints"},
-	"ClusterClass":                {"spec.controlPlane.taints", "spec.workers.machineDeployments.taints", "spec.workers.machinePools.taints"},
+	"Machine":             {"spec.taints"},
+	"MachineSet":          {"spec.template.spec.taints"},
+	"MachineDeployment":   {"spec.template.spec.taints"},
+	"MachinePool":         {"spec.template.spec.taints"},
+	"KubeadmControlPlane": {"spec.machineTemplate.spec.taints", "spec.machineTemplate.taints"},
+	"KubeadmControlPlaneTemplate": {
+		"spec.template.spec.machineTemplate.spec.taints", "spec.template.spec.machineTemplate.taints",
+	},
+	"ClusterClass": {
+		"spec.controlPlane.taints", "spec.workers.machineDeployments.taints", "spec.workers.machinePools.taints",
+	},
 	"Cluster": {
-		"spec.topology.controlPlane.taints", "spec.topology.workers.machineDeployments.taints", "spec.topology.workers.machinePools.taints",
+		"spec.topology.controlPlane.taints", "spec.topology.workers.machineDeployments.taints",
+		"spec.topology.workers.machinePools.taints",
 	},
 }
 
@@ -117,7 +124,8 @@ func (im *importer) reportStray(v yamldoc.Value) {
 		// The flag is a key in v1beta1, a name in a list in v1beta2, and either in the template of a patch.
 		isNamed := field.Value.Tag() == "!!str" && strings.Contains(field.Value.Text(), kubeletFlag)
 		if isNamed || strings.Contains(field.Name, kubeletFlag) {
-			im.document.Warnf("%s: the kubelet's %s is left to the kubelet, and is not imported", field.Key.FileAndLine(), kubeletFlag)
+			im.document.Warnf("%s: the kubelet's %s is left to the kubelet, and is not imported",
+				field.Key.FileAndLine(), kubeletFlag)
 		}
 	})
 }
@@ -148,7 +156,8 @@ func (im *importer) register(v yamldoc.Value) (object, bool) {
 func nameAt(v yamldoc.Value, path ...string) string {
 	name := v.Get(path...)
 	if len(validation.IsDNS1123Subdomain(name.Text())) > 0 {
-		name.Or(v).Errorf("%s is %s, which is not a name; fill in any template first", strings.Join(path, "."), plaintext.Quote(name.Text()))
+		name.Or(v).Errorf("%s is %s, which is not a name; fill in any template first",
+			strings.Join(path, "."), plaintext.Quote(name.Text()))
 	}
 	return name.Text()
 }
@@ -167,7 +176,10 @@ func (o object) cluster() string {
 }
 
 func (im *importer) read(o object) {
-	g := &group{reference: o.reference, at: o.Value, cluster: o.cluster(), parent: o.parent(), owner: owner{kind: o.kind, name: o.name}}
+	g := &group{
+		reference: o.reference, at: o.Value, cluster: o.cluster(),
+		parent: o.parent(), owner: owner{kind: o.kind, name: o.name},
+	}
 	taints := o.Get("spec", "template", "spec", "taints")
 	switch o.kind {
 	case "ClusterClass":
@@ -202,9 +214,11 @@ func (o object) parent() reference {
 		case "KubeadmControlPlane":
 			return topologyPart(o.namespace, o.cluster(), controlPlane, "")
 		case "MachineDeployment":
-			return topologyPart(o.namespace, o.cluster(), deployments, labels.Get("topology.cluster.x-k8s.io/deployment-name").Text())
+			return topologyPart(o.namespace, o.cluster(), deployments,
+				labels.Get("topology.cluster.x-k8s.io/deployment-name").Text())
 		case "MachinePool":
-			return topologyPart(o.namespace, o.cluster(), machinePools, labels.Get("topology.cluster.x-k8s.io/pool-name").Text())
+			return topologyPart(o.namespace, o.cluster(), machinePools,
+				labels.Get("topology.cluster.x-k8s.io/pool-name").Text())
 		}
 	}
 	for _, owner := range o.Get("metadata", "ownerReferences").List() {
@@ -249,7 +263,8 @@ func (im *importer) writeRules() {
 			r.Taints = g.taints
 		}
 		if g.isControlPlane() && slices.ContainsFunc(g.taints, func(t policy.DeclaredTaint) bool { return t.Once }) {
-			im.document.Warnf("%s: a control plane node is running before Cluster API annotates it, so rule %q never gives its OnInitialization taints; "+
+			im.document.Warnf("%s: a control plane node is running before Cluster API annotates it, "+
+				"so rule %q never gives its OnInitialization taints; "+
 				"leave them to Cluster API, or use a source with providerIDFrom", g.at.FileAndLine(), g.name)
 		}
 		im.document.Add(r)

@@ -49,7 +49,8 @@ func (o owner) nameTest() string {
 // pattern is a regular expression for the name.
 func (o owner) pattern() string {
 	pattern := func(name string) string {
-		return randomRun.ReplaceAllStringFunc(strings.ReplaceAll(regexp.QuoteMeta(name), `\.`, "[.]"), func(run string) string {
+		return randomRun.ReplaceAllStringFunc(strings.ReplaceAll(regexp.QuoteMeta(name), `\.`,
+			"[.]"), func(run string) string {
 			return "[a-z0-9]{" + strconv.Itoa(len(run)/2) + "}"
 		})
 	}
@@ -83,7 +84,8 @@ func (g *group) selectByOwner(all []*group) Selection {
 		}
 		switch {
 		case other.owner.name == g.owner.name && other.taints.Key() != g.taints.Key():
-			g.at.Errorf("the nodes of %s cannot be told from those of %s at %s; use a source with taintsFrom", g.name, other.name, other.at.FileAndLine())
+			g.at.Errorf("the nodes of %s cannot be told from those of %s at %s; use a source with taintsFrom",
+				g.name, other.name, other.at.FileAndLine())
 		case other.owner.name != g.owner.name && g.owner.takesIn(other.owner):
 			tests = append(tests, "!("+other.owner.nameTest()+")")
 		}

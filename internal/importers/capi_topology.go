@@ -21,7 +21,9 @@ const (
 )
 
 func topologyPart(namespace, cluster, part, name string) reference {
-	return reference{kind: part + " of " + cluster, namespace: namespace, name: cluster + "-" + cmp.Or(name, "control-plane")}
+	return reference{
+		kind: part + " of " + cluster, namespace: namespace, name: cluster + "-" + cmp.Or(name, "control-plane"),
+	}
 }
 
 // className names the policy class for a part of a ClusterClass.
@@ -88,13 +90,16 @@ func (im *importer) readControlPlane(cluster, class object) {
 		ref.Errorf("%s is not a kind", plaintext.Quote(templateKind))
 	}
 	g := &group{
-		reference: topologyPart(cluster.namespace, cluster.name, controlPlane, ""), at: cluster.Value, cluster: cluster.name,
+		reference: topologyPart(cluster.namespace, cluster.name, controlPlane, ""),
+		at:        cluster.Value, cluster: cluster.name,
 		owner: owner{kind: strings.TrimSuffix(templateKind, "Template")},
 	}
 	own := cluster.Get("spec", "topology", controlPlane, "taints")
 	if own.IsNull() && definition.Get("taints").IsNull() {
 		// With neither list, what the control plane's template says stands.
-		own = controlPlaneTaints(im.objects[reference{templateKind, class.namespace, ref.Get("name").Text()}].Get("spec", "template", "spec"))
+		own = controlPlaneTaints(im.objects[reference{templateKind, class.namespace, ref.Get("name").Text()}].Get(
+			"spec",
+			"template", "spec"))
 	}
 	im.resolve(g, own, definition.Get("taints"), className(class, controlPlane, ""))
 }
@@ -108,7 +113,8 @@ func (im *importer) readWorkers(cluster, class object, part string, worker yamld
 	}
 	i := slices.Index(known, wanted.Text())
 	if i < 0 {
-		wanted.Or(worker).Errorf("ClusterClass %s has no class %s in %s; %s", class.name, plaintext.Quote(wanted.Text()), part, plaintext.Hint(wanted.Text(), known))
+		wanted.Or(worker).Errorf("ClusterClass %s has no class %s in %s; %s",
+			class.name, plaintext.Quote(wanted.Text()), part, plaintext.Hint(wanted.Text(), known))
 		return
 	}
 	naming := definitions[i].Get("naming", "template").Or(definitions[i].Get("namingStrategy", "template"))
@@ -137,7 +143,10 @@ func generateName(text, cluster, topologyName string) (string, error) {
 		}
 		var out strings.Builder
 		part := map[string]string{"topologyName": topologyName}
-		data := map[string]any{"cluster": map[string]string{"name": cluster}, "machineDeployment": part, "machinePool": part, "random": random}
+		data := map[string]any{
+			"cluster":           map[string]string{"name": cluster},
+			"machineDeployment": part, "machinePool": part, "random": random,
+		}
 		if err := parsed.Execute(&out, data); err != nil {
 			return "", err
 		}

@@ -1,4 +1,5 @@
-// Package importers translates Cluster API's and Karpenter's manifests, and the taints that nodes have today, into policies.
+// Package importers translates Cluster API's and Karpenter's manifests, and
+// the taints that nodes have today, into policies.
 package importers
 
 import (
@@ -53,7 +54,8 @@ func (d *Document) Reach() (lines []string) {
 		}
 		checked := d.Seen == AllNodes || d.Seen == SomeNodes && r.NodeNames != nil
 		if len(kept) > 0 && r.Mode != "Warn" && !checked {
-			lines = append(lines, fmt.Sprintf("rule %q gives %s to %s, also where it is missing now", r.Name, plaintext.Some(kept, 3), r.describe()))
+			lines = append(lines, fmt.Sprintf("rule %q gives %s to %s, also where it is missing now",
+				r.Name, plaintext.Some(kept, 3), r.describe()))
 		}
 	}
 	if d.Authoritative != nil {
@@ -62,7 +64,9 @@ func (d *Document) Reach() (lines []string) {
 	if lines == nil {
 		return nil
 	}
-	unread := map[Seen]string{NoNodes: "the nodes were not read", SomeNodes: "the cluster may have nodes that the file lacks"}[d.Seen]
+	unread := map[Seen]string{
+		NoNodes: "the nodes were not read", SomeNodes: "the cluster may have nodes that the file lacks",
+	}[d.Seen]
 	return append(lines, unread+", so see what would change with \"taintkeeper plan -f FILE\" first")
 }
 

@@ -32,7 +32,9 @@ func Karpenter(files []userfiles.File) (*Document, error) {
 			} else if place, repeated := seen[name.Text()]; repeated {
 				name.Errorf("NodePool %s is already at %s", name.Text(), place)
 			}
-			Stray(object, []string{"spec.template.spec.taints", "spec.template.spec.startupTaints"}, func(at yamldoc.Value, path string) {
+			Stray(object, []string{
+				"spec.template.spec.taints", "spec.template.spec.startupTaints",
+			}, func(at yamldoc.Value, path string) {
 				at.Errorf("a NodePool has no %s; its taints are under spec.template.spec", path)
 			})
 			seen[name.Text()] = object.FileAndLine()
@@ -52,7 +54,8 @@ func taintsOf(d *Document, pool yamldoc.Value) Taints {
 	spec := pool.Get("spec", "template", "spec")
 	taints, startup := d.ReadTaints(spec.Get("taints")), d.ReadTaints(spec.Get("startupTaints"))
 	if len(startup) > 0 {
-		d.Warnf("a node that registers without karpenter.sh/unregistered may get its pool's label too late for an OnInitialization taint; " +
+		d.Warnf("a node that registers without karpenter.sh/unregistered may " +
+			"get its pool's label too late for an OnInitialization taint; " +
 			"keep startupTaints in the pool, and have custom images register with that taint")
 	}
 	for _, t := range startup {

@@ -37,7 +37,9 @@ func Nodes(nodes map[string]*corev1.Node, seen Seen, preferred []string) *Docume
 			if owner := ownerOf(t, node); owner != "" {
 				d.LeaveTo(owner, t)
 				if mayBeOwn(t.Key) {
-					d.Warnf("%s is not imported, since its key belongs to %s; if you set it yourself, add a rule for it", taint.IDOf(t), owner)
+					d.Warnf(
+						"%s is not imported, since its key belongs to %s; if you set it yourself, add a rule for it",
+						taint.IDOf(t), owner)
 				}
 			} else {
 				carriers[t] = append(carriers[t], name)
@@ -52,10 +54,14 @@ func Nodes(nodes map[string]*corev1.Node, seen Seen, preferred []string) *Docume
 	}
 	keys := byLabel.keys(preferred)
 	rules := map[string]*Rule{}
-	for _, t := range slices.SortedFunc(maps.Keys(carriers), func(a, b corev1.Taint) int { return cmp.Compare(taint.Text(a), taint.Text(b)) }) {
+	for _, t := range slices.SortedFunc(maps.Keys(carriers),
+		func(a, b corev1.Taint) int { return cmp.Compare(taint.Text(a), taint.Text(b)) }) {
 		doubt := whyPassing(t, carriers[t], nodes, byLabel.peers(carriers[t], keys))
 		if doubt != "" {
-			d.Warnf("review %s: it may be passing, since %s. Its rule has mode: Warn; delete that line to keep the taint on", taint.Text(t), doubt)
+			d.Warnf(
+				"review %s: it may be passing, since %s. Its rule has mode: "+
+					"Warn; delete that line to keep the taint on",
+				taint.Text(t), doubt)
 		}
 		for _, r := range byLabel.cover(carriers[t], keys, seen == AllNodes && len(carriers[t]) == len(nodes)) {
 			for _, gap := range byLabel.gaps(r.NodeNames, carriers[t], keys) {
@@ -89,13 +95,15 @@ func ownerOf(t corev1.Taint, node *corev1.Node) string {
 
 // platformLabels are keys that Kubernetes uses only for labels, and that admins like to use for taints too.
 var platformLabels = []string{
-	corev1.LabelArchStable, corev1.LabelOSStable, "beta.kubernetes.io/arch", "beta.kubernetes.io/os", "node.kubernetes.io/os",
+	corev1.LabelArchStable, corev1.LabelOSStable, "beta.kubernetes.io/arch",
+	"beta.kubernetes.io/os", "node.kubernetes.io/os",
 	corev1.LabelInstanceTypeStable, corev1.LabelTopologyZone, corev1.LabelTopologyRegion, corev1.LabelHostname,
 }
 
 // mayBeOwn reports whether an admin may have set a lasting taint with a key that belongs to another system.
 func mayBeOwn(key string) bool {
-	return taint.Owner(key) != "" && !taint.Passing(key) && !strings.HasPrefix(key, "node-role.") && key != corev1.TaintNodeOutOfService
+	return taint.Owner(key) != "" && !taint.Passing(key) &&
+		!strings.HasPrefix(key, "node-role.") && key != corev1.TaintNodeOutOfService
 }
 
 // pools maps a label's key, and then its value, to the nodes that have it.
@@ -123,7 +131,8 @@ func (p pools) cover(carriers, keys []string, areAll bool) []Rule {
 	for _, key := range keys {
 		for _, value := range slices.Sorted(maps.Keys(p[key])) {
 			members := p[key][value]
-			if slices.ContainsFunc(members, lacks) || !slices.ContainsFunc(members, func(node string) bool { return !covered[node] }) {
+			if slices.ContainsFunc(members, lacks) ||
+				!slices.ContainsFunc(members, func(node string) bool { return !covered[node] }) {
 				continue
 			}
 			for _, node := range members {
@@ -166,7 +175,8 @@ func (p pools) peers(nodes, keys []string) (all []string) {
 	return all
 }
 
-// gaps says, for each pool that some of the named nodes are in, which of its nodes are not among the carriers of a taint.
+// gaps says, for each pool that some of the named nodes are in, which of
+// its nodes are not among the carriers of a taint.
 func (p pools) gaps(named, carriers, keys []string) (all []string) {
 	p.each(named, keys, func(label string, members []string) {
 		lacking := sets.List(sets.New(members...).Delete(carriers...))
@@ -180,13 +190,14 @@ func (p pools) gaps(named, carriers, keys []string) (all []string) {
 const veryNew = time.Hour
 
 var (
-	passingWords = regexp.MustCompile(`(?i)(^|[-_./=])(not-?ready|unready|startup|starting|initializing|uninitialized|pending|bootstrap|booting|` +
-		`upgrade|upgrading|draining|drain|reboot|repair|terminating|maintenance|unhealthy|fence|fenced|fencing|quorum|failover|io-error|offline|degraded)($|[-_./:=])`)
+	passingWords = regexp.MustCompile(`(?i)(^|[-_./=])(not-?ready|unready|startup|starting|initializing|` +
+		`uninitialized|pending|bootstrap|booting|upgrade|upgrading|draining|drain|reboot|repair|` +
+		`terminating|maintenance|unhealthy|fence|fenced|fencing|quorum|failover|io-error|offline|degraded)($|[-_./:=])`)
 	timestamp = regexp.MustCompile(`^(1\d{9}|20\d\d-\d\d-\d\d.*)$`)
 )
 
-// whyPassing says why a taint looks as if something will take it off again, or returns "". A rule would put it back for good.
-// peers are the nodes of the pools that its carriers are in.
+// whyPassing says why a taint looks as if something will take it off again, or returns "".
+// A rule would put it back for good. peers are the nodes of the pools that its carriers are in.
 func whyPassing(t corev1.Taint, carriers []string, nodes map[string]*corev1.Node, peers []string) string {
 	all := func(names []string, test func(*corev1.Node) bool) bool {
 		return !slices.ContainsFunc(names, func(name string) bool { return !test(nodes[name]) })

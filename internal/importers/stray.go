@@ -31,7 +31,8 @@ var taintsField = regexp.MustCompile(`(?i)^(startup)?taints?$`)
 // one of the expected dotted paths, so that none is dropped without a word.
 func Stray(object yamldoc.Value, expected []string, found func(at yamldoc.Value, path string)) {
 	Walk(object, func(field yamldoc.Pair, path string) {
-		if taintsField.MatchString(field.Name) && field.Value.IsList() && len(field.Value.List()) > 0 && !slices.Contains(expected, path) {
+		if taintsField.MatchString(field.Name) && field.Value.IsList() &&
+			len(field.Value.List()) > 0 && !slices.Contains(expected, path) {
 			found(field.Key, path)
 		}
 	})

@@ -93,5 +93,6 @@ const (
 // LockProbe is the touch of a dry run that the mutating webhook passes on, so that the lock answers it.
 const LockProbe = "probe-lock"
 
-// PendingTaint is the key of the taint that a kubelet may register with, to keep its node closed until the webhook has seen it.
+// PendingTaint is the key of the taint that a kubelet may register with, to
+// keep its node closed until the webhook has seen it.
 const PendingTaint = Prefix + "pending"

@@ -1,6 +1,7 @@
 // Package parallel spreads work that only computes over a few cores.
 //
-// A panic in the work is raised again in the caller. It would otherwise end a replica, whoever had meant to recover from it.
+// A panic in the work is raised again in the caller.
+// It would otherwise end a replica, whoever had meant to recover from it.
 package parallel
 
 import (

@@ -20,7 +20,10 @@ func OwnDefault() *corev1.PodSpec {
 	}
 	for _, key := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
 		pod.Tolerations = append(pod.Tolerations,
-			corev1.Toleration{Key: key, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(60))})
+			corev1.Toleration{
+				Key: key, Operator: corev1.TolerationOpExists,
+				Effect: corev1.TaintEffectNoExecute, TolerationSeconds: new(int64(60)),
+			})
 	}
 	keys := []string{"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master", "CriticalAddonsOnly"}
 	for _, key := range append(keys, taint.StartupKeys...) {
@@ -56,7 +59,9 @@ func MissingTolerations(pod *corev1.PodSpec, nodes iter.Seq[*corev1.Node]) strin
 	if i < 0 || opens[i][""] > 0 {
 		return ""
 	}
-	best := slices.MaxFunc(slices.Sorted(maps.Keys(opens[i])), func(a, b string) int { return opens[i][a] - opens[i][b] })
+	best := slices.MaxFunc(slices.Sorted(maps.Keys(opens[i])), func(a, b string) int {
+		return opens[i][a] - opens[i][b]
+	})
 	return "extraTolerations: [" + best + "]"
 }
 

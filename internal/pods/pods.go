@@ -26,7 +26,8 @@ func Selects(spec *corev1.PodSpec, node *corev1.Node) bool {
 // Untolerated returns those of the taints that keep a pod with these tolerations from being scheduled.
 func Untolerated(tolerations []corev1.Toleration, taints []corev1.Taint) (all []corev1.Taint) {
 	for i, t := range taints {
-		if t.Effect != corev1.TaintEffectPreferNoSchedule && !schedulinghelpers.TolerationsTolerateTaint(logr.Discard(), tolerations, &taints[i], true) {
+		if t.Effect != corev1.TaintEffectPreferNoSchedule &&
+			!schedulinghelpers.TolerationsTolerateTaint(logr.Discard(), tolerations, &taints[i], true) {
 			all = append(all, t)
 		}
 	}
@@ -72,7 +73,10 @@ func Ready(pod *corev1.Pod) *corev1.PodCondition {
 
 // NodeReady returns a node's Ready condition. Its Status is empty if the node has reported none.
 func NodeReady(node *corev1.Node) corev1.NodeCondition {
-	if i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady }); i >= 0 {
+	i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady
+	})
+	if i >= 0 {
 		return node.Status.Conditions[i]
 	}
 	return corev1.NodeCondition{}
@@ -111,10 +115,12 @@ func Owner(pod *corev1.Pod) string {
 // OfDaemonSet reports whether a DaemonSet controls the pod.
 func OfDaemonSet(pod *corev1.Pod) bool { return strings.HasPrefix(Owner(pod), "DaemonSet/") }
 
-// AsksNotToBeDisrupted reports whether the pod has the mark for that of Karpenter, the cluster autoscaler or Cluster API.
+// AsksNotToBeDisrupted reports whether the pod has the mark for that of
+// Karpenter, the cluster autoscaler or Cluster API.
 func AsksNotToBeDisrupted(pod *corev1.Pod, now time.Time) bool {
 	karpenter := pod.Annotations["karpenter.sh/do-not-disrupt"]
-	if duration, err := time.ParseDuration(karpenter); err == nil && now.Before(ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Add(duration)) {
+	duration, err := time.ParseDuration(karpenter)
+	if err == nil && now.Before(ptr.Deref(pod.Status.StartTime, pod.CreationTimestamp).Add(duration)) {
 		return true
 	}
 	return karpenter == "true" || pod.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false" ||
@@ -145,7 +151,8 @@ func RulesOut(spec *corev1.PodSpec, node *corev1.Node) (ruledOut bool, lacking [
 		}
 	}
 	slices.Sort(lacking)
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil ||
+		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
 		return false, lacking
 	}
 	var possible [][]string
@@ -174,7 +181,8 @@ func lackingFor(term corev1.NodeSelectorTerm, node *corev1.Node) (lacking []stri
 	if len(rest.MatchExpressions)+len(rest.MatchFields) == 0 {
 		return lacking, len(lacking) > 0 // An empty term matches no node.
 	}
+	selector := &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{rest}}
 	// An invalid term matches none either.
-	matches, _ := nodeaffinity.NewLazyErrorNodeSelector(&corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{rest}}).Match(node)
+	matches, _ := nodeaffinity.NewLazyErrorNodeSelector(selector).Match(node)
 	return lacking, matches
 }

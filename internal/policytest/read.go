@@ -91,7 +91,8 @@ func readCase(at yamldoc.Value) testCase {
 		after, err := times.ParseDuration(cmp.Or(f["after"].Text(), "0s"))
 		c.after = &after
 		if err != nil || after < 0 {
-			f["after"].Errorf("invalid duration %s; write a number and a unit, such as 30s or 15m", plaintext.Quote(f["after"].Text()))
+			f["after"].Errorf("invalid duration %s; write a number and a unit, such as 30s or 15m",
+				plaintext.Quote(f["after"].Text()))
 		}
 	}
 	if v := f["taints"]; !v.IsNull() {
@@ -139,7 +140,8 @@ func (all objects) Naming(source policy.Source, node *corev1.Node) (found []poli
 	}
 	for _, o := range all {
 		watched := o.GetAPIVersion() == source.APIVersion && o.GetKind() == source.Kind &&
-			cmp.Or(source.Namespace, o.GetNamespace()) == o.GetNamespace() && selector.Matches(labels.Set(o.GetLabels()))
+			cmp.Or(source.Namespace, o.GetNamespace()) == o.GetNamespace() &&
+			selector.Matches(labels.Set(o.GetLabels()))
 		if object := source.Read(o); watched && object.Target != "" && object.Target == source.Target(node) {
 			found = append(found, object)
 		}

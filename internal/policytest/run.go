@@ -77,7 +77,8 @@ func (c testCase) run(ctx context.Context, p *policy.Policy) (r Result, reached 
 	got := []string{}
 	for _, t := range node.Spec.Taints {
 		// A team's cases need not follow what others give its nodes.
-		if grant := p.Teams[p.Team]; grant == nil || grant.GrantsKey(t.Key) || slices.Contains(c.taints, taint.Text(t)) {
+		if grant := p.Teams[p.Team]; grant == nil || grant.GrantsKey(t.Key) ||
+			slices.Contains(c.taints, taint.Text(t)) {
 			got = append(got, taint.Text(t))
 		}
 	}
@@ -101,7 +102,9 @@ func (c testCase) run(ctx context.Context, p *policy.Policy) (r Result, reached 
 		}
 	}
 	for _, s := range plan.Selection() {
-		waits := slices.ContainsFunc(plan.Statuses, func(status planner.Status) bool { return status.Rule == s.Clause && status.State == planner.Waiting })
+		waits := slices.ContainsFunc(plan.Statuses, func(status planner.Status) bool {
+			return status.Rule == s.Clause && status.State == planner.Waiting
+		})
 		if s.Applies || waits {
 			reached = append(reached, s.Clause.Name)
 		}
@@ -119,9 +122,12 @@ func (e edit) try(p *policy.Policy, world planner.World, node *corev1.Node, fail
 			return ""
 		}
 		verb = "add"
-		edited.Spec.Taints = append(slices.DeleteFunc(edited.Spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&t) }), t)
+		edited.Spec.Taints = append(
+			slices.DeleteFunc(edited.Spec.Taints, func(other corev1.Taint) bool { return other.MatchTaint(&t) }), t)
 	} else {
-		edited.Spec.Taints = slices.DeleteFunc(edited.Spec.Taints, func(t corev1.Taint) bool { return taint.Named(t, e.taint) })
+		edited.Spec.Taints = slices.DeleteFunc(edited.Spec.Taints, func(t corev1.Taint) bool {
+			return taint.Named(t, e.taint)
+		})
 	}
 	if !e.add && len(edited.Spec.Taints) == len(node.Spec.Taints) {
 		if !failedAlready {

@@ -19,7 +19,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// check deals with a scope's ConfigMap, and stores one record if that changes anything. The record's arrival has the scope checked again.
+// check deals with a scope's ConfigMap, and stores one record if that changes anything.
+// The record's arrival has the scope checked again.
 func (k *Keeper) check(ctx context.Context, scope string) error {
 	judging, interrupt := context.WithCancel(ctx)
 	defer interrupt()
@@ -63,8 +64,13 @@ func (k *Keeper) check(ctx context.Context, scope string) error {
 
 // nextVersion returns the version of a ConfigMap that is to be dealt with, or nil if the ConfigMap is missing.
 // It asks the API server unless the watch is known to be no further back than the record.
-func (k *Keeper) nextVersion(ctx context.Context, current *policy.Policy, seen uint64) (configMap *corev1.ConfigMap, isLast bool, err error) {
-	k.with(current.Team, func(p *scopeCheck) { configMap, isLast = append(slices.Clip(p.versions), nil)[0], len(p.versions) <= 1 })
+func (k *Keeper) nextVersion(
+	ctx context.Context, current *policy.Policy, seen uint64,
+) (configMap *corev1.ConfigMap, isLast bool, err error) {
+	k.with(current.Team, func(p *scopeCheck) {
+		configMap = append(slices.Clip(p.versions), nil)[0]
+		isLast = len(p.versions) <= 1
+	})
 	if isLast && (configMap == nil || kube.Revision(configMap) < seen) {
 		configMap, err = k.store.readConfigMap(ctx, current)
 	}
@@ -88,7 +94,9 @@ func (k *Keeper) admitEdit(scope string, configMap *corev1.ConfigMap) (admitted 
 }
 
 // objection says why a ConfigMap may not be in force, or returns nil. An edit that another has replaced is not judged.
-func (k *Keeper) objection(ctx context.Context, s state, current *policy.Policy, configMap *corev1.ConfigMap, isLast bool) error {
+func (k *Keeper) objection(
+	ctx context.Context, s state, current *policy.Policy, configMap *corev1.ConfigMap, isLast bool,
+) error {
 	edited, problem := s.examine(current, configMap)
 	if edited == nil {
 		return problem
@@ -115,7 +123,9 @@ func (k *Keeper) consider(candidate *policy.Policy) {
 }
 
 // write stores a scope's next record.
-func (k *Keeper) write(ctx context.Context, now *snapshot, scope string, next state, configMap *corev1.ConfigMap) error {
+func (k *Keeper) write(
+	ctx context.Context, now *snapshot, scope string, next state, configMap *corev1.ConfigMap,
+) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	history, err := k.store.History(ctx, scope)
@@ -151,7 +161,8 @@ func (k *Keeper) conclude(current *policy.Policy, problem error) {
 		p.problem, p.checked = problem, true
 	})
 	if isNews {
-		k.store.Log.Warn("a policy ConfigMap is not in force; the last good policy, if any, is", "team", scope, "error", plaintext.Clip(problem.Error(), 2000))
+		k.store.Log.Warn("a policy ConfigMap is not in force; the last good policy, if any, is",
+			"team", scope, "error", plaintext.Clip(problem.Error(), 2000))
 	}
 	if scope == Main {
 		k.consider(nil)
@@ -178,7 +189,8 @@ func (k *Keeper) forget(ctx context.Context, now *snapshot, team string) error {
 	return k.drop(ctx, now.stored[team], math.MaxInt64)
 }
 
-// drop deletes the records that have a lower number than the one that is kept. It leaves any that cannot be read, which may be a later release's.
+// drop deletes the records that have a lower number than the one that is kept.
+// It leaves any that cannot be read, which may be a later release's.
 func (k *Keeper) drop(ctx context.Context, records []*record, kept int64) error {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
@@ -189,7 +201,8 @@ func (k *Keeper) drop(ctx context.Context, records []*record, kept int64) error 
 		if r.err != nil || r.number >= kept {
 			continue
 		}
-		if err := k.store.objects().Delete(ctx, r.name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		err := k.store.objects().Delete(ctx, r.name, metav1.DeleteOptions{})
+		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 	}

@@ -37,7 +37,8 @@ func (v *Refusal) Error() string {
 	return "the edit needs confirming: " + strings.Join(v.Reasons, "; ")
 }
 
-// examine says why a ConfigMap, which may be nil, is not the current policy. With ErrUnjudged it returns the edited one.
+// examine says why a ConfigMap, which may be nil, is not the current policy.
+// With ErrUnjudged it returns the edited one.
 func (s state) examine(current *policy.Policy, configMap *corev1.ConfigMap) (edited *policy.Policy, problem error) {
 	if configMap == nil {
 		return nil, ErrMissing
@@ -56,7 +57,8 @@ func (s state) examine(current *policy.Policy, configMap *corev1.ConfigMap) (edi
 	return edited, cmp.Or(err, ErrUnjudged)
 }
 
-// after returns the state once a version of the ConfigMap has been dealt with. With no problem, that version is in force.
+// after returns the state once a version of the ConfigMap has been dealt with.
+// With no problem, that version is in force.
 func (s state) after(current *policy.Policy, configMap *corev1.ConfigMap, problem error, now time.Time) state {
 	next, lineage := s, current.Seeing(configMap)
 	revision := s.Seen + 1 // A deletion is later than any version that has been seen.
@@ -66,14 +68,19 @@ func (s state) after(current *policy.Policy, configMap *corev1.ConfigMap, proble
 	next.Refusal, _ = errors.AsType[*Refusal](problem)
 	if problem == nil {
 		// Times never go back in a history, whatever this replica's clock says.
-		e := Entry{Hash: policy.Hash(policy.Files(configMap)), Time: times.Latest(now.UTC().Truncate(time.Second), s.latest().Time), Revision: revision}
-		next.Policies, lineage = pushed(s.Policies, e), current.ReplacedBy(&policy.Policy{Hash: e.Hash}, configMap, now).Lineage
+		e := Entry{
+			Hash: policy.Hash(policy.Files(configMap)),
+			Time: times.Latest(now.UTC().Truncate(time.Second), s.latest().Time), Revision: revision,
+		}
+		next.Policies = pushed(s.Policies, e)
+		lineage = current.ReplacedBy(&policy.Policy{Hash: e.Hash}, configMap, now).Lineage
 	}
 	if len(next.Policies) > 0 {
 		next.Spent, next.Tracked = lineage.Spent, true
 		next.Paused = current.Team == Main && policy.Paused(configMap, s.Paused)
 	}
-	if configMap != nil && next.latest().Revision > revision { // The record is from another cluster, whose numbers mean nothing here.
+	// The record is from another cluster, whose numbers mean nothing here.
+	if configMap != nil && next.latest().Revision > revision {
 		next.Policies = slices.Clone(next.Policies)
 		next.Policies[0].Revision = revision
 	}

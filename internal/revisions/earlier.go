@@ -24,8 +24,9 @@ const (
 // earlierTeamState returns what a ControllerRevision of bf1c19f says.
 func earlierTeamState(object *appsv1.ControllerRevision, text policy.Text) state {
 	s := state{Policies: []Entry{{
-		Hash: policy.Hash(text.Files()), Time: object.CreationTimestamp.UTC(), Revision: uint64(max(object.Revision, 0)),
-		User: object.Annotations[names.User], Disputed: object.Annotations[names.Prefix+"disputed"] != "",
+		Hash: policy.Hash(text.Files()), Time: object.CreationTimestamp.UTC(),
+		Revision: uint64(max(object.Revision, 0)),
+		User:     object.Annotations[names.User], Disputed: object.Annotations[names.Prefix+"disputed"] != "",
 	}}}
 	s.Spent, s.Tracked = object.Annotations[names.Prefix+"spent"]
 	return s

@@ -57,7 +57,9 @@ func (h *History) Find(prefix string) (map[string][]byte, error) {
 		}
 	}
 	if found.Len() != 1 {
-		return nil, fmt.Errorf("%q matches %d of the policies in the history, and must match one; see \"taintkeeper history\"", prefix, found.Len())
+		return nil,
+			fmt.Errorf("%q matches %d of the policies in the history, and must match one; see \"taintkeeper history\"",
+				prefix, found.Len())
 	}
 	hash, _ := found.PopAny()
 	text, kept := h.Texts[hash]
@@ -74,7 +76,8 @@ func (s *Store) History(ctx context.Context, scope string) (*History, error) {
 		selector = "!" + names.Team
 		maps.Copy(h.Texts, earlierHistory(s.oldHistory.Any()).Texts)
 	}
-	err := kube.Each(ctx, s.objects(), metav1.ListOptions{LabelSelector: selector}, func(object *appsv1.ControllerRevision) error {
+	selection := metav1.ListOptions{LabelSelector: selector}
+	err := kube.Each(ctx, s.objects(), selection, func(object *appsv1.ControllerRevision) error {
 		if f, err := decode(object); err == nil {
 			maps.Copy(h.Texts, f.texts())
 		}

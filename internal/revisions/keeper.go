@@ -41,7 +41,8 @@ type KeeperOptions struct {
 	Nodes func(context.Context) iter.Seq[*corev1.Node]
 }
 
-// Keeper checks each scope's ConfigMap, and keeps its record and the status ConfigMap stored. Every replica has one, so an edit needs no leader.
+// Keeper checks each scope's ConfigMap, and keeps its record and the status ConfigMap stored.
+// Every replica has one, so an edit needs no leader.
 type Keeper struct {
 	KeeperOptions
 	store                *Store
@@ -73,9 +74,13 @@ type scopeCheck struct {
 // NewKeeper returns a Keeper that does nothing until it is run. It must be called before the Store is followed.
 func NewKeeper(store *Store, o KeeperOptions) *Keeper {
 	newQueue := func() workqueue.TypedRateLimitingInterface[string] {
-		return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](200*time.Millisecond, 4*time.Second))
+		return workqueue.NewTypedRateLimitingQueue(
+			workqueue.NewTypedItemExponentialFailureRateLimiter[string](200*time.Millisecond, 4*time.Second))
 	}
-	store.keeper = &Keeper{KeeperOptions: o, store: store, mainQueue: newQueue(), teamQueue: newQueue(), unsaid: kube.NewSignal(), scopes: map[string]*scopeCheck{}}
+	store.keeper = &Keeper{
+		KeeperOptions: o, store: store, mainQueue: newQueue(), teamQueue: newQueue(),
+		unsaid: kube.NewSignal(), scopes: map[string]*scopeCheck{},
+	}
 	store.keeper.report.Store(new(""))
 	return store.keeper
 }
@@ -93,7 +98,8 @@ func (k *Keeper) Run(ctx context.Context, configMaps kube.Collection[*metav1.Par
 	k.recallFromLedgers(ctx)
 	group.Go(func() { k.keepStatus(ctx) })
 	failed := kube.LogFailures(k.store.Log, "cannot check or store a policy; retrying")
-	for _, queue := range append(slices.Repeat([]workqueue.TypedRateLimitingInterface[string]{k.teamQueue}, teamWorkers), k.mainQueue) {
+	for _, queue := range append(slices.Repeat([]workqueue.TypedRateLimitingInterface[string]{k.teamQueue},
+		teamWorkers), k.mainQueue) {
 		group.Go(func() { k.work(ctx, queue, failed) })
 	}
 	kube.NewCache((*metav1.PartialObjectMetadata).GetNamespace, kube.CacheOptions[string]{
@@ -139,7 +145,9 @@ func (k *Keeper) enqueue(scope string) {
 }
 
 func (k *Keeper) mainChanged(configMap *corev1.ConfigMap) {
-	k.with(Main, func(p *scopeCheck) { p.versions = append(p.versions[max(len(p.versions)-maxVersions, 0):], configMap) })
+	k.with(Main, func(p *scopeCheck) {
+		p.versions = append(p.versions[max(len(p.versions)-maxVersions, 0):], configMap)
+	})
 	k.enqueue(Main)
 }
 

@@ -14,8 +14,9 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// A running replica writes a deleted record again from memory. One that starts has only the hash of the lost policy, from the
-// status ConfigMap or else from the nodes' ledgers. A ConfigMap with that hash is no edit. Until there is a policy, the scope is unknown.
+// A running replica writes a deleted record again from memory. One that starts has only the hash of the lost policy,
+// from the status ConfigMap or else from the nodes' ledgers. A ConfigMap with that hash is no edit. Until there is a
+// policy, the scope is unknown.
 
 // hashesIn returns nil if the status does not say which scopes have a policy.
 func hashesIn(status *corev1.ConfigMap) (hashes map[string]string) {

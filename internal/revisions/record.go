@@ -50,7 +50,8 @@ func (s state) lineage() policy.Lineage {
 type format struct {
 	Version int `json:"version"`
 	state
-	// Text is a team's policy in force. A replica of bf1c19f that could not read it there would take the team's taints off.
+	// Text is a team's policy in force.
+	// A replica of bf1c19f that could not read it there would take the team's taints off.
 	policy.Text
 	// Packed holds the other texts of the history by hash, compressed.
 	Packed []byte `json:"packed,omitempty"`
@@ -75,7 +76,8 @@ func (f format) texts() map[string]policy.Text {
 	return all
 }
 
-// record is one ControllerRevision, with only the text that is in force. The zero value is that of a scope which has none.
+// record is one ControllerRevision, with only the text that is in force.
+// The zero value is that of a scope which has none.
 type record struct {
 	scope, name     string
 	number          int64
@@ -90,7 +92,10 @@ type record struct {
 
 // recordOf returns nil for somebody else's ControllerRevision.
 func recordOf(object *appsv1.ControllerRevision) *record {
-	r := &record{scope: object.Labels[names.Team], name: object.Name, number: object.Revision, resourceVersion: kube.Revision(object)}
+	r := &record{
+		scope: object.Labels[names.Team], name: object.Name,
+		number: object.Revision, resourceVersion: kube.Revision(object),
+	}
 	if r.name != nameOf(r.scope, r.number) {
 		return nil
 	}
@@ -148,7 +153,9 @@ func (r record) replaces(held record) bool {
 
 // newObject drops the oldest texts until the rest fit.
 func newObject(scope string, number int64, s state, texts map[string]policy.Text) *appsv1.ControllerRevision {
-	object := &appsv1.ControllerRevision{ObjectMeta: metav1.ObjectMeta{Name: nameOf(scope, number), Annotations: kube.Unpruned}, Revision: number}
+	object := &appsv1.ControllerRevision{
+		ObjectMeta: metav1.ObjectMeta{Name: nameOf(scope, number), Annotations: kube.Unpruned}, Revision: number,
+	}
 	f, kept := format{Version: formatVersion, state: s}, s.Policies
 	f.Policies = append([]Entry{}, s.Policies...)
 	if scope != Main {

@@ -21,7 +21,8 @@ type snapshot struct {
 	seen   uint64
 	listed time.Time
 
-	// held has the main scope and each granted team, and is nil until everything has been read. What is held outlives its record.
+	// held has the main scope and each granted team, and is nil until everything has been read.
+	// What is held outlives its record.
 	held map[string]held
 	// lost holds, for each scope that has had a policy and has no record, the hashes that the policy may have had.
 	lost map[string]string
@@ -33,7 +34,8 @@ type snapshot struct {
 	whole  *policy.Policy
 }
 
-// held is a record, with its text parsed as the one kind of policy or the other. Both are nil if it has no text that is of use.
+// held is a record, with its text parsed as the one kind of policy or the other.
+// Both are nil if it has no text that is of use.
 type held struct {
 	record
 	main *policy.Policy
@@ -61,7 +63,9 @@ func (now *snapshot) hashes() map[string]string {
 
 // laterOf returns those of some revisions that are later than the main policy's.
 func (now *snapshot) laterOf(revisions sets.Set[uint64]) []uint64 {
-	return slices.DeleteFunc(sets.List(revisions), func(revision uint64) bool { return now.whole.ID == "" || revision <= now.whole.Revision })
+	return slices.DeleteFunc(sets.List(revisions), func(revision uint64) bool {
+		return now.whole.ID == "" || revision <= now.whole.Revision
+	})
 }
 
 func (s *Store) recordsChanged(_, now **record) {
@@ -107,7 +111,8 @@ func (s *Store) update(edit func(*snapshot)) {
 
 func (s *Store) plansDiffer(was, is *snapshot) bool {
 	a, b := was.whole, is.whole
-	if a.ID != b.ID || a.Paused != b.Paused || a.Revision != b.Revision || !maps.Equal(was.lost, is.lost) || !slices.Equal(was.lostRevisions, is.lostRevisions) {
+	if a.ID != b.ID || a.Paused != b.Paused || a.Revision != b.Revision ||
+		!maps.Equal(was.lost, is.lost) || !slices.Equal(was.lostRevisions, is.lostRevisions) {
 		return true
 	}
 	if a.TeamsSyncedTo == b.TeamsSyncedTo {

@@ -26,7 +26,8 @@ const (
 	keyHashes  = "policies.json"
 )
 
-// A report changes with every node that is touched, and each write is of the whole ConfigMap. So a long backfill writes once a second.
+// A report changes with every node that is touched, and each write is of the whole ConfigMap.
+// So a long backfill writes once a second.
 const (
 	writeGap   = 200 * time.Millisecond
 	lastingGap = time.Second
@@ -83,14 +84,17 @@ func (k *Keeper) statusOf(now *snapshot) map[string]string {
 	return say
 }
 
-// writeStatus says a thing again only if its key is lost. So replicas that disagree for a while do not take turns at overwriting each other.
+// writeStatus says a thing again only if its key is lost.
+// So replicas that disagree for a while do not take turns at overwriting each other.
 func (k *Keeper) writeStatus(ctx context.Context, say, said map[string]string) (written bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	cluster, status := k.store.Cluster, k.store.status.Any()
 	configMaps := cluster.CoreV1().ConfigMaps(cluster.Namespace)
 	if status == nil {
-		status, err = configMaps.Apply(ctx, applycorev1.ConfigMap(names.StatusConfigMap, cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
+		status, err = configMaps.Apply(ctx,
+			applycorev1.ConfigMap(names.StatusConfigMap, cluster.Namespace).WithAnnotations(kube.Unpruned),
+			kube.CreateOptions)
 		if err != nil {
 			return true, err
 		}

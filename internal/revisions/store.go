@@ -1,8 +1,9 @@
 // Package revisions says which policy is in force in each scope: the main one, and each team's.
 //
-// A replica's [Keeper] checks each edit of a scope's ConfigMap, and stores what it decides as a record: a ControllerRevision
-// in taintkeeper's namespace, which replaces the one before. A record holds the policy in force, its history, a pause and any
-// edit that needs confirming. Replicas and commands alike go by the records, through a [Store], so they agree.
+// A replica's [Keeper] checks each edit of a scope's ConfigMap, and stores what it decides as a record: a
+// ControllerRevision in taintkeeper's namespace, which replaces the one before. A record holds the policy in force, its
+// history, a pause and any edit that needs confirming. Replicas and commands alike go by the records, through a
+// [Store], so they agree.
 package revisions
 
 import (
@@ -66,11 +67,13 @@ func NewStore(o Options) *Store {
 	s.current.Store(&snapshot{whole: policy.None()})
 	failed := kube.LogFailures(o.Log, "cannot watch the policy; the last one stays in force")
 	s.records = kube.NewCache(recordOf, kube.CacheOptions[*record]{
-		Open: kube.Select(s.objects(), metav1.ListOptions{}).Open, Period: confirmPeriod, Changed: s.recordsChanged, Failed: failed,
+		Open:   kube.Select(s.objects(), metav1.ListOptions{}).Open,
+		Period: confirmPeriod, Changed: s.recordsChanged, Failed: failed,
 	})
 	follow := func(name string, period time.Duration, changed func()) *kube.Cache[*corev1.ConfigMap] {
 		return kube.NewCache(kube.Whole[corev1.ConfigMap], kube.CacheOptions[*corev1.ConfigMap]{
-			Open: kube.Named(o.Cluster.CoreV1().ConfigMaps(o.Cluster.Namespace), name).Open, Period: period, Failed: failed,
+			Open:   kube.Named(o.Cluster.CoreV1().ConfigMaps(o.Cluster.Namespace), name).Open,
+			Period: period, Failed: failed,
 			Changed: func(_, _ **corev1.ConfigMap) { changed() },
 		})
 	}
@@ -92,7 +95,9 @@ func (s *Store) objects() appsv1client.ControllerRevisionInterface {
 // Load reads everything once.
 func (s *Store) Load(ctx context.Context) error {
 	var group errgroup.Group
-	for _, load := range []func(context.Context) error{s.records.Load, s.configMap.Load, s.status.Load, s.oldHistory.Load} {
+	for _, load := range []func(context.Context) error{
+		s.records.Load, s.configMap.Load, s.status.Load, s.oldHistory.Load,
+	} {
 		group.Go(func() error { return load(ctx) })
 	}
 	if err := group.Wait(); err != nil {
@@ -142,11 +147,15 @@ func (s *Store) assumeCurrent(revisions sets.Set[uint64], joined uint64) {
 
 // IsCurrent asks the API server whether a policy that has been in force takes in every record so far.
 func (s *Store) IsCurrent(ctx context.Context, p *policy.Policy) (bool, error) {
-	records, err := s.Cluster.MetadataOf(kube.ControllerRevisions).Namespace(s.Cluster.Namespace).List(ctx, metav1.ListOptions{})
+	records, err := s.Cluster.MetadataOf(kube.ControllerRevisions).Namespace(s.Cluster.Namespace).List(ctx,
+		metav1.ListOptions{})
 	if err != nil {
 		return false, err
 	}
-	return !slices.ContainsFunc(records.Items, func(r metav1.PartialObjectMetadata) bool { return kube.Revision(&r) > p.TeamsSyncedTo }), nil
+	return !slices.ContainsFunc(records.Items, func(r metav1.PartialObjectMetadata) bool {
+			return kube.Revision(&r) > p.TeamsSyncedTo
+		}),
+		nil
 }
 
 // Policy returns the main policy in force, with those of its teams. It is [policy.None] if there is none.
@@ -158,7 +167,8 @@ func (s *Store) Candidate() *policy.Policy { return s.candidate.Load() }
 // Files returns the text of a scope's policy in force, or nil.
 func (s *Store) Files(scope string) map[string][]byte { return s.current.Load().held[scope].files }
 
-// ConfigMap returns a scope's ConfigMap, or nil if there is none. The main one is as it was last read, and must not be changed.
+// ConfigMap returns a scope's ConfigMap, or nil if there is none.
+// The main one is as it was last read, and must not be changed.
 func (s *Store) ConfigMap(ctx context.Context, scope string) (*corev1.ConfigMap, error) {
 	if scope == Main {
 		return s.configMap.Any(), nil

@@ -17,7 +17,9 @@ type countExporter struct {
 }
 
 // exportedStates are the values of the label "state". Matched nodes are left out, or every rule would have a series.
-var exportedStates = slices.Concat(planner.States, []planner.State{planner.Overdue, planner.Blocked, planner.Warned, planner.Placed})
+var exportedStates = slices.Concat(planner.States, []planner.State{
+	planner.Overdue, planner.Blocked, planner.Warned, planner.Placed,
+})
 
 func stateLabel(state planner.State) string {
 	if state == planner.Placed {

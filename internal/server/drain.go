@@ -53,7 +53,9 @@ type drainingServer struct {
 }
 
 func newDrainingServer(o webhook.Options, entry func(path string) (string, bool)) *drainingServer {
-	return &drainingServer{entrance: webhook.NewEntrance(webhook.Handlers(o)), entry: entry, connections: map[net.Conn]http.ConnState{}}
+	return &drainingServer{
+		entrance: webhook.NewEntrance(webhook.Handlers(o)), entry: entry, connections: map[net.Conn]http.ConnState{},
+	}
 }
 
 type connectionKey struct{}
@@ -65,7 +67,8 @@ func (d *drainingServer) serve(ctx context.Context, address string, config *tls.
 		return fmt.Errorf("--webhook-address: %w", err)
 	}
 	server := &http.Server{
-		Handler: http.HandlerFunc(d.answer), ConnState: d.track, IdleTimeout: idleTimeout, ReadHeaderTimeout: idleTimeout, MaxHeaderBytes: maxHeader,
+		Handler: http.HandlerFunc(d.answer), ConnState: d.track, IdleTimeout: idleTimeout,
+		ReadHeaderTimeout: idleTimeout, MaxHeaderBytes: maxHeader,
 		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
 			return context.WithValue(ctx, connectionKey{}, c)
 		},
@@ -79,8 +82,10 @@ func (d *drainingServer) serve(ctx context.Context, address string, config *tls.
 	d.dismissIdle()
 	ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), longestCall)
 	defer cancel()
-	_, _ = kube.Poll(ending, hangUpWait, func() (bool, error) { return d.open() == 0, nil }) // Either way, it is time to end.
-	_ = server.Shutdown(ending)                                                              // Nobody waits any more for a call that outlasts it.
+	// Either way, it is time to end.
+	_, _ = kube.Poll(ending, hangUpWait, func() (bool, error) { return d.open() == 0, nil })
+	// Nobody waits any more for a call that outlasts it.
+	_ = server.Shutdown(ending)
 	return nil
 }
 

@@ -62,7 +62,10 @@ func (s *server) metrics() http.Handler {
 }
 
 func serveHTTP(ctx context.Context, flag, address string, handler http.Handler) error {
-	server := &http.Server{Addr: address, Handler: handler, ReadTimeout: 10 * time.Second, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeader, ConnState: new(strangers).track}
+	server := &http.Server{
+		Addr: address, Handler: handler, ReadTimeout: 10 * time.Second,
+		IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeader, ConnState: new(strangers).track,
+	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("%s: %w", flag, err)

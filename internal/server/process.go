@@ -38,9 +38,9 @@ const (
 	leastGCPercent = 35
 )
 
-// paceGarbage runs until ctx ends, unless GOGC is set. By itself Go lets the garbage grow as large as the heap. In a small
-// cluster that means needless collections. In a large one it wastes memory, since the cached nodes cost a collection nothing.
-// The target for a replica's memory at 5,000 nodes needs this: see docs/performance.md.
+// paceGarbage runs until ctx ends, unless GOGC is set. By itself Go lets the garbage grow as large as the heap. In a
+// small cluster that means needless collections. In a large one it wastes memory, since the cached nodes cost a
+// collection nothing. The target for a replica's memory at 5,000 nodes needs this: see docs/performance.md.
 func paceGarbage(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return

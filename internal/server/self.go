@@ -40,13 +40,14 @@ func (s *server) replicaState() replicas.State {
 
 // followDeployment learns how many replicas are wanted, and where they may run.
 func (s *server) followDeployment(ctx context.Context) {
-	kube.FollowOne(ctx, s.Cluster.AppsV1().Deployments(s.Cluster.Namespace), names.App, func(deployment *appsv1.Deployment) {
-		s.pod.Store(pods.OwnIn(deployment))
-		s.admissionPolicies.Wake.Raise()
-		if deployment != nil {
-			metrics.ReplicasWanted.Set(float64(*deployment.Spec.Replicas))
-		}
-	}, kube.LogFailures(s.Log, "cannot watch the Deployment; the chart's default tolerations are assumed"))
+	kube.FollowOne(ctx, s.Cluster.AppsV1().Deployments(s.Cluster.Namespace),
+		names.App, func(deployment *appsv1.Deployment) {
+			s.pod.Store(pods.OwnIn(deployment))
+			s.admissionPolicies.Wake.Raise()
+			if deployment != nil {
+				metrics.ReplicasWanted.Set(float64(*deployment.Spec.Replicas))
+			}
+		}, kube.LogFailures(s.Log, "cannot watch the Deployment; the chart's default tolerations are assumed"))
 }
 
 // checkConfigurations keeps what is wrong with the webhook configurations up to date, until ctx ends.
@@ -55,7 +56,8 @@ func (s *server) checkConfigurations(ctx context.Context, faults *atomic.Pointer
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, period)
 		defer cancel()
-		if found, err := replicas.ConfigurationFaults(ctx, s.Cluster); err == nil { // The certs.Manager logs a failure to read them.
+		// The certs.Manager logs a failure to read them.
+		if found, err := replicas.ConfigurationFaults(ctx, s.Cluster); err == nil {
 			faults.Store(&found)
 		}
 	}, period)
@@ -87,9 +89,14 @@ func (s *server) probe(ctx context.Context) []replicas.Probe {
 			return replicas.Probe{Webhook: webhook, Result: replicas.Reached}
 		case errors.Is(err, backfill.ErrUnreachable):
 			// The error itself may hold the lock's secret path, and viewers read this.
-			return replicas.Probe{Webhook: webhook, Result: replicas.Failed, Detail: "a replica's dry run got no answer from it"}
+			return replicas.Probe{
+				Webhook: webhook, Result: replicas.Failed, Detail: "a replica's dry run got no answer from it",
+			}
 		default:
-			return replicas.Probe{Webhook: webhook, Result: replicas.Skipped, Detail: "a replica's dry run failed for another reason: " + string(apierrors.ReasonForError(err))}
+			return replicas.Probe{
+				Webhook: webhook, Result: replicas.Skipped,
+				Detail: "a replica's dry run failed for another reason: " + string(apierrors.ReasonForError(err)),
+			}
 		}
 	}
 	return []replicas.Probe{try("mutating", backfill.Reach), try("validating", backfill.ReachLock)}

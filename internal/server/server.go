@@ -83,7 +83,9 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 
 	s := &server{
 		Options: o, State: state.New(ctx, cluster, log), auditLog: audit.NewLog(o.AuditLog, stderr),
-		certs: certs.NewManager(certs.Options{Cluster: cluster, CertManager: o.CertManager, Validity: o.CertificateValidity, Log: log}),
+		certs: certs.NewManager(certs.Options{
+			Cluster: cluster, CertManager: o.CertManager, Validity: o.CertificateValidity, Log: log,
+		}),
 	}
 	defer s.auditLog.Flush(2 * time.Second)
 	s.auditor = audit.NewAuditor(ctx, s.auditLog, cluster.CoreV1())
@@ -152,7 +154,8 @@ func (s *server) setUpPolicies() {
 	})
 }
 
-// awaitCaches waits for all that admission reads: the policy and, for a limited time, its sources and the check of an edit.
+// awaitCaches waits for all that admission reads: the policy and, for a
+// limited time, its sources and the check of an edit.
 func (s *server) awaitCaches(ctx context.Context) bool {
 	s.Policies.AwaitSynced(ctx)
 	s.Watch()
@@ -168,7 +171,9 @@ func (s *server) awaitCaches(ctx context.Context) bool {
 
 func (s *server) tlsConfig() *tls.Config {
 	// HTTP/2 would pin each API server to one replica, and is open to rapid resets.
-	return &tls.Config{GetCertificate: s.certs.GetCertificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+	return &tls.Config{
+		GetCertificate: s.certs.GetCertificate, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"},
+	}
 }
 
 func (s *server) setUpWebhooks() error {

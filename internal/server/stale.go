@@ -33,7 +33,8 @@ func (s *staleness) replaced(node *corev1.Node) func() bool {
 	if s.cache.Replaced(node) {
 		return func() bool { return true }
 	}
-	key, answer := [...]string{string(node.UID), node.ResourceVersion}, new(sync.OnceValue(func() bool { return s.ask(node) }))
+	key := [...]string{string(node.UID), node.ResourceVersion}
+	answer := new(sync.OnceValue(func() bool { return s.ask(node) }))
 	if earlier, started := s.asked.LoadOrStore(key, answer); started {
 		answer, _ = earlier.(*func() bool)
 	} else {

@@ -57,7 +57,9 @@ func New(ctx context.Context, cluster kube.Cluster, log *slog.Logger) *State {
 	s.Sources = watches.NewSources(ctx, watches.SourcesIn(cluster), log, s.sourceChanged)
 	s.Workloads = watches.NewWorkloads(ctx, cluster, s.Changes.Add)
 	s.Pools = watches.NewPools(ctx, cluster.Config, s.Changes.AddAll)
-	s.Policies = revisions.NewStore(revisions.Options{Cluster: cluster, Log: log, Changed: s.policyChanged, Stamps: s.Nodes.Stamps})
+	s.Policies = revisions.NewStore(revisions.Options{
+		Cluster: cluster, Log: log, Changed: s.policyChanged, Stamps: s.Nodes.Stamps,
+	})
 	return s
 }
 
@@ -85,7 +87,10 @@ func (s *State) Policy() *policy.Policy { return s.Policies.Policy().For(s.Subje
 
 // World returns what planning needs now, besides the policy and the node.
 func (s *State) World() planner.World {
-	return planner.World{Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads, Pools: s.Pools, Gate: s, LostRevisions: s.Policies.LostRevisions()}
+	return planner.World{
+		Now: time.Now(), Sources: s.Sources, Workloads: s.Workloads,
+		Pools: s.Pools, Gate: s, LostRevisions: s.Policies.LostRevisions(),
+	}
 }
 
 // ReadSources waits, up to SourceWait, for the sources and workloads of policies, which need not be in force.
@@ -96,7 +101,8 @@ func (s *State) ReadSources(ctx context.Context, policies ...*policy.Policy) {
 	s.AwaitSources(ctx, policy.None())
 }
 
-// AwaitSources waits, up to SourceWait, until all that is being watched has answered or failed. It passes over what the known policy reads.
+// AwaitSources waits, up to SourceWait, until all that is being watched has answered or failed.
+// It passes over what the known policy reads.
 func (s *State) AwaitSources(ctx context.Context, known *policy.Policy) {
 	ctx, cancel := context.WithTimeout(ctx, SourceWait)
 	defer cancel()
@@ -144,7 +150,11 @@ type gateTable struct {
 func (s *State) Table() *admissionpolicy.Table {
 	p, known := s.Policy(), s.gate.Load()
 	if known == nil || known.policyID != p.ID {
-		known = &gateTable{p.ID, sync.OnceValue(func() *admissionpolicy.Table { return admissionpolicy.NewTable(p, &corev1.PodSpec{}) })}
+		known = &gateTable{
+			p.ID, sync.OnceValue(func() *admissionpolicy.Table {
+				return admissionpolicy.NewTable(p, &corev1.PodSpec{})
+			}),
+		}
 		s.gate.Store(known)
 	}
 	return known.table()

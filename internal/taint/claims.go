@@ -67,7 +67,8 @@ func inNodeTemplate(text string, id ID) bool {
 	return json.Unmarshal([]byte(text), &template) == nil && Index(template.Spec.Taints, id) >= 0
 }
 
-// Writers returns the names alone of the field managers that own a node's taints. That is one list, so they are whoever last changed any.
+// Writers returns the names alone of the field managers that own a node's taints.
+// That is one list, so they are whoever last changed any.
 func Writers(managed []metav1.ManagedFieldsEntry) (writers []metav1.ManagedFieldsEntry) {
 	for _, e := range managed {
 		if e.FieldsV1 != nil && bytes.Contains(e.FieldsV1.GetRawBytes(), []byte(`"f:taints"`)) {

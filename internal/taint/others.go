@@ -39,7 +39,8 @@ var wellKnown = []owned{
 	{"Datadog", []string{"agent.datadoghq.com/not-ready"}},
 	{"NVIDIA's node operator", []string{"skyhook.nvidia.com", "nodewright.nvidia.com"}},
 	{"AWS", append(under("eks.amazonaws.com"),
-		"ebs.csi.aws.com/agent-not-ready", "efs.csi.aws.com/agent-not-ready", "aws-node-termination-handler/*", "NodeWithImpairedVolumes",
+		"ebs.csi.aws.com/agent-not-ready", "efs.csi.aws.com/agent-not-ready",
+		"aws-node-termination-handler/*", "NodeWithImpairedVolumes",
 		"sagemaker.amazonaws.com/*")},
 	{"an agent or a CSI driver", []string{"*/agent-not-ready"}},
 	{"GKE", append(under("gke.io"), "cloud.google.com/*")},
@@ -124,7 +125,8 @@ func Starting(taints []corev1.Taint) bool {
 	return slices.ContainsFunc(taints, func(t corev1.Taint) bool { return slices.Contains(StartupKeys, t.Key) })
 }
 
-// BirthSlack is how long after a Node's creation the API server may stamp its birth taint. Both times are in whole seconds.
+// BirthSlack is how long after a Node's creation the API server may stamp its birth taint.
+// Both times are in whole seconds.
 const BirthSlack = time.Second
 
 // Unopened reports whether the taints of a Node hold the birth taint, which the API server gives every new Node.
@@ -144,7 +146,8 @@ const KarpenterPoolLabel = "karpenter.sh/nodepool"
 // NodeGroupLabels name the groups that the cluster autoscaler scales.
 var NodeGroupLabels = []string{
 	"eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name", "cloud.google.com/gke-nodepool",
-	"kubernetes.azure.com/agentpool", "kops.k8s.io/instancegroup", "worker.gardener.cloud/pool", "doks.digitalocean.com/node-pool",
+	"kubernetes.azure.com/agentpool", "kops.k8s.io/instancegroup", "worker.gardener.cloud/pool",
+	"doks.digitalocean.com/node-pool",
 }
 
 // AutoscalerDomain is that of the cluster autoscaler's own keys.
@@ -152,7 +155,8 @@ const AutoscalerDomain = "cluster-autoscaler.kubernetes.io/"
 
 // HasStartupPrefix reports whether the cluster autoscaler takes a key for a startup taint without being told.
 func HasStartupPrefix(key string) bool {
-	return strings.HasPrefix(key, "startup-taint."+AutoscalerDomain) || strings.HasPrefix(key, "ignore-taint."+AutoscalerDomain)
+	return strings.HasPrefix(key, "startup-taint."+AutoscalerDomain) ||
+		strings.HasPrefix(key, "ignore-taint."+AutoscalerDomain)
 }
 
 // HasStatusPrefix reports whether it takes a key for one that follows a condition.

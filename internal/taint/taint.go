@@ -57,7 +57,8 @@ func Named(t corev1.Taint, name string) bool {
 }
 
 var effects = []string{
-	string(corev1.TaintEffectNoSchedule), string(corev1.TaintEffectPreferNoSchedule), string(corev1.TaintEffectNoExecute),
+	string(corev1.TaintEffectNoSchedule), string(corev1.TaintEffectPreferNoSchedule),
+	string(corev1.TaintEffectNoExecute),
 }
 
 // ErrRemoval is the cause of the error for kubectl's KEY- and KEY:EFFECT-.

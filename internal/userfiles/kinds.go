@@ -20,7 +20,9 @@ import (
 const KindNodePool = "NodePool"
 
 // readKinds are the kinds that some command reads from a dump.
-var readKinds = []string{"Node", "Pod", "Namespace", "DaemonSet", "PodDisruptionBudget", "CSINode", KindNodePool, "List", "NodeList"}
+var readKinds = []string{
+	"Node", "Pod", "Namespace", "DaemonSet", "PodDisruptionBudget", "CSINode", KindNodePool, "List", "NodeList",
+}
 
 var builtInKinds = sync.OnceValue(func() sets.Set[string] {
 	kinds := sets.New(readKinds...).Insert(KindNodePool + "List")
@@ -51,10 +53,13 @@ func (h *header) kind(listed string) (string, error) {
 	isKarpenter := version.Group == "karpenter.sh" && strings.HasPrefix(kind, KindNodePool)
 	switch {
 	case slices.Contains([]string{"Table", "PartialObjectMetadata", "PartialObjectMetadataList", "Status"}, kind):
-		return "", kindError{fmt.Errorf("it is a %s, which does not hold the objects themselves; use: %s", kind, SaveCommand)}
+		return "", kindError{
+			fmt.Errorf("it is a %s, which does not hold the objects themselves; use: %s", kind, SaveCommand),
+		}
 	case kind == "" && h.Items != nil:
 		return "List", nil
-	case kind == "" && h.Metadata.Name != "" && h.Metadata.Namespace == "": // The API leaves out the kind of a list's items.
+	case kind == "" && h.Metadata.Name != "" && h.Metadata.Namespace == "":
+		// The API leaves out the kind of a list's items.
 		return "Node", nil
 	case kind == "":
 		return "", kindError{errors.New("it has no kind, and is not a Node")}

@@ -50,10 +50,15 @@ func ReadDump(path string, stdin io.Reader) (*Dump, error) {
 			Message: "a no-break space (U+00A0) stands where YAML needs a plain space"}}
 	}
 	if bytes.Contains(text, []byte("\n==== START logs for ")) {
-		return nil, fmt.Errorf("%s is the output of kubectl cluster-info dump, which has logs in it and leaves most namespaces out; use: %s", file.Name, SaveCommand)
+		return nil,
+			fmt.Errorf(
+				"%s is the output of kubectl cluster-info dump, "+
+					"which has logs in it and leaves most namespaces out; use: %s",
+				file.Name, SaveCommand)
 	}
 	if tableStart.Match(text) {
-		return nil, fmt.Errorf("%s is a table, which does not hold the objects themselves; use: %s", file.Name, SaveCommand)
+		return nil, fmt.Errorf("%s is a table, which does not hold the objects themselves; use: %s",
+			file.Name, SaveCommand)
 	}
 	next := yamlDocuments(text)
 	if jsonStart.Match(text) {
@@ -81,7 +86,8 @@ func ReadDump(path string, stdin io.Reader) (*Dump, error) {
 			for _, document := range yamldoc.Read(file.Name, file.Data, &errs) {
 				document.Pairs()
 			}
-			return nil, cmp.Or(errs.Err(), fmt.Errorf("%s is not the output of kubectl get -o yaml or -o json: %w", file.Name, err))
+			return nil, cmp.Or(errs.Err(),
+				fmt.Errorf("%s is not the output of kubectl get -o yaml or -o json: %w", file.Name, err))
 		}
 	}
 }

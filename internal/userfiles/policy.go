@@ -84,7 +84,11 @@ func keyOf(path string) string {
 func (k *Keys) add(at place, data []byte) {
 	key := at.key
 	if first, taken := k.places[key]; taken {
-		repeat := yamldoc.Error{File: at.file, Message: fmt.Sprintf("its key in the ConfigMap, %s, is also that of %s; rename one of them", key, first.file)}
+		repeat := yamldoc.Error{
+			File: at.file,
+			Message: fmt.Sprintf("its key in the ConfigMap, %s, is also that of %s; rename one of them",
+				key, first.file),
+		}
 		k.Warnings = append(k.Warnings, repeat)
 		k.Repeated = repeat
 		key += " " + at.file + strconv.Itoa(len(k.places))
@@ -167,7 +171,8 @@ func (k *Keys) addManifest(file File, errs *yamldoc.Errors) bool {
 		return false // Parse reads the file again, and reports what is wrong with it.
 	}
 	for _, document := range bare {
-		document.Errorf("a policy document cannot stand beside a ConfigMap; put it in the ConfigMap, or in a file of its own")
+		document.Errorf(
+			"a policy document cannot stand beside a ConfigMap; put it in the ConfigMap, or in a file of its own")
 	}
 	if configMap := k.pick(all); configMap.Exists() {
 		k.addData(file, configMap)
@@ -204,7 +209,9 @@ func onlyConfigMaps(file File) (_ File, fits bool) {
 // pick returns the ConfigMap that has the policy's name or, with a warning, the only one that comes near it.
 func (k *Keys) pick(all []yamldoc.Value) yamldoc.Value {
 	named := func(test func(name string) bool) []yamldoc.Value {
-		return slices.DeleteFunc(slices.Clone(all), func(v yamldoc.Value) bool { return !test(v.Get("metadata", "name").Text()) })
+		return slices.DeleteFunc(slices.Clone(all), func(v yamldoc.Value) bool {
+			return !test(v.Get("metadata", "name").Text())
+		})
 	}
 	found := named(func(name string) bool { return name == names.PolicyConfigMap })
 	if len(found) == 0 {
@@ -219,7 +226,9 @@ func (k *Keys) pick(all []yamldoc.Value) yamldoc.Value {
 	}
 	if namespace := found[0].Get("metadata", "namespace"); cmp.Or(namespace.Text(), k.namespace) != k.namespace {
 		k.Elsewhere = namespace.Text()
-		k.warnf(namespace, "a ConfigMap in namespace %s is ignored: write \"namespace: %s\", pass --team for a team's, or pass --namespace if taintkeeper is installed elsewhere",
+		k.warnf(namespace,
+			"a ConfigMap in namespace %s is ignored: write \"namespace: %s\", "+
+				"pass --team for a team's, or pass --namespace if taintkeeper is installed elsewhere",
 			plaintext.Quote(namespace.Text()), k.namespace)
 	}
 	return found[0]
@@ -230,7 +239,8 @@ func (k *Keys) addData(file File, configMap yamldoc.Value) {
 	for _, field := range []string{"data", "binaryData"} {
 		for _, pair := range configMap.Get(field).Pairs() {
 			if !policy.IsKey(pair.Name) {
-				k.warnf(pair.Key, "key %s is ignored: only keys ending in .yaml, .yml or .json are read", plaintext.Quote(pair.Name))
+				k.warnf(pair.Key, "key %s is ignored: only keys ending in .yaml, .yml or .json are read",
+					plaintext.Quote(pair.Name))
 				continue
 			}
 			data := []byte(pair.Value.Text())

@@ -30,7 +30,8 @@ type File struct {
 
 // Limits on what one command reads, in bytes.
 const (
-	// MaxFiles is for policies, cases and what is imported, all together. It leaves room for a policy among a whole cluster's manifests.
+	// MaxFiles is for policies, cases and what is imported, all together.
+	// It leaves room for a policy among a whole cluster's manifests.
 	MaxFiles = 64 << 20
 	// maxDump is for one file with the output of kubectl get.
 	maxDump = 2 << 30
@@ -61,12 +62,15 @@ func Read(paths []string, stdin io.Reader) (files []File, err error) {
 	return files, nil
 }
 
-// ReadOne reads one file, or stdin for "-". It refuses one that is larger than the limit before reading it, if its size is known.
+// ReadOne reads one file, or stdin for "-".
+// It refuses one that is larger than the limit before reading it, if its size is known.
 func ReadOne(path string, stdin io.Reader, limit int64) (File, error) {
 	return readWith(path, stdin, limit, func(from io.Reader, _ int64) ([]byte, error) { return io.ReadAll(from) })
 }
 
-func readWith(path string, stdin io.Reader, limit int64, read func(from io.Reader, size int64) ([]byte, error)) (_ File, err error) {
+func readWith(
+	path string, stdin io.Reader, limit int64, read func(from io.Reader, size int64) ([]byte, error),
+) (_ File, err error) {
 	f, from, size := File{Name: Stdin}, stdin, int64(0)
 	if path != "-" {
 		file, err := os.Open(path)
@@ -136,7 +140,10 @@ func Policies(files []File) (own []File, err error) {
 	for _, f := range files {
 		isNamed := func(other File) bool { return filepath.Clean(other.Name) == f.Name }
 		if f.Nested && holdsPolicy.Match(yamldoc.Text(f.Data)) && !slices.ContainsFunc(own, isNamed) {
-			return nil, fmt.Errorf("%s is a policy in a subfolder; to have it read, name %s too, and to leave it out, name the files and not their folder", f.Name, filepath.Dir(f.Name))
+			return nil,
+				fmt.Errorf("%s is a policy in a subfolder; "+
+					"to have it read, name %s too, and to leave it out, name the files and not their folder",
+					f.Name, filepath.Dir(f.Name))
 		}
 	}
 	return own, nil
@@ -145,7 +152,8 @@ func Policies(files []File) (own []File, err error) {
 // holdsPolicy also matches a kind that is mistyped, and test cases.
 var holdsPolicy = regexp.MustCompile(`(?i)\bkind\W+taint\W?polic|apiVersion\W+taintkeeper\.io/`)
 
-// Kind returns the kind that the file's documents share. It is "" if they differ, and for a file that is too large for a policy.
+// Kind returns the kind that the file's documents share.
+// It is "" if they differ, and for a file that is too large for a policy.
 func (f File) Kind() string {
 	if len(f.Data) > policy.MaxSize {
 		return ""

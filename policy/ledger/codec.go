@@ -93,7 +93,9 @@ func parse(text []byte) (d document[*storedEntry, Record], bad []string, err err
 		_ = json.Unmarshal(text, &stamp)
 		return document[*storedEntry, Record]{Stamp: stamp}, nil, err
 	}
-	d = document[*storedEntry, Record]{Stamp: raw.Stamp, Initializing: raw.Initializing, Absent: raw.Absent, Unknown: raw.Unknown}
+	d = document[*storedEntry, Record]{
+		Stamp: raw.Stamp, Initializing: raw.Initializing, Absent: raw.Absent, Unknown: raw.Unknown,
+	}
 	d.Taints = parseEach[*storedEntry](raw.Taints, &bad)
 	d.Labels = parseEach[*storedEntry](raw.Labels, &bad)
 	d.Rules = parseEach[Record](raw.Rules, &bad)
@@ -206,7 +208,8 @@ func encodeAbsent(all map[taint.ID]Absent) map[string]Absent {
 func (l Ledger) Encode() (text, protected string) {
 	d := document[*storedEntry, Record]{
 		Stamp: l.Stamp, Initializing: l.Initializing,
-		Taints: map[string]*storedEntry{}, Labels: map[string]*storedEntry{}, Rules: l.Rules, Absent: encodeAbsent(l.Absent), Unknown: l.unknown,
+		Taints: map[string]*storedEntry{}, Labels: map[string]*storedEntry{},
+		Rules: l.Rules, Absent: encodeAbsent(l.Absent), Unknown: l.unknown,
 	}
 	var listed []taint.ID
 	for id, e := range l.Entries {

@@ -24,15 +24,16 @@ type Ledger struct {
 	Rules map[string]Record
 	// Absent holds the taints that rules have taken off. It is replaced, and never changed.
 	Absent map[taint.ID]Absent
-	// Guarded holds the patterns of the taints whose addition a guard restricts, as KEY:EFFECT or KEY:*, joined by commas.
+	// Guarded holds the patterns of the taints whose addition a guard
+	// restricts, as KEY:EFFECT or KEY:*, joined by commas.
 	Guarded string
 
 	// Own is whether the node holds a readable ledger that was written for it.
 	Own bool
 	// Provisional is whether the birth policy wrote it for this node, and no replica has replaced it yet.
 	Provisional bool
-	// Unfinished is whether the node has its birth taint, and the mutating webhook missed its registration or the end of
-	// its initialization. The node is still to get what it would have got then.
+	// Unfinished is whether the node has its birth taint, and the mutating webhook missed its registration or the end
+	// of its initialization. The node is still to get what it would have got then.
 	Unfinished bool
 	// Lost holds the entries of protected taints that a write which no webhook saw has removed or changed.
 	Lost map[taint.ID]Entry
@@ -117,7 +118,8 @@ type Entry struct {
 	Once bool `json:"once,omitzero"`
 	// GoesWithRule is whether it is removed all the same when that rule ends.
 	GoesWithRule bool `json:"until,omitzero"`
-	// Adopts is whether its rule has existing: Adopt. It is kept only on Karpenter's nodes, where the taint then goes even if the pool declares it.
+	// Adopts is whether its rule has existing: Adopt.
+	// It is kept only on Karpenter's nodes, where the taint then goes even if the pool declares it.
 	Adopts bool `json:"adopts,omitzero"`
 	// Sourced is whether it came from a source object, and not from the rule's own text.
 	Sourced bool `json:"sourced,omitzero"`
@@ -211,7 +213,10 @@ func (e Entry) WithoutRelease() Entry {
 
 // Disowned returns the entry of a mark that taintkeeper no longer owns.
 func (e Entry) Disowned() Entry {
-	return Entry{Value: e.Value, Rule: e.Rule, Matched: e.Matched, Once: e.Once, Timer: e.Timer, Protected: e.Protected, unknown: e.unknown}
+	return Entry{
+		Value: e.Value, Rule: e.Rule, Matched: e.Matched, Once: e.Once,
+		Timer: e.Timer, Protected: e.Protected, unknown: e.unknown,
+	}
 }
 
 // AfterRemoval returns the entry without the value that the mark had before it was ours.
@@ -227,8 +232,8 @@ func (e Entry) AfterRemoval() Entry {
 type Stamp struct {
 	// Version is that of the format. No later format may change this field, or any other of a Stamp.
 	Version int `json:"version"`
-	// Node is the Node's UID. At creation there is none yet, so it is the name, and
-	// Born, the Unix time, tells this Node from a later one of that name. The birth policy has no clock, and leaves Born out.
+	// Node is the Node's UID. At creation there is none yet, so it is the name, and Born, the Unix time, tells this
+	// Node from a later one of that name. The birth policy has no clock, and leaves Born out.
 	Node string `json:"node"`
 	Born int64  `json:"born,omitzero"`
 	// Revision is a resourceVersion of the policy ConfigMap, and can be compared with no other.

@@ -59,7 +59,8 @@ func (m Matched) With(s *policy.Selection, node Metadata) Matched {
 	return more
 }
 
-// Overflowed reports whether the selection's when held, on more than m could copy. If it is false now, a relabel may be why.
+// Overflowed reports whether the selection's when held, on more than m could copy.
+// If it is false now, a relabel may be why.
 func (m Matched) Overflowed(s *policy.Selection) bool {
 	if !s.WhenReadsMetadata() {
 		return false

@@ -83,7 +83,9 @@ func Brought(node *corev1.Node) Ledger {
 	l.Provisional = brought.Stamp.isProvisionalFor(node)
 	for id, e := range brought.Entries {
 		if value, present := valueOn(node, id); present && value == e.Value && e.Ours() {
-			l.Entries[id] = Entry{Value: value, Rule: e.Rule, Origin: e.Origin, Previous: e.Previous, Sourced: e.Sourced}
+			l.Entries[id] = Entry{
+				Value: value, Rule: e.Rule, Origin: e.Origin, Previous: e.Previous, Sourced: e.Sourced,
+			}
 		}
 	}
 	return l

@@ -39,7 +39,8 @@ func undeclared(v *version, node *corev1.Node, pools NodePools) (all []mark) {
 	return all
 }
 
-// mentions reports whether any rule that selects the node names the taint, or a guard restricts its removal. Warn, frozen and OnInitialization rules count too. A frozen source could name any taint, so it spares them all.
+// mentions reports whether any rule that selects the node names the taint, or a guard restricts its removal.
+// Warn, frozen and OnInitialization rules count too. A frozen source could name any taint, so it spares them all.
 func (ev *evaluation) mentions(m mark) bool {
 	for _, found := range ev.Rules {
 		_, wanted := policy.Find(found.Clause.WantsOn(found.Verdict), m)

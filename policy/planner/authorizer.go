@@ -36,8 +36,10 @@ func (a *authorizer) restrictions(e edit) []protector {
 	}
 	// What a provisioner gives a joining node counts as what the node registered with.
 	if e.to.Present && !a.how.May.Initializing && len(a.policy.Guards.All) > 0 {
-		// Look for guards on both versions of the node. Otherwise one write could add the taint and relabel the node out of the guard.
-		for _, g := range guardsOfAdding(e.mark, slices.Concat(a.before.guards, a.requested().guards), a.requested().Demands[e.mark]) {
+		// Look for guards on both versions of the node.
+		// Otherwise one write could add the taint and relabel the node out of the guard.
+		for _, g := range guardsOfAdding(e.mark,
+			slices.Concat(a.before.guards, a.requested().guards), a.requested().Demands[e.mark]) {
 			all = append(all, guardProtector(g))
 		}
 	}

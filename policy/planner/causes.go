@@ -9,7 +9,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// withCauses notes in the ledger which write made each taint ours, and which relabel left each protected taint behind. It also returns the taints that are newly left behind.
+// withCauses notes in the ledger which write made each taint ours, and which relabel left each protected taint behind.
+// It also returns the taints that are newly left behind.
 func withCauses(r request, before, after *version) (_ ledger.Ledger, left []Change) {
 	l := after.ledger // The last pass has cloned the entries, so they may be changed.
 	for m, e := range l.Entries {

@@ -42,7 +42,8 @@ type Change struct {
 	By policy.Clause
 	// Reason is set on a change that the journal keeps.
 	Reason Reason
-	// Attempted marks an actor's own change to the value of a protected taint. Its Text is the taint with the old value.
+	// Attempted marks an actor's own change to the value of a protected taint.
+	// Its Text is the taint with the old value.
 	Attempted bool
 	// Drains marks a NoExecute that keeps to disruption budgets, and the NoSchedule that comes before it in a drain.
 	Drains bool
@@ -117,7 +118,10 @@ func (c *Change) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &text, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
-	*c = Change{Action: text.Action, By: policy.Clause{Name: text.Rule}, Attempted: text.To != "", Replaces: text.From+text.To != ""}
+	*c = Change{
+		Action: text.Action, By: policy.Clause{Name: text.Rule},
+		Attempted: text.To != "", Replaces: text.From+text.To != "",
+	}
 	read := taint.Split
 	if text.Label != "" {
 		read = splitLabel

@@ -25,7 +25,9 @@ func (v *version) giveWay(p *policy.Policy) {
 				what = "label " + m.Key
 			}
 			message := fmt.Sprintf("%s gives way to %s for %s", deferring.Rule.Clause, by, what)
-			v.steps.Overlaps = appendNew(v.steps.Overlaps, Overlap{[2]policy.Clause{deferring.Rule.Clause, by}, message})
+			v.steps.Overlaps = appendNew(v.steps.Overlaps, Overlap{
+				[2]policy.Clause{deferring.Rule.Clause, by}, message,
+			})
 			d.Stakes = slices.DeleteFunc(d.Stakes, func(c Stake) bool { return c.Rule.Defers() })
 		}
 		if overruled || slices.ContainsFunc(d.covers, func(c cover) bool { return !c.guard.Defers() }) {
@@ -35,10 +37,12 @@ func (v *version) giveWay(p *policy.Policy) {
 	}
 }
 
-// overruling returns a rule or guard of the main policy that beats any team in this mark. Such a clause gives the mark, keeps it off, restricts adding it, or guards a taint that somebody else has set.
+// overruling returns a rule or guard of the main policy that beats any team in this mark.
+// Such a clause gives the mark, keeps it off, restricts adding it, or guards a taint that somebody else has set.
 func (v *version) overruling(p *policy.Policy, m mark, d Demand) (policy.Clause, bool) {
 	e := v.ledger.Entries[m]
-	// A frozen rule has a stake in every entry that it might have made. It cannot have made a team's entry, so ignore that stake.
+	// A frozen rule has a stake in every entry that it might have made.
+	// It cannot have made a team's entry, so ignore that stake.
 	counts := func(c Stake) bool {
 		mistaken := c.state == frozen && p.TeamOf(e.Rule) != ""
 		return !c.Rule.Defers() && c.state != warnOnly && !mistaken
@@ -60,7 +64,8 @@ func (v *version) overruling(p *policy.Policy, m mark, d Demand) (policy.Clause,
 func (v *version) overrulingDrain(closing mark) (policy.Clause, bool) {
 	d := v.Demands[closing]
 	if c := d.Last(func(c Stake) bool { return !c.Rule.Defers() && c.Gives() }); c != nil {
-		// The main policy closes the node with the same taint. If its rule has a limit, the team's drain could pass that limit, so the drain waits until the taint is there.
+		// The main policy closes the node with the same taint.
+		// If its rule has a limit, the team's drain could pass that limit, so the drain waits until the taint is there.
 		v.steps.FollowsMarks = true
 		return c.Rule.Clause, c.capped() && !v.marks.Get(closing).Present
 	}

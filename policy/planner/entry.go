@@ -12,7 +12,8 @@ func entryFor(p position, s situation, winner *Stake) ledger.Entry {
 		d.covers = nil // A guard has no say in a taint that is gone.
 	}
 	e.Value, e.Protected = p.value.Text, p.value.Present && d.Protected()
-	// An entry keeps its matched labels while its rule is in Warn mode, for when the rule is enforced again. It also keeps them while the mark waits to be removed, so that a relabel can be told from an edit.
+	// An entry keeps its matched labels while its rule is in Warn mode, for when the rule is enforced again.
+	// It also keeps them while the mark waits to be removed, so that a relabel can be told from an edit.
 	e.WarnOnly = winner != nil && winner.state == warnOnly
 	leftToGo := len(d.Stakes)+len(d.covers) == 0 && p.value.Present && e.Ours()
 	keepsMatched := e.WarnOnly && !e.Protected || leftToGo

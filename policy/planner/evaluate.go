@@ -61,7 +61,9 @@ type version struct {
 func (v *version) isOutdatedBy(next state) bool {
 	// Behaviors see our own marks and their entries, which selection does not.
 	if p := &v.steps; len(p.wishes)+len(p.waits) > 0 || p.FollowsMarks {
-		sameRules := maps.EqualFunc(v.ledger.Entries, next.ledger.Entries, func(a, b ledger.Entry) bool { return a.Rule == b.Rule })
+		sameRules := maps.EqualFunc(v.ledger.Entries, next.ledger.Entries, func(a, b ledger.Entry) bool {
+			return a.Rule == b.Rule
+		})
 		if !sameRules || !v.marks.Same(next.marks) {
 			return true
 		}
@@ -74,14 +76,17 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 	v := &version{state: s, evaluation: &evaluation{Seen: s.visible(), steps: Output{now: e.world.Now}}}
 	v.Subject = e.subjectOf(node, v.Seen)
 	in := &Input{
-		Policy: e.policy, World: e.world, circumstances: how, Node: node, IsNew: s.ledger.New(), evaluation: v.evaluation,
+		Policy: e.policy, World: e.world, circumstances: how,
+		Node: node, IsNew: s.ledger.New(), evaluation: v.evaluation,
 		Marks: s.marks, Entries: s.ledger.Entries, KeptOff: s.ledger.Absent, records: s.ledger.Rules,
 	}
 	e.selectClauses(in)
 
 	v.Demands = make(map[mark]Demand, len(s.ledger.Entries)+len(v.Rules))
 	for m, entry := range s.ledger.Entries {
-		v.Demands[m] = Demand{recordedRule: entry.Rule, recordedRuleFits: recordedRuleFits(e.policy, node.Name, m, entry)}
+		v.Demands[m] = Demand{
+			recordedRule: entry.Rule, recordedRuleFits: recordedRuleFits(e.policy, node.Name, m, entry),
+		}
 	}
 	for _, found := range v.Rules {
 		if found.Enforced {
@@ -113,7 +118,8 @@ func (e evaluator) evaluate(node *corev1.Node, s state, how circumstances) *vers
 	return v
 }
 
-// subjectOf returns the node as selection sees it. That leaves out the fields that every write changes, or acting on a when would change its answer.
+// subjectOf returns the node as selection sees it.
+// That leaves out the fields that every write changes, or acting on a when would change its answer.
 func (e evaluator) subjectOf(node *corev1.Node, visible Marks) policy.Subject {
 	if !e.policy.HasWhen { // Nothing else reads those parts, and a Node is large to copy.
 		return policy.Subject{Node: node, Labels: visible.Labels, Sources: e.world.Sources}
@@ -150,7 +156,9 @@ func (e evaluator) selectClauses(in *Input) {
 	}
 	for _, guard := range e.policy.Guards.Candidates(subject.Node.Name, subject.Labels) {
 		if v := guard.Test(subject); !v.RuledOut() {
-			ev.guards = append(ev.guards, Match[*policy.Guard]{guard, v, matched(&guard.Header), e.enforces(&guard.Header)})
+			ev.guards = append(ev.guards, Match[*policy.Guard]{
+				guard, v, matched(&guard.Header), e.enforces(&guard.Header),
+			})
 		}
 	}
 	if a := e.policy.Authoritative; a != nil {
@@ -187,11 +195,13 @@ func (ev *evaluation) addRule(found Match[*policy.Rule], s state) {
 	}
 	for _, w := range found.Clause.WantsOn(found.Verdict) {
 		switch e, recorded := s.ledger.Entries[w.Mark]; {
-		case found.Applies() && (!found.Lingering || w.Once && found.Clause.Places != nil): // A taint that only new nodes get cannot wait for a place.
+		case found.Applies() && (!found.Lingering || w.Once && found.Clause.Places != nil):
+			// A taint that only new nodes get cannot wait for a place.
 			add(w, basis{state: live, matched: found.matched})
 		case found.Applies() && recorded:
 			add(w, ev.lingeringBasis(found, e))
-		case !recorded && !w.Once && found.Clause.Existing == policy.Keep && s.marks.Get(w.Mark).Present: // The frozen rule may have found the mark there.
+		case !recorded && !w.Once && found.Clause.Existing == policy.Keep && s.marks.Get(w.Mark).Present:
+			// The frozen rule may have found the mark there.
 			add(w, basis{state: frozen, unproven: true})
 		}
 	}
@@ -240,7 +250,8 @@ func (ev *evaluation) addGuard(found Match[*policy.Guard], s state) {
 	}
 }
 
-// frozenWant reports whether a ledger entry may be the frozen rule's. In doubt it says yes: the marks of a source object are unknown, and the rule may have been renamed since.
+// frozenWant reports whether a ledger entry may be the frozen rule's.
+// In doubt it says yes: the marks of a source object are unknown, and the rule may have been renamed since.
 func frozenWant(rule *policy.Rule, m mark, e ledger.Entry, d Demand) (policy.Want, bool) {
 	named := e.Rule == rule.Clause.Name
 	if w, declares := rule.Declares(m); declares {
@@ -256,7 +267,8 @@ func frozenWant(rule *policy.Rule, m mark, e ledger.Entry, d Demand) (policy.Wan
 	return policy.Want{Mark: m, Value: e.Value, Once: e.Once, Sourced: true}, mayBeIts && e.Sourced && rule.Supplies(m)
 }
 
-// frozenBasis returns a frozen clause's basis for a mark. It notes the matched labels only if the entry may be this clause's own.
+// frozenBasis returns a frozen clause's basis for a mark.
+// It notes the matched labels only if the entry may be this clause's own.
 func (ev *evaluation) frozenBasis(h *policy.Header, m mark, e ledger.Entry) basis {
 	matched := ledger.Matched(nil).With(&policy.Selection{Selector: h.Selector}, metadataOf(ev.Subject))
 	was := lastMatched(&h.Selection, ev.Subject, e)

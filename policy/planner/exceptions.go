@@ -56,7 +56,8 @@ func newExceptions(stored ledger.Ledger, after *version) (all []newException) {
 			earlier, exception = was.Release, is.Release
 			exception.Until = after.Demands[m].releaseEnd(exception)
 		}
-		renewed := !exception.At.Equal(earlier.At) || !is.Timer.Until.Equal(was.Timer.Until) || !is.Release.Until.Equal(was.Release.Until)
+		renewed := !exception.At.Equal(earlier.At) || !is.Timer.Until.Equal(was.Timer.Until) ||
+			!is.Release.Until.Equal(was.Release.Until)
 		if exception.IsSet() && renewed {
 			all = append(all, newException{exception, m, is})
 		}
@@ -64,7 +65,8 @@ func newExceptions(stored ledger.Ledger, after *version) (all []newException) {
 	return all
 }
 
-// termsOf says how long the first exception lasts, and why it was made. Removing a taint that no rule puts back makes no exception, so only the request's reason is known.
+// termsOf says how long the first exception lasts, and why it was made.
+// Removing a taint that no rule puts back makes no exception, so only the request's reason is known.
 func termsOf(exceptions []newException, timed *TimedRequest) string {
 	if len(exceptions) == 0 {
 		return ptr.Deref(timed, TimedRequest{}).Reason
@@ -90,12 +92,14 @@ func releaseWarnings(exceptions []newException, timed *TimedRequest) (all []stri
 			continue
 		}
 		if timed == nil {
-			all = append(all, fmt.Sprintf("this is a release, which lasts %s: %s of %s", g.lasts(), g.mark, ruleNamed(g.entry.Rule)))
+			all = append(all,
+				fmt.Sprintf("this is a release, which lasts %s: %s of %s", g.lasts(), g.mark, ruleNamed(g.entry.Rule)))
 			continue
 		}
 		asked, _ := timed.Duration() // The request would have been refused.
 		if g.Ends() && g.Until.Sub(g.At) < asked {
-			all = append(all, fmt.Sprintf("the release is shorter than you asked: its rule's releaseFor ends it at %s", times.Text(g.Until)))
+			all = append(all, fmt.Sprintf("the release is shorter than you asked: its rule's releaseFor ends it at %s",
+				times.Text(g.Until)))
 		}
 	}
 	return all

@@ -9,7 +9,8 @@ import (
 )
 
 // withHistory returns the demand on a mark that has a ledger entry. It adds the rules and guards that have a say only
-// because of what the entry records. Each rule that a relabel has deselected goes into relabelled, with its old verdict.
+// because of what the entry records. Each rule that a relabel has deselected goes into relabelled, with its old
+// verdict.
 func (ev evaluator) withHistory(in *Input, m mark, relabelled map[*policy.Rule]policy.Verdict) Demand {
 	d, e := in.Demands[m], in.Entries[m]
 	isNewer := e.Protected && in.May.Behind
@@ -21,7 +22,9 @@ func (ev evaluator) withHistory(in *Input, m mark, relabelled map[*policy.Rule]p
 		d = withRelabelled(d, ev.relabelledClauses(in, m, relabelled), in.May.Initializing)
 	}
 	if rule := warnOnlyRule(ev.policy, in.Subject, m, e, d); rule != nil && !ev.enforceWarn {
-		d.Stakes = append(d.Stakes, Stake{basis{state: warnOnly}, policy.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule})
+		d.Stakes = append(d.Stakes, Stake{
+			basis{state: warnOnly}, policy.Want{Mark: m, Value: e.Value, Sourced: e.Sourced}, rule,
+		})
 	}
 	slices.SortStableFunc(d.Stakes, func(a, b Stake) int { return a.Rule.Order - b.Rule.Order })
 	slices.SortStableFunc(d.covers, func(a, b cover) int { return a.guard.Order - b.guard.Order })
@@ -43,14 +46,16 @@ func resumeWaits(in *Input, relabelled map[*policy.Rule]policy.Verdict) {
 	}
 }
 
-// ledgerIsFromNewerPolicy reports whether the ledger was written under a policy, or by a release, that this replica does not have.
+// ledgerIsFromNewerPolicy reports whether the ledger was written under a policy,
+// or by a release, that this replica does not have.
 func ledgerIsFromNewerPolicy(p *policy.Policy, l ledger.Ledger) bool {
 	laterRevision := p.Revision != 0 && l.Stamp.Revision > p.Revision
 	laterPart := p.TeamsSyncedTo != 0 && l.Stamp.Joined > p.TeamsSyncedTo
 	return laterRevision || laterPart || p.ID == "" || errors.Is(l.Problem, ledger.ErrNewer)
 }
 
-// recordedRuleFits reports whether the rule or guard that now has the entry's name could have made the entry. If not, the entry's maker has been renamed, edited or deleted.
+// recordedRuleFits reports whether the rule or guard that now has the entry's name could have made the entry.
+// If not, the entry's maker has been renamed, edited or deleted.
 func recordedRuleFits(p *policy.Policy, node string, m mark, e ledger.Entry) bool {
 	if rule := p.Rules.Named(e.Rule); rule != nil {
 		return couldSet(rule, m, e) && rule.SelectsName(node)
@@ -61,7 +66,9 @@ func recordedRuleFits(p *policy.Policy, node string, m mark, e ledger.Entry) boo
 
 // selectedEarlier reports whether the rule's selector matches any labels that the entry records.
 func selectedEarlier(rule *policy.Rule, subject policy.Subject, e ledger.Entry) bool {
-	return slices.ContainsFunc(e.Matched, func(was ledger.Matched) bool { return rule.SelectsLabels(was.Over(metadataOf(subject)).Labels) })
+	return slices.ContainsFunc(e.Matched, func(was ledger.Matched) bool {
+		return rule.SelectsLabels(was.Over(metadataOf(subject)).Labels)
+	})
 }
 
 func couldSet(rule *policy.Rule, m mark, e ledger.Entry) bool {
@@ -80,7 +87,8 @@ func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Ent
 		return nil
 	case named != nil && named.Warn:
 		return named
-	case named != nil && d.recordedRuleFits && (named.SelectsLabels(subject.Labels) || selectedEarlier(named, subject, e)):
+	case named != nil && d.recordedRuleFits &&
+		(named.SelectsLabels(subject.Labels) || selectedEarlier(named, subject, e)):
 		return nil
 	}
 	for _, rule := range p.Rules.All {
@@ -89,7 +97,8 @@ func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Ent
 		}
 		_, declares := rule.Declares(m)
 		inherits, renamed := declares && len(d.Stakes) == 0, e.WarnOnly && couldSet(rule, m, e)
-		withinGrant := !rule.Defers() || rule.Team == p.TeamOf(e.Rule) && p.Teams[rule.Team].Selects(subject.Node.Name, subject.Labels)
+		withinGrant := !rule.Defers() ||
+			rule.Team == p.TeamOf(e.Rule) && p.Teams[rule.Team].Selects(subject.Node.Name, subject.Labels)
 		if (inherits || renamed) && withinGrant {
 			return rule
 		}
@@ -100,7 +109,8 @@ func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Ent
 // releaseOutlivedItsRule reports whether the rule that a release was made under has
 // stopped applying. The release then ends, even if another rule now wants the taint.
 //
-// The ledger knows the rule only by its name, and an edit of the policy may have given that name to another rule. Renaming a rule must end no release, so after an edit there has to be a further sign.
+// The ledger knows the rule only by its name, and an edit of the policy may have given that name to another rule.
+// Renaming a rule must end no release, so after an edit there has to be a further sign.
 func releaseOutlivedItsRule(p *policy.Policy, before Demand, v *version, m mark) bool {
 	d, e := v.Demands[m], v.ledger.Entries[m]
 	rule := p.Rules.Named(e.Rule)
@@ -109,6 +119,7 @@ func releaseOutlivedItsRule(p *policy.Policy, before Demand, v *version, m mark)
 	}
 	samePolicy := p.Revision != 0 && p.Revision == v.ledger.Stamp.Revision && rule.Revision <= v.ledger.Stamp.Joined
 	endedByThisWrite := before.Has(e.Rule)
-	endedByARelabel := d.recordedRuleFits && !rule.SelectsLabels(v.Subject.Labels) && selectedEarlier(rule, v.Subject, e)
+	endedByARelabel := d.recordedRuleFits &&
+		!rule.SelectsLabels(v.Subject.Labels) && selectedEarlier(rule, v.Subject, e)
 	return samePolicy || endedByThisWrite || endedByARelabel || !d.Protected()
 }

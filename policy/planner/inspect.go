@@ -44,7 +44,8 @@ func (p Plan) Selection() (all []Selected) {
 func (p Plan) Verdicts() iter.Seq2[*policy.Header, policy.Verdict] {
 	return func(yield func(*policy.Header, policy.Verdict) bool) {
 		node, in, counted := p.request.write.Old, p.request.policy, maps.Collect(p.outcome.after.verdicts())
-		subject := touchOf(in, p.request.world, node, nil).subjectOf(node, p.outcome.before.Seen) // This has a fresh CEL budget.
+		// This has a fresh CEL budget.
+		subject := touchOf(in, p.request.world, node, nil).subjectOf(node, p.outcome.before.Seen)
 		for _, found := range p.outcome.after.PutOff {
 			counted[found.Clause.Clause] = found.Verdict
 		}
@@ -98,7 +99,10 @@ func (p Plan) Taints() (facts []TaintFacts) {
 	slices.SortFunc(all, taint.Compare)
 	for _, m := range slices.DeleteFunc(slices.Compact(all), policy.IsLabel) {
 		d, stored := before.Demands[m], before.marks.Get(m)
-		f := TaintFacts{Taint: m.With(stored.Text), Present: stored.Present, Entry: before.ledger.Entries[m], Frozen: d.ProtectedByNewerPolicy}
+		f := TaintFacts{
+			Taint: m.With(stored.Text), Present: stored.Present,
+			Entry: before.ledger.Entries[m], Frozen: d.ProtectedByNewerPolicy,
+		}
 		f.OfPool = !pool.unknown && pool.spares(m)
 		if a, keptOff := before.ledger.Absent[m]; keptOff && !stored.Present {
 			f.Absent, f.Taint.Value = &a, a.Value
@@ -108,7 +112,9 @@ func (p Plan) Taints() (facts []TaintFacts) {
 			f.Taint.Value = cmp.Or(stored, Valued(c.Value)).Text
 		}
 		for _, by := range d.protectors() {
-			f.Protectors = append(f.Protectors, Protector{by.String(), p.request.policy.Allowed(by.allow), by.description})
+			f.Protectors = append(f.Protectors, Protector{
+				by.String(), p.request.policy.Allowed(by.allow), by.description,
+			})
 		}
 		facts = append(facts, f)
 	}

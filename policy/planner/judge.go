@@ -21,7 +21,8 @@ type judgement struct {
 	violations []violation
 	// timedRefused is whether the write is to be denied for the end that it asks for.
 	timedRefused bool
-	// undone holds forbidden edits that are put right instead, since a denial would stop an initializing node from joining.
+	// undone holds forbidden edits that are put right instead, since a denial
+	// would stop an initializing node from joining.
 	undone []violation
 	// released holds allowed edits of protected taints.
 	released []Change
@@ -29,7 +30,8 @@ type judgement struct {
 	permitted []Change
 	// lifted holds the protected taints that an allowed actor relabelled away.
 	lifted []mark
-	// free holds the edits that needed nobody's permission. The rules that apply after the whole write decide whether such an edit is put back.
+	// free holds the edits that needed nobody's permission.
+	// The rules that apply after the whole write decide whether such an edit is put back.
 	free map[mark]edit
 }
 
@@ -40,7 +42,8 @@ func judge(a *authorizer) (state, judgement) {
 	stored, brought := a.before.state, marksOf(a.write.New)
 	next := state{withoutRepeats(brought, stored, a.requested), stored.ledger}
 	var j judgement
-	if a.write.Old == nil || a.write.Old == a.write.New { // A create has no edits, and nor has a touch that is only planned.
+	// A create has no edits, and nor has a touch that is only planned.
+	if a.write.Old == nil || a.write.Old == a.write.New {
 		return next, j
 	}
 	exception := ledger.Exception{By: a.write.Actor.Username, At: a.world.Now.UTC().Truncate(time.Millisecond)}
@@ -78,7 +81,8 @@ func judge(a *authorizer) (state, judgement) {
 	return next, j
 }
 
-// withoutRepeats drops the second copy of a taint of ours that the write lists twice. kubeadm does that when it finds its own taint with another value, and the API server would refuse the node.
+// withoutRepeats drops the second copy of a taint of ours that the write lists twice.
+// kubeadm does that when it finds its own taint with another value, and the API server would refuse the node.
 func withoutRepeats(brought Marks, stored state, requested func() *version) Marks {
 	for i := len(brought.Taints) - 1; i > 0; i-- {
 		m := taint.IDOf(brought.Taints[i])
@@ -109,7 +113,8 @@ func releasedEntry(entry ledger.Entry, e edit, exception ledger.Exception) ledge
 	return entry
 }
 
-// accept brings the ledger in line with an edit that needed nobody's permission. It adds the edit to free if a rule may yet put the mark back, and returns free.
+// accept brings the ledger in line with an edit that needed nobody's permission.
+// It adds the edit to free if a rule may yet put the mark back, and returns free.
 func accept(l ledger.Ledger, e edit, free map[mark]edit) map[mark]edit {
 	entry, recorded := l.Entries[e.mark]
 	if !e.to.Present {

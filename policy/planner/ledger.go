@@ -59,7 +59,8 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 			needsSeal, liftsProtection = true, liftsProtection || byAnEdit
 		}
 	}
-	// After an edit of the policy, any write takes a retired rule's taints off a new node. A replica that is behind would deny that write, so keep a ledger to carry the seal.
+	// After an edit of the policy, any write takes a retired rule's taints off a new node.
+	// A replica that is behind would deny that write, so keep a ledger to carry the seal.
 	keptForSeal := liftsProtection && o.may.isNew && r.touch == nil
 	switch {
 	case errors.Is(l.Problem, ledger.ErrNewer):
@@ -67,7 +68,8 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 	case !o.may.Record:
 		return annotations, false
 	case !keptForSeal && !needsLedger(r, o.before.ledger, o.after):
-		// An emptied ledger has no seal, so the validating webhook must plan the write again and agree. Do not take that risk in a write that changed no mark: backfill empties the ledger later.
+		// An emptied ledger has no seal, so the validating webhook must plan the write again and agree.
+		// Do not take that risk in a write that changed no mark: backfill empties the ledger later.
 		if !ledger.Present(annotations) {
 			return annotations, false
 		}
@@ -79,7 +81,8 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 
 	if mayBeAsStored := l.Own && !needsSeal && len(l.Rules) == len(o.before.ledger.Rules); mayBeAsStored {
 		text, protected := l.Encode()
-		if text == annotations[names.Ledger] && protected == annotations[names.Protected] && l.Guarded == annotations[names.Guarded] {
+		if text == annotations[names.Ledger] && protected == annotations[names.Protected] &&
+			l.Guarded == annotations[names.Guarded] {
 			return annotations, false
 		}
 	}
@@ -98,7 +101,8 @@ func writeLedger(r request, o *outcome) (annotations map[string]string, changed 
 	return withLedger(annotations, text, protected, l.Guarded), true
 }
 
-// needsLedger reports whether there is anything to record. Even an empty ledger says something: that a node with a startup taint is running, or that a node with its birth taint has been finished.
+// needsLedger reports whether there is anything to record. Even an empty ledger says something: that a node with a
+// startup taint is running, or that a node with its birth taint has been finished.
 func needsLedger(r request, stored ledger.Ledger, after *version) bool {
 	looksInitializing := !stored.Initializing && taint.Starting(after.marks.Taints)
 	return looksInitializing || !after.ledger.Empty() || mustRecordBirth(r, stored, after)

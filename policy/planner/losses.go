@@ -28,7 +28,8 @@ func lossesIn(stored state) (all []Change) {
 	return all
 }
 
-// tellOfProtection marks for the journal each change of a protected taint. It adds a change if the actor made it, or if only the protection ends. The taints that a new node gets are left out.
+// tellOfProtection marks for the journal each change of a protected taint.
+// It adds a change if the actor made it, or if only the protection ends. The taints that a new node gets are left out.
 func (m *Mutation) tellOfProtection(o *outcome) {
 	told := slices.Concat(m.Released, m.Allowed)
 	for _, ending := range m.Ended {

@@ -28,7 +28,8 @@ type moves struct {
 
 var gate = policy.Clause{Kind: policy.KindGate, Name: string(policy.KindGate)}
 
-// startMoves takes off the pending taint, since the node now gets the taints that it waited for. The first moves are the edits that judge undid.
+// startMoves takes off the pending taint, since the node now gets the taints that it waited for.
+// The first moves are the edits that judge undid.
 func startMoves(s state, undone []violation) (state, moves) {
 	var did moves
 	for _, v := range undone {
@@ -53,7 +54,8 @@ type mover struct {
 	how    circumstances
 }
 
-// move runs transition on every mark that the policy, the ledger or the write concerns. It adds to the moves of earlier passes.
+// move runs transition on every mark that the policy, the ledger or the write concerns.
+// It adds to the moves of earlier passes.
 func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 	next := state{from.marks, from.ledger.Clone()}
 	maps.Copy(next.ledger.Entries, from.steps.entries)
@@ -95,7 +97,8 @@ func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 func (mv *mover) situationOf(from *version, m mark, firstPass bool) situation {
 	edited, recorded, before := mv.how.edited[m].from.Present, from.ledger.Entries[m].Value, mv.before.Demands[m]
 	return situation{
-		mark: m, demand: from.Demands[m], wish: from.steps.wishes[m], stored: mv.before.marks.Get(m), now: mv.now, pool: mv.pool,
+		mark: m, demand: from.Demands[m], wish: from.steps.wishes[m],
+		stored: mv.before.marks.Get(m), now: mv.now, pool: mv.pool,
 		edited: edited, mayPutBack: edited && firstPass,
 		givenOnceSomewhere: mv.policy.MayGiveOnce(m),
 		givenBefore:        mv.before.ledger.Entries[m].Once,

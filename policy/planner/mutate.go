@@ -30,7 +30,8 @@ type Mutation struct {
 	Allowed []Change
 	// Terms says how long a release or a timer that the write makes lasts, and why.
 	Terms string
-	// Relabelled holds the protected taints that a relabel has left behind. With RelabelledUnseen, the relabel was an earlier write that no webhook saw.
+	// Relabelled holds the protected taints that a relabel has left behind.
+	// With RelabelledUnseen, the relabel was an earlier write that no webhook saw.
 	Relabelled       []Change
 	RelabelledUnseen bool
 	// Ended holds the releases and timers that end.
@@ -69,8 +70,10 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 	o := run(r)
 	before, after := o.before, o.after
 	m := Mutation{
-		Node: nodeWith(w.New, after.marks, o.annotations), NeedsSeal: o.ledgerChanged && ledger.Present(o.annotations), Touched: r.touch != nil,
-		Changes: o.moved.changes(before.state, brought, after.marks), Released: o.judged.released, Allowed: o.judged.permitted,
+		Node:      nodeWith(w.New, after.marks, o.annotations),
+		NeedsSeal: o.ledgerChanged && ledger.Present(o.annotations), Touched: r.touch != nil,
+		Changes:  o.moved.changes(before.state, brought, after.marks),
+		Released: o.judged.released, Allowed: o.judged.permitted,
 		Warnings: undoneWarnings(o.judged, o.moved.putBack), Problems: problemsOf(after), Refused: o.judged.refused(),
 	}
 	notes, warnings := o.moved.told()
@@ -94,10 +97,12 @@ func Mutate(p *policy.Policy, world World, w Write) Mutation {
 		m.tellOfProtection(o)
 	}
 	if r.touch == nil && !o.judged.refused() {
-		m.Warnings = slices.Concat(m.Warnings, warnings, releaseWarnings(exceptions, timedIn(w)), relabelWarnings(before.Demands, after))
+		m.Warnings = slices.Concat(m.Warnings, warnings,
+			releaseWarnings(exceptions, timedIn(w)), relabelWarnings(before.Demands, after))
 		if o.may.Record {
 			for _, c := range newlyUndeclared(before.marks, after, w.New, world.Pools) {
-				m.Warnings = append(m.Warnings, c.Text()+" is not declared by any rule, so authoritative will remove it")
+				m.Warnings = append(m.Warnings,
+					c.Text()+" is not declared by any rule, so authoritative will remove it")
 			}
 		}
 	}
@@ -113,7 +118,8 @@ func undoneWarnings(judged judgement, putBack []Change) (all []string) {
 		all = append(all, fmt.Sprintf("%s is protected by %s, so this change was undone", v.edit, v.by[0]))
 	}
 	for _, c := range putBack {
-		all = append(all, fmt.Sprintf("%s was put back: %s keeps it on this node", judged.free[taint.IDOf(c.Taint)], c.By))
+		all = append(all,
+			fmt.Sprintf("%s was put back: %s keeps it on this node", judged.free[taint.IDOf(c.Taint)], c.By))
 	}
 	return all
 }

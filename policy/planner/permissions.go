@@ -18,13 +18,16 @@ type Permissions struct {
 	Initializing bool
 	// Behind is whether the ledger was written under a policy, or by a release, that this replica does not have.
 	Behind bool
-	// isNew is whether the node is initializing or unfinished. Such a node gets OnInitialization taints, and NoExecute at once.
+	// isNew is whether the node is initializing or unfinished.
+	// Such a node gets OnInitialization taints, and NoExecute at once.
 	isNew bool
-	// Record is whether the ledger can be written. If it cannot, missing taints are still added, but nothing is done that would have to be undone later.
+	// Record is whether the ledger can be written.
+	// If it cannot, missing taints are still added, but nothing is done that would have to be undone later.
 	Record bool
 	// labels is whether labels may be changed.
 	labels bool
-	// Retire is whether a mark may be given back although its rule ended before this write. That work is otherwise left to backfill, which can be paused and runs under one policy.
+	// Retire is whether a mark may be given back although its rule ended before this write.
+	// That work is otherwise left to backfill, which can be paused and runs under one policy.
 	Retire bool
 	// Paused is whether rules may add, change and remove only what this write itself calls for.
 	Paused bool
@@ -67,10 +70,13 @@ func permissionsOf(p *policy.Policy, w Write, t *Touch, l ledger.Ledger) Permiss
 	return may
 }
 
-// Set reports whether the mark may be added or given a new value now. A limited taint needs a permit: that is any NoExecute, a drain's NoSchedule, and any taint of a rule with maxNodes. The stake may be nil.
+// Set reports whether the mark may be added or given a new value now. A limited taint needs a permit: that is any
+// NoExecute, a drain's NoSchedule, and any taint of a rule with maxNodes. The stake may be nil.
 func (may Permissions) Set(m mark, c *Stake) bool {
 	limited := m.Effect == corev1.TaintEffectNoExecute || c.capped()
-	return !limited || may.needsNoPermit || slices.ContainsFunc(may.permits, func(p Permit) bool { return p.allows(m, c) })
+	return !limited || may.needsNoPermit || slices.ContainsFunc(may.permits, func(p Permit) bool {
+		return p.allows(m, c)
+	})
 }
 
 func (c *Stake) capped() bool {

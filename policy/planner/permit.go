@@ -10,7 +10,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// The planner sees one node. Where a rule's next step depends on other nodes or on pods, the node's plan lists a Need, and says how the node counts. The scheduler answers a Need with a Permit, which a touch carries.
+// The planner sees one node. Where a rule's next step depends on other nodes or on pods, the node's plan lists a Need,
+// and says how the node counts. The scheduler answers a Need with a Permit, which a touch carries.
 
 // PermitKind is what a permit lets a rule do.
 type PermitKind string

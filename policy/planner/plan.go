@@ -18,7 +18,8 @@ type Plan struct {
 	Write bool
 	// Changes is what the touch would do to taints and labels.
 	Changes []Change
-	// Needs holds what is due, but comes only with a permit. A taint that several rules give is listed once for each rule.
+	// Needs holds what is due, but comes only with a permit.
+	// A taint that several rules give is listed once for each rule.
 	Needs []Need
 	// Counts says what the node is to each rule and guard.
 	Counts []Count
@@ -56,12 +57,15 @@ func PlanTouch(p *policy.Policy, world World, node *corev1.Node, t Touch) Plan {
 	after := o.after
 	plan := Plan{
 		Changes: o.moved.changes(o.before.state, o.before.marks, after.marks), Needs: needsOf(o),
-		New: o.may.Initializing || awaitsFinishing(node), Recheck: after.steps.recheck, Interrupted: after.steps.interrupted,
+		New:     o.may.Initializing || awaitsFinishing(node),
+		Recheck: after.steps.recheck, Interrupted: after.steps.interrupted,
 		Overlaps: after.steps.Overlaps, Findings: simulateWarnRules(r, o).changes, Lost: lossesIn(o.before.state),
 		request: r, outcome: o,
 	}
 	plan.Counts = countsOf(p, o, plan.Needs, world.Now)
-	plan.Unused = slices.ContainsFunc(plan.Needs, func(n Need) bool { return slices.Contains(t.Permits, n.Permit(n.Kind)) })
+	plan.Unused = slices.ContainsFunc(plan.Needs, func(n Need) bool {
+		return slices.Contains(t.Permits, n.Permit(n.Kind))
+	})
 	_, strayTouch := node.Annotations[names.Touch]
 	plan.Write = len(plan.Changes) > 0 || o.ledgerChanged || strayTouch
 	for _, m := range sortedMarks(after.Demands) {
@@ -99,7 +103,8 @@ func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count
 		all.Count(ruleNamed(e.Rule), Evicting, e.Evicted)
 		for _, c := range d.Stakes {
 			all.Count(c.Rule.Clause, Evicting, e.Evicted && c.Gives())
-			// A frozen rule has a stake in every entry that it might have made. Count the rule below, and only if the entry names it.
+			// A frozen rule has a stake in every entry that it might have made.
+			// Count the rule below, and only if the entry names it.
 			if isOn && c.state != frozen || comesBack && c.Gives() {
 				tainting(c.Rule)
 			}

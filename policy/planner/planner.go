@@ -42,7 +42,8 @@ type World struct {
 	Gate Gate
 	// GateCovers selects the nodes that the gate's binding covers. If it is nil, no plan says that a node is gated.
 	GateCovers labels.Selector
-	// LostRevisions lists revisions of the policy that some ledgers name, but that this cluster does not have, as after a restore. A lost revision counts as older than every other.
+	// LostRevisions lists revisions of the policy that some ledgers name, but that this cluster does not have, as after
+	// a restore. A lost revision counts as older than every other.
 	LostRevisions []uint64
 }
 
@@ -62,7 +63,8 @@ func (w Write) byNode() bool {
 	return strings.HasPrefix(w.Actor.Username, "system:node:") && slices.Contains(w.Actor.Groups, "system:nodes")
 }
 
-// mutable reports whether the write can take a mutation. NodeRestriction refuses a kubelet's update that changes taints. nodes/status drops a patch's taints but stores its ledger, which would then be wrong.
+// mutable reports whether the write can take a mutation. NodeRestriction refuses a kubelet's update that changes
+// taints. nodes/status drops a patch's taints but stores its ledger, which would then be wrong.
 func (w Write) mutable() bool {
 	if w.Old == nil {
 		return true
@@ -112,20 +114,26 @@ type outcome struct {
 	ledgerChanged bool
 }
 
-// maxPasses bounds how often marks are moved. A pass is followed by another only if it changed what selection or a behavior sees, so there are seldom more than three.
+// maxPasses bounds how often marks are moved. A pass is followed by another only if it changed what selection or a
+// behavior sees, so there are seldom more than three.
 const maxPasses = 16
 
-var errUnsettled = fmt.Errorf("after %d passes the rules still change each other's marks, so the result may not be final", maxPasses)
+var errUnsettled = fmt.Errorf(
+	"after %d passes the rules still change each other's marks, so the result may not be final",
+	maxPasses)
 
 var errNoRoom = errors.New("the ledger does not fit in the node's annotations, so new taints go unrecorded")
 
-var errNoRoomForTeams = errors.New("the node's annotations have no more room for teams, so their rules change nothing there")
+var errNoRoomForTeams = errors.New(
+	"the node's annotations have no more room for teams, so their rules change nothing there")
 
-// run plans a request. An oversized annotation would make the node invalid, and stop it from registering. So if the ledger does not fit, run plans again with no teams, and then with no ledger.
+// run plans a request. An oversized annotation would make the node invalid, and stop it from registering.
+// So if the ledger does not fit, run plans again with no teams, and then with no ledger.
 func run(r request) *outcome {
 	o := plan(r)
 	grows := o.after.ledger.Len() > o.before.ledger.Len()
-	if len(r.policy.Teams) > 0 && o.ledgerChanged && grows && crowded(o.annotations) { // The rest of the room is the main policy's.
+	// The rest of the room is the main policy's.
+	if len(r.policy.Teams) > 0 && o.ledgerChanged && grows && crowded(o.annotations) {
 		r.policy = r.policy.WithoutTeams()
 		if without := plan(r); without.after.ledger.Len() < o.after.ledger.Len() {
 			o = without
@@ -154,7 +162,10 @@ func plan(r request) *outcome {
 
 	next, o.moved = startMoves(next, judged.undone)
 	how.edited, how.Released = judged.free, judged.released
-	m := mover{policy: r.policy, now: r.world.Now, node: r.write.New, pool: poolClaimOn(r.write.New, r.world.Pools), before: before, how: how}
+	m := mover{
+		policy: r.policy, now: r.world.Now, node: r.write.New,
+		pool: poolClaimOn(r.write.New, r.world.Pools), before: before, how: how,
+	}
 	for pass := range maxPasses {
 		// A touch that is only planned brings the stored node, which has been evaluated.
 		from, isStored := before, r.write.New == r.write.Old && next.marks.Same(before.marks)

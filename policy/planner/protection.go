@@ -42,7 +42,9 @@ func (d Demand) protectors() []protector {
 	for _, c := range d.Stakes {
 		r, inForce := c.Rule, c.state != warnOnly && !c.unproven
 		if r.Protected && inForce && !policy.IsLabel(c.Mark) {
-			all = append(all, protector{clause: r.Clause, description: r.Description, order: r.Order, allow: r.Allow, releaseFor: r.ReleaseFor})
+			all = append(all, protector{
+				clause: r.Clause, description: r.Description, order: r.Order, allow: r.Allow, releaseFor: r.ReleaseFor,
+			})
 		}
 	}
 	for _, c := range d.covers {

@@ -17,7 +17,8 @@ import (
 // them. A phase that has the name of a [State] tells everyone else that the rule is in that state.
 type Phase string
 
-// Record is what the ledger holds for one behavior of one rule. M is a struct of JSON fields, which are the behavior's own.
+// Record is what the ledger holds for one behavior of one rule.
+// M is a struct of JSON fields, which are the behavior's own.
 type Record[M any] struct {
 	// Key is the rule's fingerprint and the behavior's name.
 	Key, Rule string
@@ -83,7 +84,9 @@ func decodeRecords[M any](records map[string]ledger.Record, b policy.Behavior, d
 			damaged(ledger.BadEntry(key))
 			continue
 		}
-		all = append(all, Record[M]{Key: key, Rule: r.Rule, Phase: Phase(r.Phase), Since: r.Since, Memory: m.Known, unknown: m.Unknown})
+		all = append(all, Record[M]{
+			Key: key, Rule: r.Rule, Phase: Phase(r.Phase), Since: r.Since, Memory: m.Known, unknown: m.Unknown,
+		})
 	}
 	slices.SortFunc(all, func(a, b Record[M]) int { return strings.Compare(a.Key, b.Key) })
 	return all

@@ -25,7 +25,8 @@ func subjectAsItWas(now policy.Subject, was ledger.Matched, budget *when.Budget)
 	return policy.Subject{Node: &node, Labels: node.Labels, Sources: now.Sources, Whens: budget.For(&node)}
 }
 
-// lastMatched returns the entry's record of what a selection last matched, or nil. That record is kept while a when fails, or is false during a clearAfter, so that neither hides a relabel.
+// lastMatched returns the entry's record of what a selection last matched, or nil.
+// That record is kept while a when fails, or is false during a clearAfter, so that neither hides a relabel.
 func lastMatched(s *policy.Selection, subject policy.Subject, e ledger.Entry) ledger.Matched {
 	for _, was := range e.Matched {
 		if was.Covers(s, metadataOf(subject)) {
@@ -43,10 +44,12 @@ func rulesOut(s *policy.Selection, subject policy.Subject) bool {
 	return s.WhenReadsMetadata() && s.Test(subject).Failed == policy.PartWhen
 }
 
-// carryMatched decides which protected taints a relabel leaves behind. Unless the actor may remove a taint, next's ledger keeps the labels that matched before, and so the taint stays. It returns the taints that go.
+// carryMatched decides which protected taints a relabel leaves behind. Unless the actor may remove a taint, next's
+// ledger keeps the labels that matched before, and so the taint stays. It returns the taints that go.
 func carryMatched(a *authorizer, next state) (lifted []mark) {
 	before, after := a.before.Subject, a.subjectOf(a.write.New, next.visible())
-	annotated := a.policy.Reads.Has("metadata.annotations") && !maps.Equal(before.Node.Annotations, after.Node.Annotations)
+	annotated := a.policy.Reads.Has("metadata.annotations") &&
+		!maps.Equal(before.Node.Annotations, after.Node.Annotations)
 	if !annotated && maps.Equal(before.Labels, after.Labels) {
 		return nil
 	}
@@ -116,7 +119,8 @@ func (ev evaluator) relabelledClauses(in *Input, m mark, verdicts map[*policy.Ru
 			test := func(h *policy.Header) (policy.Verdict, basis, bool) {
 				known := d.Has(h.Clause.Name) || found.Has(h.Clause.Name)
 				readsMetadata := len(h.Selector) > 0 || h.WhenReadsMetadata()
-				if known || !readsMetadata || !ev.enforces(h) || !partial && !was.Covers(&h.Selection, metadataOf(now)) {
+				if known || !readsMetadata || !ev.enforces(h) ||
+					!partial && !was.Covers(&h.Selection, metadataOf(now)) {
 					return policy.Verdict{}, basis{}, false
 				}
 				selection := h.Selection
@@ -124,14 +128,16 @@ func (ev evaluator) relabelledClauses(in *Input, m mark, verdicts map[*policy.Ru
 					selection.When = nil // The when cannot be tested again, and protection stays when in doubt.
 				}
 				v, matched := selection.Test(earlier), was.With(&h.Selection, metadataOf(earlier))
-				return v, basis{state: relabelled, matched: matched, unproven: v.Unknown != nil && !e.Protected}, v.Selects()
+				return v, basis{state: relabelled, matched: matched, unproven: v.Unknown != nil && !e.Protected},
+					v.Selects()
 			}
 			for _, rule := range ev.policy.Rules.Candidates(now.Node.Name, earlier.Labels) {
 				if _, declares := rule.Declares(m); !declares && !rule.Supplies(m) && !rule.MayGiveInterim(m) {
 					continue
 				}
 				if v, b, ok := test(&rule.Header); ok {
-					found.Stakes = appendEarlierStake(found.Stakes, in, Stake{b, policy.Want{Mark: m}, rule}, v, verdicts)
+					found.Stakes = appendEarlierStake(found.Stakes, in,
+						Stake{b, policy.Want{Mark: m}, rule}, v, verdicts)
 				}
 			}
 			for _, guard := range ev.policy.Guards.Candidates(now.Node.Name, earlier.Labels) {
@@ -178,11 +184,14 @@ func appendEarlierStake(
 
 // isInterimLeftBehind reports whether a rule gave the taint for a drain, and has stopped applying since.
 func isInterimLeftBehind(in *Input, rule *policy.Rule, m mark) bool {
-	applies := slices.ContainsFunc(in.Rules, func(r Match[*policy.Rule]) bool { return r.Clause == rule && !r.Lingering })
+	applies := slices.ContainsFunc(in.Rules, func(r Match[*policy.Rule]) bool {
+		return r.Clause == rule && !r.Lingering
+	})
 	return !applies && in.Entries[m].Ours() && rule.MayGiveInterim(m) && in.IsEntryOf(rule, m)
 }
 
-// withRelabelled adds the clauses that a relabel has deselected to a demand. A rule is added only if the taint is protected. None is added while the node initializes, since its labels are still arriving.
+// withRelabelled adds the clauses that a relabel has deselected to a demand. A rule is added only if the taint is
+// protected. None is added while the node initializes, since its labels are still arriving.
 func withRelabelled(d, found Demand, initializing bool) Demand {
 	d.covers = append(d.covers, found.covers...)
 	if initializing {
@@ -191,8 +200,10 @@ func withRelabelled(d, found Demand, initializing bool) Demand {
 	// Neither a guard nor an OnInitialization rule keeps a taint on by itself.
 	guardedFor := func(rule *policy.Rule) bool {
 		counts := func(h *policy.Header) bool { return rule.Defers() || !h.Defers() }
-		return slices.ContainsFunc(d.covers, func(c cover) bool { return c.guard.RestrictsRemove && counts(&c.guard.Header) }) ||
-			slices.ContainsFunc(slices.Concat(d.Stakes, found.Stakes), func(c Stake) bool { return c.Once && c.Rule.Protected && counts(&c.Rule.Header) })
+		guards := func(c cover) bool { return c.guard.RestrictsRemove && counts(&c.guard.Header) }
+		protectsOnce := func(s Stake) bool { return s.Once && s.Rule.Protected && counts(&s.Rule.Header) }
+		return slices.ContainsFunc(d.covers, guards) ||
+			slices.ContainsFunc(slices.Concat(d.Stakes, found.Stakes), protectsOnce)
 	}
 	for _, c := range found.Stakes {
 		if c.Rule.Protected || guardedFor(c.Rule) {
@@ -207,7 +218,8 @@ func relabelWarnings(before map[mark]Demand, after *version) (all []string) {
 	for _, t := range after.marks.Taints {
 		m := taint.IDOf(t)
 		if clause, found := newlyRelabelled(before[m], after.Demands[m]); found {
-			all = append(all, fmt.Sprintf("%s stays and is still protected, although %s no longer matches", taint.Text(t), clause))
+			all = append(all,
+				fmt.Sprintf("%s stays and is still protected, although %s no longer matches", taint.Text(t), clause))
 		}
 	}
 	return all

@@ -20,7 +20,8 @@ const (
 	lingering
 	// frozen means that the selection could not be tested.
 	frozen
-	// warnOnly means that the rule is in Warn mode. It leaves in place a mark that it, or a rule that has ended, had set.
+	// warnOnly means that the rule is in Warn mode.
+	// It leaves in place a mark that it, or a rule that has ended, had set.
 	warnOnly
 )
 
@@ -28,9 +29,11 @@ const (
 type basis struct {
 	state   standing
 	matched ledger.Matched
-	// unproven marks a frozen rule that may never have applied. The rule keeps the mark from being retired, but does not begin to protect it.
+	// unproven marks a frozen rule that may never have applied.
+	// The rule keeps the mark from being retired, but does not begin to protect it.
 	unproven bool
-	// gone is whether the ledger says that the mark is off the node. A frozen or lingering rule then has nothing to keep.
+	// gone is whether the ledger says that the mark is off the node.
+	// A frozen or lingering rule then has nothing to keep.
 	gone bool
 }
 
@@ -82,9 +85,11 @@ type Demand struct {
 	// These are in policy order.
 	Stakes []Stake
 	covers []cover
-	// ProtectedByNewerPolicy means that the ledger lists the taint as protected, under a policy or a release that this replica does not have. The taint is then left exactly as it is, and there are no stakes or covers.
+	// ProtectedByNewerPolicy means that the ledger lists the taint as protected, under a policy or a release that this
+	// replica does not have. The taint is then left exactly as it is, and there are no stakes or covers.
 	ProtectedByNewerPolicy bool
-	// recordedRule is the name in the mark's ledger entry. recordedRuleFits is whether the policy has a rule or guard of that name which could have made the entry.
+	// recordedRule is the name in the mark's ledger entry.
+	// recordedRuleFits is whether the policy has a rule or guard of that name which could have made the entry.
 	recordedRule     string
 	recordedRuleFits bool
 }

@@ -45,7 +45,8 @@ const (
 	Overdue State = "overdue"
 )
 
-// Status is one thing that is going on with a node. The commands and the metrics group and print these, and know no feature.
+// Status is one thing that is going on with a node.
+// The commands and the metrics group and print these, and know no feature.
 type Status struct {
 	State State `json:"state"`
 	// Rule is empty if no rule or guard is behind it.
@@ -126,7 +127,10 @@ func appendExceptions(all []Status, v *version, m mark, now time.Time) []Status 
 	d, e := v.Demands[m], v.ledger.Entries[m]
 	if g := e.Release; d.Released(e, now) {
 		text := MarkText(m, v.valueOrWanted(m))
-		s := Status{State: Released, Rule: ruleNamed(e.Rule), Taint: text, By: g.By, Reason: g.Reason, Since: g.At, Until: d.releaseEnd(g)}
+		s := Status{
+			State: Released, Rule: ruleNamed(e.Rule), Taint: text, By: g.By,
+			Reason: g.Reason, Since: g.At, Until: d.releaseEnd(g),
+		}
 		s.Message = "has a release of " + text
 		if s.Until.IsZero() {
 			s.Message += " until it is put back"
@@ -138,14 +142,18 @@ func appendExceptions(all []Status, v *version, m mark, now time.Time) []Status 
 		if g.Ends() {
 			state = Timed
 		}
-		all = append(all, Status{State: state, Taint: text, Message: text + " was added", By: g.By, Reason: g.Reason, Since: g.At, Until: g.Until})
+		all = append(all, Status{
+			State: state, Taint: text, Message: text + " was added",
+			By: g.By, Reason: g.Reason, Since: g.At, Until: g.Until,
+		})
 	}
 	if rule, left := leftBehind(d); left && e.Relabel.At != 0 {
 		if keeper := cmp.Or(d.Winner(e.Value), d.once()); keeper == nil || keeper.state == relabelled {
 			text := MarkText(m, e.Value)
 			all = append(all, Status{
-				State: Relabelled, Rule: rule, Taint: text, Message: "no longer matches, but still protects " + text + " after a relabel",
-				By: e.Relabel.By, Since: time.Unix(e.Relabel.At, 0).UTC(),
+				State: Relabelled, Rule: rule, Taint: text,
+				Message: "no longer matches, but still protects " + text + " after a relabel",
+				By:      e.Relabel.By, Since: time.Unix(e.Relabel.At, 0).UTC(),
 			})
 		}
 	}

@@ -23,9 +23,11 @@ import (
 // MaxReason is the most characters that a reason may have.
 const MaxReason = 200
 
-// TimedRequest gives an end or a reason to the one taint that the same write adds or removes. If the write leaves that taint alone, the request renews the taint's timer or release, or ends the node's place in the taint's rule.
+// TimedRequest gives an end or a reason to the one taint that the same write adds or removes. If the write leaves that
+// taint alone, the request renews the taint's timer or release, or ends the node's place in the taint's rule.
 //
-// The request travels in the touch annotation. So during an outage the lock refuses the write, and no taint is ever stored without the timer that was asked for.
+// The request travels in the touch annotation.
+// So during an outage the lock refuses the write, and no taint is ever stored without the timer that was asked for.
 type TimedRequest struct {
 	Key    string             `json:"key"`
 	Effect corev1.TaintEffect `json:"effect"`
@@ -49,9 +51,12 @@ func (r TimedRequest) Duration() (time.Duration, error) {
 	d, _ := times.ParseDuration(r.For) // It is 0 after an error.
 	switch {
 	case r.For != "" && d <= 0:
-		return 0, fmt.Errorf("%s is no length of time; write a number above 0 and one of the units s, m, h and d, such as 30m or 7d", plaintext.Quote(r.For))
+		return 0, fmt.Errorf(
+			"%s is no length of time; write a number above 0 and one of the units s, m, h and d, such as 30m or 7d",
+			plaintext.Quote(r.For))
 	case utf8.RuneCountInString(r.Reason) > MaxReason:
-		return 0, fmt.Errorf("the reason has %d characters, and may have %d", utf8.RuneCountInString(r.Reason), MaxReason)
+		return 0, fmt.Errorf("the reason has %d characters, and may have %d",
+			utf8.RuneCountInString(r.Reason), MaxReason)
 	default:
 		return d, nil
 	}
@@ -75,7 +80,8 @@ func (r TimedRequest) editIn(w Write) edit {
 	return edit{m, marksOf(w.Old).Get(m), marksOf(w.New).Get(m)}
 }
 
-// refuseTimed returns why the write's timed request is refused, or nil. Whether the actor may make the edit at all is judged as for any other write.
+// refuseTimed returns why the write's timed request is refused, or nil.
+// Whether the actor may make the edit at all is judged as for any other write.
 func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 	if timed == nil {
 		return nil
@@ -92,13 +98,17 @@ func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 	case err != nil:
 		return invalid("%v", err)
 	case !a.how.May.Record:
-		return invalid("an end or a reason cannot be recorded on node %s: no policy is in force, or its ledger cannot be written", node)
+		return invalid(
+			"an end or a reason cannot be recorded on node %s: no policy is in force, or its ledger cannot be written",
+			node)
 	case policy.IsLabel(e.mark) || revalues || !maps.Equal(a.write.Old.Labels, a.write.New.Labels):
 		return invalid("a write with an end or a reason may change no label, and no value of the taint that it names")
 	case taint.Reserved(e.mark.Key):
 		return invalid("taint %s belongs to %s", e, taint.Owner(e.mark.Key))
 	case renews && e.to.Present && !entry.Timer.IsSet():
-		return invalid("node %s has %s already, and not from \"taintkeeper taint\"; to give it an end, take it off first", node, e)
+		return invalid(
+			"node %s has %s already, and not from \"taintkeeper taint\"; to give it an end, take it off first",
+			node, e)
 	case renews && !e.to.Present && entry.State != ledger.Released && heldUp == nil:
 		return invalid("node %s has no taint %s, and no release of it", node, e.mark)
 	case e.to.Present:
@@ -106,7 +116,8 @@ func refuseTimed(a *authorizer, timed *TimedRequest) *Denial {
 	}
 	d := a.before.Demands[e.mark]
 	if timed.For != "" && !d.Winner(entry.Value).applies() {
-		return invalid("no rule would put %s back on node %s, so its removal cannot have an end; leave out --for", e, node)
+		return invalid("no rule would put %s back on node %s, so its removal cannot have an end; leave out --for",
+			e, node)
 	}
 	if heldUp != nil { // The rule may have stopped applying, but it still says who may release the node.
 		d = d.With(Stake{Want: policy.Want{Mark: e.mark}, Rule: heldUp})
@@ -134,21 +145,28 @@ func refuseTimer(a *authorizer, e edit) *Denial {
 	if by := a.refusers(d.protectors()); len(by) > 0 {
 		protected, changes := protection(a.policy, violation{edit{mark: e.mark, to: e.to}, by})
 		return &Denial{Reason: Forbidden, Changes: changes, Message: fmt.Sprintf(
-			"%q may not remove taint %s from node %s, and so may not give it an end or a reason: it is %s. Add it with kubectl taint, or ask someone who is allowed",
+			"%q may not remove taint %s from node %s, and so may not give it an end or a reason: "+
+				"it is %s. Add it with kubectl taint, or ask someone who is allowed",
 			a.write.Actor.Username, e, a.write.Old.Name, protected)}
 	}
 	if w := a.requested().steps.wishes[e.mark]; w.Verb == Expire && w.By != timer {
-		return &Denial{Reason: Invalid, Changes: changesOf(e), Message: fmt.Sprintf("%s keeps %s off node %s", w.By, e, a.write.Old.Name)}
+		return &Denial{
+			Reason: Invalid, Changes: changesOf(e),
+			Message: fmt.Sprintf("%s keeps %s off node %s", w.By, e, a.write.Old.Name),
+		}
 	}
 	if winner := d.Winner(e.to.Text); winner != nil {
 		return &Denial{Reason: Invalid, Changes: changesOf(e), Message: fmt.Sprintf(
-			"%s keeps %s on node %s, so it cannot have an end or a reason of its own; use kubectl taint", winner.Rule.Clause, e, a.write.Old.Name)}
+			"%s keeps %s on node %s, so it cannot have an end or a reason of its own; use kubectl taint",
+			winner.Rule.Clause, e, a.write.Old.Name)}
 	}
 	return nil
 }
 
 // recordTimed records what the write asks for, once its edits have been judged.
-func recordTimed(a *authorizer, timed *TimedRequest, exception ledger.Exception, l ledger.Ledger, j judgement) judgement {
+func recordTimed(
+	a *authorizer, timed *TimedRequest, exception ledger.Exception, l ledger.Ledger, j judgement,
+) judgement {
 	e := timed.editIn(a.write)
 	entry, d := l.Entries[e.mark], a.before.Demands[e.mark]
 	exception.Reason = timed.Reason
@@ -212,7 +230,8 @@ func (v *version) endTimers(in *Input) {
 	}
 }
 
-// takesOver reports whether a rule keeps a timed taint on once its time is up. A rule that would need a permit to give the taint does not.
+// takesOver reports whether a rule keeps a timed taint on once its time is up.
+// A rule that would need a permit to give the taint does not.
 func takesOver(winner *Stake, e ledger.Entry, may Permissions) bool {
 	if winner == nil {
 		return false

@@ -16,9 +16,11 @@ import (
 type Touch struct {
 	// Permits is what the scheduler allows in this touch.
 	Permits []Permit `json:"permits,omitempty"`
-	// Interrupted is from an earlier Plan of the node. The waits that it names begin anew, even if the break is over by now.
+	// Interrupted is from an earlier Plan of the node.
+	// The waits that it names begin anew, even if the break is over by now.
 	Interrupted []string `json:"interrupted,omitempty"`
-	// Spare lists taints, as KEY:EFFECT, that the touch must not remove or give a new value, as when the platform refuses that. The rest of the work is still done.
+	// Spare lists taints, as KEY:EFFECT, that the touch must not remove or give a new value, as when the platform
+	// refuses that. The rest of the work is still done.
 	Spare []string `json:"spare,omitempty"`
 	// Open gives an unfinished node a ledger even if it needs none, for a gate that is behind the policy.
 	Open bool `json:"open,omitzero"`
@@ -34,7 +36,8 @@ type touchJSON struct {
 	Touch
 }
 
-// permit returns the rule's permit of a kind for a taint, or for any taint if that is "". It returns nil if there is none, or no touch.
+// permit returns the rule's permit of a kind for a taint, or for any taint if that is "".
+// It returns nil if there is none, or no touch.
 func (t *Touch) permit(kind PermitKind, rule *policy.Rule, id string) *Permit {
 	for _, p := range ptr.Deref(t, Touch{}).Permits {
 		sameTaint := id == "" || p.Taint == id
@@ -58,7 +61,8 @@ func TouchAnnotation(p *policy.Policy, t Touch) (key, value string) {
 	return names.Touch, string(text)
 }
 
-// touches reports whether the write sets the touch annotation. An annotation that is stored already, as after a registration in an outage, asks for nothing.
+// touches reports whether the write sets the touch annotation.
+// An annotation that is stored already, as after a registration in an outage, asks for nothing.
 func (w Write) touches() bool {
 	_, set := w.New.Annotations[names.Touch]
 	return set && w.Old != nil && !ledger.SameAnnotation(w.Old.Annotations, w.New.Annotations, names.Touch)
@@ -79,7 +83,8 @@ func touchIn(p *policy.Policy, w Write) *Touch {
 // Distinguishes reports whether two versions of a node differ in anything that the planner reads.
 func Distinguishes(p *policy.Policy, a, b *corev1.Node) bool {
 	return a.UID != b.UID || a.Spec.ProviderID != b.Spec.ProviderID || !marksOf(a).Same(marksOf(b)) ||
-		!ledger.Same(a.Annotations, b.Annotations) || !ledger.SameAnnotation(a.Annotations, b.Annotations, names.Touch) ||
+		!ledger.Same(a.Annotations, b.Annotations) ||
+		!ledger.SameAnnotation(a.Annotations, b.Annotations, names.Touch) ||
 		!taint.SameClaims(a.Annotations, b.Annotations) || p.Reads.Differ(a, b) ||
 		crowded(a.Annotations) != crowded(b.Annotations) || unopened(a) != unopened(b)
 }

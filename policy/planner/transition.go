@@ -19,13 +19,15 @@ type situation struct {
 	edited bool
 	// givenOnceSomewhere is whether any rule of the policy could give the taint at initialization.
 	givenOnceSomewhere bool
-	// givenBefore is whether the stored ledger says that the taint has been given once. An earlier pass may have dropped that entry.
+	// givenBefore is whether the stored ledger says that the taint has been given once.
+	// An earlier pass may have dropped that entry.
 	givenBefore bool
 	// mayPutBack is whether the write's edit of the mark has yet to be undone or accepted.
 	mayPutBack bool
 	// keptBefore is whether a rule kept the mark on the stored node. If none does now, this write has ended that rule.
 	keptBefore bool
-	// wantedBefore is the value that a rule wanted on the stored node. That change was due before this write, so a pause holds it back.
+	// wantedBefore is the value that a rule wanted on the stored node.
+	// That change was due before this write, so a pause holds it back.
 	wantedBefore Value
 	// releaseOutlived is whether the rule that a release was made under has stopped applying.
 	releaseOutlived bool
@@ -80,7 +82,8 @@ func transition(p position, s situation, may Permissions) position {
 	if winner == nil {
 		p = obey(p, s, may)
 	}
-	// Somebody has taken a startup taint off, as its agent does when it is done. A rule that selects the node later must not give the taint again.
+	// Somebody has taken a startup taint off, as its agent does when it is done.
+	// A rule that selects the node later must not give the taint again.
 	if s.mayPutBack && !p.value.Present && s.givenOnceSomewhere && !wasOurs {
 		p.entry.Once = true
 	}
@@ -94,7 +97,9 @@ func (p position) set(v Value, by policy.Clause) position {
 }
 
 func (p position) wait(m mark, v Value, by policy.Clause) position {
-	p.waiting = append(p.waiting, Need{Kind: Give, Change: edit{m, p.value, v}.planned(by), Returns: p.entry.HasRelease()})
+	p.waiting = append(p.waiting, Need{
+		Kind: Give, Change: edit{m, p.value, v}.planned(by), Returns: p.entry.HasRelease(),
+	})
 	return p
 }
 
@@ -103,7 +108,8 @@ func (p position) disowned() position {
 	return p
 }
 
-// putBack undoes the write's edit of an unprotected mark, if a rule keeps the mark on. That holds for NoExecute too: the stored node never lacks the taint, so no new pod is evicted.
+// putBack undoes the write's edit of an unprotected mark, if a rule keeps the mark on.
+// That holds for NoExecute too: the stored node never lacks the taint, so no new pod is evicted.
 func putBack(p position, s situation, winner *Stake) position {
 	if winner == nil || winner.state == warnOnly {
 		return p.disowned()

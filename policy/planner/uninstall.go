@@ -49,7 +49,8 @@ func Uninstall(last *policy.Policy, world World, node *corev1.Node, undo bool) (
 	}
 	for _, m := range sortedMarks(l.Absent) {
 		// With no backfill, nothing would pace a NoExecute.
-		if a := l.Absent[m]; undo && !a.Adopted && !next.marks.Get(m).Present && m.Effect != corev1.TaintEffectNoExecute {
+		if a := l.Absent[m]; undo && !a.Adopted && !next.marks.Get(m).Present &&
+			m.Effect != corev1.TaintEffectNoExecute {
 			set(m, Valued(a.Value), ruleNamed(a.Rule))
 		}
 	}
@@ -69,8 +70,11 @@ func Uninstall(last *policy.Policy, world World, node *corev1.Node, undo bool) (
 	return c, nil
 }
 
-// passingTaints returns the taints that a timer or an until was to take off, and the waiting rules whose taints are not known.
-func passingTaints(last *policy.Policy, node *corev1.Node, l ledger.Ledger) (passing map[mark]policy.Clause, unexplained []string) {
+// passingTaints returns the taints that a timer or an until was to take off,
+// and the waiting rules whose taints are not known.
+func passingTaints(
+	last *policy.Policy, node *corev1.Node, l ledger.Ledger,
+) (passing map[mark]policy.Clause, unexplained []string) {
 	awaiting := sets.New[string]()
 	for _, p := range l.Rules {
 		if p.Phase == string(Waiting) {

@@ -89,7 +89,8 @@ func Validate(p *policy.Policy, world World, w Write, sealed bool) *Denial {
 	}
 }
 
-// records reports whether the mutating webhook knew of the edit when it wrote this ledger. An edit by a later webhook is not recorded.
+// records reports whether the mutating webhook knew of the edit when it wrote this ledger.
+// An edit by a later webhook is not recorded.
 func records(l ledger.Ledger, e edit) bool {
 	entry, recorded := l.Entries[e.mark]
 	if entry.Protected || !e.from.Present {
@@ -107,7 +108,8 @@ func sortEdits(a *authorizer, edits []edit) (forbidden []violation, unrecorded [
 			forbidden = append(forbidden, violation{e, by})
 		}
 		listed := e.from.Present && a.before.ledger.Entries[e.mark].Protected
-		needsRelease := a.isRelease(e, restrictions) && !a.before.ledger.Initializing && stillWanted(a.requested().Demands[e.mark], e)
+		needsRelease := a.isRelease(e, restrictions) && !a.before.ledger.Initializing &&
+			stillWanted(a.requested().Demands[e.mark], e)
 		if listed || needsRelease {
 			unrecorded = append(unrecorded, e)
 		}
@@ -142,7 +144,9 @@ func shedByRelabel(a *authorizer) (shed []violation) {
 	return shed
 }
 
-// wouldEmptyLedger stands in for the seal that an emptied ledger cannot carry. It plans the write again without the forbidden edits. It reports whether this policy, too, would end every entry and leave the marks as the write has them.
+// wouldEmptyLedger stands in for the seal that an emptied ledger cannot carry. It plans the write again without the
+// forbidden edits. It reports whether this policy, too, would end every entry and leave the marks as the write has
+// them.
 func wouldEmptyLedger(r request, stored state, forbidden []violation) bool {
 	result := marksOf(r.write.New)
 	requested, concerned := result, slices.Collect(maps.Keys(stored.ledger.Entries))
@@ -171,7 +175,8 @@ func wouldEmptyLedger(r request, stored state, forbidden []violation) bool {
 	}
 	// The mutating webhook has taken any touch annotation out, so try each kind of touch that the write may have been.
 	kinds := []*Touch{nil, {}, {unpaced: true}, {unpaced: true, Spare: idsOf(result.Taints)}}
-	return slices.ContainsFunc(kinds, func(kind *Touch) bool { return empties(requested, kind) }) || empties(untouched, &Touch{})
+	return slices.ContainsFunc(kinds, func(kind *Touch) bool { return empties(requested, kind) }) ||
+		empties(untouched, &Touch{})
 }
 
 // protection says which rules and guards refuse the edit, and whom each allows.
@@ -206,7 +211,8 @@ func denyRelabel(p *policy.Policy, w Write, shed []violation) *Denial {
 	protected, changes := protection(p, shed[0])
 	return &Denial{Reason: Forbidden, Changes: changes, Message: fmt.Sprintf(
 		"%q may not relabel node %s: its taint %s is %s, and its annotations have no room to record that. "+
-			"Remove large annotations first, or ask someone who is allowed", w.Actor.Username, w.Old.Name, shed[0].edit, protected)}
+			"Remove large annotations first, or ask someone who is allowed",
+		w.Actor.Username, w.Old.Name, shed[0].edit, protected)}
 }
 
 func denyUnrecorded(p *policy.Policy, w Write, before *version, edits []edit) *Denial {
@@ -227,7 +233,8 @@ func denyUnrecorded(p *policy.Policy, w Write, before *version, edits []edit) *D
 			cause = "this replica does not yet have the policy that protects it"
 		}
 	}
-	d.Message = fmt.Sprintf("taint %s on node %s is protected, and %s; try again", strings.Join(taints, ", "), w.Old.Name, cause)
+	d.Message = fmt.Sprintf("taint %s on node %s is protected, and %s; try again",
+		strings.Join(taints, ", "), w.Old.Name, cause)
 	return d
 }
 

@@ -42,7 +42,9 @@ func simulateWarnRules(r request, actual *outcome) (f findings) {
 		would = append(would, newlyUndeclared(stored.marks, simulated.after, r.write.New, r.world.Pools)...)
 	}
 	for _, c := range would {
-		doneAnyway := slices.ContainsFunc(done, func(d Change) bool { return d.Action == c.Action && d.Taint == c.Taint })
+		doneAnyway := slices.ContainsFunc(done, func(d Change) bool {
+			return d.Action == c.Action && d.Taint == c.Taint
+		})
 		if inWarnMode(r.policy, c.By) && !doneAnyway {
 			f.changes = append(f.changes, c)
 			f.warnings = append(f.warnings, fmt.Sprintf("Warn mode: %s would %s", c.By, c))

@@ -18,7 +18,8 @@ type Weakening struct {
 	By policy.Clause
 	// Change says what is lost, as in "stops protecting a=b:NoSchedule".
 	Change string
-	// Lost is whether a protection ends or passes to another value. Such a weakening is shown for the nodes that lose the protection. Any other only loosens the terms, and is shown for every node that the rule selects.
+	// Lost is whether a protection ends or passes to another value. Such a weakening is shown for the nodes that lose
+	// the protection. Any other only loosens the terms, and is shown for every node that the rule selects.
 	Lost bool
 }
 
@@ -33,7 +34,8 @@ type protectedTaint struct {
 	by    []protector
 }
 
-// Protection returns what is protected after the touch. It includes taints that are released or wait for a permit, so it does not depend on how far backfill has come. It leaves out the NoSchedule of a drain.
+// Protection returns what is protected after the touch. It includes taints that are released or wait for a permit, so
+// it does not depend on how far backfill has come. It leaves out the NoSchedule of a drain.
 func (p Plan) Protection() (found Protection) {
 	v := p.outcome.after
 	add := func(t corev1.Taint, d Demand) {
@@ -99,7 +101,8 @@ func allowsOf(protectors []protector) (all []policy.Actors) {
 	return all
 }
 
-// valueOrWanted returns a mark's value. For a mark that is off the node, it returns the value that the winning rule wants.
+// valueOrWanted returns a mark's value.
+// For a mark that is off the node, it returns the value that the winning rule wants.
 func (v *version) valueOrWanted(m mark) string {
 	found := v.marks.Get(m)
 	if winner := v.Demands[m].Winner(found.Text); winner != nil && !found.Present {
@@ -109,7 +112,9 @@ func (v *version) valueOrWanted(m mark) string {
 }
 
 // weakenedTaint compares one taint's protection. is is nil if the taint is no longer protected.
-func weakenedTaint(old *policy.Policy, was protectedTaint, edited *policy.Policy, is *protectedTaint) (all []Weakening) {
+func weakenedTaint(
+	old *policy.Policy, was protectedTaint, edited *policy.Policy, is *protectedTaint,
+) (all []Weakening) {
 	for _, p := range was.by {
 		switch {
 		case p.unknown && old.Knows(p.clause.Name):
@@ -117,7 +122,10 @@ func weakenedTaint(old *policy.Policy, was protectedTaint, edited *policy.Policy
 			all = append(all, Weakening{By: p.clause, Change: "stops protecting " + taint.Text(was.taint), Lost: true})
 		case p.unknown: // Without the policy, the ledger says only that the taint was protected.
 		case is.taint.Value != was.taint.Value:
-			all = append(all, Weakening{By: p.clause, Change: "protects " + taint.Text(is.taint) + " in place of " + taint.Text(was.taint), Lost: true})
+			all = append(all, Weakening{
+				By: p.clause, Change: "protects " + taint.Text(is.taint) + " in place of " + taint.Text(was.taint),
+				Lost: true,
+			})
 		default:
 			if more := newlyAllowed(old, p.allow, edited, allowsOf(is.by)); more != "" {
 				all = append(all, Weakening{By: p.clause, Change: more})
@@ -128,7 +136,9 @@ func weakenedTaint(old *policy.Policy, was protectedTaint, edited *policy.Policy
 }
 
 // weakenedGuard goes by the guard's patterns, since it also protects taints that the node may get later.
-func weakenedGuard(old *policy.Policy, guard *policy.Guard, edited *policy.Policy, successors []*policy.Guard) (all []Weakening) {
+func weakenedGuard(
+	old *policy.Policy, guard *policy.Guard, edited *policy.Policy, successors []*policy.Guard,
+) (all []Weakening) {
 	for edit, restricts := range map[string]func(*policy.Guard) bool{
 		"addition": func(g *policy.Guard) bool { return g.RestrictsAdd },
 		"removal":  func(g *policy.Guard) bool { return g.RestrictsRemove },
@@ -143,7 +153,9 @@ func weakenedGuard(old *policy.Policy, guard *policy.Guard, edited *policy.Polic
 			switch more := newlyAllowed(old, guard.Allow, edited, allows); {
 			case !restricts(guard):
 			case len(allows) == 0:
-				all = append(all, Weakening{By: guard.Clause, Change: fmt.Sprintf("stops guarding the %s of %s", edit, pattern), Lost: true})
+				all = append(all, Weakening{
+					By: guard.Clause, Change: fmt.Sprintf("stops guarding the %s of %s", edit, pattern), Lost: true,
+				})
 			case more != "":
 				all = append(all, Weakening{By: guard.Clause, Change: more})
 			}

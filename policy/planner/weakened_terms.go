@@ -83,7 +83,9 @@ func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
 	lose := func(change string) { all = append(all, Weakening{By: rule.Clause, Change: change, Lost: true}) }
 	compareProtectors := func(protectors []protector) {
 		add(newlyAllowed(was.policy, rule.Allow, is.policy, allowsOf(protectors)))
-		if rule.ReleaseFor > 0 && !slices.ContainsFunc(protectors, func(p protector) bool { return p.releaseFor > 0 && p.releaseFor <= rule.ReleaseFor }) {
+		if rule.ReleaseFor > 0 &&
+			!slices.ContainsFunc(protectors,
+				func(p protector) bool { return p.releaseFor > 0 && p.releaseFor <= rule.ReleaseFor }) {
 			add("lets a release last longer than " + rule.ReleaseFor.String())
 		}
 	}
@@ -110,7 +112,9 @@ func weakenedRule(rule *policy.Rule, was, is terms) (all []Weakening) {
 		var sourced Demand
 		for _, successor := range is.rules {
 			if successor.Supplies(policy.AnyTaint) {
-				sourced.Stakes = append(sourced.Stakes, Stake{Want: policy.Want{Mark: policy.AnyTaint}, Rule: successor})
+				sourced.Stakes = append(sourced.Stakes, Stake{
+					Want: policy.Want{Mark: policy.AnyTaint}, Rule: successor,
+				})
 			}
 		}
 		if sourced.Protected() {
@@ -167,10 +171,13 @@ func weakenedTolerations(old, edited *policy.Policy) (all []Weakening) {
 		asNarrow := func(now policy.Tolerators) bool { return now.Within(r.Tolerators) }
 		if !r.Warn && given.Has(t) && !slices.ContainsFunc(restricted[t], asNarrow) {
 			who := "namespaces"
-			if slices.ContainsFunc(restricted[t], func(now policy.Tolerators) bool { return len(now.ServiceAccounts) > 0 }) {
+			if slices.ContainsFunc(restricted[t],
+				func(now policy.Tolerators) bool { return len(now.ServiceAccounts) > 0 }) {
 				who = "pods"
 			}
-			all = append(all, Weakening{By: ruleNamed(r.Rule), Change: "lets more " + who + " tolerate " + taint.Text(r.Taint)})
+			all = append(all, Weakening{
+				By: ruleNamed(r.Rule), Change: "lets more " + who + " tolerate " + taint.Text(r.Taint),
+			})
 		}
 	}
 	return all

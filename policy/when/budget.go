@@ -140,10 +140,14 @@ func TypicalNode() *corev1.Node {
 		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{
 			Names: []string{fmt.Sprintf("%s@sha256:%064d", name, i), name + ":v1"}, SizeBytes: int64(i+1) << 24,
 		})
-		node.Labels[fmt.Sprint("example.com/label-", i/2)], node.Annotations[fmt.Sprint("example.com/note-", i/5)] = "value", "value"
+		node.Labels[fmt.Sprint("example.com/label-", i/2)] = "value"
+		node.Annotations[fmt.Sprint("example.com/note-", i/5)] = "value"
 	}
-	for _, kind := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeReady} {
-		node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: kind, Status: corev1.ConditionFalse})
+	for _, kind := range []corev1.NodeConditionType{
+		corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure, corev1.NodeReady,
+	} {
+		node.Status.Conditions = append(node.Status.Conditions,
+			corev1.NodeCondition{Type: kind, Status: corev1.ConditionFalse})
 	}
 	return node
 }

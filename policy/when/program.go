@@ -63,7 +63,9 @@ func newProgram(checked *cel.Ast, costLimit uint64) (cel.Program, error) {
 			choice |= 1 << i
 		}
 	}
-	options := []cel.EnvOption{cel.CustomTypeProvider(baseEnv().CELTypeProvider()), cel.CustomTypeAdapter(baseEnv().CELTypeAdapter())}
+	options := []cel.EnvOption{
+		cel.CustomTypeProvider(baseEnv().CELTypeProvider()), cel.CustomTypeAdapter(baseEnv().CELTypeAdapter()),
+	}
 	for name := range called {
 		if function, declared := allFunctions()[name]; declared && !envs[choice].HasFunction(name) {
 			options = append(options, cel.FunctionDecls(function))

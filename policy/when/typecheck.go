@@ -59,7 +59,8 @@ func declare(t reflect.Type) *apiservercel.DeclType {
 }
 
 // readableOperators makes CEL's names for its operators, such as _==_ and @in, readable.
-var readableOperators = strings.NewReplacer("found no matching overload for", "cannot use", "'_", "'", "_'", "'", "'@", "'", " applied to ", " on ")
+var readableOperators = strings.NewReplacer("found no matching overload for",
+	"cannot use", "'_", "'", "_'", "'", "'@", "'", " applied to ", " on ")
 
 // typeMistakes checks an expression that compiles against the fields of a Node.
 func typeMistakes(expression string) []string {
@@ -70,8 +71,10 @@ func typeMistakes(expression string) []string {
 	checked, issues := e.Compile(expression)
 	var mistakes []string
 	for _, issue := range issues.Errors() {
-		text := strings.Replace(readableOperators.Replace(issue.Message), "undefined field", "reads the unknown field", 1)
-		mistakes = append(mistakes, fmt.Sprintf("%s (at %d:%d of the expression)", text, issue.Location.Line(), issue.Location.Column()+1))
+		text := strings.Replace(readableOperators.Replace(issue.Message), "undefined field",
+			"reads the unknown field", 1)
+		mistakes = append(mistakes,
+			fmt.Sprintf("%s (at %d:%d of the expression)", text, issue.Location.Line(), issue.Location.Column()+1))
 	}
 	if issues.Err() == nil && !checked.OutputType().IsAssignableType(cel.BoolType) {
 		mistakes = append(mistakes, fmt.Sprintf("gives %s, not true or false", checked.OutputType()))

@@ -108,7 +108,10 @@ func compile(expression string, costLimit uint64) (*Condition, error) {
 		return nil, err
 	}
 	paths := pathsIn(checked.NativeRep())
-	c := &Condition{program: program, words: strings.Join(strings.Fields(expression), " "), Reads: readsOf(paths), Labels: keysOf(paths, "labels"), Annotations: keysOf(paths, "annotations")}
+	c := &Condition{
+		program: program, words: strings.Join(strings.Fields(expression), " "), Reads: readsOf(paths),
+		Labels: keysOf(paths, "labels"), Annotations: keysOf(paths, "annotations"),
+	}
 	c.TypeMistakes = sync.OnceValue(func() []string { return typeMistakes(expression) })
 	c.Reads.heartbeats = strings.Contains(expression, "lastHeartbeatTime")
 	return c, nil

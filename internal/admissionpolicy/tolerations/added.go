@@ -26,7 +26,8 @@ type Classes map[string]nodev1.Scheduling
 // ReadClasses may be answered from the API server's cache.
 func ReadClasses(ctx context.Context, cluster kube.Cluster) (Classes, error) {
 	classes := Classes{}
-	return classes, kube.Each(ctx, cluster.NodeV1().RuntimeClasses(), metav1.ListOptions{ResourceVersion: "0"}, classes.add)
+	return classes, kube.Each(ctx, cluster.NodeV1().RuntimeClasses(),
+		metav1.ListOptions{ResourceVersion: "0"}, classes.add)
 }
 
 func (c Classes) add(class *nodev1.RuntimeClass) error {
@@ -45,7 +46,9 @@ func forExtendedResources(spec *corev1.PodSpec) (all []corev1.Toleration) {
 	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
 		for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
 			if isExtendedResource(string(name)) {
-				all = append(all, corev1.Toleration{Key: string(name), Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+				all = append(all, corev1.Toleration{
+					Key: string(name), Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule,
+				})
 			}
 		}
 	}
@@ -55,7 +58,8 @@ func forExtendedResources(spec *corev1.PodSpec) (all []corev1.Toleration) {
 // addedText bounds each of the two lists in addedCEL, so that the expression stays within CEL's limit.
 const addedText = 15_000
 
-// addedCEL returns CEL for the restricted tolerations that admission adds to the pods of a template, which it calls spec.
+// addedCEL returns CEL for the restricted tolerations that admission adds
+// to the pods of a template, which it calls spec.
 func addedCEL(all []policy.Restriction, classes Classes) string {
 	resources, byClass := sets.New[string](), []string{}
 	for _, r := range all {
@@ -67,7 +71,8 @@ func addedCEL(all []policy.Restriction, classes Classes) string {
 		var items []string
 		for _, t := range classes[name].Tolerations {
 			if slices.ContainsFunc(all, func(r policy.Restriction) bool { return r.ToleratedBy(t) }) {
-				items = append(items, fmt.Sprintf(`{"key": %+q, "operator": %+q, "value": %+q, "effect": %+q}`, t.Key, t.Operator, t.Value, t.Effect))
+				items = append(items, fmt.Sprintf(`{"key": %+q, "operator": %+q, "value": %+q, "effect": %+q}`,
+					t.Key, t.Operator, t.Value, t.Effect))
 			}
 		}
 		if items != nil {
@@ -76,11 +81,13 @@ func addedCEL(all []policy.Restriction, classes Classes) string {
 	}
 	return fmt.Sprintf(`dyn(dyn({%s})[?spec.?runtimeClassName.orValue('')].orValue([])) + dyn([%s].filter(k,
  (spec.?initContainers.orValue([]) + spec.containers).exists(c, k in c.?resources.?limits.orValue({}))
-).map(k, {"key": string(k), "operator": "Exists", "effect": "NoSchedule"}))`, joinWithin(byClass), joinWithin(sets.List(resources)))
+).map(k, {"key": string(k), "operator": "Exists", "effect": "NoSchedule"}))`,
+		joinWithin(byClass), joinWithin(sets.List(resources)))
 }
 
 // joinWithin leaves out what does not fit. That costs a template its warning, and the pod is still refused.
 func joinWithin(items []string) string {
 	size := 0
-	return strings.Join(slices.DeleteFunc(items, func(item string) bool { size += len(item) + 2; return size > addedText }), ", ")
+	return strings.Join(
+		slices.DeleteFunc(items, func(item string) bool { size += len(item) + 2; return size > addedText }), ", ")
 }

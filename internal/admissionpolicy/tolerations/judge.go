@@ -34,7 +34,10 @@ type Judge struct {
 
 // NewJudge returns a Judge that knows of no namespace's labels yet.
 func NewJudge(p *policy.Policy, own string) *Judge {
-	j := &Judge{all: p.Restrictions(), byKey: map[string][]policy.Restriction{}, own: own, labels: map[string]labels.Set{}, classes: Classes{}}
+	j := &Judge{
+		all: p.Restrictions(), byKey: map[string][]policy.Restriction{},
+		own: own, labels: map[string]labels.Set{}, classes: Classes{},
+	}
 	for _, r := range j.all {
 		j.byKey[r.Taint.Key] = append(j.byKey[r.Taint.Key], r)
 	}
@@ -63,14 +66,16 @@ func (j *Judge) Read(ctx context.Context, cluster kube.Cluster) error {
 	return errors.Join(err, kube.Each(ctx, cluster.CoreV1().Namespaces(), metav1.ListOptions{}, j.AddNamespace))
 }
 
-// Broken returns a restriction that the tolerations break for a service account, an enforced one if there is one, or nil.
+// Broken returns a restriction that the tolerations break for a service
+// account, an enforced one if there is one, or nil.
 func (j *Judge) Broken(namespace, account string, tolerations ...corev1.Toleration) (broken *policy.Restriction) {
 	if namespace == j.own || namespace == metav1.NamespaceSystem {
 		return nil
 	}
 	for _, t := range tolerations {
 		for _, r := range j.byKey[t.Key] {
-			if !r.ToleratedBy(t) || r.Include(namespace, account, labels.Merge(j.labels[namespace], labels.Set{corev1.LabelMetadataName: namespace})) {
+			if !r.ToleratedBy(t) || r.Include(namespace, account,
+				labels.Merge(j.labels[namespace], labels.Set{corev1.LabelMetadataName: namespace})) {
 				continue
 			}
 			broken = &r
@@ -82,7 +87,8 @@ func (j *Judge) Broken(namespace, account string, tolerations ...corev1.Tolerati
 	return broken
 }
 
-// Refusal says why a pod would be refused or warned of, or returns "". For a template it counts what admission adds too.
+// Refusal says why a pod would be refused or warned of, or returns "".
+// For a template it counts what admission adds too.
 func (j *Judge) Refusal(namespace string, spec *corev1.PodSpec, isTemplate bool) (found string) {
 	type part struct {
 		from        string
@@ -90,8 +96,13 @@ func (j *Judge) Refusal(namespace string, spec *corev1.PodSpec, isTemplate bool)
 	}
 	parts := []part{{"", spec.Tolerations}}
 	if class := ptr.Deref(spec.RuntimeClassName, ""); isTemplate {
-		parts = append(parts, part{fmt.Sprintf(" (RuntimeClass %q adds the toleration)", class), j.classes[class].Tolerations},
-			part{" (the ExtendedResourceToleration plugin adds the toleration, where it is on)", forExtendedResources(spec)})
+		parts = append(parts, part{
+			fmt.Sprintf(" (RuntimeClass %q adds the toleration)", class), j.classes[class].Tolerations,
+		},
+			part{
+				" (the ExtendedResourceToleration plugin adds the toleration, where it is on)",
+				forExtendedResources(spec),
+			})
 	}
 	for _, p := range parts {
 		switch broken := j.Broken(namespace, spec.ServiceAccountName, p.tolerations...); {
@@ -108,7 +119,8 @@ func (j *Judge) Refusal(namespace string, spec *corev1.PodSpec, isTemplate bool)
 // AsAdmitted returns a template with what its RuntimeClass adds.
 func (j *Judge) AsAdmitted(template *corev1.PodSpec) *corev1.PodSpec {
 	spec, class := *template, j.classes[ptr.Deref(template.RuntimeClassName, "")]
-	spec.Tolerations, spec.NodeSelector = slices.Concat(spec.Tolerations, class.Tolerations), labels.Merge(spec.NodeSelector, class.NodeSelector)
+	spec.Tolerations = slices.Concat(spec.Tolerations, class.Tolerations)
+	spec.NodeSelector = labels.Merge(spec.NodeSelector, class.NodeSelector)
 	return &spec
 }
 
@@ -120,14 +132,16 @@ func For(t corev1.Taint) corev1.Toleration {
 // ProbeName is that of the pod which Probe offers.
 const ProbeName = "taintkeeper-probe"
 
-// Probe makes a dry run of a pod that must be refused, and reports whether it was. Its error says why it could not tell.
+// Probe makes a dry run of a pod that must be refused, and reports whether it was.
+// Its error says why it could not tell.
 func (j *Judge) Probe(ctx context.Context, cluster kube.Cluster) (refused bool, err error) {
 	for _, namespace := range append([]string{metav1.NamespaceDefault}, slices.Sorted(maps.Keys(j.labels))...) {
 		for _, r := range j.all {
 			if broken := j.Broken(namespace, "", For(r.Taint)); broken == nil || broken.Warn {
 				continue
 			}
-			_, err := cluster.CoreV1().Pods(namespace).Create(ctx, probePod(For(r.Taint)), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+			_, err := cluster.CoreV1().Pods(namespace).Create(ctx, probePod(For(r.Taint)),
+				metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			if _, ours := ParseRefusal(fmt.Sprint(err)); ours {
 				return true, nil
 			}
@@ -142,15 +156,18 @@ func probePod(t corev1.Toleration) *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: ProbeName}, Spec: corev1.PodSpec{
 		Tolerations: []corev1.Toleration{t},
 		Containers: []corev1.Container{{Name: "probe", Image: "probe", SecurityContext: &corev1.SecurityContext{
-			RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false), Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false),
+			Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		}}},
 	}}
 }
 
-var refusal = regexp.MustCompile(`ValidatingAdmissionPolicy '` + names.TolerationPolicy + `' with binding '[^']*' denied request:(?:.*? may not tolerate (\S+): rule (".*") allows only)?`)
+var refusal = regexp.MustCompile(`ValidatingAdmissionPolicy '` + names.TolerationPolicy +
+	`' with binding '[^']*' denied request:(?:.*? may not tolerate (\S+): rule (".*") allows only)?`)
 
-// ParseRefusal reports whether the API server's message is a refusal by the generated policy, and returns what it names.
+// ParseRefusal reports whether the API server's message is a refusal by
+// the generated policy, and returns what it names.
 func ParseRefusal(message string) (changes []planner.Change, ours bool) {
 	match := refusal.FindStringSubmatch(message)
 	if match == nil {

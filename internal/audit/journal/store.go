@@ -26,7 +26,8 @@ var errDamaged = errors.New("it is damaged")
 
 // Read returns nil if the cluster has no journal.
 func Read(ctx context.Context, cluster kube.Cluster) (j *Journal, err error) {
-	configMap, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx, names.JournalConfigMap, metav1.GetOptions{})
+	configMap, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx,
+		names.JournalConfigMap, metav1.GetOptions{})
 	if err == nil {
 		j, err = decode(configMap.BinaryData[key])
 	}
@@ -50,7 +51,8 @@ func decode(data []byte) (*Journal, error) {
 	return &j, nil
 }
 
-// store adds a batch to the stored journal, and reports whether that took a write. It tries until no other replica comes between.
+// store adds a batch to the stored journal, and reports whether that took a write.
+// It tries until no other replica comes between.
 func (k *Writer) store(ctx context.Context, name string, b Batch) (written bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
@@ -58,7 +60,9 @@ func (k *Writer) store(ctx context.Context, name string, b Batch) (written bool,
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		configMap, err := configMaps.Get(ctx, names.JournalConfigMap, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			configMap, err = configMaps.Apply(ctx, applycorev1.ConfigMap(names.JournalConfigMap, k.cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
+			configMap, err = configMaps.Apply(ctx,
+				applycorev1.ConfigMap(names.JournalConfigMap, k.cluster.Namespace).WithAnnotations(kube.Unpruned),
+				kube.CreateOptions)
 		}
 		if err != nil {
 			return err

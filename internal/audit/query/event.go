@@ -46,7 +46,8 @@ type status struct {
 }
 
 // ourDenial finds a denial in an export that has left out the annotations.
-var ourDenial = regexp.MustCompile(`admission webhook "\w+\.taintkeeper\.io" denied the request: .*(is protected|only taintkeeper may change)`)
+var ourDenial = regexp.MustCompile(
+	`admission webhook "\w+\.taintkeeper\.io" denied the request: .*(is protected|only taintkeeper may change)`)
 
 // record returns false unless the event is a denial of ours, or an edit of the policy.
 func (e event) record() (audit.Record, bool) {
@@ -61,7 +62,8 @@ func (e event) record() (audit.Record, bool) {
 	r := audit.Record{
 		Time: e.time.UTC(), User: e.user.Username, Groups: e.user.Groups, RequestUID: e.id, DryRun: dryRun,
 		Operation: strings.ToUpper(strings.Replace(e.verb, "patch", "update", 1)),
-		Policy:    ours[audit.AnnotationPolicy], Reason: planner.Reason(ours[audit.AnnotationReason]), Message: e.status.Message,
+		Policy:    ours[audit.AnnotationPolicy],
+		Reason:    planner.Reason(ours[audit.AnnotationReason]), Message: e.status.Message,
 		Team: ours[audit.AnnotationTeam],
 	}
 	decision, refused := audit.Decision(ours[audit.AnnotationDecision]), e.status.Code >= http.StatusBadRequest

@@ -33,7 +33,9 @@ func (o object) text(name string) (text string) {
 
 // time returns when a line of any known format was logged, or the zero time.
 func (o object) time() (at time.Time) {
-	for _, name := range []string{"time", "requestReceivedTimestamp", "stageTimestamp", "RequestReceivedTime", "timestamp"} {
+	for _, name := range []string{
+		"time", "requestReceivedTimestamp", "stageTimestamp", "RequestReceivedTime", "timestamp",
+	} {
 		if o[name] != nil && at.IsZero() {
 			o.into(name, &at)
 		}
@@ -85,7 +87,8 @@ func (o object) parse() ([]Entry, format) {
 func (o object) ownRecord() ([]Entry, format) {
 	var r audit.Record
 	text, err := json.Marshal(o, jsontext.AllowInvalidUTF8(true))
-	if cmp.Or(err, json.Unmarshal(text, &r, jsontext.AllowInvalidUTF8(true))) != nil || !slices.Contains(audit.Decisions, r.Decision) || r.Time.IsZero() {
+	if cmp.Or(err, json.Unmarshal(text, &r, jsontext.AllowInvalidUTF8(true))) != nil ||
+		!slices.Contains(audit.Decisions, r.Decision) || r.Time.IsZero() {
 		return nil, unknownFormat
 	}
 	return []Entry{{Record: r.With(r.Decision, slices.Concat(r.Changes, r.LabelChanges))}}, ownLog
@@ -108,10 +111,12 @@ func (o object) kubernetesEvent() event {
 	return e
 }
 
-// azureRow reads a row of Azure Monitor's table AKSAudit or AKSAuditAdmin, which have the same fields under other names.
+// azureRow reads a row of Azure Monitor's table AKSAudit or
+// AKSAuditAdmin, which have the same fields under other names.
 func (o object) azureRow() event {
 	return object{
-		"auditID": o["AuditId"], "verb": o["Verb"], "requestURI": o["RequestUri"], "objectRef": o["ObjectRef"], "user": o["User"],
+		"auditID": o["AuditId"], "verb": o["Verb"], "requestURI": o["RequestUri"],
+		"objectRef": o["ObjectRef"], "user": o["User"],
 		"responseStatus": o["ResponseStatus"], "annotations": o["Annotations"],
 		"stageTimestamp": o["StageReceivedTime"], "requestReceivedTimestamp": o["RequestReceivedTime"],
 	}.kubernetesEvent()
@@ -135,10 +140,15 @@ func (o object) googleEntry() event {
 	o.into("protoPayload", &payload)
 	o.into("operation", &operation)
 
-	e := event{id: cmp.Or(operation.text("id"), o.text("insertId")), verb: payload.MethodName[strings.LastIndexByte(payload.MethodName, '.')+1:]}
+	e := event{
+		id:   cmp.Or(operation.text("id"), o.text("insertId")),
+		verb: payload.MethodName[strings.LastIndexByte(payload.MethodName, '.')+1:],
+	}
 	e.user.Username, e.status.Code = payload.AuthenticationInfo.PrincipalEmail, http.StatusOK
 	if payload.Status.Code != 0 || payload.Response.text("status") == "Failure" {
-		e.status = status{Code: http.StatusForbidden, Message: cmp.Or(payload.Response.text("message"), payload.Status.Message)}
+		e.status = status{
+			Code: http.StatusForbidden, Message: cmp.Or(payload.Response.text("message"), payload.Status.Message),
+		}
 	}
 	if parts := googleResource.FindStringSubmatch(payload.ResourceName); parts != nil {
 		e.object = reference{Namespace: parts[1], Resource: parts[2], Name: parts[3]}

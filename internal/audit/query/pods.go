@@ -83,7 +83,8 @@ func (q *Query) FollowPods(ctx context.Context, cluster kube.Cluster, since time
 				switch {
 				case err == nil:
 					ended[name] = new(metav1.Now())
-				case time.Since(start) > retryWindow: // It had been working. Only what is still known to have been shown is read again.
+				case time.Since(start) > retryWindow:
+					// It had been working. Only what is still known to have been shown is read again.
 					ended[name] = &metav1.Time{Time: time.Now().Add(-retryWindow / 2)}
 				}
 				if err != nil && ctx.Err() == nil {
@@ -106,19 +107,24 @@ func startedPods(ctx context.Context, cluster kube.Cluster) ([]corev1.Pod, error
 		return nil, fmt.Errorf("listing taintkeeper's pods: %w", err)
 	}
 	if len(list.Items) == 0 {
-		return nil, fmt.Errorf("%w in namespace %s; name log files instead, or - for standard input", errNoPods, cluster.Namespace)
+		return nil, fmt.Errorf("%w in namespace %s; name log files instead, or - for standard input",
+			errNoPods, cluster.Namespace)
 	}
 	return list.Items, nil
 }
 
 func restarted(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == names.App && c.RestartCount > 0 })
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+		return c.Name == names.App && c.RestartCount > 0
+	})
 }
 
 // nodeWait is how long a node may stay silent. The API server would wait 30 s for a dead one.
 const nodeWait = 5 * time.Second
 
-func (q *Query) readPod(ctx context.Context, cluster kube.Cluster, pod *corev1.Pod, options corev1.PodLogOptions) error {
+func (q *Query) readPod(
+	ctx context.Context, cluster kube.Cluster, pod *corev1.Pod, options corev1.PodLogOptions,
+) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	silence := time.AfterFunc(nodeWait, func() { cancel(fmt.Errorf("node %s did not answer", pod.Spec.NodeName)) })

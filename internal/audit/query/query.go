@@ -44,7 +44,9 @@ func (f Filter) admitsTaint(c planner.Change) bool {
 
 // WantsLogs reports whether it selects any decision that the journal may leave out.
 func (f Filter) WantsLogs() bool {
-	return len(f.Decisions) == 0 || slices.ContainsFunc(f.Decisions, func(d string) bool { return !audit.Record{Decision: audit.Decision(d)}.Lasting() })
+	return len(f.Decisions) == 0 || slices.ContainsFunc(f.Decisions, func(d string) bool {
+		return !audit.Record{Decision: audit.Decision(d)}.Lasting()
+	})
 }
 
 func (f Filter) shows(r audit.Record) bool {
@@ -110,7 +112,8 @@ func (q *Query) Skipped() int {
 }
 
 // ErrUnrecognised is the error for a log that is not empty, and holds nothing of a known format.
-var ErrUnrecognised = errors.New("nothing in it is recognised; expected taintkeeper's log or the API server's audit log, as JSON")
+var ErrUnrecognised = errors.New(
+	"nothing in it is recognised; expected taintkeeper's log or the API server's audit log, as JSON")
 
 // Read reads a stream to its end.
 func (q *Query) Read(stream io.Reader) error {

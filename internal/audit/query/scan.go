@@ -39,7 +39,9 @@ type finder struct {
 }
 
 func (f *finder) scan(from io.Reader, nesting int) error {
-	s := &scanner{finder: f, from: &pushback{rest: bufio.NewReader(from)}, nesting: nesting, pieces: map[string][]byte{}}
+	s := &scanner{
+		finder: f, from: &pushback{rest: bufio.NewReader(from)}, nesting: nesting, pieces: map[string][]byte{},
+	}
 	for {
 		before := f.records
 		hasText, whole, err := s.line()
@@ -171,7 +173,8 @@ func (s *scanner) inside(raw jsontext.Value) {
 func (s *scanner) recognise(fields object) bool {
 	// Docker's json-file splits a long line into entries, of which only the last ends in a line break.
 	if text, stream := fields.text("log"), fields.text("stream"); text != "" && stream != "" {
-		if earlier := s.pieces[stream]; earlier != nil && jsontext.Value(text).Kind() == '{' && jsontext.Value(text).IsValid() {
+		earlier := s.pieces[stream]
+		if earlier != nil && jsontext.Value(text).Kind() == '{' && jsontext.Value(text).IsValid() {
 			s.pieces[stream] = nil // That line was torn, since this one is whole.
 			s.skip()
 		}

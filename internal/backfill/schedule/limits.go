@@ -88,7 +88,8 @@ func (t *Tally) statusOf(q queue) planner.Status {
 	s := planner.Status{Rule: q.rule}
 	switch l := t.blocker(q); {
 	case l != nil && l.holds != "":
-		s.State, s.Message = planner.Held, fmt.Sprintf(l.holds, plaintext.Count(t.count(q.rule, l.counted), "node"), t.most(*l, q.rule))
+		s.State, s.Message = planner.Held, fmt.Sprintf(l.holds,
+			plaintext.Count(t.count(q.rule, l.counted), "node"), t.most(*l, q.rule))
 	case q.kind == planner.Place:
 		s.State, s.Message = planner.Queued, noPlace
 	case q.kind == planner.Give:

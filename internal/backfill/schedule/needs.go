@@ -12,7 +12,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// gather is how long a need waits once it is due. Nodes that become due together are then all counted against their rule's limits first.
+// gather is how long a need waits once it is due.
+// Nodes that become due together are then all counted against their rule's limits first.
 const gather = 100 * time.Millisecond
 
 // need is what is known of one of a node's needs. It lasts for as long as the node's plans list that.
@@ -78,7 +79,8 @@ func (s *Scheduler) requeue(now time.Time, name string, n *node, due, active []p
 	for _, planned := range due {
 		known := n.needFor(planned)
 		if known == nil || !known.DrainSince.Equal(planned.DrainSince) {
-			known = &need{since: cmp.Or(planned.DrainSince, now)} // A drain keeps its position in line under a new leader.
+			// A drain keeps its position in line under a new leader.
+			known = &need{since: cmp.Or(planned.DrainSince, now)}
 		}
 		known.Need, known.Rule, known.queue = planned, s.policy.Rules.Named(planned.By.Name), queueOf(planned)
 		known.paused = !slices.ContainsFunc(active, func(other planner.Need) bool { return sameNeed(other, planned) })
@@ -117,7 +119,8 @@ func (s *Scheduler) followLimiters(now time.Time) {
 		}
 		wasKept := l.blocked
 		l.blocked = s.tally.blocker(q) != nil
-		if wasKept && !l.blocked && q.turn != PlaceTurn { // The queue for places is long, and only a turn can shorten it.
+		// The queue for places is long, and only a turn can shorten it.
+		if wasKept && !l.blocked && q.turn != PlaceTurn {
 			for c := range l.nodes.Ascend {
 				freed.Insert(c.node)
 			}

@@ -180,7 +180,9 @@ func (n *node) succeeded(now time.Time, edits []planner.Change) {
 		if earlier, ok := n.made[idOf(e)]; ok && sameResult(earlier.edit, e) {
 			m.repeats = earlier.repeats + 1
 			if m.repeats >= freeRepeats {
-				m.backoff = earlier.next(now, firstRepeat, lastRepeat, fmt.Errorf("backfill has to %s for %s again and again, because something keeps undoing that", e, e.By))
+				m.backoff = earlier.next(now, firstRepeat, lastRepeat,
+					fmt.Errorf("backfill has to %s for %s again and again, because something keeps undoing that",
+						e, e.By))
 			}
 		}
 		n.made = put(n.made, idOf(e), m)

@@ -104,7 +104,8 @@ func (r RuleCounts) Progress() string {
 	return text
 }
 
-// Queued returns how many places a roll has and, in the order of their turns, the nodes that wait for one and are not held.
+// Queued returns how many places a roll has and, in the order of their
+// turns, the nodes that wait for one and are not held.
 func (s *Scheduler) Queued(rule *policy.Rule) (places int, names []string) {
 	var all []contender
 	for q, l := range s.lines {

@@ -11,8 +11,9 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// Some permits are limited by the node's pods, which only a call to the cluster shows. Such a permit depends on a survey
-// that is made just before its touch. Where pods must leave first, rounds look at them and evict them until the way is clear.
+// Some permits are limited by the node's pods, which only a call to the cluster shows. Such a permit depends on a
+// survey that is made just before its touch. Where pods must leave first, rounds look at them and evict them until the
+// way is clear.
 //
 // So a drain takes one turn to start and one to end. If no pod has to go first, the first turn gives the NoExecute.
 
@@ -40,7 +41,9 @@ func (r Request) hasRounds() bool {
 
 // StandsIn reports whether a newer plan of the node still has the need, and the node is still closed for it.
 func (r Request) StandsIn(plan planner.Plan) bool {
-	return slices.ContainsFunc(plan.Needs, func(n planner.Need) bool { return sameNeed(n, r.Need) && !n.Open && n.DrainSince.Equal(r.DrainSince) })
+	return slices.ContainsFunc(plan.Needs, func(n planner.Need) bool {
+		return sameNeed(n, r.Need) && !n.Open && n.DrainSince.Equal(r.DrainSince)
+	})
 }
 
 // podsMayAllow reports whether it is worth asking for the permit, by what is known of the pods.
@@ -74,7 +77,8 @@ func (d *need) surveyed(now time.Time, r Result) {
 	}
 }
 
-// news returns the permits by which a touch records what is newly in the way of the node's pods, so that every command can tell.
+// news returns the permits by which a touch records what is newly in the way of
+// the node's pods, so that every command can tell.
 func (n *node) news() (permits []planner.Permit) {
 	for _, d := range n.needs {
 		if d.blockers != d.told && d.blockers != d.Pods {
@@ -116,7 +120,9 @@ func (a Action) WithPermits(survey func(Request) (Survey, error)) (touch planner
 		case found.Obstacle == nil:
 			issue(r.Kind)
 		case r.Yields:
-			return touch, fmt.Errorf("%s comes back once it would evict no pod that has a disruption budget; drain the node with kubectl", r.Text())
+			return touch, fmt.Errorf(
+				"%s comes back once it would evict no pod that has a disruption budget; drain the node with kubectl",
+				r.Text())
 		case r.Kind == planner.Give:
 			issue(planner.Drain)
 		}

@@ -26,7 +26,9 @@ func (s *Scheduler) Progress(now time.Time) Progress {
 		var free, held, turnDue, turnGivenUp bool
 		for _, d := range n.needs {
 			state, givenUp := s.tally.statusOf(d.queue).State, exhausted(d.failures, s.MaxAttempts)
-			free, held, turnGivenUp = free || state == planner.Due, held || state == planner.Held, turnGivenUp || givenUp
+			free = free || state == planner.Due
+			held = held || state == planner.Held
+			turnGivenUp = turnGivenUp || givenUp
 			turnDue = turnDue || d.queue.turn != NoTurn && !givenUp && s.admits(d) && d.podsMayAllow()
 		}
 		_, _, touchDue := s.nextAction(now, name, n)

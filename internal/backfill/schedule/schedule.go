@@ -142,7 +142,8 @@ func (s *Scheduler) count(stored *corev1.Node, due planner.Plan) {
 	s.followPlaces(n, stored.UID, due.Counts)
 }
 
-// Leave does no more for a node until a time, or for good if that is zero. The node goes on counting as it was last planned.
+// Leave does no more for a node until a time, or for good if that is zero.
+// The node goes on counting as it was last planned.
 func (s *Scheduler) Leave(now time.Time, name string, until time.Time) {
 	if s.nodes[name] != nil {
 		s.setPlan(now, name, planner.Plan{Recheck: until}, planner.Plan{})

@@ -101,7 +101,8 @@ func (r *RuleCounts) takeExample(node string, status planner.Status) {
 	}
 }
 
-// sum adds a profile's nodes to each of its rules, and to the total. A node counts once, however many reasons it has to.
+// sum adds a profile's nodes to each of its rules, and to the total.
+// A node counts once, however many reasons it has to.
 func (t *Tally) sum(p *profile, rules ruleTable, total Counts) {
 	type cell struct {
 		row   *RuleCounts
@@ -159,6 +160,8 @@ func (rules ruleTable) inOrder(p *policy.Policy) (all []RuleCounts) {
 			all = append(all, *row)
 		}
 	}
-	slices.SortFunc(all[current:], func(a, b RuleCounts) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind)) })
+	slices.SortFunc(all[current:], func(a, b RuleCounts) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
+	})
 	return all
 }

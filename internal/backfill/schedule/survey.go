@@ -38,7 +38,8 @@ type Request struct {
 	// StaysClosed is whether some pod that had to go tolerates the taint for a while.
 	StaysClosed bool
 
-	// emptySince is when the pods were found to be gone, and returned holds the evicted pods that had landed during the drain, by workload.
+	// emptySince is when the pods were found to be gone, and returned holds the evicted pods
+	// that had landed during the drain, by workload.
 	emptySince time.Time
 	returned   map[string]sets.Set[types.UID]
 }
@@ -122,12 +123,14 @@ func (r Request) Survey(site Site, now time.Time) (s Survey) {
 		case asksToStay:
 			s.Blockers = append(s.Blockers, "pod "+name+" asks not to be disrupted")
 		case r.landed(pod) && returned.Len() >= maxReturns && !returned.Has(pod.UID):
-			s.Blockers = append(s.Blockers, "pod "+name+" cannot be left to the taint, and its workload keeps coming back because it tolerates the NoSchedule")
+			s.Blockers = append(s.Blockers, "pod "+name+
+				" cannot be left to the taint, and its workload keeps coming back because it tolerates the NoSchedule")
 		default:
 			s.Evict = append(s.Evict, pod)
 		}
 	}
-	unmounting := agentIsDoomed && len(site.Node.Status.VolumesInUse) > 0 && now.Before(cmp.Or(r.emptySince, now).Add(unmountWait))
+	unmounting := agentIsDoomed && len(site.Node.Status.VolumesInUse) > 0 &&
+		now.Before(cmp.Or(r.emptySince, now).Add(unmountWait))
 	switch {
 	case left > 0:
 		s.Obstacle = errors.New(plaintext.Count(left, "pod") + " left")
@@ -137,7 +140,8 @@ func (r Request) Survey(site Site, now time.Time) (s Survey) {
 	return s
 }
 
-// surveyRest looks at a node that has a place and its NoExecute. Work on the machine will stop even the pods that tolerate the taint.
+// surveyRest looks at a node that has a place and its NoExecute.
+// Work on the machine will stop even the pods that tolerate the taint.
 func (r Request) surveyRest(site Site, now time.Time) (s Survey) {
 	var others, agents []string
 	for _, pod := range site.Pods {
@@ -160,7 +164,8 @@ func (r Request) surveyRest(site Site, now time.Time) (s Survey) {
 	return s
 }
 
-// doomed returns the pods that the taint would evict and that are not left to it, and whether it would evict a DaemonSet's.
+// doomed returns the pods that the taint would evict and that are not left
+// to it, and whether it would evict a DaemonSet's.
 func (r Request) doomed(all []*corev1.Pod, now time.Time) (doomed []*corev1.Pod, agent bool) {
 	for _, pod := range all {
 		stuck := pod.DeletionTimestamp != nil && now.Sub(pod.DeletionTimestamp.Time) > stuckAfter

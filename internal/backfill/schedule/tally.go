@@ -105,7 +105,8 @@ func profileOf(plan planner.Plan) *profile {
 	for _, n := range plan.Needs {
 		q := queueOf(n)
 		p.queues = append(p.queues, q)
-		key = fmt.Appendf(key, "\n%s %s %d %t %t %t", q.rule.Name, string(q.kind), int(q.turn), q.evicts, q.returns, q.unavailable)
+		key = fmt.Appendf(key, "\n%s %s %d %t %t %t",
+			q.rule.Name, string(q.kind), int(q.turn), q.evicts, q.returns, q.unavailable)
 	}
 	p.key = string(key)
 	return p

@@ -50,7 +50,8 @@ type contender struct {
 	since time.Time
 }
 
-// compareContenders is the order of turns. A node that is unavailable comes first, and then the one that has waited longest.
+// compareContenders is the order of turns.
+// A node that is unavailable comes first, and then the one that has waited longest.
 func compareContenders(a, b contender) int {
 	first := func(c contender) int {
 		if c.queue.unavailable {
@@ -58,13 +59,15 @@ func compareContenders(a, b contender) int {
 		}
 		return 1
 	}
-	return cmp.Or(a.rank-b.rank, first(a)-first(b), a.since.Compare(b.since), cmp.Compare(a.node, b.node), cmp.Compare(a.queue.rule.Name, b.queue.rule.Name))
+	return cmp.Or(a.rank-b.rank, first(a)-first(b), a.since.Compare(b.since),
+		cmp.Compare(a.node, b.node), cmp.Compare(a.queue.rule.Name, b.queue.rule.Name))
 }
 
 // nextTurn returns the turn to take now, or else when there may be one.
 func (s *Scheduler) nextTurn(now time.Time, turn Turn) (_ *Action, wake time.Time) {
 	state := &s.turns[turn]
-	if noPlaces := turn == PlaceTurn && len(s.policy.WithPlaces) == 0; noPlaces || state.underWay || s.Concurrency == 0 {
+	noPlaces := turn == PlaceTurn && len(s.policy.WithPlaces) == 0
+	if noPlaces || state.underWay || s.Concurrency == 0 {
 		return nil, wake
 	}
 	var best *contender
@@ -81,7 +84,8 @@ func (s *Scheduler) nextTurn(now time.Time, turn Turn) (_ *Action, wake time.Tim
 			if best != nil && compareContenders(c, *best) > 0 {
 				break
 			}
-			// A round of evictions may keep a node busy for long, but a place waits for the node's touch, to keep the order of the queue.
+			// A round of evictions may keep a node busy for long, but a place waits for the node's
+			// touch, to keep the order of the queue.
 			n := s.nodes[c.node]
 			if n.busy && turn == EvictionTurn {
 				continue
@@ -117,7 +121,9 @@ func (s *Scheduler) requestsIn(n *node, q queue) (requests []Request, from time.
 	// Of several rules that give one taint, the last that need not wait for pods has the turn, or else the last.
 	for _, waitsForPods := range []bool{false, true} {
 		for _, r := range slices.Backward(all) {
-			taken := slices.ContainsFunc(requests, func(other Request) bool { return idOf(other.Change) == idOf(r.Change) })
+			taken := slices.ContainsFunc(requests, func(other Request) bool {
+				return idOf(other.Change) == idOf(r.Change)
+			})
 			if !taken && r.DependsOnPods() == waitsForPods {
 				requests = append(requests, r)
 			}

@@ -57,7 +57,8 @@ func NewCache[O, T any](trim func(*O) T, o CacheOptions[T]) *Cache[T] {
 	o.Period = cmp.Or(o.Period, time.Minute)
 	return &Cache[T]{
 		options: o, health: health{err: ErrUnread, confirmed: time.Now()}, relist: func() {},
-		trim: func(object runtime.Object) T { return trim(any(object).(*O)) }, //nolint:errcheck // A collection has one type.
+		//nolint:errcheck // A collection has one type.
+		trim: func(object runtime.Object) T { return trim(any(object).(*O)) },
 	}
 }
 
@@ -66,7 +67,9 @@ func Whole[O any](object *O) *O { return object }
 
 // FollowOne calls changed with each version of a named object, and with nil while there is none, until ctx ends.
 // It needs permission for that name only.
-func FollowOne[O any, L runtime.Object](ctx context.Context, from Collection[L], name string, changed func(*O), failed func(error)) {
+func FollowOne[O any, L runtime.Object](
+	ctx context.Context, from Collection[L], name string, changed func(*O), failed func(error),
+) {
 	var c *Cache[*O]
 	c = NewCache(Whole[O], CacheOptions[*O]{Open: Named(from, name).Open, Failed: failed, Changed: func(_, _ **O) {
 		if c.Listed() {

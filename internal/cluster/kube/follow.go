@@ -15,12 +15,13 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// A watch cannot show that it is wrong. One that is cut off, or is ahead of a restored etcd, is as silent as one with no news.
-// So a watch is trusted for one period. By then the API server must have ended it, and must not be behind it.
+// A watch cannot show that it is wrong. One that is cut off, or is ahead of a restored etcd, is as silent as one with
+// no news. So a watch is trusted for one period. By then the API server must have ended it, and must not be behind it.
 // If it is not so, or if the API server has been out of reach, everything is listed again.
 
 const (
-	// Grace is how long a cache is still trusted while it fails. An API server that restarts would otherwise freeze every rule.
+	// Grace is how long a cache is still trusted while it fails.
+	// An API server that restarts would otherwise freeze every rule.
 	Grace = 3 * time.Second
 	// watchSlack is how late the end of a watch may come.
 	watchSlack = 5 * time.Second
@@ -37,7 +38,9 @@ var (
 // Backoff returns the pauses between tries of a list or watch. They stay short,
 // or a replica would keep a stale policy long after the API server is back.
 func Backoff() wait.Backoff {
-	return wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: 4 * time.Second}
+	return wait.Backoff{
+		Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: 4 * time.Second,
+	}
 }
 
 // health is how far a cache has come, and how well it is kept.

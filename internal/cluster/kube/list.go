@@ -37,7 +37,10 @@ type Objects struct {
 
 // Select returns some objects of a collection.
 func Select[L runtime.Object](from Collection[L], selection metav1.ListOptions) Objects {
-	return Objects{selection, func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return from.List(ctx, o) }, from.Watch}
+	return Objects{
+		selection, func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return from.List(ctx, o) },
+		from.Watch,
+	}
 }
 
 // Named selects by name.
@@ -49,7 +52,9 @@ func Named[L runtime.Object](from Collection[L], name string) Objects {
 func (o Objects) Open(context.Context) (Objects, error) { return o, nil }
 
 // Each shows every object of a collection to use, page by page. After an error, it may have shown only some.
-func Each[T any, L runtime.Object](ctx context.Context, from Collection[L], selection metav1.ListOptions, use func(*T) error) error {
+func Each[T any, L runtime.Object](
+	ctx context.Context, from Collection[L], selection metav1.ListOptions, use func(*T) error,
+) error {
 	_, err := Select(from, selection).each(ctx, func(object runtime.Object) error {
 		return use(any(object).(*T)) //nolint:errcheck // A typed list holds nothing else.
 	})
@@ -57,7 +62,9 @@ func Each[T any, L runtime.Object](ctx context.Context, from Collection[L], sele
 }
 
 // All returns every object of a collection that is known to be small.
-func All[T any, L runtime.Object](ctx context.Context, from Collection[L], selection metav1.ListOptions) (all []*T, err error) {
+func All[T any, L runtime.Object](
+	ctx context.Context, from Collection[L], selection metav1.ListOptions,
+) (all []*T, err error) {
 	err = Each(ctx, from, selection, func(object *T) error { all = append(all, object); return nil })
 	return all, err
 }
@@ -66,14 +73,15 @@ func All[T any, L runtime.Object](ctx context.Context, from Collection[L], selec
 // unlike its EachListItem, would ask again with no limit, and take the reply as the whole list.
 func (o Objects) each(ctx context.Context, use func(runtime.Object) error) (string, error) {
 	limit, version := int64(pageSize), ""
-	pages := pager.ListPager{PageFn: func(ctx context.Context, options metav1.ListOptions) (page runtime.Object, err error) {
+	next := func(ctx context.Context, options metav1.ListOptions) (page runtime.Object, err error) {
 		options.Limit = limit
 		page, limit, err = o.page(ctx, options)
 		if position, ok := page.(metav1.ListInterface); ok && err == nil {
 			version = position.GetResourceVersion()
 		}
 		return page, err
-	}}
+	}
+	pages := pager.ListPager{PageFn: next}
 	if err := pages.EachListItemWithAlloc(ctx, o.selection, use); err != nil {
 		return "", err
 	}
@@ -86,7 +94,8 @@ func (o Objects) page(ctx context.Context, options metav1.ListOptions) (runtime.
 	defer cancel()
 	for ; ; options.Limit = max(options.Limit/8, 1) {
 		size := &replySize{most: pageBytes}
-		if options.Limit == 1 || options.ResourceVersion == "0" { // The API server ignores the limit when it answers from its cache.
+		// The API server ignores the limit when it answers from its cache.
+		if options.Limit == 1 || options.ResourceVersion == "0" {
 			size.most = math.MaxInt64
 		}
 		page, err := o.lister(context.WithValue(ctx, replySize{}, size), options)
@@ -109,7 +118,9 @@ func (o Objects) version(ctx context.Context) (uint64, error) {
 }
 
 func (o Objects) watch(ctx context.Context, from string, period time.Duration) (watch.Interface, error) {
-	o.selection.ResourceVersion, o.selection.AllowWatchBookmarks, o.selection.TimeoutSeconds = from, true, new(int64(period.Seconds()))
+	o.selection.ResourceVersion = from
+	o.selection.AllowWatchBookmarks = true
+	o.selection.TimeoutSeconds = new(int64(period.Seconds()))
 	return o.watcher(ctx, o.selection)
 }
 

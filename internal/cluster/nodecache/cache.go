@@ -31,7 +31,8 @@ type Cache struct {
 
 	mu     sync.RWMutex
 	policy *policy.Policy
-	// wanted is what the policies read of a status. lacking counts the entries by what they have dropped, and is nil before the first list.
+	// wanted is what the policies read of a status.
+	// lacking counts the entries by what they have dropped, and is nil before the first list.
 	wanted  fields
 	lacking map[fields]int
 }

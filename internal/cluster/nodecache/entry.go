@@ -30,7 +30,10 @@ type entry struct {
 }
 
 func entryOf(node corev1.Node, wanted fields) *entry {
-	e := &entry{name: node.Name, providerID: node.Spec.ProviderID, uid: node.UID, revision: kube.Revision(&node), labels: labels.Set(node.Labels).String()}
+	e := &entry{
+		name: node.Name, providerID: node.Spec.ProviderID, uid: node.UID,
+		revision: kube.Revision(&node), labels: labels.Set(node.Labels).String(),
+	}
 	if text, ok := node.Annotations[names.Ledger]; ok {
 		_ = json.Unmarshal([]byte(text), &e.stamp) // A ledger that cannot be read has no revision.
 		e.stamp.Node = ""                          // This would be a second copy of the UID.

@@ -44,7 +44,10 @@ type Pod struct {
 // TrimDaemonSet reduces a DaemonSet.
 func TrimDaemonSet(set *appsv1.DaemonSet) *DaemonSet {
 	spec := &set.Spec.Template.Spec
-	template := &corev1.PodSpec{NodeName: spec.NodeName, NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations}
+	template := &corev1.PodSpec{
+		NodeName: spec.NodeName, NodeSelector: spec.NodeSelector,
+		Affinity: spec.Affinity, Tolerations: spec.Tolerations,
+	}
 	return &DaemonSet{uid: set.UID, selector: metav1.FormatLabelSelector(set.Spec.Selector), template: template}
 }
 

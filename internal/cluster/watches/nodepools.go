@@ -40,7 +40,8 @@ type Pools struct {
 // changed is told when an answer may have changed for any node.
 func NewPools(ctx context.Context, config *rest.Config, changed func()) *Pools {
 	s := &Pools{}
-	client := sync.OnceValue(func() dynamic.Interface { return dynamic.NewForConfigOrDie(config) }) // The same config has made a client before.
+	// The same config has made a client before.
+	client := sync.OnceValue(func() dynamic.Interface { return dynamic.NewForConfigOrDie(config) })
 	s.refreshed.Store(&time.Time{})
 	s.cache = kube.NewCache(trimPool, kube.CacheOptions[NodePool]{
 		Open: func(ctx context.Context) (kube.Objects, error) { return findPools(ctx, client()) },
@@ -124,7 +125,9 @@ func findPools(ctx context.Context, client dynamic.Interface) (pools kube.Object
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	for _, version := range []string{"v1", "v1beta1"} {
-		served := client.Resource(schema.GroupVersionResource{Group: "karpenter.sh", Version: version, Resource: "nodepools"})
+		served := client.Resource(schema.GroupVersionResource{
+			Group: "karpenter.sh", Version: version, Resource: "nodepools",
+		})
 		_, err = served.List(ctx, metav1.ListOptions{Limit: 1})
 		if !apierrors.IsNotFound(err) {
 			return kube.Select(served, metav1.ListOptions{}), err

@@ -22,15 +22,21 @@ var (
 	errMayNotDrain = errors.New("taintkeeper may not evict pods; set the chart value rbac.drain: true")
 
 	drainRights = []authorizationv1.ResourceAttributes{
-		{Verb: "list", Resource: "pods"}, {Verb: "create", Resource: "pods", Subresource: "eviction"}, {Verb: "list", Resource: "poddisruptionbudgets", Group: "policy"},
+		{Verb: "list", Resource: "pods"}, {Verb: "create", Resource: "pods", Subresource: "eviction"},
+		{Verb: "list", Resource: "poddisruptionbudgets", Group: "policy"},
 	}
-	untilRights = []authorizationv1.ResourceAttributes{{Verb: "watch", Resource: "csinodes", Group: storagev1.GroupName}}
+	untilRights = []authorizationv1.ResourceAttributes{
+		{Verb: "watch", Resource: "csinodes", Group: storagev1.GroupName},
+	}
 )
 
 func (s *Workloads) may(ctx context.Context, rights []authorizationv1.ResourceAttributes) (bool, error) {
 	for i := range rights {
-		review := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &rights[i]}}
-		review, err := s.cluster.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+		review := &authorizationv1.SelfSubjectAccessReview{
+			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &rights[i]},
+		}
+		review, err := s.cluster.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
+			review, metav1.CreateOptions{})
 		if err != nil || !review.Status.Allowed {
 			return false, err
 		}

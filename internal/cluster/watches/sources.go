@@ -27,7 +27,9 @@ type Sources struct {
 }
 
 // NewSources returns Sources whose watches end with ctx.
-func NewSources(ctx context.Context, connect Connector, log *slog.Logger, changed func(source policy.Source, target string)) *Sources {
+func NewSources(
+	ctx context.Context, connect Connector, log *slog.Logger, changed func(source policy.Source, target string),
+) *Sources {
 	s := &Sources{connect: connect, log: log, changed: changed}
 	s.ctx, s.keysOf, s.newWatch = ctx, (*policy.Policy).Sources, s.newCache
 	return s
@@ -44,7 +46,8 @@ func (s *Sources) newCache(source policy.Source) (cache *kube.Cache[policy.Sourc
 		},
 		Group:   func(object policy.SourceObject) string { return object.Target },
 		Changed: func(old, now *policy.SourceObject) { s.objectChanged(source, old, now) },
-		Failed:  kube.LogFailures(s.log.With("kind", source.Kind), "a source cannot be read; if that lasts, its rules are frozen"),
+		Failed: kube.LogFailures(s.log.With("kind", source.Kind),
+			"a source cannot be read; if that lasts, its rules are frozen"),
 	})
 }
 

@@ -85,10 +85,13 @@ func collection(ctx context.Context, config *rest.Config, source policy.Source) 
 // only get, where a watch would need list.
 const secretPeriod = 5 * time.Second
 
-var errNoKubeconfig = errors.New(`it holds no kubeconfig under "value", "kubeconfig", "config" or the key that the source names`)
+var errNoKubeconfig = errors.New(
+	`it holds no kubeconfig under "value", "kubeconfig", "config" or the key that the source names`)
 
 // remoteConfig reads the source's kubeconfig, and calls replaced if that changes before ctx ends.
-func remoteConfig(ctx context.Context, cluster kube.Cluster, source policy.Source, replaced func()) (*rest.Config, error) {
+func remoteConfig(
+	ctx context.Context, cluster kube.Cluster, source policy.Source, replaced func(),
+) (*rest.Config, error) {
 	text, err := readKubeconfig(ctx, cluster, source)
 	var config *rest.Config
 	if err == nil {
@@ -153,7 +156,8 @@ func embeddedOnly(text []byte) (*rest.Config, error) {
 			return nil, fmt.Errorf("cluster %q names a file; embed certificate-authority-data", name)
 		}
 	}
-	config, err := clientcmd.NewNonInteractiveClientConfig(*loaded, "", &clientcmd.ConfigOverrides{}, nil).ClientConfig()
+	config, err := clientcmd.NewNonInteractiveClientConfig(*loaded, "", &clientcmd.ConfigOverrides{}, nil).
+		ClientConfig()
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,8 @@ const (
 	KeyDrain    = "drain"
 )
 
-// Workloads watches the named DaemonSets and their pods, CSINodes, and the right to evict. It implements [policy.Workloads].
+// Workloads watches the named DaemonSets and their pods, CSINodes, and the right to evict.
+// It implements [policy.Workloads].
 type Workloads struct {
 	set[string, watch]
 	// AsReplica is whether this process is the one that needs the chart's permissions. It must be set before Use.

@@ -66,7 +66,8 @@ var (
 	Pod = &Kind{"Pod", "po", ""}
 	// Controllers holds all the others.
 	Controllers = []*Kind{
-		{"Deployment", "deploy", "apps"}, {"StatefulSet", "sts", "apps"}, {"DaemonSet", "ds", "apps"}, {"ReplicaSet", "rs", "apps"},
+		{"Deployment", "deploy", "apps"}, {"StatefulSet", "sts", "apps"},
+		{"DaemonSet", "ds", "apps"}, {"ReplicaSet", "rs", "apps"},
 		{"Job", "job", "batch"}, {"CronJob", "cj", "batch"}, {"ReplicationController", "rc", ""},
 	}
 )
@@ -84,13 +85,16 @@ func Named(word string) *Kind {
 }
 
 // Each shows the kind's objects in a namespace, or in all, to use.
-func (k *Kind) Each(ctx context.Context, cluster kube.Cluster, namespace string, o metav1.ListOptions, use func(*Workload) error) error {
+func (k *Kind) Each(
+	ctx context.Context, cluster kube.Cluster, namespace string, o metav1.ListOptions, use func(*Workload) error,
+) error {
 	client, err := dynamic.NewForConfig(cluster.Config)
 	if err != nil {
 		return err
 	}
 	resource := schema.GroupVersionResource{Group: k.group, Version: "v1", Resource: strings.ToLower(k.Name) + "s"}
-	return kube.Each(ctx, client.Resource(resource).Namespace(namespace), o, func(object *unstructured.Unstructured) error {
+	objects := client.Resource(resource).Namespace(namespace)
+	return kube.Each(ctx, objects, o, func(object *unstructured.Unstructured) error {
 		var w Workload
 		text, err := object.MarshalJSON()
 		if err == nil {

@@ -39,13 +39,18 @@ func (r *Report) Advise(ctx context.Context, own []string) {
 	o, p := r.Edited, r.Edited.Policy
 	var paused, unlimited []string
 	if p.Paused {
-		paused = []string{"the policy is paused: until it is resumed, backfill only finishes new nodes and ends waits, timed taints and releases"}
+		paused = []string{
+			"the policy is paused: until it is resumed, " +
+				"backfill only finishes new nodes and ends waits, timed taints and releases",
+		}
 	}
 	for _, name := range p.Unlimited() {
-		unlimited = append(unlimited, fmt.Sprintf("%q has a when but no maxNodes, so one bad condition could taint all of its nodes", name))
+		unlimited = append(unlimited,
+			fmt.Sprintf("%q has a when but no maxNodes, so one bad condition could taint all of its nodes", name))
 	}
 	r.Warnings = append(r.Warnings, slices.Concat(
-		o.Placement(), r.lockouts(ctx), r.ofTeams(), r.strayNames(), paused, own, o.EndlessWaits(ctx), o.Counts.Causes(planner.Frozen), r.ofNodes(),
+		o.Placement(), r.lockouts(ctx), r.ofTeams(), r.strayNames(), paused, own,
+		o.EndlessWaits(ctx), o.Counts.Causes(planner.Frozen), r.ofNodes(),
 		o.Counts.LedgerProblems, few(unlimited, 5), r.unmatched(ctx), o.Autoscalers(ctx))...)
 }
 
@@ -59,7 +64,8 @@ func (r *Report) ofNodes() []string {
 			}
 		}
 		for _, s := range o.Statuses {
-			if slices.Contains([]planner.State{planner.Waiting, planner.Draining, planner.Warned}, s.State) && p.Shows(s.Rule.Name) {
+			if slices.Contains([]planner.State{planner.Waiting, planner.Draining, planner.Warned}, s.State) &&
+				p.Shows(s.Rule.Name) {
 				found.add(o.Name, s.String())
 			}
 		}
@@ -71,7 +77,8 @@ func (r *Report) ofNodes() []string {
 func (r *Report) unmatched(ctx context.Context) (warnings []string) {
 	for _, row := range r.Edited.Counts.Rules {
 		matches := row.Counts[planner.Matched]+row.Counts[planner.Frozen]+row.Counts[planner.Waiting] > 0
-		edited := !row.Retired && row.Kind.InPolicy() && !r.Edited.Policy.Keeps(r.before.Policy, policy.Clause{Kind: row.Kind, Name: row.Name})
+		edited := !row.Retired && row.Kind.InPolicy() &&
+			!r.Edited.Policy.Keeps(r.before.Policy, policy.Clause{Kind: row.Kind, Name: row.Name})
 		if edited && !matches && ctx.Err() == nil {
 			warnings = append(warnings, fmt.Sprintf("%q matches no node", row.Name))
 		}
@@ -90,16 +97,19 @@ func (r *Report) strayNames() (warnings []string) {
 			alone := policy.Selection{Names: []string{pattern}}
 			// A name that the grant's own nodeNames rule out has been warned of with the policy's text.
 			isTold := !strings.ContainsAny(pattern, "*?[") && !h.SelectsName(pattern)
-			return isTold || slices.Contains(p.Teams[p.Team].Names, pattern) || slices.ContainsFunc(r.Edited.scope.names, alone.SelectsName)
+			return isTold || slices.Contains(p.Teams[p.Team].Names, pattern) ||
+				slices.ContainsFunc(r.Edited.scope.names, alone.SelectsName)
 		})
 		if len(stray) > 0 {
-			warnings = append(warnings, fmt.Sprintf("%s has nodeNames that match no node in the team's grant: %s", h.Clause, plaintext.Some(stray, 3)))
+			warnings = append(warnings, fmt.Sprintf("%s has nodeNames that match no node in the team's grant: %s",
+				h.Clause, plaintext.Some(stray, 3)))
 		}
 	}
 	return few(warnings, 3)
 }
 
-// ofTeams warns of each team whose ConfigMap the edit begins to read, or whose drift the main policy's report leaves out.
+// ofTeams warns of each team whose ConfigMap the edit begins to read, or
+// whose drift the main policy's report leaves out.
 func (r *Report) ofTeams() (warnings []string) {
 	p := r.Edited.Policy
 	if p.Team != "" {
@@ -113,9 +123,13 @@ func (r *Report) ofTeams() (warnings []string) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Teams)) {
 		if is, was := p.Teams[name], r.before.Policy.Teams[name]; was == nil || was.Namespace != is.Namespace {
-			warnings = append(warnings, fmt.Sprintf("a policy of team %q in namespace %s is not previewed here; it takes effect after this edit", name, is.Namespace))
+			warnings = append(warnings,
+				fmt.Sprintf(
+					"a policy of team %q in namespace %s is not previewed here; it takes effect after this edit",
+					name, is.Namespace))
 		} else if drifting.Has(name) {
-			warnings = append(warnings, fmt.Sprintf("what team %q has due or held is left out; see \"taintkeeper plan --team %[1]s\"", name))
+			warnings = append(warnings,
+				fmt.Sprintf("what team %q has due or held is left out; see \"taintkeeper plan --team %[1]s\"", name))
 		}
 	}
 	return few(warnings, 3)
@@ -131,7 +145,8 @@ func (r *Report) lockouts(ctx context.Context) []string {
 		for _, g := range r.Edited.guardsOn(node) {
 			for _, t := range node.Spec.Taints {
 				if id := taint.IDOf(t); g.Covers(id) && r.locksOut(g, node, id) {
-					found.add(node.Name, fmt.Sprintf("guard %q may lock %s out of %s: it allows %s", g.Clause.Name, writerOf(node, id), id, edited.Allowed(g.Allow)))
+					found.add(node.Name, fmt.Sprintf("guard %q may lock %s out of %s: it allows %s",
+						g.Clause.Name, writerOf(node, id), id, edited.Allowed(g.Allow)))
 				}
 			}
 		}

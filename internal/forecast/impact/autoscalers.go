@@ -22,7 +22,8 @@ import (
 func (o Outlook) Autoscalers(ctx context.Context) []string {
 	found, groups := sets.New[string](), map[string]sets.Set[string]{}
 	for _, outcome := range o.Outcomes {
-		changes := slices.DeleteFunc(slices.Concat(outcome.Changes, planner.Changes(outcome.Held)), func(c planner.Change) bool {
+		changes := slices.Concat(outcome.Changes, planner.Changes(outcome.Held))
+		changes = slices.DeleteFunc(changes, func(c planner.Change) bool {
 			return !policy.Closes(c.Taint.Effect) || o.hides(c)
 		})
 		if len(changes) == 0 && !o.mayGetPassingTaint(outcome) || ctx.Err() != nil {
@@ -41,7 +42,8 @@ func (o Outlook) Autoscalers(ctx context.Context) []string {
 		found.Insert(fmt.Sprintf("%s (in %s)", text, plaintext.Some(sets.List(names), 2)))
 	}
 	for _, m := range o.mismatches(ctx) {
-		found.Insert(fmt.Sprintf("Karpenter NodePool %q does not expect %s from rule %q; %s", m.pool, m.taint, m.rule, m.remedy))
+		found.Insert(fmt.Sprintf("Karpenter NodePool %q does not expect %s from rule %q; %s",
+			m.pool, m.taint, m.rule, m.remedy))
 	}
 	return sets.List(found)
 }
@@ -75,24 +77,31 @@ func groupOf(node *corev1.Node) (name string, scaled bool) {
 func (o Outlook) ofGroup(node *corev1.Node, edits []planner.Change) (all []string) {
 	for rule, w := range forecast.Declarations(o.Policy, o.Of(node.Name).Selection) {
 		key, lifetime := w.Mark.Key, rule.Lifetime(w)
-		isNew := slices.ContainsFunc(edits, func(e planner.Change) bool { return e.Action != planner.Remove && e.Taint == w.Mark.With(w.Value) })
+		isNew := slices.ContainsFunc(edits, func(e planner.Change) bool {
+			return e.Action != planner.Remove && e.Taint == w.Mark.With(w.Value)
+		})
 		switch {
 		case !policy.Closes(w.Mark.Effect) || !o.Policy.Shows(rule.Clause.Name):
-		case taint.HasStartupPrefix(key) || taint.HasStatusPrefix(key): // The policy's own warnings cover a wrong prefix.
+		case taint.HasStartupPrefix(key) || taint.HasStatusPrefix(key):
+			// The policy's own warnings cover a wrong prefix.
 		case lifetime != policy.Lasting && managedBy(node) != "":
 			prefix := string(lifetime) + "-taint." + taint.AutoscalerDomain
-			all = append(all, fmt.Sprintf("%s's autoscaler has no taint flags, so %s needs a key under %s", managedBy(node), rule.Clause, prefix))
+			all = append(all, fmt.Sprintf("%s's autoscaler has no taint flags, so %s needs a key under %s",
+				managedBy(node), rule.Clause, prefix))
 		case lifetime == policy.AtStartup:
 			all = append(all, fmt.Sprintf("the cluster autoscaler needs --startup-taint=%s for %s", key, rule.Clause))
 		case lifetime == policy.Conditional:
 			all = append(all, fmt.Sprintf("the cluster autoscaler needs --status-taint=%s for %s", key, rule.Clause))
 		case isNew:
-			all = append(all, fmt.Sprintf("to scale up from zero, the cluster autoscaler needs %s for %s", template(node, w.Mark.With(w.Value)), rule.Clause))
+			all = append(all, fmt.Sprintf("to scale up from zero, the cluster autoscaler needs %s for %s",
+				template(node, w.Mark.With(w.Value)), rule.Clause))
 		}
 	}
 	for _, e := range edits {
 		if e.By.Kind == policy.KindAuthoritative {
-			all = append(all, fmt.Sprintf("authoritative removes %s; if the group's template sets it, declare or keep it", taint.Text(e.Taint)))
+			all = append(all,
+				fmt.Sprintf("authoritative removes %s; if the group's template sets it, declare or keep it",
+					taint.Text(e.Taint)))
 		}
 	}
 	return all
@@ -107,7 +116,8 @@ func managedBy(node *corev1.Node) string {
 }
 
 func template(node *corev1.Node, t corev1.Taint) string {
-	onAWS := strings.HasPrefix(node.Spec.ProviderID, "aws:") || node.Labels["eks.amazonaws.com/nodegroup"]+node.Labels["alpha.eksctl.io/nodegroup-name"] != ""
+	onAWS := strings.HasPrefix(node.Spec.ProviderID, "aws:") ||
+		node.Labels["eks.amazonaws.com/nodegroup"]+node.Labels["alpha.eksctl.io/nodegroup-name"] != ""
 	if onAWS {
 		return fmt.Sprintf("the tag k8s.io/cluster-autoscaler/node-template/taint/%s = %s:%s", t.Key, t.Value, t.Effect)
 	}

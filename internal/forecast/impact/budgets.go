@@ -28,7 +28,8 @@ type Budget struct {
 	Name      string `json:"name"`
 	// Allowed is how many disruptions it allows now.
 	Allowed int `json:"allowed"`
-	// Evicted counts its pods that would be evicted regardless of it, and Held those that would be if no rule were held.
+	// Evicted counts its pods that would be evicted regardless of it, and
+	// Held those that would be if no rule were held.
 	Evicted int `json:"evicted"`
 	Held    int `json:"held"`
 	// Stops names the nodes on which draining would stop at it.
@@ -42,9 +43,11 @@ func (b Budget) broken() bool { return b.Evicted+b.Held > b.Allowed }
 
 func (b Budget) String() string {
 	if !b.broken() {
-		return fmt.Sprintf("budget %s/%s allows no disruption, so draining will stop at %s", b.Namespace, b.Name, plaintext.Some(b.Stops, 3))
+		return fmt.Sprintf("budget %s/%s allows no disruption, so draining will stop at %s",
+			b.Namespace, b.Name, plaintext.Some(b.Stops, 3))
 	}
-	text := fmt.Sprintf("budget %s/%s allows %d, but NoExecute evicts %d of its pods", b.Namespace, b.Name, b.Allowed, b.Evicted+b.Held)
+	text := fmt.Sprintf("budget %s/%s allows %d, but NoExecute evicts %d of its pods",
+		b.Namespace, b.Name, b.Allowed, b.Evicted+b.Held)
 	if b.Evicted <= b.Allowed {
 		text += " once it is not held"
 	}
@@ -56,13 +59,16 @@ type budgets map[string][]*Budget
 
 func (all budgets) add(b *policyv1.PodDisruptionBudget) error {
 	if selector, err := metav1.LabelSelectorAsSelector(b.Spec.Selector); err == nil { // An invalid one covers no pod.
-		all[b.Namespace] = append(all[b.Namespace], &Budget{Namespace: b.Namespace, Name: b.Name, Allowed: int(b.Status.DisruptionsAllowed), stored: b, selector: selector})
+		all[b.Namespace] = append(all[b.Namespace], &Budget{
+			Namespace: b.Namespace, Name: b.Name,
+			Allowed: int(b.Status.DisruptionsAllowed), stored: b, selector: selector,
+		})
 	}
 	return nil
 }
 
-// follow takes a pod through backfill's own survey for each NoExecute of its node, and notes what that does to the pod's budgets.
-// It reports whether the pod itself holds a drain.
+// follow takes a pod through backfill's own survey for each NoExecute of its node, and notes what that does to the
+// pod's budgets. It reports whether the pod itself holds a drain.
 func (all budgets) follow(pod *corev1.Pod, node *member) (holds bool) {
 	var covering []*Budget
 	var stored []*policyv1.PodDisruptionBudget
@@ -73,7 +79,8 @@ func (all budgets) follow(pod *corev1.Pod, node *member) (holds bool) {
 	}
 	site := schedule.Site{
 		Node: node.before, Pods: []*corev1.Pod{pod},
-		Budgets: func(*corev1.Pod) []*policyv1.PodDisruptionBudget { return stored }, Refused: func(*corev1.Pod) bool { return false },
+		Budgets: func(*corev1.Pod) []*policyv1.PodDisruptionBudget { return stored },
+		Refused: func(*corev1.Pod) bool { return false },
 	}
 	unready := pods.Ready(pod) == nil && len(pod.Status.Conditions) > 0
 	leftToTaint, stops := map[planner.State]bool{}, false
@@ -148,11 +155,14 @@ func readBudgets(ctx context.Context, from Objects, nodes iter.Seq[*member]) (br
 // BrokenBy returns the disruption budgets that a NoExecute taint would break, if all of these nodes got it at once.
 func BrokenBy(ctx context.Context, cluster kube.Cluster, t corev1.Taint, nodes forecast.Snapshot) ([]Budget, error) {
 	lacking := maps.Clone(nodes)
-	maps.DeleteFunc(lacking, func(_ string, node *corev1.Node) bool { return taint.Index(node.Spec.Taints, taint.IDOf(t)) >= 0 })
+	maps.DeleteFunc(lacking, func(_ string, node *corev1.Node) bool {
+		return taint.Index(node.Spec.Taints, taint.IDOf(t)) >= 0
+	})
 	if len(lacking) == 0 {
 		return nil, nil
 	}
 	byHand := eviction{schedule.Request{Need: planner.Need{Change: planner.Change{Taint: t}}}, planner.Due}
-	broken, _, err := readBudgets(ctx, Live{Cluster: cluster}, members(lacking, func(string) ([]planner.Change, []eviction) { return nil, []eviction{byHand} }))
+	course := func(string) ([]planner.Change, []eviction) { return nil, []eviction{byHand} }
+	broken, _, err := readBudgets(ctx, Live{Cluster: cluster}, members(lacking, course))
 	return broken, err
 }

@@ -1,4 +1,5 @@
-// Package impact says what an edit of the policy will do, before it is made: it compares the forecasts of the two policies.
+// Package impact says what an edit of the policy will do, before it is
+// made: it compares the forecasts of the two policies.
 package impact
 
 import (
@@ -40,7 +41,8 @@ type Objects interface {
 	Pods(ctx context.Context, node string, use func(*corev1.Pod) error) error
 	Budgets(ctx context.Context, use func(*policyv1.PodDisruptionBudget) error) error
 	DaemonSets(ctx context.Context, use func(*appsv1.DaemonSet) error) error
-	Workloads(ctx context.Context, kind *workloads.Kind, namespace, name string, use func(*workloads.Workload) error) error
+	Workloads(ctx context.Context, kind *workloads.Kind, namespace, name string,
+		use func(*workloads.Workload) error) error
 	// Inform tells a judge of the namespaces and RuntimeClasses.
 	Inform(ctx context.Context, judge *tolerations.Judge) error
 }
@@ -80,7 +82,8 @@ func (c Cluster) outlook(ctx context.Context, p *policy.Policy, in scope) Outloo
 	return o
 }
 
-// dependsOnOtherNodes reports whether a limit of the main policy, which counts all nodes, decides about a key of the team's.
+// dependsOnOtherNodes reports whether a limit of the main policy, which
+// counts all nodes, decides about a key of the team's.
 func (o Outlook) dependsOnOtherNodes(node *forecast.Outcome) bool {
 	return slices.ContainsFunc(slices.Concat(node.Permitted, node.Held, node.Queued), func(n planner.Need) bool {
 		return o.hides(n.Change) && o.Policy.Teams[o.Policy.Team].GrantsKey(n.Taint.Key)
@@ -104,7 +107,8 @@ type scope struct {
 
 func (s scope) Names() []string { return s.names }
 
-// scopeOf returns all nodes for the main policy. For a team it returns its own, and any that has kept a taint of its after a relabel.
+// scopeOf returns all nodes for the main policy.
+// For a team it returns its own, and any that has kept a taint of its after a relabel.
 func scopeOf(p *policy.Policy, nodes forecast.Nodes) scope {
 	s, grant := scope{Nodes: nodes}, p.Teams[p.Team]
 	if grant == nil {
@@ -112,7 +116,8 @@ func scopeOf(p *policy.Policy, nodes forecast.Nodes) scope {
 		return s
 	}
 	for node := range forecast.All(nodes) {
-		if grant.Selects(node.Name, planner.AsSelected(node).Labels) || ledger.Decode(node.Annotations).Mentions(p.Shows) {
+		if grant.Selects(node.Name, planner.AsSelected(node).Labels) ||
+			ledger.Decode(node.Annotations).Mentions(p.Shows) {
 			s.names = append(s.names, node.Name)
 		} else {
 			s.others++

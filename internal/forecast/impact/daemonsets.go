@@ -25,14 +25,16 @@ type DaemonSet struct {
 }
 
 func (d DaemonSet) String() string {
-	return fmt.Sprintf("DaemonSet %s/%s is shut out of %s by %s", d.Namespace, d.Name, plaintext.Count(len(d.Nodes), "node"), d.Cause)
+	return fmt.Sprintf("DaemonSet %s/%s is shut out of %s by %s",
+		d.Namespace, d.Name, plaintext.Count(len(d.Nodes), "node"), d.Cause)
 }
 
 // shutOut returns the DaemonSets that lose any of the nodes. It goes through those once.
 func shutOut(ctx context.Context, from Objects, nodes iter.Seq[*member]) ([]DaemonSet, error) {
 	all, specs := []DaemonSet{}, []corev1.PodSpec{}
 	err := from.DaemonSets(ctx, func(set *appsv1.DaemonSet) error {
-		all, specs = append(all, DaemonSet{Namespace: set.Namespace, Name: set.Name}), append(specs, set.Spec.Template.Spec)
+		all = append(all, DaemonSet{Namespace: set.Namespace, Name: set.Name})
+		specs = append(specs, set.Spec.Template.Spec)
 		return nil
 	})
 	if len(all) == 0 {

@@ -42,8 +42,13 @@ func members(nodes forecast.Nodes, course func(node string) ([]planner.Change, [
 	return func(yield func(*member) bool) {
 		for node := range forecast.All(nodes) {
 			// Taints such as not-ready come and go, and say nothing of where a workload belongs.
-			lasting := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return taint.Reserved(t.Key) })
-			slim := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels}, Spec: corev1.NodeSpec{Taints: lasting}}
+			lasting := slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool {
+				return taint.Reserved(t.Key)
+			})
+			slim := &corev1.Node{
+				ObjectMeta: metav1.ObjectMeta{Name: node.Name, Labels: node.Labels},
+				Spec:       corev1.NodeSpec{Taints: lasting},
+			}
 			changes, evictions := course(node.Name)
 			m := &member{slim, slim, evictions}
 			if len(changes) > 0 {
@@ -85,7 +90,10 @@ func (fl *fleet) labelled(key, value string) []*member {
 // course returns what the report says will change on a node, now or later, and the evictions that go with that.
 func (r *Report) course(name string) (changes []planner.Change, evictions []eviction) {
 	var n Node
-	if i, found := slices.BinarySearchFunc(r.Nodes, name, func(n Node, name string) int { return strings.Compare(n.Name, name) }); found {
+	i, found := slices.BinarySearchFunc(r.Nodes, name, func(n Node, name string) int {
+		return strings.Compare(n.Name, name)
+	})
+	if found {
 		n = r.Nodes[i]
 	}
 	changes = slices.Clone(n.Changes)
@@ -95,11 +103,15 @@ func (r *Report) course(name string) (changes []planner.Change, evictions []evic
 	o, p := r.Edited.Of(name), r.Edited.Policy
 	add := func(state planner.State, need planner.Need) {
 		if evicts(need.Change) && p.Shows(need.By.Name) {
-			evictions = append(evictions, eviction{schedule.Request{Need: need, Rule: p.Rules.Named(need.By.Name)}, state})
+			evictions = append(evictions, eviction{
+				schedule.Request{Need: need, Rule: p.Rules.Named(need.By.Name)}, state,
+			})
 		}
 	}
 	for _, c := range changes {
-		needs := slices.DeleteFunc(slices.Clone(o.Permitted), func(n planner.Need) bool { return n.Kind != planner.Give || n.Taint != c.Taint })
+		needs := slices.DeleteFunc(slices.Clone(o.Permitted), func(n planner.Need) bool {
+			return n.Kind != planner.Give || n.Taint != c.Taint
+		})
 		if len(needs) == 0 { // A new node gets NoExecute with no permit.
 			needs = append(needs, planner.Need{Change: c})
 		}
@@ -132,7 +144,9 @@ func (m *member) evicting(state planner.State) (all []corev1.Taint) {
 
 // strands reports whether the pod fits some node now, and none afterwards.
 func (fl *fleet) strands(pod *corev1.Pod) bool {
-	unbound := corev1.PodSpec{NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations}
+	unbound := corev1.PodSpec{
+		NodeSelector: pod.Spec.NodeSelector, Affinity: pod.Spec.Affinity, Tolerations: pod.Spec.Tolerations,
+	}
 	fits := func(node *corev1.Node) bool { return pods.Fits(&unbound, node) }
 	// Nearly every pod still fits where it is, which keeps the whole pass linear.
 	if own := fl.byName[pod.Spec.NodeName]; own != nil && fits(own.after) {

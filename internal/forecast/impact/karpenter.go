@@ -18,8 +18,9 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// mismatch is a taint that a NodePool's next node would get, and that the pool does not declare. Karpenter then launches
-// one node after another for a pod that none of them can take. If it is only misplaced, the pool has it in the wrong list.
+// mismatch is a taint that a NodePool's next node would get, and that the pool does not declare. Karpenter then
+// launches one node after another for a pod that none of them can take. If it is only misplaced, the pool has it in the
+// wrong list.
 type mismatch struct {
 	pool, rule, taint, remedy string
 	misplaced                 bool
@@ -30,7 +31,9 @@ func (o Outlook) mismatches(ctx context.Context) (all []mismatch) {
 	if len(o.Pools) == 0 {
 		return nil
 	}
-	members := o.samples(forecast.Each(ctx, o.Nodes, o.Policy), func(node *corev1.Node) string { return node.Labels[taint.KarpenterPoolLabel] })
+	members := o.samples(forecast.Each(ctx, o.Nodes, o.Policy), func(node *corev1.Node) string {
+		return node.Labels[taint.KarpenterPoolLabel]
+	})
 	for _, pool := range o.Pools {
 		all = append(all, o.mismatchesOf(ctx, pool, o.nextNodes(pool, members[pool.Name]))...)
 	}
@@ -47,13 +50,16 @@ type given struct {
 	atStartup bool
 }
 
-// givenTo returns the taints that a node would get as it registers, or once it is Ready and every wait is over. A taint that needs a place is left out.
+// givenTo returns the taints that a node would get as it registers, or once it is Ready and every wait is over.
+// A taint that needs a place is left out.
 func (o Outlook) givenTo(ctx context.Context, node *corev1.Node) sets.Set[given] {
 	all := sets.New[given]()
 	add := func(selection []planner.Selected, tainted *corev1.Node) {
-		for rule, w := range forecast.Declarations(o.Policy, slices.DeleteFunc(selection, func(s planner.Selected) bool { return !s.Applies })) {
+		for rule, w := range forecast.Declarations(o.Policy,
+			slices.DeleteFunc(selection, func(s planner.Selected) bool { return !s.Applies })) {
 			t := w.Mark.With(w.Value)
-			if policy.Closes(t.Effect) && slices.Contains(tainted.Spec.Taints, t) && !rule.Queues(w) && o.Policy.Shows(rule.Clause.Name) {
+			if policy.Closes(t.Effect) && slices.Contains(tainted.Spec.Taints, t) &&
+				!rule.Queues(w) && o.Policy.Shows(rule.Clause.Name) {
 				all.Insert(given{rule.Clause.Name, t, rule.Lifetime(w) != policy.Lasting})
 			}
 		}
@@ -120,7 +126,8 @@ func (o Outlook) ofUnreadPool(pool string, edits []planner.Change) (all []string
 	}
 	for _, e := range edits {
 		if e.Action != planner.Remove || e.By.Kind == policy.KindAuthoritative {
-			all = append(all, fmt.Sprintf("taints change on nodes of Karpenter NodePool %q, which was not compared: %v", pool, o.PoolsUnread))
+			all = append(all, fmt.Sprintf("taints change on nodes of Karpenter NodePool %q, which was not compared: %v",
+				pool, o.PoolsUnread))
 		}
 	}
 	return all
@@ -135,7 +142,8 @@ func (o Outlook) nextNodes(pool watches.NodePool, members []*corev1.Node) (all [
 	template := pool.Spec.Template
 	own := labels.Merge(template.Metadata.Labels, labels.Set{taint.KarpenterPoolLabel: pool.Name})
 	add := func(like *corev1.Node, others labels.Set) {
-		node := o.newborn(nameLike(like.Name), labels.Merge(others, own), slices.Concat(template.Spec.Taints, template.Spec.StartupTaints))
+		node := o.newborn(nameLike(like.Name), labels.Merge(others, own),
+			slices.Concat(template.Spec.Taints, template.Spec.StartupTaints))
 		node.Annotations, node.Spec.ProviderID = template.Metadata.Annotations, like.Spec.ProviderID
 		node.Status = newStatus(like.Status, corev1.ConditionFalse)
 		all = append(all, node)
@@ -173,8 +181,11 @@ func nameLike(name string) string {
 
 // newStatus has another node's machine, and only the conditions that a kubelet reports itself.
 func newStatus(like corev1.NodeStatus, ready corev1.ConditionStatus) corev1.NodeStatus {
-	return corev1.NodeStatus{Capacity: like.Capacity, Allocatable: like.Allocatable, NodeInfo: like.NodeInfo, Conditions: []corev1.NodeCondition{
-		{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse}, {Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse},
+	status := corev1.NodeStatus{Capacity: like.Capacity, Allocatable: like.Allocatable, NodeInfo: like.NodeInfo}
+	status.Conditions = []corev1.NodeCondition{
+		{Type: corev1.NodeMemoryPressure, Status: corev1.ConditionFalse},
+		{Type: corev1.NodeDiskPressure, Status: corev1.ConditionFalse},
 		{Type: corev1.NodePIDPressure, Status: corev1.ConditionFalse}, {Type: corev1.NodeReady, Status: ready},
-	}}
+	}
+	return status
 }

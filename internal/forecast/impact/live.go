@@ -52,7 +52,9 @@ func (l Live) DaemonSets(ctx context.Context, use func(*appsv1.DaemonSet) error)
 }
 
 // Workloads implements Objects.
-func (l Live) Workloads(ctx context.Context, kind *workloads.Kind, namespace, name string, use func(*workloads.Workload) error) error {
+func (l Live) Workloads(
+	ctx context.Context, kind *workloads.Kind, namespace, name string, use func(*workloads.Workload) error,
+) error {
 	return kind.Each(ctx, l.Cluster, namespace, l.options("metadata.name", name), use)
 }
 
@@ -67,7 +69,9 @@ func ClusterOf(ctx context.Context, s *state.State, own *corev1.PodSpec) Cluster
 		deployment, _ := replicas.Deployment(ctx, s.Cluster) // Without it, the chart's defaults are assumed.
 		own = pods.OwnIn(deployment)
 	}
-	c := Cluster{World: s.World(), Nodes: s.Nodes, Objects: Live{Cluster: s.Cluster}, Own: own, Namespace: s.Cluster.Namespace}
+	c := Cluster{
+		World: s.World(), Nodes: s.Nodes, Objects: Live{Cluster: s.Cluster}, Own: own, Namespace: s.Cluster.Namespace,
+	}
 	c.Pools, c.PoolsUnread = s.Pools.Await(ctx)
 	return c
 }

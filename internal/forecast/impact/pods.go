@@ -47,7 +47,8 @@ type Pod struct {
 	Node string `json:"node,omitempty"`
 	// AfterSeconds is how long an evicted pod tolerates the taint.
 	AfterSeconds int64 `json:"afterSeconds,omitempty"`
-	// DoNotDisrupt is set if it asks not to be disrupted. It says whether it then holds a drain, or is evicted all the same.
+	// DoNotDisrupt is set if it asks not to be disrupted.
+	// It says whether it then holds a drain, or is evicted all the same.
 	DoNotDisrupt string `json:"doNotDisrupt,omitempty"`
 	// Refusal is why toleratedBy would refuse it.
 	Refusal string `json:"refusal,omitempty"`
@@ -68,7 +69,8 @@ type workloadKey struct{ namespace, owner string }
 func (r *Report) assessPods(ctx context.Context) (unread []error) {
 	c, found := r.Edited.Cluster, PodImpact{DaemonSets: []DaemonSet{}}
 	a := &assessor{
-		fleet: newFleet(members(c.Nodes, r.course)), budgets: budgets{}, judge: tolerations.NewJudge(r.Edited.Policy.Shown(), c.Namespace),
+		fleet: newFleet(members(c.Nodes, r.course)), budgets: budgets{},
+		judge:   tolerations.NewJudge(r.Edited.Policy.Shown(), c.Namespace),
 		evicted: map[workloadKey][]Pod{}, held: map[workloadKey][]Pod{}, unschedulable: map[workloadKey][]Pod{},
 		refused: map[workloadKey][]Pod{}, refusals: map[workloadKey]string{},
 	}
@@ -81,7 +83,8 @@ func (r *Report) assessPods(ctx context.Context) (unread []error) {
 	if !a.judge.Idle() {
 		failed("toleratedBy is checked without some namespaces' labels or RuntimeClasses", c.Inform(ctx, a.judge))
 		for _, kind := range workloads.Controllers {
-			failed("toleratedBy is not checked for a "+kind.Name+" that has no pod", c.Workloads(ctx, kind, "", "", a.addController(kind)))
+			failed("toleratedBy is not checked for a "+kind.Name+" that has no pod",
+				c.Workloads(ctx, kind, "", "", a.addController(kind)))
 		}
 	}
 	if r.concernsNodes() || !a.judge.Idle() {
@@ -93,7 +96,10 @@ func (r *Report) assessPods(ctx context.Context) (unread []error) {
 			return unread
 		}
 	}
-	found.Evicted, found.HeldEvictions, found.Unschedulable, found.Refused = inOrder(a.evicted), inOrder(a.held), inOrder(a.unschedulable), inOrder(a.refused)
+	found.Evicted = inOrder(a.evicted)
+	found.HeldEvictions = inOrder(a.held)
+	found.Unschedulable = inOrder(a.unschedulable)
+	found.Refused = inOrder(a.refused)
 	for i, w := range found.Refused {
 		found.Refused[i].Refusal = a.refusals[workloadKey{w.Namespace, w.Owner}]
 	}

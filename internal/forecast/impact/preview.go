@@ -43,7 +43,8 @@ func Unfinished(current *policy.Policy, hash string) Review {
 	return r
 }
 
-// Preview reviews an edit from what a replica holds. It returns soon after ctx ends, and says so if its counts are then partial.
+// Preview reviews an edit from what a replica holds.
+// It returns soon after ctx ends, and says so if its counts are then partial.
 func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own *corev1.PodSpec) Review {
 	review := Unfinished(current, p.Hash)
 	var lines []string
@@ -63,9 +64,11 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 	lines = slices.Insert(lines, 0, r.Summary())
 	switch seen, total := len(r.Edited.Outcomes), len(r.Edited.scope.names); {
 	case watched.unread.Load():
-		lines = append(lines, "these counts are partial: a source or DaemonSet is new and has not been read yet"+seePlan)
+		lines = append(lines,
+			"these counts are partial: a source or DaemonSet is new and has not been read yet"+seePlan)
 	case ctx.Err() != nil && seen < total:
-		lines = append(lines, fmt.Sprintf("these counts are partial: time ran out after %d of %d nodes%s", seen, total, seePlan))
+		lines = append(lines,
+			fmt.Sprintf("these counts are partial: time ran out after %d of %d nodes%s", seen, total, seePlan))
 	case ctx.Err() != nil:
 		lines = append(lines, "these counts are partial: time ran out before the forecast had ended"+seePlan)
 	default:
@@ -77,12 +80,14 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 		weakened = append(weakened, "weakened: "+w.String())
 	}
 	parallel.All(func() { r.Advise(ctx, lint) }, func() { ofWorkloads = r.workloadWarnings(ctx) })
-	review.Warnings = slices.Concat(lines, few(weakened, 3), few(r.Evictions(), 3), few(ofWorkloads, 3), few(r.Warnings, 6))
+	review.Warnings = slices.Concat(lines, few(weakened, 3),
+		few(r.Evictions(), 3), few(ofWorkloads, 3), few(r.Warnings, 6))
 	return review
 }
 
-// Judge says why a policy that has been stored must be confirmed before it replaces the current one. Unlike
-// Preview it waits for what the edit begins to read, which the state must be watching. Its answer means nothing once ctx has ended.
+// Judge says why a policy that has been stored must be confirmed before it replaces the current one. Unlike Preview it
+// waits for what the edit begins to read, which the state must be watching. Its answer means nothing once ctx has
+// ended.
 func Judge(ctx context.Context, s *state.State, p, current *policy.Policy) []string {
 	awaited := p
 	if p.Team != "" { // Nothing is watched for a team's edit, so it is judged by what is held.
@@ -118,7 +123,9 @@ func hasKarpenterNode(nodes forecast.Nodes) bool {
 func lacking(ctx context.Context, s *state.State, p, current *policy.Policy) (refusals, warnings []string) {
 	isOff := map[string]func(context.Context) bool{
 		policy.RightToAwait: s.Workloads.MayNotAwait, policy.RightToDrain: s.Workloads.MayNotDrain,
-		policy.RightToRestrict: func(ctx context.Context) bool { return admissionpolicy.NotEnforced(ctx, s.Cluster, p) },
+		policy.RightToRestrict: func(ctx context.Context) bool {
+			return admissionpolicy.NotEnforced(ctx, s.Cluster, p)
+		},
 	}
 	checked := sets.New[policy.Right]()
 	for _, rule := range p.Rules.All {
@@ -151,7 +158,8 @@ func (r *Report) workloadWarnings(ctx context.Context) (lines []string) {
 	changing, evicting := scope{Nodes: r.Edited.Nodes}, scope{Nodes: r.Edited.Nodes}
 	for _, n := range r.Nodes {
 		changing.names = append(changing.names, n.Name)
-		if _, evictions := r.course(n.Name); slices.ContainsFunc(evictions, func(e eviction) bool { return e.state == planner.Due }) {
+		_, evictions := r.course(n.Name)
+		if slices.ContainsFunc(evictions, func(e eviction) bool { return e.state == planner.Due }) {
 			evicting.names = append(evicting.names, n.Name)
 		}
 	}

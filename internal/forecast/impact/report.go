@@ -69,11 +69,14 @@ func Plan(ctx context.Context, p, current *policy.Policy, c Cluster) (r *Report,
 	return r, r.assessPods(ctx)
 }
 
-// Compare forecasts both policies, and says what the edit changes and why it is risky. If current is nil, it says only what is due.
-// If ctx ends first, it has only what it had found by then.
+// Compare forecasts both policies, and says what the edit changes and why it is risky.
+// If current is nil, it says only what is due. If ctx ends first, it has only what it had found by then.
 func Compare(ctx context.Context, edited, current *policy.Policy, c Cluster) *Report {
 	edited, isEdit := edited.Alone(), current != nil && current.Hash != edited.Hash
-	r := &Report{Hash: edited.Hash, Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{}, Waits: map[string][]planner.Status{}, Warnings: []string{}}
+	r := &Report{
+		Hash: edited.Hash, Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{},
+		Waits: map[string][]planner.Status{}, Warnings: []string{},
+	}
 	r.before = Outlook{Forecast: &forecast.Forecast{}, Policy: cmp.Or(current, policy.None()).Alone()}
 	in, old := scopeOf(edited, c.Nodes), r.before.Policy
 	var terms []planner.Weakening
@@ -111,10 +114,13 @@ func (r *Report) queued() (nodes int) {
 
 // dueAnyway reports whether the current policy would make the same change to the node, or hold it back.
 func dueAnyway(before []planner.Change, c planner.Change) bool {
-	return slices.ContainsFunc(before, func(due planner.Change) bool { return due.Action == c.Action && due.Taint == c.Taint })
+	return slices.ContainsFunc(before, func(due planner.Change) bool {
+		return due.Action == c.Action && due.Taint == c.Taint
+	})
 }
 
-// leavesOut reports whether the report is not about a change. What a team has due anyway is no drift of the main policy.
+// leavesOut reports whether the report is not about a change.
+// What a team has due anyway is no drift of the main policy.
 func (r *Report) leavesOut(before []planner.Change, c planner.Change) bool {
 	byAnotherText := r.Edited.Policy.TeamOf(c.By.Name) != r.Edited.Policy.Team
 	return r.Edited.hides(c) || byAnotherText && dueAnyway(before, c)
@@ -123,7 +129,8 @@ func (r *Report) leavesOut(before []planner.Change, c planner.Change) bool {
 func (r *Report) addNode(o *forecast.Outcome) {
 	before := r.before.Of(o.Name)
 	n := Node{
-		Name: o.Name, Add: []string{}, Remove: []string{}, Held: []string{}, AddLabels: []string{}, RemoveLabels: []string{},
+		Name: o.Name, Add: []string{}, Remove: []string{}, Held: []string{},
+		AddLabels: []string{}, RemoveLabels: []string{},
 		Changes: []planner.Change{}, HeldChanges: []planner.Change{},
 	}
 	for _, c := range o.Changes {
@@ -142,7 +149,8 @@ func (r *Report) addNode(o *forecast.Outcome) {
 		}
 	}
 	for _, s := range o.Statuses {
-		if isWait := s.Rule.Name != "" && s.Taint == "" && !s.Since.IsZero(); isWait && r.Edited.Policy.Shows(s.Rule.Name) {
+		isWait := s.Rule.Name != "" && s.Taint == "" && !s.Since.IsZero()
+		if isWait && r.Edited.Policy.Shows(s.Rule.Name) {
 			r.Waits[o.Name] = append(r.Waits[o.Name], s)
 		}
 	}

@@ -26,7 +26,8 @@ func (r *Report) risks(ctx context.Context) (all []string) {
 	// What a forecast has found before it was cut short will happen, and it may be enough.
 	if r.before.whole {
 		e := r.effect()
-		all = append(all, r.deselects(), r.surprises(ctx), e.closes(), e.evicts(), e.strips(), e.exceeds(limit, nodes), r.takesLastNode())
+		all = append(all, r.deselects(), r.surprises(ctx), e.closes(),
+			e.evicts(), e.strips(), e.exceeds(limit, nodes), r.takesLastNode())
 	}
 	return slices.DeleteFunc(all, func(reason string) bool { return reason == "" })
 }
@@ -47,7 +48,8 @@ func (r *Report) deselects() string {
 	}
 	before, after := selecting(r.before), selecting(r.Edited)
 	for _, rule := range r.before.Policy.Shown().Rules.All {
-		if !rule.Warn && before.Has(rule.Clause) && !after.Has(rule.Clause) && r.Edited.Policy.Rules.Named(rule.Clause.Name) != nil {
+		if !rule.Warn && before.Has(rule.Clause) && !after.Has(rule.Clause) &&
+			r.Edited.Policy.Rules.Named(rule.Clause.Name) != nil {
 			return fmt.Sprintf("%s selected some nodes, and would select none", rule.Clause)
 		}
 	}
@@ -61,9 +63,14 @@ func (r *Report) surprises(ctx context.Context) string {
 	}
 	before := r.before.mismatches(ctx)
 	for _, m := range now {
-		known := slices.ContainsFunc(before, func(old mismatch) bool { return old.pool == m.pool && old.taint == m.taint && !old.misplaced })
+		known := slices.ContainsFunc(before, func(old mismatch) bool {
+			return old.pool == m.pool && old.taint == m.taint && !old.misplaced
+		})
 		if !known && ctx.Err() == nil {
-			return fmt.Sprintf("rule %q gives new nodes %s, which Karpenter NodePool %q does not declare, so Karpenter would launch node after node", m.rule, m.taint, m.pool)
+			return fmt.Sprintf(
+				"rule %q gives new nodes %s, which Karpenter NodePool %q does not declare, "+
+					"so Karpenter would launch node after node",
+				m.rule, m.taint, m.pool)
 		}
 	}
 	return ""
@@ -163,7 +170,8 @@ func (e effect) exceeds(confirmAbove *intstr.IntOrString, nodes int) string {
 	if confirmAbove == nil || n <= scaled(*confirmAbove, nodes) {
 		return ""
 	}
-	return fmt.Sprintf("it changes taints on %s, and confirmAbove allows %d", plaintext.Count(n, "running node"), scaled(*confirmAbove, nodes))
+	return fmt.Sprintf("it changes taints on %s, and confirmAbove allows %d",
+		plaintext.Count(n, "running node"), scaled(*confirmAbove, nodes))
 }
 
 func scaled(limit intstr.IntOrString, nodes int) int {

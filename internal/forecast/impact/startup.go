@@ -32,7 +32,8 @@ func (o Outlook) samples(nodes iter.Seq[*corev1.Node], groupOf func(*corev1.Node
 		if group == "" {
 			continue
 		}
-		kind := fmt.Append(nil, group, " ", node.Labels[corev1.LabelInstanceTypeStable], " ", node.Labels[corev1.LabelArchStable])
+		kind := fmt.Append(nil, group, " ", node.Labels[corev1.LabelInstanceTypeStable], " ",
+			node.Labels[corev1.LabelArchStable])
 		for _, s := range o.Of(node.Name).Selection {
 			kind = strconv.AppendBool(append(append(kind, 0), s.Clause.Name...), s.Applies)
 		}
@@ -54,13 +55,15 @@ func (o Outlook) newborn(name string, set labels.Set, taints []corev1.Taint) *co
 	}
 }
 
-// EndlessWaits warns of each rule that would wait, on a new node, for a DaemonSet that the policy's own taints keep off.
+// EndlessWaits warns of each rule that would wait, on a new node, for a
+// DaemonSet that the policy's own taints keep off.
 func (o Outlook) EndlessWaits(ctx context.Context) []string {
 	if len(o.Policy.Needs.DaemonSets) == 0 {
 		return nil
 	}
 	var nodes []*corev1.Node
-	for _, like := range o.samples(forecast.Each(ctx, o.scope, o.Policy), func(*corev1.Node) string { return "all" })["all"] {
+	for _, like := range o.samples(forecast.Each(ctx, o.scope, o.Policy),
+		func(*corev1.Node) string { return "all" })["all"] {
 		nodes = append(nodes, o.newborn(like.Name, like.Labels, like.Spec.Taints))
 		nodes[len(nodes)-1].Status = like.Status
 	}
@@ -79,8 +82,11 @@ func (o Outlook) EndlessWaits(ctx context.Context) []string {
 		for _, name := range rule.Needs.DaemonSets { // Its when may hold on none of these nodes.
 			d, err := o.World.Workloads.DaemonSet(name, &corev1.Node{})
 			for _, w := range rule.Wants {
-				if t := w.Mark.With(w.Value); err == nil && w.Once && pods.Untolerated(d.Template.Tolerations, []corev1.Taint{t}) != nil {
-					tell(planner.Status{Rule: rule.Clause, Blocked: true, Message: "waits for DaemonSet " + name + until.KeptOffBy(t)})
+				t := w.Mark.With(w.Value)
+				if err == nil && w.Once && pods.Untolerated(d.Template.Tolerations, []corev1.Taint{t}) != nil {
+					tell(planner.Status{
+						Rule: rule.Clause, Blocked: true, Message: "waits for DaemonSet " + name + until.KeptOffBy(t),
+					})
 				}
 			}
 		}
@@ -107,7 +113,10 @@ func (o Outlook) missingTolerations(change func(*corev1.Node) *corev1.Node) stri
 // Placement warns if, in the end, no node could take one of taintkeeper's own pods.
 func (o Outlook) Placement() []string {
 	if missing := o.missingAtEnd(); missing != "" {
-		return []string{"with this policy no node can take a new taintkeeper pod; add this toleration to the chart's values:", missing}
+		return []string{
+			"with this policy no node can take a new taintkeeper pod; add this toleration to the chart's values:",
+			missing,
+		}
 	}
 	return o.ColdStart()
 }
@@ -140,5 +149,8 @@ func (o Outlook) ColdStart() []string {
 	if missing == "" {
 		return nil
 	}
-	return []string{"a cold start can deadlock: new nodes have a taint that only taintkeeper takes off; add to the chart's values:", missing}
+	return []string{
+		"a cold start can deadlock: new nodes have a taint that only taintkeeper takes off; add to the chart's values:",
+		missing,
+	}
 }

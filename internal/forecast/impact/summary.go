@@ -69,12 +69,14 @@ func (r *Report) Evictions() (lines []string) {
 		}
 	}
 	for _, format := range slices.Sorted(maps.Keys(nodes)) {
-		lines = append(lines, fmt.Sprintf(format, plaintext.Count(nodes[format], "running node"), r.Edited.Policy.EvictionInterval))
+		lines = append(lines,
+			fmt.Sprintf(format, plaintext.Count(nodes[format], "running node"), r.Edited.Policy.EvictionInterval))
 	}
 	return append(lines, sets.List(held)...)
 }
 
-// howEvicted describes the roughest way in which a node gets NoExecute in its turn, as a format for the nodes and the interval.
+// howEvicted describes the roughest way in which a node gets NoExecute in its
+// turn, as a format for the nodes and the interval.
 func howEvicted(evictions []eviction) (how string) {
 	for _, e := range evictions {
 		switch {
@@ -82,7 +84,8 @@ func howEvicted(evictions []eviction) (how string) {
 		case !e.Drains:
 			return "%s will get NoExecute, one every %s; pods that do not tolerate it are evicted"
 		case e.Rule.Drain.EvictOnTimeout:
-			return "%s will be drained, starting one every %s; after the timeout NoExecute evicts the rest, past any budget"
+			return "%s will be drained, starting one every %s; " +
+				"after the timeout NoExecute evicts the rest, past any budget"
 		case e.Rule.Drain.Explicit:
 			how = "%s will be drained within their disruption budgets, starting one every %s, and then get NoExecute"
 		case how == "":

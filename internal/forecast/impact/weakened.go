@@ -37,7 +37,8 @@ func (r *Report) weakened(terms []planner.Weakening, whole bool) []Weakened {
 		was := r.before.Of(is.Name)
 		found := planner.Weakened(r.before.Policy, was.Protection[0], r.Edited.Policy, is.Protection[0])
 		if whole {
-			found = append(found, planner.Weakened(r.before.Policy, was.Protection[1], r.Edited.Policy, is.Protection[1])...)
+			found = append(found,
+				planner.Weakened(r.before.Policy, was.Protection[1], r.Edited.Policy, is.Protection[1])...)
 		}
 		for _, w := range found {
 			shown[w] = append(shown[w], is.Name)
@@ -61,6 +62,8 @@ func (r *Report) weakened(terms []planner.Weakening, whole bool) []Weakened {
 	for w, names := range shown {
 		all = append(all, Weakened{Rule: w.By.Name, Change: w.Change, Nodes: slices.Compact(names), By: w.By})
 	}
-	slices.SortFunc(all, func(a, b Weakened) int { return cmp.Or(cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Change, b.Change)) })
+	slices.SortFunc(all, func(a, b Weakened) int {
+		return cmp.Or(cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Change, b.Change))
+	})
 	return all
 }

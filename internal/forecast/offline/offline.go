@@ -28,12 +28,16 @@ import (
 // Cluster returns the saved nodes, with as much of each as the policies read. The other objects are among them, unless
 // they are given apart. own is taintkeeper's namespace.
 func Cluster(p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (impact.Cluster, error) {
-	byName, err := saved.NodesWith(func(path string) bool { return p.Reads.Has(path) || current != nil && current.Reads.Has(path) })
+	byName, err := saved.NodesWith(func(path string) bool {
+		return p.Reads.Has(path) || current != nil && current.Reads.Has(path)
+	})
 	if err != nil {
 		return impact.Cluster{}, err
 	}
 	from := cmp.Or(apart, saved)
-	c := impact.Cluster{Nodes: forecast.Snapshot(byName), Objects: objects{from}, Own: pods.OwnDefault(), Namespace: own}
+	c := impact.Cluster{
+		Nodes: forecast.Snapshot(byName), Objects: objects{from}, Own: pods.OwnDefault(), Namespace: own,
+	}
 	c.Pools, c.PoolsUnread = Pools(saved, apart)
 	c.World = planner.World{Now: time.Now(), Pools: c.Pools}
 	c.World.Workloads, err = workloadsIn(from, p.Needs)
@@ -41,7 +45,9 @@ func Cluster(p, current *policy.Policy, saved, apart *userfiles.Dump, own string
 }
 
 // Plan reports on a policy against a saved [Cluster]. It compares it with the current policy, unless that is nil.
-func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfiles.Dump, own string) (*impact.Report, error) {
+func Plan(
+	ctx context.Context, p, current *policy.Policy, saved, apart *userfiles.Dump, own string,
+) (*impact.Report, error) {
 	c, err := Cluster(p, current, saved, apart, own)
 	if err != nil {
 		return nil, err
@@ -49,9 +55,12 @@ func Plan(ctx context.Context, p, current *policy.Policy, saved, apart *userfile
 	r, unread := impact.Plan(ctx, p, current, c)
 	from := cmp.Or(apart, saved)
 	if !from.Has("Pod") && len(r.Evictions()) > 0 {
-		r.Warnings = append(r.Warnings, from.File+" holds no Pod, so evictions are not shown; give --pods the output of kubectl get pods -A -o json")
+		r.Warnings = append(r.Warnings, from.File+
+			" holds no Pod, so evictions are not shown; give --pods the output of kubectl get pods -A -o json")
 	}
-	hasWorkloads := from.Has("Pod") || slices.ContainsFunc(workloads.Controllers, func(kind *workloads.Kind) bool { return from.Has(kind.Name) })
+	hasWorkloads := from.Has("Pod") || slices.ContainsFunc(workloads.Controllers, func(kind *workloads.Kind) bool {
+		return from.Has(kind.Name)
+	})
 	if apart == nil && !hasWorkloads {
 		r.PodImpact = nil
 	}
@@ -73,12 +82,15 @@ func (o objects) DaemonSets(_ context.Context, use func(*appsv1.DaemonSet) error
 	return userfiles.Each(o.dump, "DaemonSet", use)
 }
 
-func (o objects) Workloads(_ context.Context, kind *workloads.Kind, _, _ string, use func(*workloads.Workload) error) error {
+func (o objects) Workloads(
+	_ context.Context, kind *workloads.Kind, _, _ string, use func(*workloads.Workload) error,
+) error {
 	return userfiles.Each(o.dump, kind.Name, use)
 }
 
 func (o objects) Inform(_ context.Context, j *tolerations.Judge) error {
-	return errors.Join(userfiles.Each(o.dump, "Namespace", j.AddNamespace), userfiles.Each(o.dump, "RuntimeClass", j.AddClass))
+	return errors.Join(userfiles.Each(o.dump, "Namespace", j.AddNamespace),
+		userfiles.Each(o.dump, "RuntimeClass", j.AddClass))
 }
 
 // Pools returns the NodePools in the output of kubectl get. If there are none, unread says so.
@@ -87,7 +99,11 @@ func Pools(dumps ...*userfiles.Dump) (pools watches.PoolList, unread error) {
 		if dump == nil {
 			continue
 		}
-		if err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *watches.NodePool) error { pools = append(pools, *pool); return nil }); err != nil {
+		err := userfiles.Each(dump, userfiles.KindNodePool, func(pool *watches.NodePool) error {
+			pools = append(pools, *pool)
+			return nil
+		})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -109,7 +125,10 @@ var errNotSaved = errors.New("the file does not have it")
 
 // workloadsIn takes from a file what a policy needs.
 func workloadsIn(dump *userfiles.Dump, needs policy.Needs) (policy.Workloads, error) {
-	s := &savedWorkloads{daemonSets: map[string]*watches.DaemonSet{}, pods: map[[2]string][]watches.Pod{}, csiNodes: map[string]watches.CSINode{}}
+	s := &savedWorkloads{
+		daemonSets: map[string]*watches.DaemonSet{},
+		pods:       map[[2]string][]watches.Pod{}, csiNodes: map[string]watches.CSINode{},
+	}
 	if len(needs.DaemonSets) == 0 && !needs.CSINodes {
 		return s, nil
 	}

@@ -47,8 +47,11 @@ func (c *checker) checkOutagePolicies(ctx context.Context, s *state.State, o imp
 		c.warnf("the birth policy was not checked: %v", err)
 	}
 	if tooLarge := s.Table().TooLarge; len(tooLarge) > 0 && settings.Gate {
-		c.warnf("the gate has no room for %s (%s). In an outage it holds other nodes too, and any of them only for gate.timeout. "+
-			"Select by a shared label in place of long lists", plaintext.Count(len(tooLarge), "rule"), plaintext.Some(tooLarge, 3))
+		c.warnf(
+			"the gate has no room for %s (%s). In an outage it holds other nodes too, "+
+				"and any of them only for gate.timeout. "+
+				"Select by a shared label in place of long lists",
+			plaintext.Count(len(tooLarge), "rule"), plaintext.Some(tooLarge, 3))
 	}
 }
 
@@ -60,7 +63,8 @@ func (c *checker) checkGate(ctx context.Context, s *state.State, o impact.Outloo
 		c.problem(open+"the gate's binding "+names.Gate+" is missing", "install the chart again")
 		return nil
 	}
-	c.Gate, err = stateOf(ctx, s, s.Table().Closes(), c.cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get, names.Gate)
+	c.Gate, err = stateOf(ctx, s, s.Table().Closes(),
+		c.cluster.AdmissionregistrationV1().ValidatingAdmissionPolicies().Get, names.Gate)
 	if c.Gate == outOfDate {
 		c.symptom(open+"the gate has not been written for the policy in force", "read the logs: "+c.logs())
 	}
@@ -70,7 +74,9 @@ func (c *checker) checkGate(ctx context.Context, s *state.State, o impact.Outloo
 
 func (c *checker) checkBirthPolicy(ctx context.Context, s *state.State, enabled bool) error {
 	served, err := c.cluster.Discovery().ServerResourcesForGroupVersion(admissionv1.SchemeGroupVersion.String())
-	if err != nil || !slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Kind == "MutatingAdmissionPolicy" }) {
+	if err != nil ||
+		!slices.ContainsFunc(served.APIResources,
+			func(r metav1.APIResource) bool { return r.Kind == "MutatingAdmissionPolicy" }) {
 		return err
 	}
 	const waits = "the birth policy is off, so tainted pools cannot grow during an outage; "
@@ -96,7 +102,10 @@ func (c *checker) checkBirthPolicy(ctx context.Context, s *state.State, enabled 
 
 // stateOf says whether an admission policy follows the policy in force, and gives the replicas a moment to follow
 // an edit that was made just now. One that has nothing to say should not exist.
-func stateOf[T metav1.Object](ctx context.Context, s *state.State, hasASay bool, get func(context.Context, string, metav1.GetOptions) (T, error), name string) (string, error) {
+func stateOf[T metav1.Object](
+	ctx context.Context, s *state.State, hasASay bool,
+	get func(context.Context, string, metav1.GetOptions) (T, error), name string,
+) (string, error) {
 	id := s.Policy().ID
 	if len(s.Policy().LostTeams()) > 0 { // It is meant to stay as it is, as with no policy.
 		id = ""
@@ -127,12 +136,14 @@ func (c *checker) nameGated(outcomes []*forecast.Outcome) {
 		}
 	}
 	if len(c.Gated) > 0 {
-		c.symptom(fmt.Sprintf("the gate keeps %s closed, for want of the policy's taints: %s", plaintext.Count(len(c.Gated), "node"), plaintext.Some(c.Gated, 20)),
+		c.symptom(fmt.Sprintf("the gate keeps %s closed, for want of the policy's taints: %s",
+			plaintext.Count(len(c.Gated), "node"), plaintext.Some(c.Gated, 20)),
 			"backfill opens them as soon as a replica runs; if continuous backfill is off, run taintkeeper backfill")
 	}
 }
 
-// checkTolerations proves toleratedBy with a pod that must be refused. Its admission policy or binding can be missing, and nothing else would show that.
+// checkTolerations proves toleratedBy with a pod that must be refused.
+// Its admission policy or binding can be missing, and nothing else would show that.
 func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
 	judge := tolerations.NewJudge(p, c.cluster.Namespace)
 	if judge.Idle() {
@@ -140,7 +151,8 @@ func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
 	}
 	if admissionpolicy.NotEnforced(ctx, c.cluster, p) {
 		c.Tolerations = "not enforced"
-		if problem := admissionpolicy.ErrNotEnforced.Error(); !slices.ContainsFunc(c.Problems, func(known Problem) bool { return known.Summary == problem }) {
+		problem := admissionpolicy.ErrNotEnforced.Error()
+		if !slices.ContainsFunc(c.Problems, func(known Problem) bool { return known.Summary == problem }) {
 			c.problem(problem, "upgrade the chart with that value, or take toleratedBy out")
 		}
 		return
@@ -157,6 +169,7 @@ func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
 	default:
 		c.Tolerations = "not enforced"
 		c.problem("toleratedBy is not enforced: a dry run of a pod that it forbids was admitted",
-			"check that the ValidatingAdmissionPolicyBinding "+names.TolerationPolicy+" exists, and read the logs: "+c.logs())
+			"check that the ValidatingAdmissionPolicyBinding "+
+				names.TolerationPolicy+" exists, and read the logs: "+c.logs())
 	}
 }

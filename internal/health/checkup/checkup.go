@@ -89,14 +89,18 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	if err := s.ReadNodes(ctx, p); err != nil {
 		return Status{}, err
 	}
-	c := &checker{cluster: s.Cluster, nodes: s.Nodes, Status: Status{Policy: p.Hash, Paused: p.Paused, Problems: []Problem{}, Warnings: []string{}}}
+	c := &checker{
+		cluster: s.Cluster, nodes: s.Nodes,
+		Status: Status{Policy: p.Hash, Paused: p.Paused, Problems: []Problem{}, Warnings: []string{}},
+	}
 	if missing := replicas.Missing(ctx, s.Cluster); missing != nil && (missing.Home != "" || p.Hash == "") {
 		c.problem(missing.Error(), "pass the right --namespace")
 		return c.Status, nil
 	}
 	view, report, cluster := askReplicas(ctx, s), s.Report(), impact.ClusterOf(ctx, s, nil)
 	var gateErr error
-	cluster.World, cluster.PoolsUnread = view.Limit(cluster.World), nil // A caller who may not read the pools is told nothing of them.
+	// A caller who may not read the pools is told nothing of them.
+	cluster.World, cluster.PoolsUnread = view.Limit(cluster.World), nil
 	cluster.World.GateCovers, gateErr = admissionpolicy.GateCovers(ctx, s.Cluster)
 	outlook := cluster.Outlook(ctx, p)
 
@@ -149,7 +153,8 @@ func (c *checker) foldSymptoms(led bool) {
 	if led {
 		c.problem("a replica runs, but the API server reaches none of the webhooks"+means, c.reachRemedy(), details...)
 	} else {
-		c.problem("taintkeeper is down"+means, "see why with "+c.kubectl("describe pods -l "+names.PodSelector)+" and "+c.logs(), details...)
+		c.problem("taintkeeper is down"+means,
+			"see why with "+c.kubectl("describe pods -l "+names.PodSelector)+" and "+c.logs(), details...)
 	}
 	c.Problems = append(c.Problems, others...)
 }
@@ -171,13 +176,20 @@ func (c *checker) checkEdit(subject, namespace string, inForce *policy.Policy, p
 	switch refusal, unconfirmed := errors.AsType[*revisions.Refusal](problem); {
 	case unconfirmed:
 		c.problem(subject+" holds a risky edit, which is not in force until it is confirmed:",
-			fmt.Sprintf("undo it with taintkeeper rollback%s, or confirm it with %s annotate --overwrite configmap %s %s=%s",
-				policy.TeamFlag(inForce.Team), kubectl, names.PolicyConfigMap, names.Confirm, inForce.Confirmation(refusal.Policy)), refusal.Reasons...)
+			fmt.Sprintf("undo it with taintkeeper rollback%s, "+
+				"or confirm it with %s annotate --overwrite configmap %s %s=%s",
+				policy.TeamFlag(inForce.Team), kubectl, names.PolicyConfigMap,
+				names.Confirm, inForce.Confirmation(refusal.Policy)),
+			refusal.Reasons...)
 	case errors.Is(problem, revisions.ErrUnjudged):
-		c.symptom(subject+" is not in force: "+problem.Error(), "a replica checks it as soon as one runs, and a risky edit must then be confirmed; if one runs, read its log: "+c.logs())
+		c.symptom(subject+" is not in force: "+problem.Error(),
+			"a replica checks it as soon as one runs, "+
+				"and a risky edit must then be confirmed; if one runs, read its log: "+
+				c.logs())
 	default:
 		lines := strings.Split(problem.Error(), "\n")
-		c.problem(subject+" is invalid, and is not in force:", kubectl+" edit configmap "+names.PolicyConfigMap, lines[:min(len(lines), 20)]...)
+		c.problem(subject+" is invalid, and is not in force:",
+			kubectl+" edit configmap "+names.PolicyConfigMap, lines[:min(len(lines), 20)]...)
 	}
 }
 
@@ -195,10 +207,12 @@ func (c *checker) checkPolicy(ctx context.Context, inForce *policy.Policy, probl
 	}
 	switch orphans := c.countLedgers(); {
 	case c.Policy == "" && orphans > 0:
-		c.problem(fmt.Sprintf("no policy is in force, but %s a ledger from an earlier one: new nodes get no taints, and nobody can remove a protected taint",
+		c.problem(fmt.Sprintf("no policy is in force, but %s a ledger from an earlier one: "+
+			"new nodes get no taints, and nobody can remove a protected taint",
 			plaintext.Have(orphans, "node")), again)
 	case inForce.Lost != "":
-		c.problem("no policy is in force, because the stored policy "+inForce.Lost+" is lost: new nodes get no taints", again)
+		c.problem("no policy is in force, because the stored policy "+inForce.Lost+" is lost: new nodes get no taints",
+			again)
 	case c.Policy == "" && missing:
 		c.Next = []string{
 			"taintkeeper import nodes > policy.yaml    # or write one yourself",
@@ -210,8 +224,9 @@ func (c *checker) checkPolicy(ctx context.Context, inForce *policy.Policy, probl
 }
 
 func (c *checker) checkNearMisses(ctx context.Context) {
+	configMaps := c.cluster.CoreV1().ConfigMaps(c.cluster.Namespace)
 	// This is only a hint, so a caller who may not list ConfigMaps is told nothing.
-	_ = kube.Each(ctx, c.cluster.CoreV1().ConfigMaps(c.cluster.Namespace), metav1.ListOptions{}, func(configMap *corev1.ConfigMap) error {
+	_ = kube.Each(ctx, configMaps, metav1.ListOptions{}, func(configMap *corev1.ConfigMap) error {
 		if strings.Contains(configMap.Name, names.PolicyConfigMap) {
 			c.warnf("%s", strings.Join(policy.NearMiss(configMap.Name), "; "))
 		}

@@ -36,14 +36,16 @@ func (c *checker) checkProbes(ctx context.Context, view replicas.View) (firstHan
 	}
 	for _, one := range c.Probes {
 		if one.Result == replicas.Failed {
-			c.symptom(fmt.Sprintf("the API server does not reach the %s webhook: %s", one.Webhook, one.Detail), c.reachRemedy())
+			c.symptom(fmt.Sprintf("the API server does not reach the %s webhook: %s", one.Webhook, one.Detail),
+				c.reachRemedy())
 		}
 	}
 	return firstHand
 }
 
 func (c *checker) reachRemedy() string {
-	return "check that the pods are ready (" + c.kubectl("get pods") + "), that the webhook configurations are installed, " +
+	return "check that the pods are ready (" + c.kubectl("get pods") +
+		"), that the webhook configurations are installed, " +
 		"and that the control plane can reach the pods' port"
 }
 
@@ -52,9 +54,11 @@ func (c *checker) probeOfReplicas(ctx context.Context, skipped replicas.Probe) r
 	var h replicas.Heartbeat
 	var found replicas.Probe
 	// The first may be from before the replica started, or before there was a node.
-	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, replicas.BeatPeriod+time.Second, true, func(context.Context) (_ bool, err error) {
+	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, replicas.BeatPeriod+
+		time.Second, true, func(context.Context) (_ bool, err error) {
 		h, err = replicas.ReadHeartbeat(ctx, c.cluster)
-		if i := slices.IndexFunc(h.Probes, func(p replicas.Probe) bool { return p.Webhook == skipped.Webhook }); i >= 0 {
+		i := slices.IndexFunc(h.Probes, func(p replicas.Probe) bool { return p.Webhook == skipped.Webhook })
+		if i >= 0 {
 			found = h.Probes[i]
 		}
 		noNode := found.NoNode && len(c.nodes.Names()) == 0
@@ -71,7 +75,8 @@ func (c *checker) probeOfReplicas(ctx context.Context, skipped replicas.Probe) r
 		err = errors.New("no replica has probed it lately")
 	}
 	c.symptom(fmt.Sprintf("it is not known whether the API server reaches the %s webhook: %v", skipped.Webhook, err),
-		"check that the pods are ready ("+c.kubectl("get pods")+"), and that you have both roles named taintkeeper-viewer")
+		"check that the pods are ready ("+c.kubectl("get pods")+
+			"), and that you have both roles named taintkeeper-viewer")
 	return skipped
 }
 
@@ -88,7 +93,9 @@ func outcome(webhook string, err error) replicas.Probe {
 
 // probeMutating makes a dry run of a registration, with a touch that the mutating webhook discards.
 func (c *checker) probeMutating(ctx context.Context) error {
-	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "taintkeeper-probe", Annotations: map[string]string{names.Touch: "probe"}}}
+	node := &corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: "taintkeeper-probe", Annotations: map[string]string{names.Touch: "probe"}},
+	}
 	node, err := c.cluster.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{DryRun: dryRun})
 	if err == nil && node.Annotations[names.Touch] != "" {
 		return replicas.ErrUnnoticed
@@ -100,7 +107,8 @@ func (c *checker) probeMutating(ctx context.Context) error {
 // handles it, so the validating one refuses it. That is not an audited denial.
 func (c *checker) probeValidating(ctx context.Context, node string) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"probe"}}}`, names.Touch)
-	_, err := c.cluster.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType, patch, metav1.PatchOptions{DryRun: dryRun}, "status")
+	_, err := c.cluster.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType,
+		patch, metav1.PatchOptions{DryRun: dryRun}, "status")
 	if kube.DenialIn(err) != nil {
 		return nil
 	}
@@ -117,7 +125,9 @@ func (c *checker) checkConfigurations(ctx context.Context, report *replicas.Repo
 		c.warnf("the webhook configurations were not checked: %v", err)
 	}
 	for _, fault := range faults {
-		c.problem(fault, "install the chart again (Helm 4 needs --force-conflicts), and stop whatever edits the webhook configurations; "+
-			`for Gardener, set the chart value webhook.labels: {remediation.webhook.shoot.gardener.cloud/exclude: "true"}`)
+		c.problem(fault, "install the chart again (Helm 4 needs --force-conflicts), "+
+			"and stop whatever edits the webhook configurations; "+
+			`for Gardener, set the chart value webhook.labels: `+
+			`{remediation.webhook.shoot.gardener.cloud/exclude: "true"}`)
 	}
 }

@@ -70,7 +70,9 @@ func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
 
 func (c *checker) checkReplicas(p *policy.Policy, view replicas.View, report *replicas.Report) {
 	c.Replicas = append([]replicas.State{}, view.States...)
-	remedy := "check that the pods can reach the API server, which a NetworkPolicy may prevent, then read their logs: " + c.logs()
+	remedy := "check that the pods can reach the API server, " +
+		"which a NetworkPolicy may prevent, then read their logs: " +
+		c.logs()
 	for _, r := range view.States {
 		who, since := "replica "+r.Name, duration.HumanDuration(r.Staleness())
 		if r.Node != "" {
@@ -78,7 +80,9 @@ func (c *checker) checkReplicas(p *policy.Policy, view replicas.View, report *re
 		}
 		switch {
 		case r.Policy != c.Policy:
-			c.problem(fmt.Sprintf("%s enforces policy %q, not %q; it last confirmed its policy %s ago", who, r.Policy, c.Policy, since), remedy)
+			c.problem(fmt.Sprintf("%s enforces policy %q, not %q; it last confirmed its policy %s ago",
+				who, r.Policy, c.Policy, since),
+				remedy)
 		case r.ID() != p.ID:
 			c.problem(who+" does not have the latest policy of every team", remedy)
 		case r.Staleness() > staleAfter:
@@ -86,9 +90,12 @@ func (c *checker) checkReplicas(p *policy.Policy, view replicas.View, report *re
 		}
 	}
 	if apierrors.IsForbidden(view.Err) {
-		c.warnf("you may not ask the replicas which policy they hold; that takes the right to create ConfigMaps in their namespace")
+		c.warnf(
+			"you may not ask the replicas which policy they hold; " +
+				"that takes the right to create ConfigMaps in their namespace")
 		if report == nil && c.Policy != "" {
-			c.symptom(fmt.Sprintf("no replica has reported on policy %q", c.Policy), "if it was edited just now, try again; otherwise "+remedy)
+			c.symptom(fmt.Sprintf("no replica has reported on policy %q", c.Policy),
+				"if it was edited just now, try again; otherwise "+remedy)
 		}
 	}
 }
@@ -98,10 +105,12 @@ func (c *checker) checkLeader(ctx context.Context, certain bool) bool {
 	switch err := replicas.AwaitLeader(ctx, c.cluster, certain); {
 	case errors.Is(err, replicas.ErrNoLeader):
 		c.symptom("no replica is leader, so no node is backfilled, and no wait, timer or release ends",
-			"a running replica takes over within 20 seconds; if none does, delete the Lease: "+c.kubectl("delete lease "+names.App))
+			"a running replica takes over within 20 seconds; if none does, delete the Lease: "+
+				c.kubectl("delete lease "+names.App))
 		return false
 	case err != nil:
-		c.problem("it is not known whether a replica is leader: "+err.Error(), "check that you have both roles named taintkeeper-viewer")
+		c.problem("it is not known whether a replica is leader: "+err.Error(),
+			"check that you have both roles named taintkeeper-viewer")
 	}
 	return true
 }
@@ -140,7 +149,8 @@ func (c *checker) checkPods(ctx context.Context, deployment *appsv1.Deployment, 
 		c.warnf("only %d of the %d ready replicas answered through the Service", answered, ready)
 	}
 
-	pods, err := c.cluster.CoreV1().Pods(c.cluster.Namespace).List(ctx, metav1.ListOptions{LabelSelector: names.PodSelector})
+	pods, err := c.cluster.CoreV1().Pods(c.cluster.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: names.PodSelector})
 	if err != nil {
 		c.warnf("where the replicas run was not checked: %v", err)
 		return

@@ -23,7 +23,9 @@ type Hidden struct{ Objects, Rules []string }
 
 func hiddenIn(s *state.State, view replicas.View) (h Hidden) {
 	own := replicas.View{Workloads: s.Workloads.FailureTexts(), Failures: replicas.SourceFailures(s.Sources.Failures())}
-	own.Failures = slices.DeleteFunc(own.Failures, func(f replicas.SourceFailure) bool { return view.Failure(f.Source) != nil })
+	own.Failures = slices.DeleteFunc(own.Failures, func(f replicas.SourceFailure) bool {
+		return view.Failure(f.Source) != nil
+	})
 	maps.DeleteFunc(own.Workloads, func(key, _ string) bool { return view.Workloads[key] != "" })
 	for _, u := range unreadableBy(own) {
 		h.Objects, h.Rules = append(h.Objects, u.name), append(h.Rules, s.Policy().Using(u.neededBy)...)
@@ -34,10 +36,13 @@ func hiddenIn(s *state.State, view replicas.View) (h Hidden) {
 
 // count counts nodes as the replicas would. Where the caller cannot read something that they can, it takes the
 // counts that the leader last published.
-func (c *checker) count(s *state.State, o impact.Outlook, view replicas.View, report *replicas.Report) schedule.Summary {
+func (c *checker) count(
+	s *state.State, o impact.Outlook, view replicas.View, report *replicas.Report,
+) schedule.Summary {
 	found := o.Counts
 	if hidden := hiddenIn(s, view); report != nil && hidden.Objects != nil {
-		c.warnf("you cannot read %s, so the counts are those that the leader last published", plaintext.Some(hidden.Objects, 3))
+		c.warnf("you cannot read %s, so the counts are those that the leader last published",
+			plaintext.Some(hidden.Objects, 3))
 		found.Total, found.Rules = report.Counts, report.Rules
 	}
 	past := report.Past()
@@ -53,7 +58,8 @@ func (c *checker) checkRules(p *policy.Policy, found schedule.Summary, view repl
 	c.Nodes, c.Counts, c.Rules = found.Nodes, found.Total.WithZeros(), append([]schedule.RuleCounts{}, found.Rules...)
 	fix := "fix the cause. The logs say more: " + c.logs()
 	remedies, stopped := map[string]string{}, map[string][]string{}
-	for _, problem := range slices.Concat(found.LedgerProblems, ptr.Deref(report, replicas.Report{}).Problems, ptr.Deref(report, replicas.Report{}).Failures) {
+	for _, problem := range slices.Concat(found.LedgerProblems,
+		ptr.Deref(report, replicas.Report{}).Problems, ptr.Deref(report, replicas.Report{}).Failures) {
 		remedies[problem] = fix
 	}
 	causes := unreadableBy(view)
@@ -62,10 +68,12 @@ func (c *checker) checkRules(p *policy.Policy, found schedule.Summary, view repl
 	}
 	for _, r := range c.Rules {
 		if r.Counts[planner.Held] > 0 {
-			c.problem(r.Causes[planner.Held], "see what it would do with taintkeeper plan"+policy.TeamFlag(p.TeamOf(r.Name))+", then narrow the rule or raise that limit")
+			c.problem(r.Causes[planner.Held], "see what it would do with taintkeeper plan"+
+				policy.TeamFlag(p.TeamOf(r.Name))+", then narrow the rule or raise that limit")
 		}
 		if n := r.Counts[planner.Overdue]; n > 0 {
-			c.problem(plaintext.Have(n, "node")+" passed a timeout: "+r.Causes[planner.Overdue], "see what the node lacks with taintkeeper explain NODE")
+			c.problem(plaintext.Have(n, "node")+" passed a timeout: "+r.Causes[planner.Overdue],
+				"see what the node lacks with taintkeeper explain NODE")
 		}
 		rule := p.Rules.Named(r.Name)
 		switch i := slices.IndexFunc(causes, func(u unreadable) bool { return rule != nil && u.neededBy(rule) }); {
@@ -74,7 +82,8 @@ func (c *checker) checkRules(p *policy.Policy, found schedule.Summary, view repl
 			c.problem(r.Causes[planner.Frozen], "fix what it reads; until then its taints stay there")
 		default:
 			cause := causes[i].problem
-			stopped[cause] = append(stopped[cause], fmt.Sprintf("so rule %q is frozen on %s", r.Name, plaintext.Count(r.Counts[planner.Frozen], "node")))
+			stopped[cause] = append(stopped[cause],
+				fmt.Sprintf("so rule %q is frozen on %s", r.Name, plaintext.Count(r.Counts[planner.Frozen], "node")))
 		}
 		c.tell(r)
 	}
@@ -92,13 +101,15 @@ func (c *checker) tell(r schedule.RuleCounts) {
 		c.warnf("%s", r.Causes[planner.Blocked])
 	}
 	for _, state := range []planner.State{planner.Waiting, planner.Draining, planner.Warned} {
-		if n := r.Counts[state]; n > max(r.Counts[planner.Blocked], r.Counts[planner.Overdue]) && r.Causes[state] != "" {
+		n := r.Counts[state]
+		if n > max(r.Counts[planner.Blocked], r.Counts[planner.Overdue]) && r.Causes[state] != "" {
 			c.Lines = append(c.Lines, r.Causes[state])
 		}
 	}
 }
 
-// unreadable is something that the replicas cannot read. It matters to the next node, even if no rule needs it on one that is there now.
+// unreadable is something that the replicas cannot read.
+// It matters to the next node, even if no rule needs it on one that is there now.
 type unreadable struct {
 	name, problem, remedy string
 	neededBy              func(*policy.Rule) bool
@@ -114,7 +125,8 @@ func unreadableBy(view replicas.View) (all []unreadable) {
 		all = append(all, u)
 	}
 	for _, key := range slices.Sorted(maps.Keys(view.Workloads)) {
-		all = append(all, unreadable{name: key, problem: "rules that need " + key + " keep waiting: " + view.Workloads[key], neededBy: func(r *policy.Rule) bool {
+		all = append(all, unreadable{name: key, problem: "rules that need " + key +
+			" keep waiting: " + view.Workloads[key], neededBy: func(r *policy.Rule) bool {
 			awaits := slices.Contains(r.Needs.DaemonSets, key) || key == watches.KeyCSINodes && r.Needs.CSINodes
 			return awaits || key == watches.KeyDrain && r.Evicts()
 		}})

@@ -51,7 +51,9 @@ func readTeams(ctx context.Context, s *state.State) (all map[string]*corev1.Conf
 	return all, unread, err
 }
 
-func teamConfigMaps(ctx context.Context, s *state.State) (all map[string]*corev1.ConfigMap, unread []string, err error) {
+func teamConfigMaps(
+	ctx context.Context, s *state.State,
+) (all map[string]*corev1.ConfigMap, unread []string, err error) {
 	all = map[string]*corev1.ConfigMap{}
 	named := metav1.ListOptions{FieldSelector: "metadata.name=" + names.PolicyConfigMap}
 	err = kube.Each(ctx, s.Cluster.CoreV1().ConfigMaps(""), named, func(configMap *corev1.ConfigMap) error {
@@ -78,7 +80,8 @@ func teamConfigMaps(ctx context.Context, s *state.State) (all map[string]*corev1
 func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.ConfigMap, unread []string) {
 	p := s.Policy()
 	if len(unread) > 0 {
-		c.warnf("you may not read the ConfigMaps of %s (%s), so it is not known whether those are in force", plaintext.Count(len(unread), "team"), plaintext.Some(unread, 3))
+		c.warnf("you may not read the ConfigMaps of %s (%s), so it is not known whether those are in force",
+			plaintext.Count(len(unread), "team"), plaintext.Some(unread, 3))
 	}
 	for _, namespace := range slices.Sorted(maps.Keys(configMaps)) {
 		if namespace != c.cluster.Namespace && p.TeamIn(namespace) == nil {
@@ -101,7 +104,9 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 			}
 		}
 		if p.For(name).Lost != "" {
-			c.problem(fmt.Sprintf("the stored policy of team %q is lost: its taints stay, new nodes do not get them, and the gate is not updated", name),
+			c.problem(fmt.Sprintf("the stored policy of team %q is lost: "+
+				"its taints stay, new nodes do not get them, and the gate is not updated",
+				name),
 				"have the team apply its policy again, or remove its grant")
 		}
 		if !slices.Contains(unread, name) {
@@ -109,7 +114,9 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 		}
 		if _, err := behavior.Language.ParseTeam(grant, s.Policies.Files(name)); err != nil && own.Hash != "" {
 			first, _, _ := strings.Cut(err.Error(), "\n")
-			c.warnf("the policy of team %q no longer fits its grant; a key or an effect outside that is not in force, and its next edit must fit: %s", name, first)
+			c.warnf("the policy of team %q no longer fits its grant; "+
+				"a key or an effect outside that is not in force, and its next edit must fit: %s",
+				name, first)
 		}
 		c.Teams = append(c.Teams, row)
 	}
@@ -124,7 +131,10 @@ func (c *checker) checkTeam(t Team, inForce *policy.Policy, problem error) strin
 	}
 	subject := fmt.Sprintf("the ConfigMap of team %q", t.Name)
 	if missing {
-		c.warnf(`%s is missing, so its last good policy is in force; to retire that, apply "rules: []" or remove the team's grant`, subject)
+		c.warnf(
+			`%s is missing, so its last good policy is in force; `+
+				`to retire that, apply "rules: []" or remove the team's grant`,
+			subject)
 	} else {
 		c.checkEdit(subject, t.Namespace, inForce, problem)
 	}

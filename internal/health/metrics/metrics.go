@@ -18,7 +18,8 @@ var (
 		Buckets: prometheus.ExponentialBuckets(0.000125, 2, 15),
 	}, []string{"webhook"})
 
-	Nodes     = gauges("nodes", "Nodes by state, as the leader sees them. Due nodes have drifted from the policy.", "state")
+	Nodes = gauges("nodes",
+		"Nodes by state, as the leader sees them. Due nodes have drifted from the policy.", "state")
 	RuleNodes = factory.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "taintkeeper_rule_nodes", Help: "A rule's nodes in each state that has any, as the leader sees them.",
 	}, []string{"rule", "state"})
@@ -30,27 +31,34 @@ var (
 	Ready          = gauge("ready", "1 while this replica answers admission requests.")
 	ReplicasWanted = gauge("replicas_wanted", "Replicas that the Deployment asks for.")
 
-	RefusedCalls = counters("refused_calls_total", "Calls to the webhook port that were not read: with no secret (404), too large (413) or too many (503).",
+	RefusedCalls = counters("refused_calls_total",
+		"Calls to the webhook port that were not read: with no secret (404), too large (413) or too many (503).",
 		"code", "404", "413", "503")
 
-	PolicyStaleness    = gauge("policy_staleness_seconds", "Time since this replica last confirmed its policy with the API server.")
-	PolicyReloadErrors = counter("policy_reload_errors_total", "Versions of the policy ConfigMap that could not be loaded.")
-	PolicyValid        = gauge("policy_valid", "1 while the policy ConfigMap is the policy in force.")
-	TeamPolicyValid    = gauges("team_policy_valid", "0 while a team's ConfigMap is invalid, unconfirmed or deleted.", "team")
-	PolicyPaused       = gauge("policy_paused", "1 while the policy is paused.")
-	SourcesFailing     = gauge("sources_failing", "Sources that cannot be read.")
+	PolicyStaleness = gauge("policy_staleness_seconds",
+		"Time since this replica last confirmed its policy with the API server.")
+	PolicyReloadErrors = counter("policy_reload_errors_total",
+		"Versions of the policy ConfigMap that could not be loaded.")
+	PolicyValid     = gauge("policy_valid", "1 while the policy ConfigMap is the policy in force.")
+	TeamPolicyValid = gauges("team_policy_valid",
+		"0 while a team's ConfigMap is invalid, unconfirmed or deleted.", "team")
+	PolicyPaused   = gauge("policy_paused", "1 while the policy is paused.")
+	SourcesFailing = gauge("sources_failing", "Sources that cannot be read.")
 
 	CertificateExpiry = factory.NewGaugeVec(prometheus.GaugeOpts{
-		Name: "taintkeeper_certificate_expiry_timestamp_seconds", Help: "When the serving certificate and its CA expire.",
+		Name: "taintkeeper_certificate_expiry_timestamp_seconds",
+		Help: "When the serving certificate and its CA expire.",
 	}, []string{"certificate"})
 	// CertificateRenewal has no series until the time is known.
 	CertificateRenewal = factory.NewGaugeVec(prometheus.GaugeOpts{
-		Name: "taintkeeper_certificate_renewal_timestamp_seconds", Help: "When the serving certificate is to be renewed.",
+		Name: "taintkeeper_certificate_renewal_timestamp_seconds",
+		Help: "When the serving certificate is to be renewed.",
 	}, nil)
 	CertificateReady = gauge("certificate_ready", "1 while the serving certificate is valid and is being renewed.")
 
 	AuditBacklog = gauge("audit_backlog_bytes", "Audit records that wait for their destination.")
-	AuditDropped = counter("audit_dropped_total", "Audit records lost to a blocked destination. A denial is lost only if standard error is blocked too.")
+	AuditDropped = counter("audit_dropped_total",
+		"Audit records lost to a blocked destination. A denial is lost only if standard error is blocked too.")
 )
 
 func counter(name, help string) prometheus.Counter {

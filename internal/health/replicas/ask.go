@@ -67,7 +67,8 @@ func Missing(ctx context.Context, cluster kube.Cluster) *NotHere {
 		return nil
 	}
 	e := &NotHere{Namespace: cluster.Namespace}
-	stored, err := cluster.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(ctx, names.App, metav1.GetOptions{})
+	stored, err := cluster.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(ctx,
+		names.App, metav1.GetOptions{})
 	if err == nil && len(stored.Webhooks) > 0 && stored.Webhooks[0].ClientConfig.Service != nil {
 		e.Home = stored.Webhooks[0].ClientConfig.Service.Namespace
 	}
@@ -110,7 +111,8 @@ func askOne(ctx context.Context, cluster kube.Cluster) (*State, error) {
 		ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap, Annotations: map[string]string{names.Probe: ""}},
 		Data:       map[string]string{"probe.yaml": "["},
 	}
-	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx,
+		probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	cause, stated := apierrors.StatusCause(err, stateCause)
 	switch {
 	case err == nil || apierrors.IsAlreadyExists(err):

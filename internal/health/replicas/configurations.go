@@ -24,11 +24,14 @@ type request struct {
 }
 
 var (
-	mutated   = []request{{"create.taintkeeper.io", admissionv1.Create, "nodes"}, {"update.taintkeeper.io", admissionv1.Update, "nodes"}}
+	mutated = []request{
+		{"create.taintkeeper.io", admissionv1.Create, "nodes"}, {"update.taintkeeper.io", admissionv1.Update, "nodes"},
+	}
 	validated = []request{
 		{lockEntry, admissionv1.Update, "nodes"}, {lockEntry, admissionv1.Update, "nodes/status"},
 		{"validate.taintkeeper.io", admissionv1.Update, "nodes"},
-		{"policy.taintkeeper.io", admissionv1.Create, "configmaps"}, {"policy.taintkeeper.io", admissionv1.Update, "configmaps"},
+		{"policy.taintkeeper.io", admissionv1.Create, "configmaps"},
+		{"policy.taintkeeper.io", admissionv1.Update, "configmaps"},
 	}
 )
 
@@ -45,7 +48,9 @@ func ConfigurationFaults(ctx context.Context, cluster kube.Cluster) ([]string, e
 	}
 	var entries []admissionv1.ValidatingWebhook
 	for _, e := range mutating.Webhooks {
-		entries = append(entries, admissionv1.ValidatingWebhook{Name: e.Name, Rules: e.Rules, ObjectSelector: e.ObjectSelector})
+		entries = append(entries, admissionv1.ValidatingWebhook{
+			Name: e.Name, Rules: e.Rules, ObjectSelector: e.ObjectSelector,
+		})
 	}
 	return append(faultsOf(entries, mutated), faultsOf(validating.Webhooks, validated)...), nil
 }
@@ -57,11 +62,15 @@ func faultsOf(entries []admissionv1.ValidatingWebhook, wanted []request) (faults
 		case i < 0:
 			faults = append(faults, fmt.Sprintf("webhook %s is missing from its configuration", r.entry))
 		case !slices.ContainsFunc(entries[i].Rules, r.coveredBy):
-			faults = append(faults, fmt.Sprintf("webhook %s has lost its rule for %s of %s", r.entry, r.operation, r.resource))
+			faults = append(faults,
+				fmt.Sprintf("webhook %s has lost its rule for %s of %s", r.entry, r.operation, r.resource))
 		case entries[i].ObjectSelector.Size() > 0 && r.resource != "configmaps":
-			faults = append(faults, fmt.Sprintf("webhook %s has an objectSelector, so it is not called for some nodes", r.entry))
+			faults = append(faults,
+				fmt.Sprintf("webhook %s has an objectSelector, so it is not called for some nodes", r.entry))
 		case r.entry == lockEntry && *entries[i].FailurePolicy != admissionv1.Fail:
-			faults = append(faults, fmt.Sprintf("webhook %s fails open (failurePolicy: Ignore), so nothing is protected during an outage", r.entry))
+			faults = append(faults,
+				fmt.Sprintf("webhook %s fails open (failurePolicy: Ignore), so nothing is protected during an outage",
+					r.entry))
 		}
 	}
 	return slices.Compact(faults)
@@ -73,7 +82,8 @@ func (r request) coveredBy(rule admissionv1.RuleWithOperations) bool {
 	if !isSubresource {
 		resources = append(resources, "*")
 	}
-	return hasAny(rule.Operations, r.operation, admissionv1.OperationAll) && hasAny(rule.APIGroups, "", "*") && hasAny(rule.Resources, resources...)
+	return hasAny(rule.Operations, r.operation, admissionv1.OperationAll) &&
+		hasAny(rule.APIGroups, "", "*") && hasAny(rule.Resources, resources...)
 }
 
 func hasAny[T comparable](list []T, wanted ...T) bool {

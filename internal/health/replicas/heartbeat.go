@@ -98,11 +98,15 @@ func ReadHeartbeat(ctx context.Context, cluster kube.Cluster) (Heartbeat, error)
 
 // Beat probes and stores the result, unless another replica has just done so. It calls recovered
 // if the probes show the end of an outage, however short. It returns how long to wait before the next call.
-func Beat(ctx context.Context, cluster kube.Cluster, probe func(context.Context) []Probe, recovered func()) (time.Duration, error) {
+func Beat(
+	ctx context.Context, cluster kube.Cluster, probe func(context.Context) []Probe, recovered func(),
+) (time.Duration, error) {
 	leases := cluster.CoordinationV1().Leases(cluster.Namespace)
 	lease, err := leases.Get(ctx, names.HeartbeatLease, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		lease, err = leases.Apply(ctx, applycoordinationv1.Lease(names.HeartbeatLease, cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
+		lease, err = leases.Apply(ctx,
+			applycoordinationv1.Lease(names.HeartbeatLease, cluster.Namespace).WithAnnotations(kube.Unpruned),
+			kube.CreateOptions)
 	}
 	if err != nil {
 		return time.Second, err

@@ -61,7 +61,9 @@ func Publish(p *policy.Policy, s schedule.Summary, r Report) string {
 	r.Rules = append([]schedule.RuleCounts{}, s.Rules...)
 	if len(r.Rules) > maxRules {
 		urgency := func(r schedule.RuleCounts) int {
-			inTrouble := slices.ContainsFunc(schedule.Troubles, func(state planner.State) bool { return r.Counts[state] > 0 })
+			inTrouble := slices.ContainsFunc(schedule.Troubles, func(state planner.State) bool {
+				return r.Counts[state] > 0
+			})
 			if inTrouble {
 				return 2
 			}
@@ -96,7 +98,8 @@ func firstProblems(problems []string) []string {
 // ParseReport reads a report. One that is missing, damaged or of another policy gives nil.
 func ParseReport(text, policyID string) *Report {
 	var r Report
-	// A field that this release does not know lands among the counts. If it is no number, the rest is read all the same.
+	// A field that this release does not know lands among the counts.
+	// If it is no number, the rest is read all the same.
 	err := json.Unmarshal([]byte(text), &r)
 	_, mistyped := errors.AsType[*json.UnmarshalTypeError](err)
 	if damaged := err != nil && !mistyped; damaged || r.Policy != policyID {

@@ -16,8 +16,10 @@ import (
 )
 
 var (
-	// ignoredNames are what Ansible passes over in a folder, with kubespray's ansible.cfg, and what is plainly no inventory.
-	ignoredNames = regexp.MustCompile(`artifacts|credentials|^(\.|vars_plugins$|patches$|[A-Z]+$|Makefile$|Vagrantfile$)|` +
+	// ignoredNames are what Ansible passes over in a folder, with kubespray's
+	// ansible.cfg, and what is plainly no inventory.
+	ignoredNames = regexp.MustCompile(`artifacts|credentials|` +
+		`^(\.|vars_plugins$|patches$|[A-Z]+$|Makefile$|Vagrantfile$)|` +
 		`(~|\.(orig|bak|swp|cfg|retry|pyc|pyo|creds|gpg|md|rst))$`)
 	yamlStart  = regexp.MustCompile(`(?m)^(---|[\w-]+:(\s.*)?|\{\s*(".*)?)\s*$`)
 	iniSection = regexp.MustCompile(`(?m)^\s*\[[\w:.-]+\]`)
@@ -63,14 +65,18 @@ func (inv *inventory) readFolder(folder string) error {
 			return err
 		}
 	}
-	hasOther := slices.ContainsFunc(inv.order, func(host *member) bool { return len(host.parents) > 0 }) // A list of addresses has no groups.
+	// A list of addresses has no groups.
+	hasOther := slices.ContainsFunc(inv.order, func(host *member) bool { return len(host.parents) > 0 })
 	for _, path := range ini {
 		if hasOther || filepath.Dir(path) != filepath.Clean(folder) {
-			inv.warnf("%s is ignored, as kubespray ignores .ini files in a folder; to import it, name the file itself", path)
+			inv.warnf("%s is ignored, as kubespray ignores .ini files in a folder; to import it, name the file itself",
+				path)
 			continue
 		}
 		if len(ini) > 1 {
-			inv.warnf("%s is one of several .ini files, which are all imported; if kubespray uses only one, name that file", path)
+			inv.warnf(
+				"%s is one of several .ini files, which are all imported; if kubespray uses only one, name that file",
+				path)
 		}
 		if err := inv.readFound(path); err != nil {
 			return err
@@ -116,7 +122,9 @@ func (inv *inventory) readFound(path string) error {
 	if err != nil {
 		return err
 	}
-	file, text, trial := userfiles.File{Name: path, Data: data, Found: true}, yamldoc.Text(data), newInventory(Options{})
+	file := userfiles.File{Name: path, Data: data, Found: true}
+	text := yamldoc.Text(data)
+	trial := newInventory(Options{})
 	if trial.readListed(file) {
 		inv.warnf("%s is ignored, as it is the output of ansible-inventory; to import it, name the file itself", path)
 		return nil
@@ -156,7 +164,9 @@ func (inv *inventory) readSource(file userfiles.File) {
 	case isScript(text):
 		inv.errs.Add(file.Name, 1, 0, "%s", dynamicMessage)
 	case isVault(text):
-		inv.errs.Add(file.Name, 1, 0, "the file is encrypted with ansible-vault; decrypt a copy, or pass --skip-vault-files if it is no inventory")
+		inv.errs.Add(file.Name, 1, 0,
+			"the file is encrypted with ansible-vault; decrypt a copy, "+
+				"or pass --skip-vault-files if it is no inventory")
 	case extension == ".toml":
 		inv.errs.Add(file.Name, 1, 0, "a TOML inventory cannot be read")
 	case extension != "" && slices.Contains(varsExtensions, extension), extension == "" && yamlStart.Match(text):

@@ -35,7 +35,8 @@ func (inv *inventory) readINI(file string, data []byte) {
 		case header != nil:
 			group, kind = inv.group(header[1]), header[2]
 			if !slices.Contains([]string{"", "hosts", "vars", "children"}, kind) {
-				err = fmt.Errorf("unknown section type %s; %s", plaintext.Quote(kind), plaintext.Hint(kind, []string{"vars", "children"}))
+				err = fmt.Errorf("unknown section type %s; %s",
+					plaintext.Quote(kind), plaintext.Hint(kind, []string{"vars", "children"}))
 			}
 		case kind == "vars":
 			err = set(group.inline, line)
@@ -74,7 +75,8 @@ func (inv *inventory) readHostLine(line string, group *member, set func(vars, st
 func (inv *inventory) assign(to vars, assignment, file string, line int) error {
 	name, text, found := strings.Cut(assignment, "=")
 	if !found {
-		return fmt.Errorf("expected NAME=VALUE, found %s; a value with spaces needs quotes", plaintext.Quote(assignment))
+		return fmt.Errorf("expected NAME=VALUE, found %s; a value with spaces needs quotes",
+			plaintext.Quote(assignment))
 	}
 	name, text = strings.TrimSpace(name), strings.TrimSpace(text)
 	if !slices.Contains(wantedVars, name) {
@@ -108,13 +110,16 @@ var (
 	pythonWord = regexp.MustCompile(`^(-?[\d.]+|True|False|None)$`)
 )
 
-// isPython reports whether all text in a value has quotes. On a host's line, those that stand alone are taken off first.
+// isPython reports whether all text in a value has quotes.
+// On a host's line, those that stand alone are taken off first.
 func isPython(v yamldoc.Value) bool {
 	switch {
 	case v.IsList():
 		return !slices.ContainsFunc(v.List(), func(item yamldoc.Value) bool { return !isPython(item) })
 	case v.IsMap():
-		return !slices.ContainsFunc(v.Pairs(), func(pair yamldoc.Pair) bool { return !isPython(pair.Key) || !isPython(pair.Value) })
+		return !slices.ContainsFunc(v.Pairs(), func(pair yamldoc.Pair) bool {
+			return !isPython(pair.Key) || !isPython(pair.Value)
+		})
 	default:
 		return !v.IsUnquoted() || pythonWord.MatchString(v.Text())
 	}

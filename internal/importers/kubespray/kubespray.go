@@ -54,7 +54,9 @@ func Import(path string, stdin io.Reader, o Options) (*importers.Document, error
 	}
 	err = errors.Join(err, inv.errs.Err())
 	if err != nil {
-		return nil, fmt.Errorf("%w\nif Ansible accepts this inventory, let it do the reading: %s | taintkeeper import kubespray -", err, listCommand)
+		return nil, fmt.Errorf(
+			"%w\nif Ansible accepts this inventory, let it do the reading: %s | taintkeeper import kubespray -",
+			err, listCommand)
 	}
 	return d, nil
 }
@@ -72,8 +74,11 @@ func (inv *inventory) nodes() (nodes []*member, guessed bool) {
 	if len(nodes) > 0 || len(inv.order) == 0 {
 		return nodes, false
 	}
-	inv.warnf("no host is in %s, kube_node or kube_control_plane, so kubespray taints none; every host is taken for a node, in rules with mode: Warn", clusterGroup)
-	return slices.DeleteFunc(slices.Clone(inv.order), func(host *member) bool { return host.in("etcd", "bastion") }), true
+	inv.warnf("no host is in %s, kube_node or kube_control_plane, so kubespray taints none; "+
+		"every host is taken for a node, in rules with mode: Warn",
+		clusterGroup)
+	return slices.DeleteFunc(slices.Clone(inv.order), func(host *member) bool { return host.in("etcd", "bastion") }),
+		true
 }
 
 func (m *member) in(groups ...string) bool {
@@ -92,7 +97,9 @@ func (inv *inventory) translate(path string, hosts []*member, guessed bool) *imp
 		}
 		key += mode
 		if byKey[key] == nil {
-			byKey[key] = &importers.Rule{Name: name, Selection: importers.Selection{Mode: mode}, Class: importers.Class{Taints: taints}}
+			byKey[key] = &importers.Rule{
+				Name: name, Selection: importers.Selection{Mode: mode}, Class: importers.Class{Taints: taints},
+			}
 			rules = append(rules, byKey[key])
 		}
 		byKey[key].NodeNames = append(byKey[key].NodeNames, node)
@@ -156,7 +163,8 @@ func (inv *inventory) nodeName(path string, host *member) string {
 	// The kubelet registers under its host name in lower case.
 	name = strings.ToLower(name)
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
-		inv.errs.Add(path, 0, 0, "host %s cannot be the name of a Node; set %s for it", plaintext.Quote(name), varNodeName)
+		inv.errs.Add(path, 0, 0, "host %s cannot be the name of a Node; set %s for it",
+			plaintext.Quote(name), varNodeName)
 	}
 	return name
 }

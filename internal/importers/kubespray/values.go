@@ -37,7 +37,8 @@ func literal(v yamldoc.Value) bool {
 	return known
 }
 
-const neverApplied = "%s: " + varTaints + " is %s, not a list, so kubespray never applied it; its rule has mode: Warn, so delete that line if you want it"
+const neverApplied = "%s: " + varTaints +
+	" is %s, not a list, so kubespray never applied it; its rule has mode: Warn, so delete that line if you want it"
 
 func (inv *inventory) readTaints(list yamldoc.Value) importers.Taints {
 	isEmpty := func() bool { return list.IsScalar() && list.Text() == "" }
@@ -60,7 +61,8 @@ func (inv *inventory) readTaints(list yamldoc.Value) importers.Taints {
 			continue
 		}
 		for _, t := range policy.ReadTaint(item) {
-			if slices.ContainsFunc(taints, func(other policy.DeclaredTaint) bool { return other.MatchTaint(&t.Taint) }) {
+			if slices.ContainsFunc(taints,
+				func(other policy.DeclaredTaint) bool { return other.MatchTaint(&t.Taint) }) {
 				item.Errorf("taint %s is listed twice", plaintext.Quote(taint.IDOf(t.Taint).String()))
 			}
 			taints = append(taints, t)
@@ -77,9 +79,14 @@ func checkRemoval(item yamldoc.Value, o Options) {
 	case strings.Contains(text, ","):
 		item.Errorf("%s mixes a removal with other taints; give each its own entry", plaintext.Quote(text))
 	case owner != "":
-		item.Errorf("%s removes a taint of %s, which a policy never does; remove it with kubectl taint and delete this entry", plaintext.Quote(text), owner)
+		item.Errorf(
+			"%s removes a taint of %s, which a policy never does; remove it with kubectl taint and delete this entry",
+			plaintext.Quote(text), owner)
 	case !o.Authoritative:
-		item.Errorf("%s removes a taint, which a rule cannot say; pass --authoritative to remove unlisted taints, or delete this entry", plaintext.Quote(text))
+		item.Errorf(
+			"%s removes a taint, which a rule cannot say; "+
+				"pass --authoritative to remove unlisted taints, or delete this entry",
+			plaintext.Quote(text))
 	}
 }
 

@@ -50,7 +50,8 @@ func unusedVars(folder string, known map[string]*member) (warnings []string) {
 			_ = newInventory(Options{}).readVarsPath(filepath.Join(folder, name), set)
 		}
 		if v := set[varTaints]; v.Exists() {
-			warnings = append(warnings, v.FileAndLine()+": the inventory has no group or host of this name, so these taints are not imported")
+			warnings = append(warnings,
+				v.FileAndLine()+": the inventory has no group or host of this name, so these taints are not imported")
 		}
 	}
 	return warnings
@@ -77,7 +78,8 @@ func (inv *inventory) readVarsPath(path string, to vars) error {
 		entries, err := os.ReadDir(path)
 		for _, entry := range entries {
 			name := entry.Name()
-			if err == nil && !strings.HasPrefix(name, ".") && !strings.HasSuffix(name, "~") && slices.Contains(varsExtensions, filepath.Ext(name)) {
+			if err == nil && !strings.HasPrefix(name, ".") && !strings.HasSuffix(name, "~") &&
+				slices.Contains(varsExtensions, filepath.Ext(name)) {
 				err = inv.readVarsPath(filepath.Join(path, name), to)
 			}
 		}

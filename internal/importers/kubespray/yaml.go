@@ -46,7 +46,8 @@ func (inv *inventory) readGroup(entry yamldoc.Pair) {
 		case field.Name == varTaints:
 			inv.warnMisplaced(field)
 		case near != "" && field.Value.IsMap():
-			inv.warnf("%s: Ansible ignores %s in a group; did you mean %q?", field.Key.FileAndLine(), plaintext.Quote(field.Name), near)
+			inv.warnf("%s: Ansible ignores %s in a group; did you mean %q?",
+				field.Key.FileAndLine(), plaintext.Quote(field.Name), near)
 		}
 	}
 }
@@ -93,10 +94,12 @@ func (inv *inventory) wanted(mapping yamldoc.Value, to vars) vars {
 
 func (inv *inventory) warnRepeated(pair yamldoc.Pair) {
 	if pair.Replaces > 0 {
-		inv.warnf("%s: %s is also on line %d; as in Ansible, only the last counts", pair.Key.FileAndLine(), plaintext.Quote(pair.Name), pair.Replaces)
+		inv.warnf("%s: %s is also on line %d; as in Ansible, only the last counts",
+			pair.Key.FileAndLine(), plaintext.Quote(pair.Name), pair.Replaces)
 	}
 }
 
 func (inv *inventory) warnMisplaced(pair yamldoc.Pair) {
-	inv.warnf("%s: Ansible does not take %s from here, so it is not imported; put it under vars, or in group_vars", pair.Key.FileAndLine(), varTaints)
+	inv.warnf("%s: Ansible does not take %s from here, so it is not imported; put it under vars, or in group_vars",
+		pair.Key.FileAndLine(), varTaints)
 }

@@ -70,7 +70,8 @@ func Read(file string, data []byte, errs *Errors) []Value {
 		}
 		root := Value{file: file, errs: errs}.at(document.Content[0])
 		if !withinLimits(root.node, 0, &budget) {
-			root.Errorf("aliases or nesting run away: the limits are %d values from aliases and %d levels", maxAliased, maxDepth)
+			root.Errorf("aliases or nesting run away: the limits are %d values from aliases and %d levels",
+				maxAliased, maxDepth)
 			return documents
 		}
 		if len(tags) > 0 {
@@ -133,11 +134,13 @@ func restoreBareTags(node *yaml.Node, tags sets.Set[position]) {
 	}
 }
 
-const templateMessage = "this is a template (Helm, Go or Jinja), not YAML; render it first, for instance with helm template"
+const templateMessage = "this is a template (Helm, Go or Jinja), " +
+	"not YAML; render it first, for instance with helm template"
 
 // findTemplate returns the first {{ ... }}, which the parser takes for a mapping whose key is a mapping.
 func findTemplate(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.MappingNode && node.Style == yaml.FlowStyle && len(node.Content) > 0 && node.Content[0].Kind == yaml.MappingNode {
+	if node.Kind == yaml.MappingNode && node.Style == yaml.FlowStyle &&
+		len(node.Content) > 0 && node.Content[0].Kind == yaml.MappingNode {
 		return node
 	}
 	for _, child := range node.Content {
@@ -157,9 +160,11 @@ var pasteDamage = []struct {
 	message string
 }{
 	{regexp.MustCompile("(?m)^ *(```|~~~)"), "a Markdown code fence is not YAML; delete this line"},
-	{regexp.MustCompile(`(?m)^(?:[^#\n]*[:,-])?[ ]*(\x{00A0})`), "a no-break space (U+00A0) stands where YAML needs a plain space"},
+	{regexp.MustCompile(`(?m)^(?:[^#\n]*[:,-])?[ ]*(\x{00A0})`),
+		"a no-break space (U+00A0) stands where YAML needs a plain space"},
 	{regexp.MustCompile(`(?m)^ *-?(\t)[ \t]*[^\s#]`), "a tab is used for indentation; YAML needs spaces"},
-	{regexp.MustCompile(`(\{\{-?\s*(?:[.$]|/\*|(?:if|range|with|end|include|template|define|toYaml)\b))`), templateMessage},
+	{regexp.MustCompile(`(\{\{-?\s*(?:[.$]|/\*|(?:if|range|with|end|include|template|define|toYaml)\b))`),
+		templateMessage},
 	{regexp.MustCompile(`(\x00)`), "a NUL byte: save the file as UTF-8, or as UTF-16 with a byte-order mark"},
 }
 

@@ -234,7 +234,8 @@ func (v Value) Pairs() []Pair {
 			key.expected("a field name")
 		case strings.ContainsAny(name, invisible):
 			// In a format whose unknown fields are passed over, this one would be lost.
-			key.Errorf("field %s holds a no-break space or another invisible character; retype it", plaintext.Quote(name))
+			key.Errorf("field %s holds a no-break space or another invisible character; retype it",
+				plaintext.Quote(name))
 		case repeated && v.lastWins:
 			pairs[earlier] = Pair{Name: name, Key: key, Value: value, Replaces: pairs[earlier].Key.Line()}
 		case repeated:
@@ -271,7 +272,8 @@ func (v Value) Fields(known ...string) map[string]Value {
 		if slices.Contains(known, pair.Name) {
 			fields[pair.Name] = pair.Value
 		} else {
-			pair.Key.Errorf("unknown field %s%s; %s", plaintext.Quote(pair.Name), plaintext.PasteHint(pair.Name), plaintext.Hint(pair.Name, known))
+			pair.Key.Errorf("unknown field %s%s; %s",
+				plaintext.Quote(pair.Name), plaintext.PasteHint(pair.Name), plaintext.Hint(pair.Name, known))
 		}
 	}
 	return fields

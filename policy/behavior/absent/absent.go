@@ -38,7 +38,8 @@ func (Behavior) Read(d *policy.Draft) {
 	sound := v.Sound(func() {
 		policy.EachPattern(v, func(item yamldoc.Value, p taint.Pattern) {
 			if taint.Reserved(p.Key) {
-				item.Errorf("taint %s belongs to %s, so a policy cannot keep it off", plaintext.Quote(p.Key), taint.Owner(p.Key))
+				item.Errorf("taint %s belongs to %s, so a policy cannot keep it off",
+					plaintext.Quote(p.Key), taint.Owner(p.Key))
 			}
 			given := func(w policy.Want) bool { return !policy.IsLabel(w.Mark) && p.Matches(w.Mark) }
 			if i := slices.IndexFunc(d.Wants, given); i >= 0 {
@@ -51,7 +52,8 @@ func (Behavior) Read(d *policy.Draft) {
 		v.Errorf("absent is empty; list taints as KEY or KEY:EFFECT, or delete the field")
 	}
 	if d.Existing == policy.Keep && len(d.Wants) == 0 && !d.Source.CarriesMarks() {
-		d.Fields["existing"].Errorf("existing: Keep has no effect on absent, which takes off the taints that are there too")
+		d.Fields["existing"].Errorf(
+			"existing: Keep has no effect on absent, which takes off the taints that are there too")
 	}
 	d.Grant.CheckPatterns(d.Absent, v)
 }
@@ -73,7 +75,8 @@ func (Behavior) Step(in *planner.Input, out *planner.Output) {
 		if keeper, reason := keeperOf(in.Demands[m]); reason != "" {
 			out.Overlaps = append(out.Overlaps, planner.Overlap{
 				Between: [2]policy.Clause{rule.Clause, keeper},
-				Message: fmt.Sprintf("%s stays although %s has it under absent, because %s", taint.Text(t), rule.Clause, reason),
+				Message: fmt.Sprintf("%s stays although %s has it under absent, because %s",
+					taint.Text(t), rule.Clause, reason),
 			})
 			continue
 		}
@@ -90,7 +93,9 @@ func (Behavior) Step(in *planner.Input, out *planner.Output) {
 		})
 		// The first value is kept. A controller whose value is a time would otherwise change the node with each try.
 		if _, known := out.KeptOff[m]; !known && !e.Timer.Ends() && len(out.KeptOff) < maxRemembered {
-			out.KeepOff(m, ledger.Absent{Value: t.Value, Rule: rule.Clause.Name, Adopted: rule.Existing == policy.Adopt})
+			out.KeepOff(m, ledger.Absent{
+				Value: t.Value, Rule: rule.Clause.Name, Adopted: rule.Existing == policy.Adopt,
+			})
 		}
 	}
 }
@@ -119,7 +124,9 @@ func follow(in *planner.Input, m policy.Mark, a ledger.Absent, out *planner.Outp
 		return
 	case !in.Bans(m):
 		by := policy.Clause{Kind: policy.KindRule, Name: a.Rule}
-		out.Wish(m, planner.Wish{Verb: planner.GiveBack, By: by, Stake: planner.Stake{Want: policy.Want{Value: a.Value}}})
+		out.Wish(m, planner.Wish{
+			Verb: planner.GiveBack, By: by, Stake: planner.Stake{Want: policy.Want{Value: a.Value}},
+		})
 	}
 	out.KeepOff(m, a)
 }

@@ -31,7 +31,8 @@ func (Behavior) Schema() string {
 func (Behavior) Read(d *policy.Draft) {
 	s := settings{
 		policy.ReadPositiveDuration(d.Fields["for"], "for must be longer than 0; leave it out to start at once"),
-		policy.ReadPositiveDuration(d.Fields["clearAfter"], "clearAfter must be longer than 0; leave it out to end at once"),
+		policy.ReadPositiveDuration(d.Fields["clearAfter"],
+			"clearAfter must be longer than 0; leave it out to end at once"),
 	}
 	if s == (settings{}) {
 		return

@@ -46,7 +46,8 @@ func (Behavior) Read(d *policy.Draft) {
 	case v.IsMap():
 		f := v.Fields(partNames...)
 		d.Timed, d.Drain = true, &policy.Drain{
-			Timeout:        cmp.Or(policy.ReadPositiveDuration(f["timeout"], "timeout must be longer than 0"), defaultTimeout),
+			Timeout: cmp.Or(policy.ReadPositiveDuration(f["timeout"], "timeout must be longer than 0"),
+				defaultTimeout),
 			EvictOnTimeout: f["onTimeout"].OneOf("Hold", "Evict") == "Evict", Explicit: true, EveryNode: true,
 		}
 		if d.Drain.EvictOnTimeout {

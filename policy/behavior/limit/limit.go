@@ -38,7 +38,8 @@ func (Behavior) Read(d *policy.Draft) {
 	}
 	if d.MaxEvicting != nil && !d.Evicts() {
 		d.Warnings = append(d.Warnings, fmt.Sprintf(
-			"maxEvictingNodes has no effect on %s, which gives running nodes no NoExecute; maxNodes limits any taint", d.Clause))
+			"maxEvictingNodes has no effect on %s, which gives running nodes no NoExecute; maxNodes limits any taint",
+			d.Clause))
 	}
 	if d.Places != nil {
 		return

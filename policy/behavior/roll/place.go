@@ -55,7 +55,8 @@ func placeOf(in *planner.Input, rule *policy.Rule) record {
 		if isPlace(r.Phase) {
 			break
 		}
-		sharesKey, sameTeam := slices.ContainsFunc(stored.Memory.Taints, hasKey), in.Policy.TeamOf(stored.Rule) == rule.Team
+		sharesKey := slices.ContainsFunc(stored.Memory.Taints, hasKey)
+		sameTeam := in.Policy.TeamOf(stored.Rule) == rule.Team
 		if sharesKey && sameTeam && !slices.ContainsFunc(in.Policy.WithPlaces, stored.IsOf) {
 			r = r.Inherit(stored)
 		}
@@ -73,7 +74,8 @@ func Places(annotations map[string]string) (keys []string) {
 	return keys
 }
 
-// Releasable returns the taints of the rolls that a node holds up. A release may name them although the node lacks them.
+// Releasable returns the taints of the rolls that a node holds up.
+// A release may name them although the node lacks them.
 func Releasable(l ledger.Ledger) (all []corev1.Taint) {
 	for _, r := range planner.RecordsIn[memory](l, Behavior{}) {
 		all = append(all, heldUp(r)...)
@@ -154,7 +156,8 @@ func (o roll) follow(in *planner.Input, out *planner.Output) {
 	}
 	if r.Phase == emptying && !o.Lingering && len(s.evicting) > 0 {
 		out.Needs = append(out.Needs, planner.Need{
-			Kind: planner.CallDrained, Change: s.evicting[0], Others: planner.Taints(s.evicting[1:]), Pods: r.Memory.Pods,
+			Kind: planner.CallDrained, Change: s.evicting[0],
+			Others: planner.Taints(s.evicting[1:]), Pods: r.Memory.Pods,
 		})
 	}
 
@@ -258,7 +261,8 @@ func (o roll) waitOf(in *planner.Input, r record, obstacle string) planner.Wait 
 	}
 	w.Overdue = !w.Until.IsZero() && !in.Now.Before(w.Until)
 	if isStuck := r.Phase == returning || w.Overdue; isStuck && obstacle != "" {
-		w.Cause = strings.TrimSuffix("the node "+obstacle+", which holds up the roll unless it is released; "+w.Cause, "; ")
+		w.Cause = strings.TrimSuffix("the node "+obstacle+", which holds up the roll unless it is released; "+w.Cause,
+			"; ")
 	}
 	return w
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
-// awaited reports whether a DaemonSet has a pod on the node or may yet put one there, and says why if that is not plain.
-// On a protected wait, it ignores marks that somebody who is not allowed has added since the wait began.
+// awaited reports whether a DaemonSet has a pod on the node or may yet put one there, and says why if that is not
+// plain. On a protected wait, it ignores marks that somebody who is not allowed has added since the wait began.
 func (u *until) awaited(d policy.Daemon, in *planner.Input) (_ bool, because string) {
 	// The labels that select a joining node may be yet to come, and may replace others.
 	joining := in.May.Initializing && taint.Starting(in.Seen.Taints)
@@ -63,7 +63,8 @@ func KeptOffBy(t corev1.Taint) string {
 // policyTaints returns the taints on the node that some rule keeps on, or has given for a wait.
 func policyTaints(in *planner.Input) []corev1.Taint {
 	return slices.DeleteFunc(slices.Clone(in.Marks.Taints), func(t corev1.Taint) bool {
-		return in.Demands[taint.IDOf(t)].Last(func(s planner.Stake) bool { return !s.Once || s.Rule.EndedBy != "" }) == nil
+		lasts := func(s planner.Stake) bool { return !s.Once || s.Rule.EndedBy != "" }
+		return in.Demands[taint.IDOf(t)].Last(lasts) == nil
 	})
 }
 
@@ -103,7 +104,9 @@ func (u *until) trusted(in *planner.Input) string {
 		return ""
 	}
 	begins := in.IsNew || u.boot.isNew || u.record.Phase != waiting
-	allowed := !in.IsTouch() && !slices.ContainsFunc(u.stakes, func(s planner.Stake) bool { return !in.MayRemove(s.Mark) })
+	allowed := !in.IsTouch() && !slices.ContainsFunc(u.stakes, func(s planner.Stake) bool {
+		return !in.MayRemove(s.Mark)
+	})
 	earlier := u.record.Memory.Trusted
 	extends := allowed && earlier != ""
 	// A wait that began with no digests gets them from the first write that could end it.

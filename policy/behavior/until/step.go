@@ -180,7 +180,9 @@ func (u *until) test(in *planner.Input) {
 
 func (u *until) wishFor(s planner.Stake, in *planner.Input) planner.Wish {
 	wish := func(verb planner.Verb, event, message string) planner.Wish {
-		return planner.Wish{Verb: verb, By: u.rule.Clause, Stake: s, Notes: []planner.Note{{Event: event, Message: message}}}
+		return planner.Wish{
+			Verb: verb, By: u.rule.Clause, Stake: s, Notes: []planner.Note{{Event: event, Message: message}},
+		}
 	}
 	// Another rule may have given the taint before the reboot. If that rule ends, this wait keeps the taint on.
 	waitsAfterReboot := u.record.Phase == waiting && u.record.Memory.AfterReboot

@@ -38,7 +38,8 @@ const parts = `{
 	"when": {"description": "A CEL expression over node that must be true.", "type": "string"},
 	"timeout": {"$ref": "#/$defs/duration"},
 	"onTimeout": {
-		"description": "Keep the taints and report the node, or remove them.", "enum": ["Keep", "Remove"], "default": "Keep"
+		"description": "Keep the taints and report the node, or remove them.",
+		"enum": ["Keep", "Remove"], "default": "Keep"
 	},
 	"again": {
 		"description": "Whether a reboot brings the taints back.", "enum": ["Never", "OnReboot"], "default": "Never"
@@ -82,7 +83,8 @@ func (Behavior) Read(d *policy.Draft) {
 	d.Reads.Add(when.ReadsOf("status.nodeInfo"))
 	if slices.ContainsFunc(d.Wants, func(w policy.Want) bool { return w.Mark.Effect == corev1.TaintEffectNoExecute }) {
 		v.Get("again").Errorf(
-			"again: OnReboot cannot go with NoExecute, which would evict the node's pods at every reboot; use NoSchedule")
+			"again: OnReboot cannot go with NoExecute, " +
+				"which would evict the node's pods at every reboot; use NoSchedule")
 	}
 }
 
@@ -109,7 +111,8 @@ func read(d *policy.Draft, v yamldoc.Value) *settings {
 	if sound && s.when == nil && len(s.daemonSets)+len(s.csiDrivers) == 0 {
 		v.Errorf("until waits for nothing: give it daemonSets, csiDrivers or when")
 	}
-	s.timeout = policy.ReadPositiveDuration(f["timeout"], "timeout must be longer than 0; leave it out to wait for ever")
+	s.timeout = policy.ReadPositiveDuration(f["timeout"],
+		"timeout must be longer than 0; leave it out to wait for ever")
 	s.removeOnTimeout = f["onTimeout"].OneOf("Keep", "Remove") == "Remove"
 	s.againOnReboot = f["again"].OneOf("Never", "OnReboot") == "OnReboot"
 	if f["onTimeout"].Exists() && !f["timeout"].Exists() {
