@@ -36,7 +36,7 @@ func (k *Manager) followCertManager(ctx context.Context) (time.Duration, error) 
 // missing or corrupt the previous certificate is served, and cert-manager mends it.
 func (k *Manager) serveIssued(ctx context.Context) error {
 	cluster := k.options.Cluster
-	secret, err := cluster.CoreV1().Secrets(cluster.Namespace).Get(ctx, names.CertManagerSecret, metav1.GetOptions{})
+	secret, err := cluster.Secrets().Get(ctx, names.CertManagerSecret, metav1.GetOptions{})
 	if err != nil {
 		return fmt.Errorf("waiting for cert-manager: %w", err)
 	}

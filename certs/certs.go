@@ -99,8 +99,7 @@ func (k *Manager) Run(ctx context.Context) {
 	var group sync.WaitGroup
 	defer group.Wait()
 	followSecret := func(name string) {
-		kube.FollowOne(ctx, cluster.CoreV1().Secrets(cluster.Namespace),
-			name, func(*corev1.Secret) { wake.Raise() }, failed)
+		kube.FollowOne(ctx, cluster.Secrets(), name, func(*corev1.Secret) { wake.Raise() }, failed)
 	}
 	group.Go(func() { followSecret(names.Secret) })
 	reconcile := k.selfManage
@@ -151,11 +150,10 @@ func (k *Manager) Run(ctx context.Context) {
 // keepSecret gives our Secret a seal key and whatever fix adds, and returns its data.
 func (k *Manager) keepSecret(ctx context.Context, fix func(data map[string][]byte) error) (map[string][]byte, error) {
 	cluster := k.options.Cluster
-	secrets := cluster.CoreV1().Secrets(cluster.Namespace)
+	secrets := cluster.Secrets()
 	secret, err := secrets.Get(ctx, names.Secret, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		secret, err = secrets.Apply(ctx,
-			applycorev1.Secret(names.Secret, cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
+		secret, err = kube.Ensure(ctx, secrets, applycorev1.Secret(names.Secret, cluster.Namespace))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading Secret %s: %w", names.Secret, err)

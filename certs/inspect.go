@@ -42,7 +42,7 @@ func Inspect(ctx context.Context, cluster kube.Cluster) (State, error) {
 	}
 
 	state := State{Manager: names.App}
-	secret, err := cluster.CoreV1().Secrets(cluster.Namespace).Get(ctx, names.Secret, metav1.GetOptions{})
+	secret, err := cluster.Secrets().Get(ctx, names.Secret, metav1.GetOptions{})
 	if err != nil {
 		return state, err
 	}

@@ -25,15 +25,12 @@ func (ps *parser) limitWhens(documents []fields, most, mostText int) {
 			size += len(v.Text())
 			switch {
 			case len(seen) > most:
-				v.Errorf(
-					"the policy has more than the limit of %d different whens; "+
-						"use nodeSelector or nodeNames where you can",
-					most)
+				v.Errorf("the policy has more than the limit of %d different whens; "+
+					"use nodeSelector or nodeNames where you can", most)
 				return
 			case size > mostText:
 				v.Errorf("the policy's different whens are longer than the limit of %d bytes in all; "+
-					"use nodeSelector or nodeNames where you can",
-					mostText)
+					"use nodeSelector or nodeNames where you can", mostText)
 				return
 			}
 		}

@@ -132,10 +132,8 @@ func readNames(v yamldoc.Value) []string {
 	sound := v.Sound(func() {
 		EachText(v, func(item yamldoc.Value, text string) {
 			if _, err := path.Match(text, ""); err != nil || !namePattern.MatchString(text) {
-				item.Errorf(
-					"invalid node name %s: a name has lower-case letters, "+
-						"digits, \"-\" and \".\", and may use *, ? and [0-9]",
-					plaintext.Quote(text))
+				item.Errorf("invalid node name %s: a name has lower-case letters, "+
+					"digits, \"-\" and \".\", and may use *, ? and [0-9]", plaintext.Quote(text))
 			}
 			patterns = append(patterns, text)
 		})

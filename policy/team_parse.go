@@ -143,9 +143,8 @@ func (t *Team) checkWhen(c *when.Condition, at yamldoc.Value) {
 		return
 	}
 	if c.Reads.Has("status.images") {
-		at.Errorf(
-			"a team's when cannot read node.status.images, or the whole status: " +
-				"every replica would have to hold those for all nodes")
+		at.Errorf("a team's when cannot read node.status.images, or the whole status: " +
+			"every replica would have to hold those for all nodes")
 		return
 	}
 	whens := new(when.Budget).For(when.TypicalNode())

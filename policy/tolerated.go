@@ -97,14 +97,12 @@ func limitRestrictions(p *Policy, errs *yamldoc.Errors) {
 		case i == maxRestrictions:
 			errs.Add(at.File, at.Line, at.Column,
 				"toleratedBy covers more than the limit of %d taints; "+
-					"take it off some rules, or let pools share a taint",
-				maxRestrictions)
+					"take it off some rules, or let pools share a taint", maxRestrictions)
 			return
 		case size > maxRestrictionText:
 			errs.Add(at.File, at.Line, at.Column,
 				"toleratedBy is longer than the limit of %d characters for all of its taints together; "+
-					"use a pattern or a label",
-				maxRestrictionText)
+					"use a pattern or a label", maxRestrictionText)
 			return
 		}
 	}

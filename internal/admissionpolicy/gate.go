@@ -100,10 +100,8 @@ func gate(t *Table, s *Settings) admissionv1.ValidatingAdmissionPolicySpec {
 					"i.$isTaint && !i.$subject.endsWith(':PreferNoSchedule'))")),
 			variable("lacking", cel(lacking))),
 		Validations: []admissionv1.Validation{
-			refuseUnless(
-				"!(variables.hasHadTaints ? variables.lacking.exists(w, "+
-					"w.$kind == '$firm') : variables.said.contains('|$firm'))",
-				refusal),
+			refuseUnless("!(variables.hasHadTaints ? variables.lacking.exists(w, "+
+				"w.$kind == '$firm') : variables.said.contains('|$firm'))", refusal),
 			refuseUnless("variables.timedOut || (variables.hasHadTaints ? size(variables.lacking) == 0 && "+
 				"!variables.said.contains('|$unsure') : variables.said == '')",
 				refusal+", or it has been Ready for gate.timeout"),

@@ -218,9 +218,8 @@ func (r Record) Summary() string {
 		if r.Team != "" {
 			whose = "policy of team " + r.Team + ","
 		}
-		return strings.TrimSuffix(fmt.Sprintf("%s %s to %s: %s",
-			whose, cmp.Or(r.Previous, "none"), cmp.Or(r.Policy, "none"), plaintext.Clip(r.Message, 120)),
-			": ")
+		what = whose + " " + cmp.Or(r.Previous, "none") + " to " + cmp.Or(r.Policy, "none")
+		return strings.TrimSuffix(what+": "+plaintext.Clip(r.Message, 120), ": ")
 	case r.Pod != "":
 		return "pod " + r.Pod + ": " + cmp.Or(what, r.Message)
 	case r.Would == WouldDeny:

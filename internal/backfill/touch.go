@@ -34,9 +34,8 @@ const touchTimeout = 10 * time.Second
 // ErrUnreachable is the cause of a touch that the mutating webhook never saw.
 var ErrUnreachable = errors.New("the API server cannot reach taintkeeper's webhook")
 
-var errUnchanged = errors.New(
-	"the webhook did not do what is due: it may hold another policy, " +
-		"another webhook may undo its work, or the ledger cannot be written")
+var errUnchanged = errors.New("the webhook did not do what is due: it may hold another policy, " +
+	"another webhook may undo its work, or the ledger cannot be written")
 
 // toucher carries out actions, any number at a time.
 type toucher struct {

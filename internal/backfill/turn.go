@@ -49,9 +49,8 @@ func (t *turns) take(
 	deadline := time.Now().Add(touchTimeout)
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	defer cancel()
-	leases := t.cluster.CoordinationV1().Leases(t.cluster.Namespace)
-	lease, err := leases.Apply(ctx,
-		applycoordinationv1.Lease(t.lease, t.cluster.Namespace).WithAnnotations(kube.Unpruned), kube.CreateOptions)
+	leases := t.cluster.Leases()
+	lease, err := kube.Ensure(ctx, leases, applycoordinationv1.Lease(t.lease, t.cluster.Namespace))
 	if err != nil {
 		return time.Time{}, fmt.Errorf("reading Lease %s: %w", t.lease, err)
 	}

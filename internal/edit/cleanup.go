@@ -93,9 +93,8 @@ func clean(
 		passing := apierrors.IsConflict(err) || apierrors.IsInternalError(err) || errors.Is(err, errUndone)
 		return passing && ctx.Err() == nil
 	}
-	result.Err = retry.OnError(wait.Backoff{
-		Duration: 20 * time.Millisecond, Factor: 2, Steps: 7,
-	}, transient, func() error {
+	backoff := wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Steps: 7}
+	result.Err = retry.OnError(backoff, transient, func() error {
 		reply, failure := nodes.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 		if apierrors.IsConflict(failure) {
 			reply, err = nodes.Get(ctx, node.Name, metav1.GetOptions{})

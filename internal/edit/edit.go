@@ -125,9 +125,8 @@ func (p *Proposal) Store(ctx context.Context, cluster kube.Cluster) (err error) 
 		_, err = configMaps.Update(ctx, p.configMap, metav1.UpdateOptions{FieldManager: names.App})
 	}
 	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-		return errors.New(
-			"somebody changed the policy ConfigMap after this plan was made, " +
-				"so nothing was written; run the command again")
+		return errors.New("somebody changed the policy ConfigMap after this plan was made, " +
+			"so nothing was written; run the command again")
 	} else if err != nil {
 		return err
 	}
@@ -165,8 +164,8 @@ func ClearResumed(ctx context.Context, s *state.State) error {
 	if err == nil {
 		path := "/metadata/annotations/" + strings.ReplaceAll(names.Paused, "/", "~1")
 		patch := fmt.Appendf(nil, `[{"op":"test","path":%q,"value":"false"},{"op":"remove","path":%[1]q}]`, path)
-		_, err = s.Cluster.CoreV1().ConfigMaps(s.Cluster.Namespace).Patch(ctx,
-			names.PolicyConfigMap, types.JSONPatchType, patch, metav1.PatchOptions{})
+		_, err = s.Cluster.ConfigMaps().Patch(ctx, names.PolicyConfigMap,
+			types.JSONPatchType, patch, metav1.PatchOptions{})
 	}
 	if err != nil {
 		return fmt.Errorf("the annotation %s is still on the ConfigMap: %w", names.Paused, err)
@@ -177,8 +176,7 @@ func ClearResumed(ctx context.Context, s *state.State) error {
 // SetPaused sets the annotation that pauses the policy or ends a pause, and touches nothing else.
 func SetPaused(ctx context.Context, cluster kube.Cluster, paused bool) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"%t"}}}`, names.Paused, paused)
-	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Patch(ctx,
-		names.PolicyConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := cluster.ConfigMaps().Patch(ctx, names.PolicyConfigMap, types.MergePatchType, patch, metav1.PatchOptions{})
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("%w; if a policy is still in force, \"taintkeeper rollback\" brings its ConfigMap back", err)
 	}

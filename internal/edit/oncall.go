@@ -100,9 +100,8 @@ func (c Call) write(ctx context.Context, name string, edit change) (result Timed
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	var stored *corev1.Node
-	err = retry.RetryOnConflict(wait.Backoff{
-		Steps: 10, Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5,
-	}, func() error {
+	backoff := wait.Backoff{Steps: 10, Duration: 20 * time.Millisecond, Factor: 1.5, Jitter: 0.5}
+	err = retry.RetryOnConflict(backoff, func() error {
 		node, err := nodes.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return err

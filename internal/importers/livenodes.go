@@ -58,10 +58,8 @@ func Nodes(nodes map[string]*corev1.Node, seen Seen, preferred []string) *Docume
 		func(a, b corev1.Taint) int { return cmp.Compare(taint.Text(a), taint.Text(b)) }) {
 		doubt := whyPassing(t, carriers[t], nodes, byLabel.peers(carriers[t], keys))
 		if doubt != "" {
-			d.Warnf(
-				"review %s: it may be passing, since %s. Its rule has mode: "+
-					"Warn; delete that line to keep the taint on",
-				taint.Text(t), doubt)
+			d.Warnf("review %s: it may be passing, since %s. Its rule has mode: "+
+				"Warn; delete that line to keep the taint on", taint.Text(t), doubt)
 		}
 		for _, r := range byLabel.cover(carriers[t], keys, seen == AllNodes && len(carriers[t]) == len(nodes)) {
 			for _, gap := range byLabel.gaps(r.NodeNames, carriers[t], keys) {

@@ -90,11 +90,9 @@ func (k *Keeper) writeStatus(ctx context.Context, say, said map[string]string) (
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
 	cluster, status := k.store.Cluster, k.store.status.Any()
-	configMaps := cluster.CoreV1().ConfigMaps(cluster.Namespace)
+	configMaps := cluster.ConfigMaps()
 	if status == nil {
-		status, err = configMaps.Apply(ctx,
-			applycorev1.ConfigMap(names.StatusConfigMap, cluster.Namespace).WithAnnotations(kube.Unpruned),
-			kube.CreateOptions)
+		status, err = kube.Ensure(ctx, configMaps, applycorev1.ConfigMap(names.StatusConfigMap, cluster.Namespace))
 		if err != nil {
 			return true, err
 		}

@@ -72,7 +72,7 @@ func NewStore(o Options) *Store {
 	})
 	follow := func(name string, period time.Duration, changed func()) *kube.Cache[*corev1.ConfigMap] {
 		return kube.NewCache(kube.Whole[corev1.ConfigMap], kube.CacheOptions[*corev1.ConfigMap]{
-			Open:   kube.Named(o.Cluster.CoreV1().ConfigMaps(o.Cluster.Namespace), name).Open,
+			Open:   kube.Named(o.Cluster.ConfigMaps(), name).Open,
 			Period: period, Failed: failed,
 			Changed: func(_, _ **corev1.ConfigMap) { changed() },
 		})

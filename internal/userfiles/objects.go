@@ -51,10 +51,8 @@ func ReadDump(path string, stdin io.Reader) (*Dump, error) {
 	}
 	if bytes.Contains(text, []byte("\n==== START logs for ")) {
 		return nil,
-			fmt.Errorf(
-				"%s is the output of kubectl cluster-info dump, "+
-					"which has logs in it and leaves most namespaces out; use: %s",
-				file.Name, SaveCommand)
+			fmt.Errorf("%s is the output of kubectl cluster-info dump, "+
+				"which has logs in it and leaves most namespaces out; use: %s", file.Name, SaveCommand)
 	}
 	if tableStart.Match(text) {
 		return nil, fmt.Errorf("%s is a table, which does not hold the objects themselves; use: %s",

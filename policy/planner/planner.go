@@ -119,8 +119,7 @@ type outcome struct {
 const maxPasses = 16
 
 var errUnsettled = fmt.Errorf(
-	"after %d passes the rules still change each other's marks, so the result may not be final",
-	maxPasses)
+	"after %d passes the rules still change each other's marks, so the result may not be final", maxPasses)
 
 var errNoRoom = errors.New("the ledger does not fit in the node's annotations, so new taints go unrecorded")
 

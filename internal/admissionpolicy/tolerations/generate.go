@@ -147,9 +147,8 @@ func generate(
 		maxTolerations, fmt.Sprintf("it has more than %d tolerations", maxTolerations), strings.Join(refusals, " + "))
 	rules.Validations = []admissionv1.Validation{{
 		Expression: celvariables.Untyped("size(variables.refused) == 0"),
-		MessageExpression: celvariables.Untyped(
-			"size(variables.refused) == 0 ? '' : " +
-				"'in namespace ' + request.namespace + ', ' + string(variables.refused[0])"),
+		MessageExpression: celvariables.Untyped("size(variables.refused) == 0 ? '' : " +
+			"'in namespace ' + request.namespace + ', ' + string(variables.refused[0])"),
 		Message: "the pod tolerates a taint that its namespace may not",
 		Reason:  new(metav1.StatusReasonForbidden),
 	}}

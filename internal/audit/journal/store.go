@@ -26,8 +26,7 @@ var errDamaged = errors.New("it is damaged")
 
 // Read returns nil if the cluster has no journal.
 func Read(ctx context.Context, cluster kube.Cluster) (j *Journal, err error) {
-	configMap, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Get(ctx,
-		names.JournalConfigMap, metav1.GetOptions{})
+	configMap, err := cluster.ConfigMaps().Get(ctx, names.JournalConfigMap, metav1.GetOptions{})
 	if err == nil {
 		j, err = decode(configMap.BinaryData[key])
 	}
@@ -56,13 +55,12 @@ func decode(data []byte) (*Journal, error) {
 func (k *Writer) store(ctx context.Context, name string, b Batch) (written bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.PageTimeout)
 	defer cancel()
-	configMaps := k.cluster.CoreV1().ConfigMaps(k.cluster.Namespace)
+	configMaps := k.cluster.ConfigMaps()
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		configMap, err := configMaps.Get(ctx, names.JournalConfigMap, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			configMap, err = configMaps.Apply(ctx,
-				applycorev1.ConfigMap(names.JournalConfigMap, k.cluster.Namespace).WithAnnotations(kube.Unpruned),
-				kube.CreateOptions)
+			configMap, err = kube.Ensure(ctx, configMaps,
+				applycorev1.ConfigMap(names.JournalConfigMap, k.cluster.Namespace))
 		}
 		if err != nil {
 			return err

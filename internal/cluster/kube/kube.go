@@ -75,17 +75,6 @@ func number(resourceVersion string) uint64 {
 	return n
 }
 
-// CreateOptions makes an apply with no content create an empty object, or leave
-// an existing one alone. Unlike a create, RBAC can limit that to one name.
-var CreateOptions = metav1.ApplyOptions{FieldManager: names.App + "-create"}
-
-// Unpruned holds the annotations of an object that taintkeeper creates for itself. Argo CD then
-// neither reports nor prunes it, even if something gives it the label of an application.
-var Unpruned = map[string]string{
-	"argocd.argoproj.io/compare-options": "IgnoreExtraneous",
-	"argocd.argoproj.io/sync-options":    "Prune=false",
-}
-
 // LogFailures returns a function that logs an error at most twice a minute,
 // for things that are retried every few seconds.
 func LogFailures(log *slog.Logger, message string) func(error) {

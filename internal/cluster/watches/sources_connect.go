@@ -117,7 +117,7 @@ func remoteConfig(
 func readKubeconfig(ctx context.Context, cluster kube.Cluster, source policy.Source) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, discoveryTimeout)
 	defer cancel()
-	secret, err := cluster.CoreV1().Secrets(cluster.Namespace).Get(ctx, source.KubeconfigSecret, metav1.GetOptions{})
+	secret, err := cluster.Secrets().Get(ctx, source.KubeconfigSecret, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}

@@ -67,10 +67,8 @@ func (r *Report) surprises(ctx context.Context) string {
 			return old.pool == m.pool && old.taint == m.taint && !old.misplaced
 		})
 		if !known && ctx.Err() == nil {
-			return fmt.Sprintf(
-				"rule %q gives new nodes %s, which Karpenter NodePool %q does not declare, "+
-					"so Karpenter would launch node after node",
-				m.rule, m.taint, m.pool)
+			return fmt.Sprintf("rule %q gives new nodes %s, which Karpenter NodePool %q does not declare, "+
+				"so Karpenter would launch node after node", m.rule, m.taint, m.pool)
 		}
 	}
 	return ""

@@ -47,10 +47,9 @@ func (c *checker) checkOutagePolicies(ctx context.Context, s *state.State, o imp
 		c.warnf("the birth policy was not checked: %v", err)
 	}
 	if tooLarge := s.Table().TooLarge; len(tooLarge) > 0 && settings.Gate {
-		c.warnf(
-			"the gate has no room for %s (%s). In an outage it holds other nodes too, "+
-				"and any of them only for gate.timeout. "+
-				"Select by a shared label in place of long lists",
+		c.warnf("the gate has no room for %s (%s). In an outage it holds other nodes too, "+
+			"and any of them only for gate.timeout. "+
+			"Select by a shared label in place of long lists",
 			plaintext.Count(len(tooLarge), "rule"), plaintext.Some(tooLarge, 3))
 	}
 }
@@ -74,9 +73,8 @@ func (c *checker) checkGate(ctx context.Context, s *state.State, o impact.Outloo
 
 func (c *checker) checkBirthPolicy(ctx context.Context, s *state.State, enabled bool) error {
 	served, err := c.cluster.Discovery().ServerResourcesForGroupVersion(admissionv1.SchemeGroupVersion.String())
-	if err != nil ||
-		!slices.ContainsFunc(served.APIResources,
-			func(r metav1.APIResource) bool { return r.Kind == "MutatingAdmissionPolicy" }) {
+	isMutating := func(r metav1.APIResource) bool { return r.Kind == "MutatingAdmissionPolicy" }
+	if err != nil || !slices.ContainsFunc(served.APIResources, isMutating) {
 		return err
 	}
 	const waits = "the birth policy is off, so tainted pools cannot grow during an outage; "

@@ -184,8 +184,7 @@ func (c *checker) checkEdit(subject, namespace string, inForce *policy.Policy, p
 	case errors.Is(problem, revisions.ErrUnjudged):
 		c.symptom(subject+" is not in force: "+problem.Error(),
 			"a replica checks it as soon as one runs, "+
-				"and a risky edit must then be confirmed; if one runs, read its log: "+
-				c.logs())
+				"and a risky edit must then be confirmed; if one runs, read its log: "+c.logs())
 	default:
 		lines := strings.Split(problem.Error(), "\n")
 		c.problem(subject+" is invalid, and is not in force:",
@@ -224,7 +223,7 @@ func (c *checker) checkPolicy(ctx context.Context, inForce *policy.Policy, probl
 }
 
 func (c *checker) checkNearMisses(ctx context.Context) {
-	configMaps := c.cluster.CoreV1().ConfigMaps(c.cluster.Namespace)
+	configMaps := c.cluster.ConfigMaps()
 	// This is only a hint, so a caller who may not list ConfigMaps is told nothing.
 	_ = kube.Each(ctx, configMaps, metav1.ListOptions{}, func(configMap *corev1.ConfigMap) error {
 		if strings.Contains(configMap.Name, names.PolicyConfigMap) {

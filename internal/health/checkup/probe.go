@@ -54,8 +54,8 @@ func (c *checker) probeOfReplicas(ctx context.Context, skipped replicas.Probe) r
 	var h replicas.Heartbeat
 	var found replicas.Probe
 	// The first may be from before the replica started, or before there was a node.
-	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, replicas.BeatPeriod+
-		time.Second, true, func(context.Context) (_ bool, err error) {
+	const period, limit = 200 * time.Millisecond, replicas.BeatPeriod + time.Second
+	err := wait.PollUntilContextTimeout(ctx, period, limit, true, func(context.Context) (_ bool, err error) {
 		h, err = replicas.ReadHeartbeat(ctx, c.cluster)
 		i := slices.IndexFunc(h.Probes, func(p replicas.Probe) bool { return p.Webhook == skipped.Webhook })
 		if i >= 0 {

@@ -90,9 +90,8 @@ func (c *checker) checkReplicas(p *policy.Policy, view replicas.View, report *re
 		}
 	}
 	if apierrors.IsForbidden(view.Err) {
-		c.warnf(
-			"you may not ask the replicas which policy they hold; " +
-				"that takes the right to create ConfigMaps in their namespace")
+		c.warnf("you may not ask the replicas which policy they hold; " +
+			"that takes the right to create ConfigMaps in their namespace")
 		if report == nil && c.Policy != "" {
 			c.symptom(fmt.Sprintf("no replica has reported on policy %q", c.Policy),
 				"if it was edited just now, try again; otherwise "+remedy)

@@ -58,8 +58,8 @@ func (c *checker) checkRules(p *policy.Policy, found schedule.Summary, view repl
 	c.Nodes, c.Counts, c.Rules = found.Nodes, found.Total.WithZeros(), append([]schedule.RuleCounts{}, found.Rules...)
 	fix := "fix the cause. The logs say more: " + c.logs()
 	remedies, stopped := map[string]string{}, map[string][]string{}
-	for _, problem := range slices.Concat(found.LedgerProblems,
-		ptr.Deref(report, replicas.Report{}).Problems, ptr.Deref(report, replicas.Report{}).Failures) {
+	leader := ptr.Deref(report, replicas.Report{})
+	for _, problem := range slices.Concat(found.LedgerProblems, leader.Problems, leader.Failures) {
 		remedies[problem] = fix
 	}
 	causes := unreadableBy(view)
@@ -125,11 +125,12 @@ func unreadableBy(view replicas.View) (all []unreadable) {
 		all = append(all, u)
 	}
 	for _, key := range slices.Sorted(maps.Keys(view.Workloads)) {
-		all = append(all, unreadable{name: key, problem: "rules that need " + key +
-			" keep waiting: " + view.Workloads[key], neededBy: func(r *policy.Rule) bool {
+		u := unreadable{name: key, problem: "rules that need " + key + " keep waiting: " + view.Workloads[key]}
+		u.neededBy = func(r *policy.Rule) bool {
 			awaits := slices.Contains(r.Needs.DaemonSets, key) || key == watches.KeyCSINodes && r.Needs.CSINodes
 			return awaits || key == watches.KeyDrain && r.Evicts()
-		}})
+		}
+		all = append(all, u)
 	}
 	return all
 }

@@ -105,8 +105,7 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 		}
 		if p.For(name).Lost != "" {
 			c.problem(fmt.Sprintf("the stored policy of team %q is lost: "+
-				"its taints stay, new nodes do not get them, and the gate is not updated",
-				name),
+				"its taints stay, new nodes do not get them, and the gate is not updated", name),
 				"have the team apply its policy again, or remove its grant")
 		}
 		if !slices.Contains(unread, name) {
@@ -115,8 +114,7 @@ func (c *checker) checkTeams(s *state.State, configMaps map[string]*corev1.Confi
 		if _, err := behavior.Language.ParseTeam(grant, s.Policies.Files(name)); err != nil && own.Hash != "" {
 			first, _, _ := strings.Cut(err.Error(), "\n")
 			c.warnf("the policy of team %q no longer fits its grant; "+
-				"a key or an effect outside that is not in force, and its next edit must fit: %s",
-				name, first)
+				"a key or an effect outside that is not in force, and its next edit must fit: %s", name, first)
 		}
 		c.Teams = append(c.Teams, row)
 	}
@@ -131,10 +129,8 @@ func (c *checker) checkTeam(t Team, inForce *policy.Policy, problem error) strin
 	}
 	subject := fmt.Sprintf("the ConfigMap of team %q", t.Name)
 	if missing {
-		c.warnf(
-			`%s is missing, so its last good policy is in force; `+
-				`to retire that, apply "rules: []" or remove the team's grant`,
-			subject)
+		c.warnf(`%s is missing, so its last good policy is in force; `+
+			`to retire that, apply "rules: []" or remove the team's grant`, subject)
 	} else {
 		c.checkEdit(subject, t.Namespace, inForce, problem)
 	}

@@ -111,8 +111,7 @@ func askOne(ctx context.Context, cluster kube.Cluster) (*State, error) {
 		ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap, Annotations: map[string]string{names.Probe: ""}},
 		Data:       map[string]string{"probe.yaml": "["},
 	}
-	_, err := cluster.CoreV1().ConfigMaps(cluster.Namespace).Create(ctx,
-		probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	_, err := cluster.ConfigMaps().Create(ctx, probe, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	cause, stated := apierrors.StatusCause(err, stateCause)
 	switch {
 	case err == nil || apierrors.IsAlreadyExists(err):

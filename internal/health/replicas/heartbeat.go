@@ -87,7 +87,7 @@ func heartbeatIn(lease *coordinationv1.Lease) (h Heartbeat) {
 
 // ReadHeartbeat returns an empty Heartbeat if no replica has stored one.
 func ReadHeartbeat(ctx context.Context, cluster kube.Cluster) (Heartbeat, error) {
-	lease, err := cluster.CoordinationV1().Leases(cluster.Namespace).Get(ctx, names.HeartbeatLease, metav1.GetOptions{})
+	lease, err := cluster.Leases().Get(ctx, names.HeartbeatLease, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return Heartbeat{}, nil
 	} else if err != nil {
@@ -101,12 +101,10 @@ func ReadHeartbeat(ctx context.Context, cluster kube.Cluster) (Heartbeat, error)
 func Beat(
 	ctx context.Context, cluster kube.Cluster, probe func(context.Context) []Probe, recovered func(),
 ) (time.Duration, error) {
-	leases := cluster.CoordinationV1().Leases(cluster.Namespace)
+	leases := cluster.Leases()
 	lease, err := leases.Get(ctx, names.HeartbeatLease, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		lease, err = leases.Apply(ctx,
-			applycoordinationv1.Lease(names.HeartbeatLease, cluster.Namespace).WithAnnotations(kube.Unpruned),
-			kube.CreateOptions)
+		lease, err = kube.Ensure(ctx, leases, applycoordinationv1.Lease(names.HeartbeatLease, cluster.Namespace))
 	}
 	if err != nil {
 		return time.Second, err

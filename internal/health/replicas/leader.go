@@ -28,7 +28,7 @@ var ErrNoLeader = errors.New("no replica is leader")
 func AwaitLeader(ctx context.Context, cluster kube.Cluster, certain bool) error {
 	var first *metav1.MicroTime
 	led, err := kube.Poll(ctx, leaderWait, func() (bool, error) {
-		lease, err := cluster.CoordinationV1().Leases(cluster.Namespace).Get(ctx, names.App, metav1.GetOptions{})
+		lease, err := cluster.Leases().Get(ctx, names.App, metav1.GetOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {
 			return false, err
 		}

@@ -75,8 +75,7 @@ func (inv *inventory) nodes() (nodes []*member, guessed bool) {
 		return nodes, false
 	}
 	inv.warnf("no host is in %s, kube_node or kube_control_plane, so kubespray taints none; "+
-		"every host is taken for a node, in rules with mode: Warn",
-		clusterGroup)
+		"every host is taken for a node, in rules with mode: Warn", clusterGroup)
 	return slices.DeleteFunc(slices.Clone(inv.order), func(host *member) bool { return host.in("etcd", "bastion") }),
 		true
 }

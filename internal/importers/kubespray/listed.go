@@ -32,9 +32,8 @@ func (inv *inventory) readListed(file userfiles.File) bool {
 	}
 	delete(entries, "_meta")
 	if _, has := entries[clusterGroup]; !has {
-		inv.warnf(
-			"%s has no group %s, so Ansible has not listed what group_vars/%[2]s sets; "+
-				"if that has %s, add the group to the inventory",
+		inv.warnf("%s has no group %s, so Ansible has not listed what group_vars/%[2]s sets; "+
+			"if that has %s, add the group to the inventory",
 			file.Name, clusterGroup, varTaints)
 	}
 	for _, name := range slices.Sorted(maps.Keys(entries)) {

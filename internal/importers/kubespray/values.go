@@ -83,10 +83,8 @@ func checkRemoval(item yamldoc.Value, o Options) {
 			"%s removes a taint of %s, which a policy never does; remove it with kubectl taint and delete this entry",
 			plaintext.Quote(text), owner)
 	case !o.Authoritative:
-		item.Errorf(
-			"%s removes a taint, which a rule cannot say; "+
-				"pass --authoritative to remove unlisted taints, or delete this entry",
-			plaintext.Quote(text))
+		item.Errorf("%s removes a taint, which a rule cannot say; "+
+			"pass --authoritative to remove unlisted taints, or delete this entry", plaintext.Quote(text))
 	}
 }
 

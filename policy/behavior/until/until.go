@@ -82,9 +82,8 @@ func (Behavior) Read(d *policy.Draft) {
 	}
 	d.Reads.Add(when.ReadsOf("status.nodeInfo"))
 	if slices.ContainsFunc(d.Wants, func(w policy.Want) bool { return w.Mark.Effect == corev1.TaintEffectNoExecute }) {
-		v.Get("again").Errorf(
-			"again: OnReboot cannot go with NoExecute, " +
-				"which would evict the node's pods at every reboot; use NoSchedule")
+		v.Get("again").Errorf("again: OnReboot cannot go with NoExecute, " +
+			"which would evict the node's pods at every reboot; use NoSchedule")
 	}
 }
 
