@@ -28,8 +28,12 @@ func readStored(t *testing.T, path string) (golden storedNodes) {
 
 // A node that needs no write has its records under the keys that this release would give them.
 func TestNodesStoredInTheMiddleOfAWaitGoOnFromWhereTheyWere(t *testing.T) {
-	golden := readStored(t, "testdata/waits-v2.yaml")
+	for _, file := range []string{"waits-v2.yaml", "waits-bf1c19f.yaml"} {
+		t.Run(file, func(t *testing.T) { goOnWaiting(t, readStored(t, "testdata/"+file)) })
+	}
+}
 
+func goOnWaiting(t *testing.T, golden storedNodes) {
 	// Each wait lasts ten minutes, and then the node has these taints.
 	after := map[string][]string{
 		"for":                              {"sick:NoSchedule"},
