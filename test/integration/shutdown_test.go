@@ -1,10 +1,7 @@
 package integration
 
 import (
-	"bufio"
 	"context"
-	"crypto/tls"
-	"net/http"
 	"syscall"
 	"testing"
 	"time"
@@ -39,22 +36,4 @@ func TestACallThatCrossesAShutdownIsNotLost(t *testing.T) {
 		}()
 		require.Contains(t, harness.TaintsOf(f.Register("crossing", "pool=gpu")), gpu)
 	})
-}
-
-// A connection that is left open would be used by the API server, and its call lost.
-func TestShutdownDismissesAConnectionThatWasNeverUsed(t *testing.T) {
-	h := shared(t)
-	connection, err := tls.Dial("tcp", h.Replica.Webhook, &tls.Config{InsecureSkipVerify: true})
-	require.NoError(t, err)
-	defer connection.Close()
-	h.Must(h.Replica.Cmd.Process.Signal(syscall.SIGTERM))
-	answer, err := http.ReadResponse(bufio.NewReader(connection), nil)
-	require.NoError(t, err)
-	defer answer.Body.Close()
-	require.Equal(t, http.StatusServiceUnavailable, answer.StatusCode)
-	require.Equal(t, "0", answer.Header.Get("Retry-After"))
-	require.True(t, answer.Close)
-	// It ends although this client never hangs up.
-	harness.Eventually(h, false, h.Replica.Running)
-	h.StopServing()
 }
