@@ -61,13 +61,15 @@ func TestTakingATurn(t *testing.T) {
 
 func TestWhatAnErrorSaysOfAWrite(t *testing.T) {
 	nodes := corev1.Resource("nodes")
+	ours := apierrors.NewForbidden(nodes, "n", errors.New("protected"))
+	ours.ErrStatus.Details = (&kube.Denial{Reason: "Forbidden"}).Details()
 	for err, want := range map[error][]any{
 		context.DeadlineExceeded:                                   {unanswered, false},
 		apierrors.NewTimeoutError("slow", 1):                       {unanswered, false},
 		apierrors.NewInternalError(errors.New("another webhook")):  {changed, false},
 		apierrors.NewConflict(nodes, "n", errors.New("try again")): {unchanged, false},
 		apierrors.NewForbidden(nodes, "n", errors.New("pool")):     {unchanged, true},
-		apierrors.NewBadRequest(`webhook "lock.taintkeeper.io"`):   {unchanged, false},
+		ours:      {unchanged, false},
 		errStored: {unchanged, false},
 	} {
 		assert.Equal(t, want, []any{effectOf(err), refusedByOthers(err)}, err)
