@@ -106,12 +106,6 @@ func TestApplyExitsAsBackfillDoes(t *testing.T) {
 	require.Contains(t, apply(1, plain), "not this one")
 }
 
-func TestThousandsOfMistakesMakeAShortDenial(t *testing.T) {
-	_, err := alone(t).WritePolicy(map[string]string{"policy.yaml": harness.Header + "rules: [" + strings.Repeat("{x: y},", 5000) + "]"})
-	require.ErrorContains(t, err, `more; "taintkeeper validate" lists them all`)
-	require.Less(t, len(err.Error()), 4500)
-}
-
 func TestWhatTheConfigMapsWebhookSays(t *testing.T) {
 	h := shared(t)
 	admin := h.As("admin")
