@@ -1,6 +1,7 @@
 package behavior
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,4 +50,41 @@ func TestAFieldThatCanHaveNoEffectIsAnError(t *testing.T) {
 	p, err := parse("rules: [{name: r, allNodes: true, taints: 'a:NoSchedule', maxEvictingNodes: 1}]")
 	require.NoError(t, err)
 	require.Contains(t, p.Warnings()[0], "has no effect")
+}
+
+// The gate, the birth policy and the autoscaler checks know no field, and go by these answers alone.
+func TestWhatEachFieldSaysOfItsRule(t *testing.T) {
+	type terms struct {
+		atBirth, closing, keeps bool
+		lifetime                policy.Lifetime
+	}
+	for fields, want := range map[string]terms{
+		"":                             {true, true, true, policy.Lasting},
+		"maxNodes: 1":                  {true, true, true, policy.Lasting},
+		"drain: {}":                    {true, true, true, policy.Lasting},
+		"until: {when: 'true'}":        {true, true, false, policy.AtStartup},
+		"when: 'true', clearAfter: 1m": {true, true, true, policy.Conditional},
+		"when: 'true', for: 1m":        {false, false, true, policy.Conditional},
+		"maxUnavailable: 1":            {true, false, true, policy.Conditional},
+	} {
+		p, err := parse("rules: [{name: r, allNodes: true, protected: true, taints: 'a:NoExecute', " + fields + "}]")
+		require.NoError(t, err, fields)
+		r := p.Rules.Named("r")
+		assert.Equal(t, want, terms{r.ActsAtBirth(), r.Closing(), r.KeepsTaints(), r.Lifetime(r.Wants[0])}, fields)
+	}
+}
+
+// A name ends the keys of stored records, and a field has one reader.
+func TestNamesAndFieldsAreEachBehaviorsOwn(t *testing.T) {
+	var names []string
+	owners := map[string]string{}
+	for _, b := range Language {
+		names = append(names, b.Name())
+		for _, field := range policy.FieldNames(b.Schema()) {
+			assert.Empty(t, owners[field], field)
+			owners[field] = b.Name()
+		}
+	}
+	assert.Len(t, slices.Compact(slices.Sorted(slices.Values(names))), len(names))
+	assert.Subset(t, names, []string{"delay", "until", "drain", "roll"})
 }

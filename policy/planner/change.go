@@ -138,6 +138,7 @@ func splitLabel(text string) (label corev1.Taint) {
 	return label
 }
 
+// MarkText writes a mark with a value, as people write it.
 func MarkText(m mark, text string) string {
 	if policy.IsLabel(m) {
 		return m.Key + "=" + text

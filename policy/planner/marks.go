@@ -22,10 +22,11 @@ type Value struct {
 	Present bool
 }
 
+// Valued returns a Value that is present.
 func Valued(text string) Value { return Value{text, true} }
 
-// Marks is a node's taints and labels. Its methods copy what they change, so a
-// marks can be made from a node that belongs to somebody else.
+// Marks is a node's taints and labels. Its methods copy what they change, so
+// Marks can be made from a node that belongs to somebody else.
 type Marks struct {
 	Taints []corev1.Taint
 	Labels map[string]string
@@ -35,6 +36,7 @@ func marksOf(node *corev1.Node) Marks {
 	return Marks{Taints: node.Spec.Taints, Labels: node.Labels}
 }
 
+// Get returns the value of a mark.
 func (s Marks) Get(m mark) (v Value) {
 	if policy.IsLabel(m) {
 		v.Text, v.Present = s.Labels[m.Key]
@@ -58,6 +60,7 @@ func (s Marks) Each(yield func(mark, string) bool) {
 	}
 }
 
+// Same reports whether the marks and their values are the same, in any order.
 func (s Marks) Same(other Marks) bool {
 	return len(editsBetween(s.Taints, other.Taints)) == 0 && maps.Equal(s.Labels, other.Labels)
 }

@@ -439,6 +439,13 @@ func TestLedger(t *testing.T) {
 			require.False(t, planner.PlanNode(s.p, s.world(), s.node).Write)
 			s.denied(planner.Forbidden, dev, drop(gpu))
 		},
+		"version 1 is not rewritten for its version, but a change makes it version 2": func(t *testing.T) {
+			s := newSim(t, protected).register(inPool).do(kubelet, label("x=y"))
+			require.Contains(t, s.node.Annotations[names.Ledger], `"version":2`)
+			s.node.Annotations[names.Ledger] = strings.Replace(s.node.Annotations[names.Ledger], `"version":2`, `"version":1`, 1)
+			require.Contains(t, s.quiet().do(kubelet, label("x=z")).node.Annotations[names.Ledger], `"version":1`)
+			require.Contains(t, s.do(ops, drop(gpu)).node.Annotations[names.Ledger], `"version":2`)
+		},
 		"version 1 opens whole": func(t *testing.T) {
 			text, err := os.ReadFile("testdata/ledger-v1.yaml")
 			require.NoError(t, err)
