@@ -84,7 +84,6 @@ func install(t *testing.T) *installation {
 }
 
 func (i *installation) react(a k8stesting.Action) (bool, runtime.Object, error) {
-	denial := apierrors.NewBadRequest("denied")
 	switch what := a.GetVerb() + " " + a.GetResource().Resource; {
 	case strings.Contains(strings.Join(i.forbidden, ","), what):
 		return true, nil, apierrors.NewForbidden(a.GetResource().GroupResource(), "", errors.New("RBAC"))
@@ -97,10 +96,10 @@ func (i *installation) react(a k8stesting.Action) (bool, runtime.Object, error) 
 	case what == "create nodes":
 		return true, &corev1.Node{}, nil
 	case what == "patch nodes":
-		denial.ErrStatus.Details = (&kube.Denial{}).Details()
-		return true, nil, denial
+		return true, nil, apierrors.NewConflict(corev1.Resource("nodes"), "a", errors.New("unhandled"))
 	case what == "create configmaps":
 		i.replicas = append(i.replicas[1:], i.replicas[0])
+		denial := apierrors.NewBadRequest("denied")
 		denial.ErrStatus.Details = i.replicas[0].Details()
 		return true, nil, denial
 	}

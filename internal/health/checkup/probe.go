@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 )
@@ -109,7 +108,7 @@ func (c *checker) probeValidating(ctx context.Context, node string) error {
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:"probe"}}}`, names.Touch)
 	_, err := c.cluster.CoreV1().Nodes().Patch(ctx, node, types.MergePatchType,
 		patch, metav1.PatchOptions{DryRun: dryRun}, "status")
-	if kube.DenialIn(err) != nil {
+	if apierrors.IsConflict(err) { // The patch names no resourceVersion, so only the webhook answers so.
 		return nil
 	}
 	return cmp.Or(err, replicas.ErrUnnoticed)
