@@ -58,7 +58,7 @@ func Nodes(nodes map[string]*corev1.Node, seen Seen, preferred []string) *Docume
 		func(a, b corev1.Taint) int { return cmp.Compare(taint.Text(a), taint.Text(b)) }) {
 		doubt := whyPassing(t, carriers[t], nodes, byLabel.peers(carriers[t], keys))
 		if doubt != "" {
-			d.Warnf("review %s: it may be passing, since %s. Its rule has mode: "+
+			d.Warnf("review %s: it may be temporary, since %s. Its rule has mode: "+
 				"Warn; delete that line to keep the taint on", taint.Text(t), doubt)
 		}
 		for _, r := range byLabel.cover(carriers[t], keys, seen == AllNodes && len(carriers[t]) == len(nodes)) {
@@ -213,7 +213,7 @@ func whyPassing(t corev1.Taint, carriers []string, nodes map[string]*corev1.Node
 	}
 	switch {
 	case taint.Passing(t.Key) || passingWords.MatchString(taint.Text(t)):
-		return "its name says so"
+		return "its name suggests that"
 	case timestamp.MatchString(t.Value):
 		return "its value is a time"
 	case all(carriers, isNew) && !all(peers, isNew):

@@ -62,10 +62,10 @@ func TestANodeThatLacksItsPoolsTaintIsNamed(t *testing.T) {
 func TestATaintThatLooksPassingIsNotEnforcedUnreviewed(t *testing.T) {
 	for reason, out := range map[string]string{
 		"only very new nodes have it": imported(t, "example.com/warm", "0"),
-		"its name says so":            imported(t, "example.com/driver-not-ready", "3"),
+		"its name suggests that":      imported(t, "example.com/driver-not-ready", "3"),
 		"its value is a time":         imported(t, "example.com/marked=1767607200", "3"),
 	} {
-		assert.Contains(t, out, "it may be passing, since "+reason)
+		assert.Contains(t, out, "it may be temporary, since "+reason)
 		assert.Contains(t, out, "\n  mode: Warn\n")
 	}
 }

@@ -71,7 +71,8 @@ func (k *Keeper) nextVersion(
 		configMap = append(slices.Clip(p.versions), nil)[0]
 		isLast = len(p.versions) <= 1
 	})
-	if isLast && (configMap == nil || kube.Revision(configMap) < seen) {
+	watchIsBehind := configMap == nil || kube.Revision(configMap) < seen
+	if isLast && watchIsBehind {
 		configMap, err = k.store.readConfigMap(ctx, current)
 	}
 	return configMap, isLast, err

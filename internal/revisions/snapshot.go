@@ -160,10 +160,11 @@ func (s *Store) holdOne(scope string, was held, last record) held {
 func (s *Store) parsed(scope string, r record, was held) (h held) {
 	var err error
 	h.record = r
+	wasParsed := was.main != nil || was.team != nil
 	switch hash, candidate := r.latest().Hash, s.Candidate(); {
 	case hash == "":
 		return h
-	case hash == was.latest().Hash && (was.main != nil || was.team != nil):
+	case hash == was.latest().Hash && wasParsed:
 		h.main, h.team = was.main, was.team
 		return h
 	case scope != Main:

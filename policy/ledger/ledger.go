@@ -246,6 +246,9 @@ type Stamp struct {
 // ledger that misses it is only stamped anew.
 const birthSlack = 3
 
+// IsOfNode reports whether a replica or the birth policy wrote the ledger for the node that holds it.
+func (l Ledger) IsOfNode() bool { return l.Own || l.Provisional }
+
 func (s Stamp) hasUIDOf(node *corev1.Node) bool { return s.Node != "" && s.Node == string(node.UID) }
 
 func (s Stamp) isProvisionalFor(node *corev1.Node) bool {

@@ -42,7 +42,7 @@ func Read(node *corev1.Node) Ledger {
 			e.Given = Cause{At: node.CreationTimestamp.Unix(), Birth: true}
 		}
 		value, present := valueOn(node, id)
-		if asRecorded := present && value == e.Value; e.Protected && !asRecorded && (l.Own || l.Provisional) {
+		if asRecorded := present && value == e.Value; e.Protected && !asRecorded && l.IsOfNode() {
 			if l.Lost == nil {
 				l.Lost = map[taint.ID]Entry{}
 			}
@@ -52,7 +52,7 @@ func Read(node *corev1.Node) Ledger {
 		case present:
 			l.Entries[id] = e.foundWith(value, id)
 		case e.State == Released:
-		case e.Once && (l.Own || l.Provisional) && l.New():
+		case e.Once && l.IsOfNode() && l.New():
 			l.Entries[id] = Entry{State: Spent, Once: true, unknown: e.unknown}
 		default:
 			delete(l.Entries, id)

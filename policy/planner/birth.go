@@ -84,7 +84,7 @@ func gateStatus(r request, due []Change) []Status {
 	}
 	// A node that has had its taints is held only if labels that arrived later call for more taints.
 	i := slices.IndexFunc(due, func(c Change) bool { return c.Action != Remove && policy.Closes(c.Taint.Effect) })
-	if l := ledger.Read(node); i < 0 && (l.Own || l.Provisional) {
+	if l := ledger.Read(node); i < 0 && l.IsOfNode() {
 		return nil
 	}
 	s := Status{

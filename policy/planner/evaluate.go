@@ -194,9 +194,10 @@ func (ev *evaluation) addRule(found Match[*policy.Rule], s state) {
 		ev.Demands[w.Mark] = d
 	}
 	for _, w := range found.Clause.WantsOn(found.Verdict) {
+		// A taint that only new nodes get cannot wait for a place.
+		gives := !found.Lingering || w.Once && found.Clause.Places != nil
 		switch e, recorded := s.ledger.Entries[w.Mark]; {
-		case found.Applies() && (!found.Lingering || w.Once && found.Clause.Places != nil):
-			// A taint that only new nodes get cannot wait for a place.
+		case found.Applies() && gives:
 			add(w, basis{state: live, matched: found.matched})
 		case found.Applies() && recorded:
 			add(w, ev.lingeringBasis(found, e))

@@ -96,10 +96,11 @@ func warnOnlyRule(p *policy.Policy, subject policy.Subject, m mark, e ledger.Ent
 			continue
 		}
 		_, declares := rule.Declares(m)
-		inherits, renamed := declares && len(d.Stakes) == 0, e.WarnOnly && couldSet(rule, m, e)
+		inherits := declares && len(d.Stakes) == 0
+		isSuccessor := inherits || e.WarnOnly && couldSet(rule, m, e) // The rule may have been renamed.
 		withinGrant := !rule.Defers() ||
 			rule.Team == p.TeamOf(e.Rule) && p.Teams[rule.Team].Selects(subject.Node.Name, subject.Labels)
-		if (inherits || renamed) && withinGrant {
+		if isSuccessor && withinGrant {
 			return rule
 		}
 	}

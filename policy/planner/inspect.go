@@ -27,7 +27,9 @@ func (p Plan) Selection() (all []Selected) {
 	after, in := p.outcome.after, p.request.policy
 	name, seen, verdicts := after.Subject.Node.Name, after.Subject.Labels, maps.Collect(after.verdicts())
 	add := func(h *policy.Header) {
-		if v, counts := verdicts[h.Clause]; counts || h.SelectsLabels(seen) && h.SelectsName(name) {
+		v, counts := verdicts[h.Clause]
+		selects := counts || h.SelectsLabels(seen) && h.SelectsName(name)
+		if selects {
 			all = append(all, Selected{h, counts && v.Applies()})
 		}
 	}

@@ -105,7 +105,8 @@ func countsOf(p *policy.Policy, o *outcome, needs []Need, now time.Time) []Count
 			all.Count(c.Rule.Clause, Evicting, e.Evicted && c.Gives())
 			// A frozen rule has a stake in every entry that it might have made.
 			// Count the rule below, and only if the entry names it.
-			if isOn && c.state != frozen || comesBack && c.Gives() {
+			keepsOn := isOn && c.state != frozen || comesBack && c.Gives()
+			if keepsOn {
 				tainting(c.Rule)
 			}
 		}

@@ -172,8 +172,11 @@ func appendEarlierStake(
 	if !wanted && isInterimLeftBehind(in, rule, m) {
 		s.Want, wanted = policy.Want{Mark: m, Value: e.Value, Interim: true}, true
 	}
+	if !wanted || v.RuledOut() {
+		return stakes
+	}
 	// A rule that would still be put off has never protected the taint, and a relabel must not make it begin.
-	if !wanted || v.RuledOut() || !e.Protected && in.overrule(rule, policy.Verdict{}, new(Output)).RuledOut() {
+	if !e.Protected && in.overrule(rule, policy.Verdict{}, new(Output)).RuledOut() {
 		return stakes
 	}
 	if deselected {

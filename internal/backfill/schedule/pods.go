@@ -68,9 +68,11 @@ func (d *need) surveyed(now time.Time, r Result) {
 	if d.rounds.attempts == 1 { // An earlier leader may have recorded something.
 		d.blockers, d.told = d.Pods, d.Pods
 	}
-	switch found := r.Survey; {
+	found := r.Survey
+	namesObstacle := found.Blockers == nil && (found.onlyVolumes || d.Overdue)
+	switch {
 	case found.Obstacle == nil:
-	case found.Blockers == nil && (found.onlyVolumes || d.Overdue):
+	case namesObstacle:
 		d.blockers = found.Obstacle.Error()
 	default:
 		d.blockers = plaintext.Clip(plaintext.Some(found.Blockers, 2), maxBlockersText)

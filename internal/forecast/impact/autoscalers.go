@@ -26,7 +26,8 @@ func (o Outlook) Autoscalers(ctx context.Context) []string {
 		changes = slices.DeleteFunc(changes, func(c planner.Change) bool {
 			return !policy.Closes(c.Taint.Effect) || o.hides(c)
 		})
-		if len(changes) == 0 && !o.mayGetPassingTaint(outcome) || ctx.Err() != nil {
+		concerned := len(changes) > 0 || o.mayGetPassingTaint(outcome)
+		if !concerned || ctx.Err() != nil {
 			continue
 		}
 		node := cmp.Or(o.Nodes.Get(outcome.Name, policy.None()), &corev1.Node{})

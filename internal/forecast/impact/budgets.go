@@ -103,7 +103,8 @@ func (all budgets) follow(pod *corev1.Pod, node *member) (holds bool) {
 	for _, b := range covering {
 		// The Eviction API lets an unready pod go unless its budget is short of healthy ones.
 		isShort := b.stored.Status.CurrentHealthy < b.stored.Status.DesiredHealthy
-		if stops && b.Allowed <= 0 && (!unready || isShort) && !slices.Contains(b.Stops, node.before.Name) {
+		refuses := b.Allowed <= 0 && (!unready || isShort)
+		if stops && refuses && !slices.Contains(b.Stops, node.before.Name) {
 			b.Stops = append(b.Stops, node.before.Name)
 		}
 		switch {

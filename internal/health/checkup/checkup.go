@@ -144,7 +144,8 @@ func (c *checker) foldSymptoms(led bool) {
 		}
 	}
 	failed := slices.ContainsFunc(c.Probes, func(p replicas.Probe) bool { return p.Result == replicas.Failed })
-	if reached || led && !failed {
+	mayBeUp := reached || led && !failed
+	if mayBeUp {
 		return
 	}
 	others := slices.DeleteFunc(c.Problems, func(p Problem) bool { return p.symptom })

@@ -25,7 +25,7 @@ import (
 const triesEach = 16
 
 // ErrUnnoticed is the error for a dry run that no webhook acted on.
-var ErrUnnoticed = errors.New("it did not change a dry run that it should have changed")
+var ErrUnnoticed = errors.New("a dry run passed with no answer from the webhook")
 
 // View is what the replicas said.
 type View struct {
