@@ -20,10 +20,10 @@ import (
 )
 
 // createPolicy offers a first policy. It is on a fake clock, so only a review that sleeps runs out of time.
-func createPolicy(t *testing.T, rules string, review func() impact.Review) (answer admissionv1.AdmissionReview) {
+func createPolicy(t *testing.T, rules string, review func()) (answer admissionv1.AdmissionReview) {
 	synctest.Test(t, func(t *testing.T) {
 		o := optionsFor(policy.None())
-		o.Review = func(context.Context, *policy.Policy, *policy.Policy) impact.Review { return review() }
+		o.Review = func(context.Context, *policy.Policy, *policy.Policy) impact.Review { review(); return impact.Review{} }
 		body := fmt.Sprintf(`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {"uid": "u", "operation": "CREATE",
 			"kind": {"kind": "ConfigMap"}, "object": {"metadata": {"name": "taintkeeper-policy"}, "data": {"p.yaml": %q}}}}`,
 			"{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: ["+rules+"]}")
@@ -46,9 +46,9 @@ func TestThousandsOfMistakesMakeAShortDenial(t *testing.T) {
 }
 
 func TestAPolicyWhoseReviewFailsIsLeftToBeCheckedAsItLoads(t *testing.T) {
-	for name, review := range map[string]func() impact.Review{
-		"it hangs":  func() impact.Review { time.Sleep(time.Minute); return impact.Review{} },
-		"it panics": func() impact.Review { panic("a fault") },
+	for name, review := range map[string]func(){
+		"it hangs":  func() { time.Sleep(time.Minute) },
+		"it panics": func() { panic("a fault") },
 	} {
 		answer := createPolicy(t, "", review).Response
 		assert.True(t, answer.Allowed, name)

@@ -234,16 +234,14 @@ func TestWhatTheLockSaysOfAnOutageEndsARun(t *testing.T) {
 }
 
 func TestOneNodesTroubleHoldsUpNoOther(t *testing.T) {
-	for cause, trouble := range map[string]func(old *corev1.Node) (*corev1.Node, error){
-		"the platform says no": func(old *corev1.Node) (*corev1.Node, error) {
-			return nil, apierrors.NewForbidden(corev1.Resource("nodes"), old.Name, errors.New("the platform says no"))
-		},
-		"the webhook did not do what is due": func(old *corev1.Node) (*corev1.Node, error) { return old.DeepCopy(), nil },
+	for cause, refusal := range map[string]error{
+		"the platform says no":               apierrors.NewForbidden(corev1.Resource("nodes"), "a", errors.New("the platform says no")),
+		"the webhook did not do what is due": nil,
 	} {
 		in(t, taintAll, func(c *cluster) {
 			c.admit = func(old, patched *corev1.Node) (*corev1.Node, error) {
 				if old.Name == "a" {
-					return trouble(old)
+					return old.DeepCopy(), refusal
 				}
 				return c.webhook(old, patched)
 			}
