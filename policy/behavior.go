@@ -35,7 +35,7 @@ type Draft struct {
 	checks []func()
 }
 
-// Keep stores what a behavior has read, for [SettingsOf].
+// Keep stores a pointer to what a behavior has read, for [SettingsOf].
 func (d *Draft) Keep(settings any) { d.settings = append(d.settings, settings) }
 
 // SettingsOf returns the value of this type that a behavior has kept for the rule, or nil.

@@ -11,10 +11,10 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 
-// Terms is what a rule's behaviors say of it with no node at hand. The gate, the birth policy, the scheduler
-// and the checks of an edit go by these, and know no behavior. The zero value is a rule that has none.
+// Terms is what a rule's behaviors say of it with no node at hand. The gate, the birth policy
+// and the scheduler go by these, and know no behavior. The zero value is a rule that has none.
 type Terms struct {
-	// Varies is whether the rule may start or stop applying to a node although its selection says otherwise.
+	// Varies is whether a behavior may start or end the rule on a node whose labels stay the same.
 	Varies bool
 	// Late is whether no node is born with the rule's marks.
 	Late bool
@@ -33,7 +33,8 @@ type Terms struct {
 	MaxNodes, MaxEvicting *intstr.IntOrString
 	MinNodes              int
 
-	// Timed is whether a field that the author wrote keeps a record in a node's ledger.
+	// Timed must be set for a field that keeps a record in a ledger. It gives the rule the Fingerprint
+	// that keys the record. A drain that the author did not write has its Fingerprint without this.
 	Timed bool
 	// Reads is what the behaviors read of a node, with their Whens. Needs is what they ask of the cluster.
 	Reads when.Reads

@@ -12,8 +12,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/behavior/until"
 )
 
-// Language reads every policy. Each behavior wraps the earlier ones: it is read after them, and is asked about
-// a node before them. So a delay runs before a node queues for a place, and a place comes before a drain.
+// Language reads every policy. The behaviors are read from first to last, and asked about a node from last to first.
+// So a delay runs before a node queues for a place, and a place comes before a drain.
 var Language = policy.Language{
 	absent.Behavior{}, until.Behavior{}, drain.Behavior{}, roll.Behavior{}, limit.Behavior{}, delay.Behavior{},
 }

@@ -36,8 +36,8 @@ type Output struct {
 	// releasable holds taints that a release may name even if the node lacks them.
 	releasable map[mark]*policy.Rule
 	counts     []Count
+	waits      []Wait
 	// recheck is when time alone next changes an answer.
-	waits   []Wait
 	recheck time.Time
 	// interrupted holds the IDs of stored waits that have been broken off.
 	interrupted []string
@@ -125,6 +125,7 @@ func (o *Output) Keep(r anyRecord) {
 }
 
 // Await keeps a record, shows its rule as waiting, and has backfill look again when the wait ends.
+// For a timer on a rule that is not waiting, use Keep and LookAgain.
 func (o *Output) Await(r anyRecord, w Wait) {
 	key, stored := r.encode()
 	o.records = put(o.records, key, stored)
@@ -134,7 +135,8 @@ func (o *Output) Await(r anyRecord, w Wait) {
 	o.LookAgain(w.Until)
 }
 
-// Break says that a stored wait has been broken off. The next touch then ends the wait, even if the break is over.
+// Break says that the condition of a stored wait has failed. The next touch ends that wait, even if the
+// condition holds again by then.
 func (o *Output) Break(r anyRecord) { o.interrupted = append(o.interrupted, r.id()) }
 
 // LookAgain has backfill plan the node again at a time, if that is still to come.

@@ -26,7 +26,8 @@ type Record[M any] struct {
 	Phase  Phase
 	Since  time.Time
 	Memory M
-	// Edited is whether the ledger has the record under another key, because the rule has been edited since.
+	// Edited is whether the ledger has the record under another key, because the rule's selection or taints
+	// have been edited since. An edit of a behavior's own field does not change the key.
 	Edited bool
 
 	unknown jsontext.Value

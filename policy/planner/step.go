@@ -12,12 +12,13 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// This file and output.go are all that the planner and a rule's behaviors know of each other. A behavior is asked
-// about each version of the node that planning goes through, and its answer for the last version is stored.
+// This file, output.go and record.go are all that the planner and the behaviors know of each other. A behavior is
+// asked about each version of the node that planning goes through, and its answer for the last version is stored.
 
 // Overruler is a behavior that may change what a rule's selection says of a node.
 type Overruler interface {
-	// Overrule is called while the node is being selected, so the Input has no Rules and no Demands yet.
+	// Overrule is called for each rule whose labels and name match, even if the rule lacks the behavior's field.
+	// It is also called for a rule that a relabel has left behind. The Input has no Rules and no Demands yet.
 	Overrule(in *Input, rule *policy.Rule, v policy.Verdict, out *Output) policy.Verdict
 }
 
@@ -28,7 +29,8 @@ type Stepper interface {
 
 // Weakener is a behavior whose edits can shorten the stay of a protected taint.
 type Weakener interface {
-	// Weakens compares the demands of two policies on a taint of an old rule. It says what is lost, or returns "".
+	// Weakens is called for each taint of a protected rule that is being edited, with what each policy wants of
+	// that taint. It returns a phrase that follows the rule's name and says what is lost, or "".
 	Weakens(old *policy.Rule, before, after Demand, taint string) string
 }
 
@@ -55,8 +57,8 @@ type Input struct {
 	Node *corev1.Node
 	// IsNew is whether the node is initializing or unfinished.
 	IsNew bool
+	Marks Marks
 	// Entries and KeptOff are from the ledger.
-	Marks   Marks
 	Entries map[mark]ledger.Entry
 	KeptOff map[mark]ledger.Absent
 	*evaluation
