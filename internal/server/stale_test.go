@@ -87,6 +87,7 @@ func TestTheTwoCallsOfAWriteShareOneReadAndTheNextWriteHasItsOwn(t *testing.T) {
 		e.stored = version("5")
 		s.replaced(node) // No validating call follows this one.
 		time.Sleep(time.Second)
+		synctest.Wait()
 		e.stored = version("6")
 		require.True(t, s.replaced(node)())
 	})
