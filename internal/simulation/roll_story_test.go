@@ -152,3 +152,28 @@ func TestEveryDrainClosesItsNodeFirst(t *testing.T) {
 		play(t, policyModel{}, story)
 	})
 }
+
+// The leader hears of a release late, and may send a touch that it planned before.
+func TestEveryDrainStopsAtARelease(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		r := rule{id: -1, name: "a", pool: "x", taint: evicts, maxEvicting: 4, drain: "Hold", protected: true}
+		turn := time.Duration(pick(t, "the turn that it just precedes", 1, 2)) * interval
+		early := time.Duration(rapid.IntRange(0, 1000).Draw(t, "milliseconds early")) * time.Millisecond
+		play(t, policyModel{}, []event{
+			slowness(t), pool(t),
+			{text: "the rule comes", then: turn - early, do: func(c *cluster) { c.use(policyModel{rules: []rule{r}}) }},
+			{text: "ops releases each node that is only closed", do: func(c *cluster) {
+				closed := slices.DeleteFunc(slices.Clone(nodeNames), func(name string) bool {
+					return taintsOf(c.nodes[name]).has(evicts) || !taintsOf(c.nodes[name]).has(draining)
+				})
+				for _, name := range closed {
+					c.write("ops", name, "", drop(draining))
+				}
+				c.settle()
+				for _, name := range closed {
+					c.model.demand(!taintsOf(c.nodes[name]).has(evicts), 5, "%s got NoExecute after its release", name)
+				}
+			}},
+		})
+	})
+}

@@ -92,6 +92,11 @@ func TestDrain(t *testing.T) {
 		"a release of it stops the drain until that runs out": func(t *testing.T) {
 			draining(t, retireRule("protected: true, releaseFor: 1h")).do(ops, drop(closing)).has().due().backfill().has().after(time.Hour).touch(planner.Touch{}).due(evict)
 		},
+		"a release outlasts a touch that was already on its way": func(t *testing.T) {
+			give := planner.Touch{Permits: []planner.Permit{{Kind: planner.Give, Rule: "retire", Taint: evict}}}
+			draining(t, retireRule("protected: true")).do(ops, drop(closing)).touch(give).has().due().backfill().has()
+			draining(t, retire).do(dev, drop(closing), asking(closing, "1h")).touch(give).has().after(time.Hour).backfill().has(evict)
+		},
 		"a node that recovers keeps its pods": func(t *testing.T) {
 			s := newSim(t, retireRule(whenSick+"clearAfter: 1h")).register(inPool).do(kubelet, sick).startDrain().has(closing)
 			s.do(kubelet, well).due().backfill().has()

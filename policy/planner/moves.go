@@ -60,6 +60,8 @@ func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 	next := state{from.marks, from.ledger.Clone()}
 	maps.Copy(next.ledger.Entries, from.steps.entries)
 	next.ledger.Absent, did.waiting = from.steps.KeptOff, nil
+	may := mv.how.May
+	may.withheld = from.steps.withheld
 
 	all := make([]mark, 0, len(from.Demands)+len(mv.how.edited)+len(from.steps.wishes))
 	all = slices.AppendSeq(all, maps.Keys(from.Demands))
@@ -67,11 +69,11 @@ func (mv *mover) move(from *version, did moves, firstPass bool) (state, moves) {
 	all = slices.AppendSeq(all, maps.Keys(from.steps.wishes))
 	slices.SortFunc(all, taint.Compare)
 	for _, m := range slices.Compact(all) {
-		if policy.IsLabel(m) && !mv.how.May.labels {
+		if policy.IsLabel(m) && !may.labels {
 			continue
 		}
 		s := mv.situationOf(from, m, firstPass)
-		to := transition(position{value: next.marks.Get(m), entry: next.ledger.Entries[m]}, s, mv.how.May)
+		to := transition(position{value: next.marks.Get(m), entry: next.ledger.Entries[m]}, s, may)
 
 		if to.putBackBy != (policy.Clause{}) {
 			next.marks = next.marks.reverted(m, mv.before.marks)

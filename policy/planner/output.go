@@ -153,7 +153,7 @@ func (o *Output) Count(rule policy.Clause, as State, counts bool) {
 	}
 }
 
-// Withhold keeps backfill from giving the limited taint of a stake.
+// Withhold keeps backfill from giving the limited taint of a stake, whatever permit a touch has.
 func (o *Output) Withhold(s *Stake) { o.withheld = append(o.withheld, withheld{s.Mark, s.Rule.Clause}) }
 
 // Freeze reports that a rule cannot go on.

@@ -36,6 +36,8 @@ type Permissions struct {
 	// permits is from the touch. With needsNoPermit, every limited taint is given without a permit.
 	permits       []Permit
 	needsNoPermit bool
+	// withheld is from the behaviors. No permit gives these taints.
+	withheld []withheld
 	// spare is from the touch. It also holds the marks of any team whose policy is not known.
 	spare []string
 }
@@ -73,6 +75,9 @@ func permissionsOf(p *policy.Policy, w Write, t *Touch, l ledger.Ledger) Permiss
 // Set reports whether the mark may be added or given a new value now. A limited taint needs a permit: that is any
 // NoExecute, a drain's NoSchedule, and any taint of a rule with maxNodes. The stake may be nil.
 func (may Permissions) Set(m mark, c *Stake) bool {
+	if c != nil && slices.Contains(may.withheld, withheld{m, c.Rule.Clause}) {
+		return false
+	}
 	limited := m.Effect == corev1.TaintEffectNoExecute || c.capped()
 	return !limited || may.needsNoPermit || slices.ContainsFunc(may.permits, func(p Permit) bool {
 		return p.allows(m, c)

@@ -121,6 +121,12 @@ func TestAPlaceInARoll(t *testing.T) {
 			s := is("skipped", placed(t, "taints: "+closed).do(kubelet, down).do(dev, drop(closed), asking(closed, "")).has().quiet())
 			is("skipped", s.do(kubelet, up).backfill().do(kubelet, down).backfill())
 		},
+		"and no touch that was on its way takes that back": func(t *testing.T) {
+			s := placed(t, "taints: "+evict).has(closed).do(kubelet, down).do(dev, drop(closed), asking(closed, ""))
+			for _, kind := range []planner.PermitKind{planner.Give, planner.Drain, planner.KeepClosed, planner.Place, planner.CallDrained} {
+				is("skipped", s.touch(planner.Touch{Permits: []planner.Permit{{Kind: kind, Rule: "r", Taint: evict}}}).has())
+			}
+		},
 		"even once its taints have gone, for those whom the rule allows": func(t *testing.T) {
 			s := placed(t, protectedRoll+"taints: "+closed).do(ops, done).has().denied(planner.Invalid, ops, asking(closed, "")).do(kubelet, down)
 			is("skipped", s.denied(planner.Forbidden, dev, asking(closed, "")).do(ops, asking(closed, "")).quiet())

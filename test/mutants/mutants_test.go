@@ -43,6 +43,7 @@ var mutants = map[string]mutant{
 	"a drain does not wait for pods":        {"past a disruption budget", schedule + "pods.go", "r.Drains && !r.Forced", "false"},
 	"a drain ignores a refusal to evict":    {"a refusal to evict", schedule + "survey.go", " || site.Refused(pod)", ""},
 	"a drain counts on a held rule":         {"promise", drain + "step.go", "found.Present && winner != nil && !winner.Live()", "winner != nil"},
+	"a drain goes on past a release":        {"after its release", planner + "moves.go", "may.withheld = from.steps.withheld", ""},
 	"a roll has no limit":                   {"got a place", schedule + "limits.go", ", placed, unavailable}", "}"},
 	"a roll counts only its places":         {"is unavailable", schedule + "limits.go", ", placed, unavailable}", ", placed}"},
 	"a roll does not wait for minReady":     {"got a place", roll + "place.go", "since.Add(o.minReady)", "since"},

@@ -74,6 +74,13 @@ func follow(in *planner.Input, s *planner.Stake, r record, out *planner.Output) 
 	if d.Released(in.Entries[s.Mark], in.Now) {
 		return ""
 	}
+	// A release of the NoSchedule stops the drain, even if the touch was given its permit before that release.
+	// The stake stays, or the release would end.
+	if isDue(in, s) && in.Demands[interim.Mark].With(interim).Released(in.Entries[interim.Mark], in.Now) {
+		closeNode()
+		out.Withhold(s)
+		return ""
+	}
 	comesNow := d.Last(func(other planner.Stake) bool { return other.Gives() && in.May.Set(s.Mark, &other) }) != nil
 	if comesNow || !isDue(in, s) {
 		hasNoExecute := comesNow || in.Marks.Get(s.Mark).Present
@@ -82,12 +89,6 @@ func follow(in *planner.Input, s *planner.Stake, r record, out *planner.Output) 
 		}
 		closeNode()
 		return closed
-	}
-	// A release of the NoSchedule stops the drain. The stake stays, or the release would end.
-	if in.Demands[interim.Mark].With(interim).Released(in.Entries[interim.Mark], in.Now) {
-		closeNode()
-		out.Withhold(s)
-		return ""
 	}
 
 	err := in.Workloads.MayDrain()
