@@ -82,12 +82,18 @@ func confirmations(configMap *corev1.ConfigMap) (hashes []string) {
 	if configMap == nil {
 		return nil
 	}
-	for item := range strings.SplitSeq(configMap.Annotations[names.Confirm], ",") {
+	hashes = Hashes(configMap.Annotations[names.Confirm])
+	return hashes[max(len(hashes)-maxConfirmations, 0):]
+}
+
+// Hashes returns the hashes in a list that has commas between them. It passes over anything else.
+func Hashes(list string) (hashes []string) {
+	for item := range strings.SplitSeq(list, ",") {
 		if hash := strings.TrimSpace(item); len(hash) == hashLength {
 			hashes = append(hashes, hash)
 		}
 	}
-	return hashes[max(len(hashes)-maxConfirmations, 0):]
+	return hashes
 }
 
 func occurrences(hashes []string, hash string) int {

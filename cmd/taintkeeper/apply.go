@@ -2,15 +2,12 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/fatih/color"
 	"github.com/spf13/cobra"
 
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
@@ -18,10 +15,8 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/internal/names"
 	"github.com/taintkeeper/taintkeeper/internal/state"
-	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
 // applyFlags are those that apply and rollback share.
@@ -34,10 +29,11 @@ type applyFlags struct {
 func addApplyFlags(cmd *cobra.Command) *applyFlags {
 	o := &applyFlags{}
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "Do not ask. This is needed where there is no terminal")
-	cmd.Flags().StringVar(&o.confirm, "confirm", "", "Confirm a risky edit, by the new policy's `HASH`; --yes does not")
+	cmd.Flags().StringVar(&o.confirm, "confirm", "",
+		"Confirm a risky edit, by the new policy's `HASH` or a list that has it")
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "Show the plan, and write nothing")
 	cmd.Flags().BoolVar(&o.wait, "wait", true, "Wait until the policy is in force and backfill is done")
-	cmd.Flags().DurationVar(&o.timeout, "timeout", 10*time.Minute, "How long to wait; 0 is for ever")
+	cmd.Flags().DurationVar(&o.timeout, "timeout", defaultWait, "How long to wait; 0 is for ever")
 	return o
 }
 
@@ -129,7 +125,7 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 	if err != nil {
 		return err
 	}
-	report, err := impact.OfCluster(cmd.Context(), s, proposal.Policy, s.Policy())
+	report, err := impact.OfCluster(cmd.Context(), s, impact.Edit{Policy: proposal.Policy, Current: s.Policy()})
 	if err != nil {
 		return err
 	}
@@ -145,7 +141,7 @@ func (o *applyFlags) apply(cmd *cobra.Command, s *state.State, keys *userfiles.K
 	}
 	out.linef("In ConfigMap %s: %s", where, cmp.Or(strings.Join(proposal.Keys, ", "), "no key changes"))
 	printRisks(out, report)
-	if hash := proposal.Policy.Hash; o.confirm != "" && o.confirm != hash {
+	if hash := proposal.Policy.Hash; o.confirm != "" && !slices.Contains(policy.Hashes(o.confirm), hash) {
 		return fmt.Errorf("nothing was written: --confirm is for policy %q, and this edit gives %s", o.confirm, hash)
 	}
 	if o.dryRun {
@@ -182,41 +178,19 @@ func (o *applyFlags) agree(cmd *cobra.Command, cluster kube.Cluster, proposal *e
 }
 
 func (o *applyFlags) await(cmd *cobra.Command, s *state.State, hash string) error {
-	ctx, cancel := context.WithTimeoutCause(cmd.Context(), cmp.Or(o.timeout, math.MaxInt64),
-		fmt.Errorf("--timeout of %s has passed", o.timeout))
+	ctx, cancel := withTimeout(cmd.Context(), o.timeout)
 	defer cancel()
-	out, status := newPrinter(cmd.OutOrStdout()), newStatusLine(cmd)
+	status := newStatusLine(cmd)
 	status.show("waiting for the replicas")
 	err := edit.AwaitInForce(ctx, s, hash)
-	var outcome edit.Outcome
-	if err == nil {
-		outcome, err = edit.AwaitBackfill(ctx, s, func(due int) {
-			status.show("waiting for backfill: " + plaintext.Count(due, "node") + " to go")
-		})
-	}
 	status.show("")
 	if err != nil {
 		return err
 	}
-	printStandstills(out, &outcome.Outcome)
-	nodes := plaintext.Count(outcome.Nodes, "node")
-	if s.Policy().Team != "" {
-		nodes = "The team's nodes"
+	outcome, err := awaitBackfill(ctx, status, s)
+	if err != nil {
+		return err
 	}
-	out.linef("Policy %s is in force. %s: %d held, %d still due", s.Policy().Hash, nodes, outcome.Held, outcome.Waiting)
-	switch {
-	case outcome.OnlyFailures() && outcome.Paused == 0:
-		causes := slices.Concat(outcome.Leader.Problems, outcome.Leader.Failures, outcome.Causes(planner.Overdue))
-		return errors.New("backfill keeps failing:\n" + strings.Join(causes, "\n"))
-	case outcome.Total[planner.Frozen] > 0:
-		return fmt.Errorf("a rule is frozen on %s, so the policy is not wholly carried out",
-			plaintext.Count(outcome.Total[planner.Frozen], "node"))
-	case outcome.Waiting > 0 && outcome.Leader.BackfillOff:
-		out.stylef(color.FgYellow, "Continuous backfill is off; \"taintkeeper backfill\" does the rest.")
-		return exitHeld
-	case outcome.Held+outcome.Waiting > 0:
-		return exitHeld
-	default:
-		return nil
-	}
+	printWaited(newPrinter(cmd.OutOrStdout()), s, outcome)
+	return exitOf(outcome)
 }

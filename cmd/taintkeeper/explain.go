@@ -21,7 +21,7 @@ import (
 )
 
 func newExplainCommand(flags *clusterFlags) *cobra.Command {
-	var o planFlags
+	var o offlineFlags
 	var output *format
 	cmd := &cobra.Command{
 		Use:   "explain NODE | KIND/NAMESPACE/NAME | KIND/NAME -n NAMESPACE",
@@ -87,8 +87,12 @@ func parseTarget(args []string) (kind *workloads.Kind, namespace, name string, e
 	}
 }
 
-func (o *planFlags) view(cmd *cobra.Command, flags *clusterFlags) (*explain.View, error) {
-	p, nodes, others, err := o.read(cmd, policy.None())
+func (o *offlineFlags) view(cmd *cobra.Command, flags *clusterFlags) (*explain.View, error) {
+	p, err := readPolicy(cmd, policy.None(), o.files)
+	if err != nil {
+		return nil, err
+	}
+	nodes, others, err := o.readDumps(cmd)
 	if err != nil {
 		return nil, err
 	}

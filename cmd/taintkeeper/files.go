@@ -31,8 +31,19 @@ func afterF(paths *[]string) cobra.PositionalArgs {
 	})
 }
 
-// readKeys passes over test cases that lie in a folder beside the policy.
 func readKeys(cmd *cobra.Command, in *policy.Policy, paths []string) (*userfiles.Keys, error) {
+	files, err := readPolicyFiles(cmd, paths)
+	if err != nil {
+		return nil, err
+	}
+	return keysOf(cmd, in, files)
+}
+
+// readPolicyFiles passes over test cases that lie in a folder beside the policy. It returns nil if there are no paths.
+func readPolicyFiles(cmd *cobra.Command, paths []string) ([]userfiles.File, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
 	files, err := userfiles.Read(paths, cmd.InOrStdin())
 	if err != nil {
 		return nil, err
@@ -44,7 +55,7 @@ func readKeys(cmd *cobra.Command, in *policy.Policy, paths []string) (*userfiles
 	if files = slices.DeleteFunc(files, isCases); len(files) == 0 {
 		return nil, fmt.Errorf("%s holds only test cases, and no policy", strings.Join(paths, ", "))
 	}
-	return keysOf(cmd, in, files)
+	return files, nil
 }
 
 func keysOf(cmd *cobra.Command, in *policy.Policy, files []userfiles.File) (*userfiles.Keys, error) {
@@ -60,15 +71,28 @@ func keysOf(cmd *cobra.Command, in *policy.Policy, files []userfiles.File) (*use
 
 // readPolicy returns nil if there are no paths.
 func readPolicy(cmd *cobra.Command, in *policy.Policy, paths []string) (*policy.Policy, error) {
-	if len(paths) == 0 {
-		return nil, nil
-	}
-	keys, err := readKeys(cmd, in, paths)
+	files, err := readPolicyFiles(cmd, paths)
 	if err != nil {
 		return nil, err
 	}
+	p, _, err := parsePolicy(cmd, in, files)
+	return p, err
+}
+
+// parsePolicy returns nil if there are no files.
+func parsePolicy(
+	cmd *cobra.Command, in *policy.Policy, files []userfiles.File,
+) (*policy.Policy, *userfiles.Keys, error) {
+	if len(files) == 0 {
+		return nil, nil, nil
+	}
+	keys, err := keysOf(cmd, in, slices.Clone(files))
+	if err != nil {
+		return nil, nil, err
+	}
 	printLocated(cmd, keys.Warnings)
-	return keys.Parse(in, nil)
+	p, err := keys.Parse(in, nil)
+	return p, keys, err
 }
 
 func printLocated(cmd *cobra.Command, warnings []yamldoc.Error) {

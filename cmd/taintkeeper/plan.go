@@ -17,54 +17,92 @@ import (
 
 const exitChanges = exitCode(2)
 
+// offlineFlags name a policy, and a saved cluster.
+type offlineFlags struct {
+	files       []string
+	nodes, pods string
+}
+
 type planFlags struct {
-	files, against []string
-	nodes, pods    string
+	offlineFlags
+	fleet               fleetFlags
+	against             []string
+	check, withExitCode bool
 }
 
 func newPlanCommand(flags *clusterFlags) *cobra.Command {
 	var o planFlags
-	var withExitCode bool
 	var output *format
 	cmd := &cobra.Command{
 		Use:   "plan [-f POLICY]...",
 		Short: "Show what a policy would do to nodes and pods",
 		Long: `Shows the taints and labels that would be added, removed or held, and any protection
 that would be weakened. It also shows the pods, disruption budgets and DaemonSets that
-would suffer. It writes nothing.
+would suffer, and whether the cluster would deny the edit. It writes nothing.
 
-The files stand for the whole policy. Without -f, it plans the policy in force.
+The files stand for the whole policy. Without -f, it plans the policy in force. If they
+are the rendered ConfigMap, its confirm annotation counts.
 
-The JSON has "policy", which is the hash, "nodes" and "weakened". Each node has "name",
-"add", "remove" and "held". A change of value is in both "add" and "remove". Each entry
-of "weakened" has "rule", "change" and "nodes".`,
+The JSON has "policy", which is the hash, "verdict", "nodes" and "weakened". Each node has
+"name", "add", "remove" and "held". A change of value is in both "add" and "remove". Each
+entry of "weakened" has "rule", "change" and "nodes". -o markdown prints a comment for a
+pull request.`,
 		Example: `  taintkeeper plan -f policy.yaml
+  kubectl kustomize clusters/east | taintkeeper plan -f - --check -o markdown
   kubectl get nodes,pods,pdb,daemonsets -A -o json > cluster.json
   taintkeeper plan -f policy/ --against main/policy/ --nodes cluster.json -o json`,
 		Args: afterF(&o.files),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if withExitCode {
+			if err := o.fleet.check(cmd); err != nil {
+				return err
+			}
+			if o.withExitCode {
 				debug.SetTraceback("crash") // Go would otherwise end a crash with 2, which here means "changes".
 			}
-			report, err := o.plan(cmd, flags)
-			err = show(cmd, output, report, err, printPlan)
-			if err == nil && withExitCode && len(report.Nodes)+len(report.Weakened) > 0 {
-				return exitChanges
+			// Standard input and pipes can be read only once, however many clusters there are.
+			edited, editedErr := readPolicyFiles(cmd, o.files)
+			against, againstErr := readPolicyFiles(cmd, o.against)
+			if err := cmp.Or(editedErr, againstErr); err != nil {
+				return err
 			}
-			return err
+			return reading[impact.Report]{
+				read: func(cmd *cobra.Command, flags *clusterFlags) (*impact.Report, error) {
+					report, err := o.plan(cmd, flags, edited, against)
+					if err != nil {
+						return nil, err
+					}
+					return report, o.exitOf(report)
+				},
+				limit: o.fleet.limit(cmd, 0), text: printPlan, markdown: planComment,
+			}.run(cmd, flags, o.fleet.contexts, output)
 		},
 	}
 	o.addTo(cmd)
 	flags.addOfflineTeamFlags(cmd)
 	cmd.Flags().StringArrayVar(&o.against, "against", nil,
-		"Compare protection with this policy, not with the one in force")
-	cmd.Flags().BoolVar(&withExitCode, "exit-code", false,
+		"Show only what changes from this policy, and count apart what it has due anyway")
+	cmd.Flags().BoolVar(&o.check, "check", false, "Exit with 1 if the cluster would deny the edit")
+	cmd.Flags().BoolVar(&o.withExitCode, "exit-code", false,
 		"Exit with 2 if any taint or label would change or is held, or protection is weakened")
-	output = addFormatFlag(cmd)
+	o.fleet.addTo(cmd, "How long each cluster may take; 0 is for ever (default 1m with --contexts)")
+	output = addFormatFlag(cmd, "markdown")
 	return cmd
 }
 
-func (o *planFlags) addTo(cmd *cobra.Command) {
+func (o *planFlags) exitOf(r *impact.Report) error {
+	switch {
+	case o.check && r.Verdict == "":
+		return errors.New("--check needs the policy in force; with --nodes, name it with --against")
+	case o.check && r.Verdict == impact.Denied:
+		return exitCode(1)
+	case o.withExitCode && r.Changes():
+		return exitChanges
+	default:
+		return nil
+	}
+}
+
+func (o *offlineFlags) addTo(cmd *cobra.Command) {
 	addPolicyFlag(cmd, &o.files)
 	cmd.Flags().StringVar(&o.nodes, "nodes", "",
 		"Work with no cluster, from the output of kubectl get nodes -o yaml or -o json")
@@ -72,27 +110,24 @@ func (o *planFlags) addTo(cmd *cobra.Command) {
 		"With --nodes: the output of kubectl get pods,pdb,daemonsets,namespaces -A, if it is not in that file")
 }
 
-// read returns nil for each that is not given.
-func (o *planFlags) read(
-	cmd *cobra.Command, in *policy.Policy,
-) (p *policy.Policy, nodes, others *userfiles.Dump, err error) {
+// readDumps returns nil for each that is not given.
+func (o *offlineFlags) readDumps(cmd *cobra.Command) (nodes, others *userfiles.Dump, err error) {
 	switch {
 	case o.nodes == "" && o.pods != "":
-		return nil, nil, nil, errors.New("--pods goes with --nodes")
+		return nil, nil, errors.New("--pods goes with --nodes")
 	case o.nodes != "" && len(o.files) == 0:
-		return nil, nil, nil, errors.New("--nodes needs a policy; name it with -f")
+		return nil, nil, errors.New("--nodes needs a policy; name it with -f")
 	}
-	p, err = readPolicy(cmd, in, o.files)
-	if err == nil {
-		nodes, err = readDump(cmd, o.nodes)
-	}
+	nodes, err = readDump(cmd, o.nodes)
 	if err == nil {
 		others, err = readDump(cmd, o.pods)
 	}
-	return p, nodes, others, err
+	return nodes, others, err
 }
 
-func (o *planFlags) plan(cmd *cobra.Command, flags *clusterFlags) (*impact.Report, error) {
+func (o *planFlags) plan(
+	cmd *cobra.Command, flags *clusterFlags, edited, against []userfiles.File,
+) (*impact.Report, error) {
 	if len(flags.main) > 0 && o.nodes == "" {
 		return nil, errors.New("--main goes with --nodes")
 	}
@@ -100,26 +135,46 @@ func (o *planFlags) plan(cmd *cobra.Command, flags *clusterFlags) (*impact.Repor
 	if err != nil {
 		return nil, err
 	}
-	p, nodes, others, err := o.read(cmd, in)
+	e, err := editOf(cmd, in, edited, against)
 	if err != nil {
 		return nil, err
 	}
-	against, err := readPolicy(cmd, in, o.against)
+	nodes, others, err := o.readDumps(cmd)
 	switch {
 	case err != nil:
 		return nil, err
 	case nodes == nil:
-		return planCluster(cmd, flags, p, against)
+		return o.planCluster(cmd, flags, e)
 	default:
-		return offline.Plan(cmd.Context(), p, against, nodes, others, flags.namespace())
+		return offline.Plan(cmd.Context(), e, nodes, others, flags.namespace())
 	}
 }
 
-// planCluster takes the policy in force for p or against, if either is nil.
-func planCluster(cmd *cobra.Command, flags *clusterFlags, p, against *policy.Policy) (*impact.Report, error) {
+// editOf leaves a policy nil if it has no files.
+func editOf(cmd *cobra.Command, in *policy.Policy, edited, against []userfiles.File) (e impact.Edit, err error) {
+	var keys *userfiles.Keys
+	e.Policy, keys, err = parsePolicy(cmd, in, edited)
+	if err != nil {
+		return e, err
+	}
+	if keys != nil {
+		e.ConfigMap = keys.ConfigMap()
+	}
+	e.Current, keys, err = parsePolicy(cmd, in, against)
+	if keys != nil && err == nil {
+		// Only the cluster knows which of the hashes that stand there are spent, so suppose that all are.
+		e.Current, e.Alone = e.Current.After(policy.Lineage{Spent: keys.Confirm, Tracked: true}), true
+	}
+	return e, err
+}
+
+// planCluster takes the policy in force for either side of the edit that is nil.
+func (o *planFlags) planCluster(cmd *cobra.Command, flags *clusterFlags, e impact.Edit) (*impact.Report, error) {
+	p := e.Policy
 	s, err := flags.open(cmd)
+	isBlind := p != nil && apierrors.IsForbidden(err) && !o.check
 	switch {
-	case p != nil && apierrors.IsForbidden(err):
+	case isBlind:
 		warn(cmd, "protection cannot be compared with the policy in force: "+err.Error())
 	case err != nil:
 		return nil, err
@@ -129,11 +184,18 @@ func planCluster(cmd *cobra.Command, flags *clusterFlags, p, against *policy.Pol
 		p = p.Pause()
 	}
 	whole := func(own *policy.Policy) *policy.Policy { return cmp.Or(own, s.Policy()).WithTeamsOf(s.Policy()) }
-	report, err := impact.OfCluster(cmd.Context(), s, whole(p), whole(against))
-	if err == nil && p != nil && len(sets.New(s.Policy().Own().Names()...).Delete(p.Names()...)) > 0 {
+	e.Policy, e.Current = whole(p), whole(e.Current)
+	report, err := impact.OfCluster(cmd.Context(), s, e)
+	if err != nil {
+		return nil, err
+	}
+	if isBlind {
+		report.Verdict = ""
+	}
+	if p != nil && len(sets.New(s.Policy().Own().Names()...).Delete(p.Names()...)) > 0 && !o.check {
 		report.Warnings = append(report.Warnings,
 			`these files are planned as the whole policy; to plan them beside its other files, use "taintkeeper apply`+
 				policy.TeamFlag(p.Team)+` --dry-run"`)
 	}
-	return report, err
+	return report, nil
 }

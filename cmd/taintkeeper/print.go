@@ -70,9 +70,11 @@ func (p printer) table(rows [][]string) {
 }
 
 // printJSON writes as it goes. encoding/json would hold a large plan's whole text, twice.
+// An empty list is never null.
 func printJSON(cmd *cobra.Command, value any) error {
 	return json.MarshalEncode(jsontext.NewEncoder(cmd.OutOrStdout(),
-		jsonv1.DefaultOptionsV1(), jsontext.WithIndent("  "), jsontext.EscapeForHTML(false)),
+		jsonv1.DefaultOptionsV1(), json.FormatNilSliceAsNull(false), json.FormatNilMapAsNull(false),
+		jsontext.WithIndent("  "), jsontext.EscapeForHTML(false)),
 		value)
 }
 

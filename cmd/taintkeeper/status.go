@@ -1,7 +1,10 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,13 +15,29 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill/schedule"
+	"github.com/taintkeeper/taintkeeper/internal/edit"
 	"github.com/taintkeeper/taintkeeper/internal/health/checkup"
 	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
+	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
+	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 )
 
+type statusFlags struct {
+	fleetFlags
+	wait bool
+	hash string
+}
+
+// checked is a Status and, after a wait, how that ended.
+type checked struct {
+	checkup.Status `json:",embed"`
+	printWaited    func(printer)
+}
+
 func newStatusCommand(flags *clusterFlags) *cobra.Command {
+	var o statusFlags
 	var output *format
 	cmd := &cobra.Command{
 		Use:   "status",
@@ -27,23 +46,93 @@ func newStatusCommand(flags *clusterFlags) *cobra.Command {
 that a replica is leader, and with dry runs that the API server reaches the webhooks. If
 you may not make those, it goes by the ones that the replicas make every few seconds.
 
-If something is wrong, it says what to do, and exits with 1.`,
-		Args: cobra.NoArgs,
+If something is wrong, it says what to do, and exits with 1.
+
+With --wait it first waits until the policy in the ConfigMap is in force and backfill is
+done. It then exits as "apply" does, whatever else it finds.`,
+		Example: "  taintkeeper status --wait --policy 3bb4da3cbcd06218\n  taintkeeper status --contexts east,west",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			s, err := flags.load(cmd)
-			if err != nil {
+			if err := cmp.Or(o.check(cmd), o.checkHash(cmd)); err != nil {
 				return err
 			}
-			status, err := checkup.Check(cmd.Context(), s)
-			err = show(cmd, output, status, err, printStatus)
-			if err == nil && len(status.Problems) > 0 {
-				return exitCode(1)
+			r := reading[checked]{read: readStatus, limit: o.limit(cmd, 0), text: printChecked}
+			if o.wait {
+				r.read, r.limit = o.await, o.limit(cmd, defaultWait)
 			}
-			return err
+			return r.run(cmd, flags, o.contexts, output)
 		},
 	}
+	cmd.Flags().BoolVar(&o.wait, "wait", false, "Wait until the policy is in force and backfill is done")
+	cmd.Flags().StringVar(&o.hash, "policy", "", "With --wait: wait for the policy with this `HASH` to be stored too")
+	o.addTo(cmd, "How long each cluster may take; 0 is for ever (default 10m with --wait, else 1m with --contexts)")
 	output = addFormatFlag(cmd)
 	return cmd
+}
+
+func (o *statusFlags) checkHash(cmd *cobra.Command) error {
+	switch {
+	case !cmd.Flags().Changed("policy"):
+		return nil
+	case !o.wait:
+		return errors.New("--policy goes with --wait")
+	case !slices.Equal(policy.Hashes(o.hash), []string{o.hash}):
+		return fmt.Errorf("--policy %s is not a hash; \"taintkeeper validate\" prints one", plaintext.Quote(o.hash))
+	default:
+		return nil
+	}
+}
+
+func readStatus(cmd *cobra.Command, flags *clusterFlags) (*checked, error) {
+	s, err := flags.load(cmd)
+	if err != nil {
+		return nil, err
+	}
+	status, err := checkup.Check(cmd.Context(), s)
+	if err != nil {
+		return nil, err
+	}
+	if len(status.Problems) > 0 {
+		err = exitCode(1)
+	}
+	return &checked{Status: status}, err
+}
+
+func (o *statusFlags) await(cmd *cobra.Command, flags *clusterFlags) (*checked, error) {
+	cluster, err := flags.connect()
+	if err != nil {
+		return nil, err
+	}
+	if err := requireInstalled(cmd, cluster, true); err != nil { // The same sync may be about to install it.
+		return nil, err
+	}
+	ctx, line := cmd.Context(), newStatusLine(cmd)
+	s := state.New(ctx, cluster, slog.New(slog.DiscardHandler))
+	err = edit.AwaitSync(ctx, s, o.hash, func(behind error) { line.show("waiting: " + behind.Error()) })
+	line.show("")
+	if err != nil {
+		return nil, err
+	}
+	s.ReadSources(ctx, s.Policy())
+	if err := s.ReadNodes(ctx, s.Policy()); err != nil {
+		return nil, err
+	}
+	outcome, err := awaitBackfill(ctx, line, s)
+	if err != nil {
+		return nil, err
+	}
+	status, err := checkup.Check(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	return &checked{status, func(out printer) { printWaited(out, s, outcome) }}, exitOf(outcome)
+}
+
+func printChecked(out printer, c *checked) {
+	printStatus(out, c.Status)
+	if c.printWaited != nil {
+		c.printWaited(out)
+	}
 }
 
 func printStatus(out printer, s checkup.Status) {

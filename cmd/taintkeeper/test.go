@@ -34,12 +34,7 @@ With --team it reads the team's grant from the cluster, unless you pass --main.`
 			if err != nil {
 				return err
 			}
-			keys, err := keysOf(cmd, in, policies)
-			if err != nil {
-				return err
-			}
-			printLocated(cmd, keys.Warnings)
-			p, err := keys.Parse(in, nil)
+			p, _, err := parsePolicy(cmd, in, policies)
 			if err != nil {
 				return err
 			}

@@ -1,12 +1,15 @@
 package edit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/taintkeeper/taintkeeper/internal/backfill"
@@ -23,7 +26,11 @@ import (
 // replicaWait is how long replicas get to take up a policy.
 const replicaWait = 30 * time.Second
 
-const pollPeriod = 100 * time.Millisecond
+const (
+	pollPeriod = 100 * time.Millisecond
+	// syncPollPeriod is longer, because that wait can last for minutes.
+	syncPollPeriod = 500 * time.Millisecond
+)
 
 // Outcome is how far the replicas have come with a policy.
 type Outcome struct {
@@ -34,32 +41,83 @@ type Outcome struct {
 
 // AwaitInForce waits until the replicas hold the policy that is stored now. That must have the hash, if one is given.
 func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
-	ready := 0
-	if deployment, err := replicas.Deployment(ctx, s.Cluster); err == nil {
-		ready = int(deployment.Status.ReadyReplicas)
-	}
+	ready := readyReplicas(ctx, s)
 	var behind error
 	err := wait.PollUntilContextTimeout(ctx, pollPeriod, replicaWait, true, func(ctx context.Context) (bool, error) {
 		if err := s.Load(ctx); err != nil {
 			return false, err
 		}
-		problem := s.Subject.Problem
-		_, unconfirmed := errors.AsType[*revisions.Refusal](problem)
-		switch {
-		case hash == "", hash == s.Policy().Hash:
-			behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, s.Policy())
-		case s.Subject.ConfigMap == nil || policy.Hash(policy.Files(s.Subject.ConfigMap)) != hash:
+		if hash != "" && hash != s.Policy().Hash && hash != storedHash(s) {
 			return false, errReplaced
-		default:
-			behind = problem
-			return unconfirmed, nil
 		}
-		return behind == nil, nil
+		var isFinal bool
+		isFinal, behind = lag(ctx, s, cmp.Or(hash, s.Policy().Hash), ready)
+		return isFinal, nil
 	})
 	if behind != nil && !errors.Is(err, errReplaced) {
 		return fmt.Errorf("the edit is stored, but %w; see \"taintkeeper status\"", behind)
 	}
 	return err
+}
+
+// AwaitSync is AwaitInForce for an edit that another tool makes. Until ctx ends it also waits for the edit to be
+// stored, for replicas to start and for the API server to answer. With no hash it goes by the ConfigMap.
+func AwaitSync(ctx context.Context, s *state.State, hash string, progress func(behind error)) error {
+	behind, wanted := errors.New("the cluster does not answer"), hash
+	err := wait.PollUntilContextCancel(ctx, syncPollPeriod, true, func(ctx context.Context) (isFinal bool, _ error) {
+		found := s.Load(ctx)
+		wanted = cmp.Or(hash, storedHash(s))
+		switch {
+		case found != nil:
+			isFinal = apierrors.IsForbidden(found) || apierrors.IsUnauthorized(found)
+		case wanted == "":
+			found = s.Subject.Problem
+		case wanted != s.Policy().Hash && wanted != storedHash(s):
+			found = fmt.Errorf("it has not been stored; the ConfigMap holds %s", cmp.Or(storedHash(s), "none"))
+		default:
+			isFinal, found = lag(ctx, s, wanted, readyReplicas(ctx, s))
+		}
+		if ctx.Err() != nil { // The last question was cut short.
+			return false, nil
+		}
+		behind = found
+		if !isFinal {
+			progress(behind)
+		}
+		return isFinal, nil
+	})
+	if err != nil {
+		behind = fmt.Errorf("%w, and %w", behind, context.Cause(ctx))
+	}
+	if behind != nil {
+		return fmt.Errorf("%s is not in force: %w", strings.TrimSpace("the policy "+wanted), behind)
+	}
+	return nil
+}
+
+func readyReplicas(ctx context.Context, s *state.State) int {
+	deployment, err := replicas.Deployment(ctx, s.Cluster)
+	if err != nil {
+		return 0
+	}
+	return int(deployment.Status.ReadyReplicas)
+}
+
+func storedHash(s *state.State) string {
+	if s.Subject.ConfigMap == nil {
+		return ""
+	}
+	return policy.Hash(policy.Files(s.Subject.ConfigMap))
+}
+
+// lag says why a policy that has been stored is not in force on every replica.
+// isFinal is whether waiting would change nothing.
+func lag(ctx context.Context, s *state.State, hash string, ready int) (isFinal bool, behind error) {
+	if hash != s.Policy().Hash {
+		return !errors.Is(s.Subject.Problem, revisions.ErrUnjudged), s.Subject.Problem
+	}
+	behind = whoIsBehind(replicas.Ask(ctx, s.Cluster, ready), s, s.Policy())
+	return behind == nil, behind
 }
 
 var errReplaced = errors.New("the edit was stored, but somebody has made another since")

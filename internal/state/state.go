@@ -45,7 +45,8 @@ type State struct {
 	Subject Subject
 
 	// using keeps the watches from being set for an older policy after a newer one.
-	using sync.Mutex
+	using   sync.Mutex
+	reading sync.Once
 	// gate is made when it is first needed under a policy.
 	gate atomic.Pointer[gateTable]
 }
@@ -112,10 +113,10 @@ func (s *State) AwaitSources(ctx context.Context, known *policy.Policy) {
 }
 
 // ReadNodes waits for all that the policies read of the nodes, and follows them until ctx ends.
-// It is for a command, and is called once.
+// It is for a command.
 func (s *State) ReadNodes(ctx context.Context, policies ...*policy.Policy) error {
 	s.Nodes.Use(policies...)
-	go s.Nodes.Run(ctx)
+	s.reading.Do(func() { go s.Nodes.Run(ctx) })
 	var err error
 	s.Nodes.Await(ctx, func() bool {
 		err = s.Nodes.Err()

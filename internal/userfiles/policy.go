@@ -13,6 +13,8 @@ import (
 	"strconv"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/names"
@@ -44,6 +46,8 @@ type Keys struct {
 	Repeated error
 	// Elsewhere is the namespace of a manifest, if that is not the one expected.
 	Elsewhere string
+	// Confirm is a manifest's confirm annotation.
+	Confirm string
 
 	namespace string
 	places    map[string]place
@@ -115,6 +119,13 @@ func (k *Keys) Parse(in *policy.Policy, others map[string][]byte) (*policy.Polic
 	return p, err
 }
 
+// ConfigMap returns the keys as they would be stored, with the manifest's confirmation.
+func (k *Keys) ConfigMap() *corev1.ConfigMap {
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{names.Confirm: k.Confirm}}, BinaryData: k.Files,
+	}
+}
+
 // Locate turns positions in keys into positions in the files that they came from.
 func (k *Keys) Locate(all []yamldoc.Error) (located []yamldoc.Error) {
 	for _, e := range all {
@@ -176,6 +187,7 @@ func (k *Keys) addManifest(file File, errs *yamldoc.Errors) bool {
 	}
 	if configMap := k.pick(all); configMap.Exists() {
 		k.addData(file, configMap)
+		k.addConfirmation(configMap.Get("metadata", "annotations", names.Confirm))
 	}
 	*errs = append(*errs, fileErrs...)
 	return true
@@ -259,6 +271,13 @@ func (k *Keys) addData(file File, configMap yamldoc.Value) {
 	}
 	if len(k.Files) == before {
 		configMap.Errorf("the ConfigMap has no key ending in .yaml, .yml or .json")
+	}
+}
+
+func (k *Keys) addConfirmation(v yamldoc.Value) {
+	k.Confirm = v.Text()
+	if v.Tag() == "!!int" || v.Tag() == "!!float" {
+		v.Errorf("YAML reads this hash as a number, which an annotation cannot hold; put it in quotes")
 	}
 }
 

@@ -96,6 +96,9 @@ func readBy(policies ...*policy.Policy) (read fields) {
 	return read
 }
 
+// NeedsMore reports whether a policy reads a part of every node that a cache for the current one leaves out.
+func NeedsMore(p, current *policy.Policy) bool { return readBy(p)&^readBy(current)&images != 0 }
+
 // trimStatus leaves out the images, and any other field that is large, unless they are wanted.
 // It keeps the rest, so that the next policy can be previewed whatever it reads.
 func trimStatus(status corev1.NodeStatus, wanted fields) (_ corev1.NodeStatus, dropped fields) {

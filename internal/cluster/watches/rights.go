@@ -3,16 +3,21 @@ package watches
 import (
 	"context"
 	"errors"
+	"path"
+	"slices"
 	"sync/atomic"
 	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+	rbacvalidation "k8s.io/component-helpers/auth/rbac/validation"
 	"k8s.io/utils/ptr"
 
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
+	"github.com/taintkeeper/taintkeeper/internal/names"
 )
 
 // rightsPeriod is how often a replica asks whether it may evict.
@@ -72,13 +77,23 @@ func (d *drainRight) Err() error {
 	}
 }
 
-// MayNotAwait reports whether this replica is known to lack the rights that until needs.
+// MayNotAwait reports whether the replicas are known to lack the rights that until needs.
 func (s *Workloads) MayNotAwait(ctx context.Context) bool { return s.lacks(ctx, untilRights) }
 
-// MayNotDrain reports whether it is known to lack those that drain needs.
+// MayNotDrain reports whether they are known to lack those that drain needs.
 func (s *Workloads) MayNotDrain(ctx context.Context) bool { return s.lacks(ctx, drainRights) }
 
+// lacks asks about the caller in a replica. A command goes by the chart's ClusterRole.
 func (s *Workloads) lacks(ctx context.Context, rights []authorizationv1.ResourceAttributes) bool {
-	allowed, err := s.may(ctx, rights)
-	return err == nil && !allowed
+	if s.AsReplica {
+		allowed, err := s.may(ctx, rights)
+		return err == nil && !allowed
+	}
+	role, err := s.cluster.RbacV1().ClusterRoles().Get(ctx, names.App, metav1.GetOptions{})
+	return err == nil && slices.ContainsFunc(rights, func(r authorizationv1.ResourceAttributes) bool {
+		covered, _ := rbacvalidation.Covers(role.Rules, []rbacv1.PolicyRule{{
+			Verbs: []string{r.Verb}, APIGroups: []string{r.Group}, Resources: []string{path.Join(r.Resource, r.Subresource)},
+		}})
+		return !covered
+	})
 }

@@ -12,11 +12,11 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/admissionpolicy"
 	"github.com/taintkeeper/taintkeeper/internal/admissionpolicy/tolerations"
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
+	"github.com/taintkeeper/taintkeeper/internal/cluster/nodecache"
 	"github.com/taintkeeper/taintkeeper/internal/cluster/workloads"
 	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/pods"
 	"github.com/taintkeeper/taintkeeper/internal/state"
-	"github.com/taintkeeper/taintkeeper/policy"
 )
 
 // Live reads the objects of a running cluster. It implements [Objects].
@@ -76,13 +76,32 @@ func ClusterOf(ctx context.Context, s *state.State, own *corev1.PodSpec) Cluster
 	return c
 }
 
-// OfCluster is [Plan] for a command, on a live cluster. The current policy may be [policy.None].
-func OfCluster(ctx context.Context, s *state.State, p, current *policy.Policy) (*Report, error) {
-	s.ReadSources(ctx, p, current)
-	if err := s.ReadNodes(ctx, p, current); err != nil {
+// OfCluster is [Plan] for a command, on a live cluster. Whatever the edit is compared with, the verdict goes by
+// the policy in force, as that of the ConfigMap's webhook does. The current policy may be [policy.None].
+func OfCluster(ctx context.Context, s *state.State, e Edit) (*Report, error) {
+	p, inForce := e.Policy, s.Policy().After(s.Policy().Seeing(s.Subject.ConfigMap))
+	if e.Current.Hash == inForce.Hash {
+		e.Current = inForce
+	}
+	s.ReadSources(ctx, p, e.Current, inForce)
+	if err := s.ReadNodes(ctx, p, e.Current, inForce); err != nil {
 		return nil, err
 	}
-	r, unread := Plan(ctx, p, current, ClusterOf(ctx, s, nil))
+	c := ClusterOf(ctx, s, nil)
+	tracker := track(&c, inForce)
+	r, unread := Plan(ctx, e, c)
+
+	j := Judgement{ToConfirm: r.ToConfirm}
+	if e.Current != inForce {
+		j.ToConfirm = Compare(ctx, p, inForce, c).ToConfirm
+	}
+	if tracker.unread.Load() || nodecache.NeedsMore(p, inForce) {
+		j.ToConfirm = append(j.ToConfirm, Unfinished(inForce, p.Hash).ToConfirm...)
+	}
+	j.Refusals, _ = lacking(ctx, s, p.Shown(), inForce) // status tells of the rules that are in force.
+	j.conclude(inForce, e)
+	r.Judgement = j
+
 	r.Warnings = append(r.Warnings, s.Sources.Problems()...)
 	if admissionpolicy.NotEnforced(ctx, s.Cluster, p.Shown()) {
 		r.Warnings = append(r.Warnings, admissionpolicy.ErrNotEnforced.Error())

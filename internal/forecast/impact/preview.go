@@ -3,10 +3,8 @@ package impact
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/taintkeeper/taintkeeper/internal/admissionpolicy"
-	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/parallel"
 	"github.com/taintkeeper/taintkeeper/internal/state"
@@ -184,37 +181,10 @@ func few(lines []string, n int) []string {
 	return append(slices.Clip(lines[:n]), fmt.Sprintf("and %d more like these; run taintkeeper plan", len(lines)-n))
 }
 
-// unreadTracker notes whether a policy has a source or a DaemonSet that is not being watched.
-type unreadTracker struct {
-	policy.Sources
-	policy.Workloads
-	unread atomic.Bool
-}
-
 // replicaCluster is the cluster as a replica holds it. The leader reports it if the pools cannot be read.
 func replicaCluster(ctx context.Context, s *state.State, own *corev1.PodSpec) (Cluster, *unreadTracker) {
-	c, watched := ClusterOf(ctx, s, own), &unreadTracker{Sources: s.Sources, Workloads: s.Workloads}
-	c.World.Sources, c.World.Workloads = watched, watched
+	c := ClusterOf(ctx, s, own)
 	c.Objects, c.PoolsUnread = Live{Cluster: s.Cluster, Cached: true}, nil
-	return c, watched
+	tracker := track(&c, nil)
+	return c, tracker
 }
-
-func (t *unreadTracker) note(err error) error {
-	if errors.Is(err, kube.ErrUnread) {
-		t.unread.Store(true)
-	}
-	return err
-}
-
-func (t *unreadTracker) Naming(source policy.Source, node *corev1.Node) ([]policy.SourceObject, error) {
-	objects, err := t.Sources.Naming(source, node)
-	return objects, t.note(err)
-}
-
-func (t *unreadTracker) DaemonSet(name string, node *corev1.Node) (policy.Daemon, error) {
-	d, err := t.Workloads.DaemonSet(name, node)
-	return d, t.note(err)
-}
-
-// MayDrain has the preview count what a drain would do. Whether it may is asked apart.
-func (*unreadTracker) MayDrain() error { return nil }

@@ -3,8 +3,10 @@ package impact
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
@@ -16,12 +18,10 @@ import (
 // Report is what "taintkeeper plan -o json" prints.
 type Report struct {
 	// Hash is the planned policy's, and Current that of the policy that it was compared with, if any.
-	Hash     string     `json:"policy"`
-	Current  string     `json:"current,omitempty"`
-	Weakened []Weakened `json:"weakened"`
-	// ToConfirm says why the edit is risky, and Confirmation is the value of the annotation that then confirms it.
-	ToConfirm    []string `json:"toConfirm,omitempty"`
-	Confirmation string   `json:"-"`
+	Hash      string     `json:"policy"`
+	Current   string     `json:"current,omitempty"`
+	Weakened  []Weakened `json:"weakened"`
+	Judgement `json:",embed"`
 	// Nodes holds those whose taints or labels would change, or are held.
 	Nodes []Node `json:"nodes"`
 	// Waits holds what rules would be waiting for, by node.
@@ -30,13 +30,18 @@ type Report struct {
 	Rolls []forecast.Roll `json:"rolls,omitempty"`
 	// LedgerOnly names the nodes on which only ownership or protection would change.
 	LedgerOnly []string `json:"ledgerOnly"`
-	Warnings   []string `json:"warnings"`
+	// With [Edit.Alone], DueAnyway names the nodes that have changes which are left out, and NoLongerDue those
+	// that the current policy would change in a way that the edited one would not.
+	DueAnyway   []string `json:"dueAnyway,omitempty"`
+	NoLongerDue []string `json:"noLongerDue,omitempty"`
+	Warnings    []string `json:"warnings"`
 	// PodImpact is nil if the pods are not known.
 	*PodImpact
 
 	// Edited is the forecast of the planned policy, and before that of the current one.
 	Edited Outlook `json:"-"`
 	before Outlook
+	alone  bool
 }
 
 // Node is what will happen to one node. A change of value is a removal and an addition.
@@ -62,20 +67,36 @@ type Later struct {
 	AfterSeconds int64          `json:"afterSeconds"`
 }
 
+// Edit is a policy that is to replace another.
+type Edit struct {
+	// Current is nil if it is not known.
+	Policy, Current *policy.Policy
+	// ConfigMap is what would be stored, with any confirmation. It may be nil.
+	ConfigMap *corev1.ConfigMap
+	// Alone leaves out what the current policy has due anyway.
+	Alone bool
+}
+
 // Plan is all that there is to say of an edit. unread says which objects could not be read.
-func Plan(ctx context.Context, p, current *policy.Policy, c Cluster) (r *Report, unread []error) {
-	r = Compare(ctx, p, current, c)
-	r.Advise(ctx, p.Warnings())
+func Plan(ctx context.Context, e Edit, c Cluster) (r *Report, unread []error) {
+	r = compare(ctx, e, c)
+	r.conclude(e.Current, e)
+	r.Advise(ctx, e.Policy.Warnings())
 	return r, r.assessPods(ctx)
 }
 
 // Compare forecasts both policies, and says what the edit changes and why it is risky.
 // If current is nil, it says only what is due. If ctx ends first, it has only what it had found by then.
 func Compare(ctx context.Context, edited, current *policy.Policy, c Cluster) *Report {
-	edited, isEdit := edited.Alone(), current != nil && current.Hash != edited.Hash
+	return compare(ctx, Edit{Policy: edited, Current: current}, c)
+}
+
+func compare(ctx context.Context, e Edit, c Cluster) *Report {
+	edited, current := e.Policy.Alone(), e.Current
+	isEdit := current != nil && current.Hash != edited.Hash
 	r := &Report{
 		Hash: edited.Hash, Weakened: []Weakened{}, Nodes: []Node{}, LedgerOnly: []string{},
-		Waits: map[string][]planner.Status{}, Warnings: []string{},
+		Waits: map[string][]planner.Status{}, Warnings: []string{}, alone: e.Alone,
 	}
 	r.before = Outlook{Forecast: &forecast.Forecast{}, Policy: cmp.Or(current, policy.None()).Alone()}
 	in, old := scopeOf(edited, c.Nodes), r.before.Policy
@@ -89,8 +110,11 @@ func Compare(ctx context.Context, edited, current *policy.Policy, c Cluster) *Re
 		r.before = r.Edited
 	}
 
-	r.Current, r.Confirmation = old.Hash, old.Confirmation(r.Hash)
-	r.Rolls = slices.DeleteFunc(r.Edited.Rolls, func(roll forecast.Roll) bool { return !edited.Shows(roll.Rule) })
+	r.Current = old.Hash
+	r.Rolls = slices.DeleteFunc(slices.Clone(r.Edited.Rolls), func(roll forecast.Roll) bool {
+		isSame := func(other forecast.Roll) bool { return reflect.DeepEqual(roll, other) }
+		return !edited.Shows(roll.Rule) || e.Alone && slices.ContainsFunc(r.before.Rolls, isSame)
+	})
 	for _, o := range r.Edited.Outcomes {
 		r.addNode(o)
 	}
@@ -102,6 +126,9 @@ func Compare(ctx context.Context, edited, current *policy.Policy, c Cluster) *Re
 	}
 	return r
 }
+
+// Changes reports whether any taint or label would change or be held, or protection be weakened.
+func (r *Report) Changes() bool { return len(r.Nodes)+len(r.Weakened)+len(r.NoLongerDue) > 0 }
 
 func (r *Report) concernsNodes() bool { return len(r.Nodes)+len(r.Rolls) > 0 }
 
@@ -122,12 +149,32 @@ func dueAnyway(before []planner.Change, c planner.Change) bool {
 // leavesOut reports whether the report is not about a change.
 // What a team has due anyway is no drift of the main policy.
 func (r *Report) leavesOut(before []planner.Change, c planner.Change) bool {
-	byAnotherText := r.Edited.Policy.TeamOf(c.By.Name) != r.Edited.Policy.Team
-	return r.Edited.hides(c) || byAnotherText && dueAnyway(before, c)
+	onlyIfNew := r.alone || r.Edited.Policy.TeamOf(c.By.Name) != r.Edited.Policy.Team
+	return r.Edited.hides(c) || onlyIfNew && dueAnyway(before, c)
+}
+
+// countApart notes what the current policy would have done to a node.
+func (r *Report) countApart(before, edited *forecast.Outcome) {
+	var stays, goes bool
+	still := slices.Concat(edited.Changes, planner.Changes(edited.Held))
+	for _, c := range slices.Concat(before.Changes, planner.Changes(before.Held)) {
+		if !r.before.hides(c) {
+			stays, goes = stays || dueAnyway(still, c), goes || !dueAnyway(still, c)
+		}
+	}
+	if stays {
+		r.DueAnyway = append(r.DueAnyway, edited.Name)
+	}
+	if goes {
+		r.NoLongerDue = append(r.NoLongerDue, edited.Name)
+	}
 }
 
 func (r *Report) addNode(o *forecast.Outcome) {
 	before := r.before.Of(o.Name)
+	if r.alone {
+		r.countApart(before, o)
+	}
 	n := Node{
 		Name: o.Name, Add: []string{}, Remove: []string{}, Held: []string{},
 		AddLabels: []string{}, RemoveLabels: []string{},
@@ -154,10 +201,10 @@ func (r *Report) addNode(o *forecast.Outcome) {
 			r.Waits[o.Name] = append(r.Waits[o.Name], s)
 		}
 	}
-	switch {
+	switch writtenAnyway := r.alone && before.Write; {
 	case len(n.Changes)+len(n.Held)+len(n.Later) > 0:
 		r.Nodes = append(r.Nodes, n)
-	case o.Write && len(o.Changes) == 0:
+	case o.Write && len(o.Changes) == 0 && !writtenAnyway:
 		r.LedgerOnly = append(r.LedgerOnly, o.Name)
 	}
 }

@@ -44,15 +44,13 @@ func Cluster(p, current *policy.Policy, saved, apart *userfiles.Dump, own string
 	return c, err
 }
 
-// Plan reports on a policy against a saved [Cluster]. It compares it with the current policy, unless that is nil.
-func Plan(
-	ctx context.Context, p, current *policy.Policy, saved, apart *userfiles.Dump, own string,
-) (*impact.Report, error) {
-	c, err := Cluster(p, current, saved, apart, own)
+// Plan reports on an edit in a saved [Cluster].
+func Plan(ctx context.Context, e impact.Edit, saved, apart *userfiles.Dump, own string) (*impact.Report, error) {
+	c, err := Cluster(e.Policy, e.Current, saved, apart, own)
 	if err != nil {
 		return nil, err
 	}
-	r, unread := impact.Plan(ctx, p, current, c)
+	r, unread := impact.Plan(ctx, e, c)
 	from := cmp.Or(apart, saved)
 	if !from.Has("Pod") && len(r.Evictions()) > 0 {
 		r.Warnings = append(r.Warnings, from.File+

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 	"github.com/taintkeeper/taintkeeper/policy/behavior"
@@ -27,7 +28,7 @@ func TestAnUntilIsPlannedFromSavedPods(t *testing.T) {
 	dump, err := userfiles.ReadDump("-", strings.NewReader(text))
 	require.NoError(t, err)
 
-	report, err := Plan(t.Context(), p, nil, dump, nil, "own")
+	report, err := Plan(t.Context(), impact.Edit{Policy: p}, dump, nil, "own")
 	require.NoError(t, err)
 	require.Len(t, report.Nodes, 1)
 	assert.Equal(t, "ready", report.Nodes[0].Name)
@@ -47,12 +48,12 @@ func TestEitherPolicyMayReadTheStatus(t *testing.T) {
 	for _, when := range []string{"size(node.status.images) == 1", "node.status.nodeInfo.architecture == 'arm64'"} {
 		reading := parse(`{name: r, allNodes: true, taints: 'a:NoSchedule', protected: true, when: "` + when + `"}`)
 
-		added, err := Plan(t.Context(), reading, nil, dump, nil, "own")
+		added, err := Plan(t.Context(), impact.Edit{Policy: reading}, dump, nil, "own")
 		require.NoError(t, err)
 		require.Len(t, added.Nodes, 1, when)
 		assert.Equal(t, []string{"a:NoSchedule"}, added.Nodes[0].Add)
 
-		deleted, err := Plan(t.Context(), parse(""), reading, dump, nil, "own")
+		deleted, err := Plan(t.Context(), impact.Edit{Policy: parse(""), Current: reading}, dump, nil, "own")
 		require.NoError(t, err)
 		require.Len(t, deleted.Weakened, 1, when)
 		assert.Equal(t, []string{"n"}, deleted.Weakened[0].Nodes)
@@ -70,7 +71,7 @@ func TestAPlanNamesTheBudgetThatStopsADrainOrARoll(t *testing.T) {
 	} {
 		p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, rules: [{name: r, allNodes: true, taints: " + fields + "}]}")})
 		require.NoError(t, err)
-		report, err := Plan(t.Context(), p, nil, dump, nil, "own")
+		report, err := Plan(t.Context(), impact.Edit{Policy: p}, dump, nil, "own")
 		require.NoError(t, err)
 		if stops {
 			assert.Equal(t, "[budget shop/tills allows no disruption, so draining will stop at n] []", fmt.Sprint(report.Blocking, report.Budgets), fields)

@@ -25,7 +25,7 @@ func planOf(t *testing.T, fields, objects string) *impact.Report {
 	require.NoError(t, err)
 	dump, err := userfiles.ReadDump("-", strings.NewReader(strings.ReplaceAll(objects, "\n\t\t", "\n---\n")))
 	require.NoError(t, err)
-	report, err := Plan(t.Context(), p, nil, dump, nil, "own")
+	report, err := Plan(t.Context(), impact.Edit{Policy: p}, dump, nil, "own")
 	require.NoError(t, err)
 	return report
 }
