@@ -26,16 +26,18 @@ func (p *Policy) Warnings() (all []string) {
 func (p *Policy) Lint() (all []yamldoc.Error) {
 	p = p.Own()
 	warn := func(h *Header, format string, args ...any) {
-		warning := h.position
-		warning.Message = fmt.Sprintf(format, args...)
-		all = append(all, warning)
+		all = append(all, h.warningf(format, args...))
 	}
 	if h := p.firstOverBudget(); h != nil {
 		warn(h, "on a typical node the whens exceed one write's CEL budget, so rules are frozen from %s on", h.Clause)
 	}
-	all = append(all, p.grantedSelectors()...)
+	all = slices.Concat(all, p.grantedSelectors(), p.lockouts())
+	if a := p.Authoritative; a != nil {
+		all = append(all, idlePatterns(&a.Header, "keep", a.Keep)...)
+	}
 	const lifted = "%s is protected but its when reads more than metadata: whoever can change that can lift it"
 	for _, r := range p.Rules.All {
+		all = append(all, idlePatterns(&r.Header, "absent", r.Absent)...)
 		if r.Protected && r.When != nil && r.When.Reads.Beyond("metadata") {
 			warn(&r.Header, lifted, r.Clause)
 		}
@@ -52,6 +54,7 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 		}
 	}
 	for _, g := range p.Guards.All {
+		all = append(all, idlePatterns(&g.Header, "taints", g.Patterns)...)
 		if g.RestrictsRemove && g.When != nil && g.When.Reads.Beyond("metadata") {
 			warn(&g.Header, lifted, g.Clause)
 		}

@@ -1,0 +1,133 @@
+package policy
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/taintkeeper/taintkeeper/internal/taint"
+	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
+)
+
+// protector is a rule or a guard that restricts the removal of a taint.
+type protector struct {
+	*Header
+	allow Actors
+}
+
+// lockouts warns where a taint can have two protectors on one node, and their allow lists have nobody in common.
+// A removal needs the leave of both, so a second rule that was meant to let more users in locks all of them out.
+func (p *Policy) lockouts() (all []yamldoc.Error) {
+	if len(p.Allow.List()) > 0 {
+		return nil
+	}
+	byMark := map[Mark][]protector{}
+	for _, r := range p.Rules.All {
+		for _, w := range r.Wants {
+			if r.Protected && !r.Warn && !IsLabel(w.Mark) {
+				byMark[w.Mark] = append(byMark[w.Mark], protector{&r.Header, r.Allow})
+			}
+		}
+	}
+	for _, m := range slices.SortedFunc(maps.Keys(byMark), taint.Compare) {
+		protectors := byMark[m]
+		for _, g := range p.Guards.All {
+			if g.RestrictsRemove && !g.Warn && g.Covers(m) {
+				protectors = append(protectors, protector{&g.Header, g.Allow})
+			}
+		}
+		index := newIndex(protectors)
+		for _, later := range protectors[1:] {
+			for earlier := range index.mayMeet(&later.Selection) {
+				if earlier.Order < later.Order && locksOut(earlier, later) {
+					all = append(all, later.warningf("no user is allowed by both %s and %s, which each protect %s; "+
+						"where both select a node, a removal needs the leave of both", earlier.Clause, later.Clause, m))
+					break
+				}
+			}
+		}
+	}
+	return all
+}
+
+func locksOut(a, b protector) bool {
+	shares := func(x, y Actors) bool { return len(x.Beyond(y)) < len(x.List()) }
+	allowSomebody := len(a.allow.List())+len(b.allow.List()) > 0
+	return allowSomebody && !shares(a.allow, b.allow) && !shares(b.allow, a.allow) && !a.excludes(&b.Selection)
+}
+
+// mayMeet yields all but those that are filed under another node name, or another value of a label, than s needs.
+func (x *Index[T]) mayMeet(s *Selection) iter.Seq[T] {
+	lists := [][]T{x.rest}
+	add := func(filed map[string][]T, only []string) {
+		if only == nil {
+			only = slices.Sorted(maps.Keys(filed))
+		}
+		for _, key := range only {
+			lists = append(lists, filed[key])
+		}
+	}
+	if slices.ContainsFunc(s.Names, isGlob) {
+		add(x.byNode, nil)
+	} else {
+		add(x.byNode, s.Names)
+	}
+	values := map[string][]string{}
+	for _, n := range needsOf(s.Selector) {
+		values[n.key] = n.values
+	}
+	for _, key := range slices.Sorted(maps.Keys(x.byLabel)) {
+		add(x.byLabel[key].byValue, values[key])
+		lists = append(lists, x.byLabel[key].anyValue)
+	}
+	return slices.Values(slices.Concat(lists...))
+}
+
+// excludes reports whether the labels and names of two selections prove that no node is in both.
+func (s *Selection) excludes(other *Selection) bool {
+	both := slices.Concat(s.Selector, other.Selector)
+	for _, r := range both {
+		ofKey := labels.NewSelector().Add(slices.DeleteFunc(slices.Clone(both), func(q labels.Requirement) bool {
+			return q.Key() != r.Key()
+		})...)
+		isPossible := func(value string) bool { return ofKey.Matches(labels.Set{r.Key(): value}) }
+		// No requirement lists the value "*", so that stands for any other.
+		if n := needsOf(labels.Requirements{r}); len(n) > 0 && !slices.ContainsFunc(append(n[0].values, "*"), isPossible) {
+			return true
+		}
+	}
+	return s.Names != nil && other.Names != nil && !slices.ContainsFunc(s.Names, func(name string) bool {
+		return slices.ContainsFunc(other.Names, func(rival string) bool {
+			asPattern := func(text string) taint.Pattern { return taint.Pattern{Key: anyCharacter.ReplaceAllString(text, "*")} }
+			return asPattern(name).Overlaps(asPattern(rival))
+		})
+	})
+}
+
+var anyCharacter = regexp.MustCompile(`\?|` + bracketed.String())
+
+// idlePatterns warns of the patterns of a clause's field that match no taint, or not those that were meant.
+func idlePatterns(h *Header, field string, patterns []taint.Pattern) (all []yamldoc.Error) {
+	for _, p := range patterns {
+		owner := taint.Owner(p.Key)
+		switch {
+		case slices.Contains([]string{"true", "false", "yes", "no", "on", "off"}, strings.ToLower(p.String())):
+			all = append(all, h.warningf("%s of %s takes a list of taints, and reads %s as a key", field, h.Clause, p))
+		case p.Wild() && owner != "" && field != "keep":
+			all = append(all, h.warningf("%s in %s matches nothing, since * passes over the taints of %s; name each key",
+				p, h.Clause, owner))
+		}
+	}
+	return all
+}
+
+func (h *Header) warningf(format string, args ...any) yamldoc.Error {
+	warning := h.position
+	warning.Message = fmt.Sprintf(format, args...)
+	return warning
+}

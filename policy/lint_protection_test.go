@@ -1,0 +1,71 @@
+package policy_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/taintkeeper/taintkeeper/policy/behavior"
+)
+
+func warningsOf(t *testing.T, text string) string {
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte("apiVersion: taintkeeper.io/v1\nkind: TaintPolicy\n" + text)})
+	require.NoError(t, err)
+	return strings.Join(p.Warnings(), "\n")
+}
+
+func TestTwoProtectorsThatAllowNobodyInCommon(t *testing.T) {
+	pair := func(first, second string) string {
+		return fmt.Sprintf("rules:\n- {name: a, taints: 'k:NoSchedule', protected: true, %s}\n- {name: b, taints: 'k=v:NoSchedule', protected: true, %s}\n", first, second)
+	}
+	const ops, dev, all = "allow: {groups: ops}, ", "allow: {groups: dev}, ", "allNodes: true"
+	for selections, meet := range map[[2]string]bool{
+		{"nodeSelector: pool=gpu", "nodeSelector: pool=gpu"}:                 true,
+		{"nodeSelector: pool=gpu", "nodeSelector: env=staging"}:              true,
+		{"nodeSelector: 'pool in (a,b)'", "nodeSelector: 'pool in (b,c)'"}:   true,
+		{"nodeSelector: pool", "nodeSelector: pool!=gpu"}:                    true,
+		{"nodeSelector: pool=gpu", "nodeNames: [n1]"}:                        true,
+		{"nodeNames: ['gpu-*']", "nodeNames: ['*-1']"}:                       true,
+		{"nodeNames: [gpu-1]", "nodeNames: ['gpu-?']"}:                       true,
+		{all, "nodeNames: [n1]"}:                                             true,
+		{"nodeSelector: pool=gpu", "nodeSelector: pool=web"}:                 false,
+		{"nodeSelector: 'pool=gpu,env=a'", "nodeSelector: 'pool=gpu,env=b'"}: false,
+		{"nodeSelector: env=staging", "nodeSelector: env!=staging"}:          false,
+		{"nodeSelector: spot", "nodeSelector: '!spot'"}:                      false,
+		{"nodeNames: [n1, n2]", "nodeNames: [n3]"}:                           false,
+		{"nodeNames: ['gpu-*']", "nodeNames: ['web-*']"}:                     false,
+	} {
+		for _, text := range []string{pair(ops+selections[0], dev+selections[1]), pair(ops+selections[1], dev+selections[0])} {
+			assert.Equal(t, meet, strings.Contains(warningsOf(t, text), `no user is allowed by both rule "a" and rule "b", which each protect k:NoSchedule`), text)
+		}
+	}
+	for text, warns := range map[string]bool{
+		pair(ops+all, all): true,
+		pair(all, all):     false,
+		pair(ops+all, "allow: {groups: [dev, ops]}, "+all):                                               false,
+		pair(ops+all, "allow: {groups: 'system:authenticated'}, "+all):                                   false,
+		pair("allow: {users: 'system:serviceaccount:a:b'}, "+all, "allow: {serviceAccounts: a/b}, "+all): false,
+		pair(ops+all, dev+"mode: Warn, "+all):                                                            false,
+		pair(ops+all, dev+all) + "allow: {groups: break-glass}":                                          false,
+		pair(ops+all, ops+all) + "guards: [{name: g, " + dev + "taints: 'k*'}]":                          true,
+		pair(ops+all, ops+all) + "guards: [{name: g, " + dev + "taints: k, restrict: Add}]":              false,
+	} {
+		assert.Equal(t, warns, warningsOf(t, text) != "", text)
+	}
+}
+
+func TestPatternsThatCannotBeMeant(t *testing.T) {
+	for text, want := range map[string]string{
+		"rules: [{name: r, allNodes: true, absent: ['kubernetes.azure.com/*']}]": "matches nothing, since * passes over the taints of AKS",
+		"guards: [{name: g, taints: ['*.kubernetes.io/*:NoSchedule']}]":          "matches nothing",
+		"rules: [{name: r, allNodes: true, absent: true}]":                       `absent of rule "r" takes a list of taints, and reads true as a key`,
+		"guards: [{name: g, taints: Yes}]":                                       "reads Yes as a key",
+		"authoritative: {allNodes: true, keep: false}":                           "reads false as a key",
+	} {
+		assert.Contains(t, warningsOf(t, text), want)
+	}
+	assert.Empty(t, warningsOf(t, "rules: [{name: r, allNodes: true, absent: [kubernetes.azure.com/scalesetpriority, 'example.com/*', '*']}]"))
+}
