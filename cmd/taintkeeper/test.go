@@ -21,8 +21,8 @@ func newTestCommand(flags *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "test -f POLICY... CASES...",
 		Short: "Run test cases against a policy, with no cluster",
-		Long: `Each case registers a node, checks its taints, and checks who may remove them. Exits
-with 1 if a case fails, and lists the rules that no case reached.
+		Long: `Each case registers a node, and checks its taints and who may remove or tolerate them.
+Exits with 1 if a case fails, and lists the rules that no case reached.
 With --team it reads the team's grant from the cluster, unless you pass --main.`,
 		Example: "  taintkeeper test -f policy.yaml cases.yaml\n  taintkeeper test -f policy/ tests/",
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -38,7 +38,7 @@ With --team it reads the team's grant from the cluster, unless you pass --main.`
 			if err != nil {
 				return err
 			}
-			report, err := policytest.Run(cmd.Context(), p, cases)
+			report, err := policytest.Run(cmd.Context(), p, flags.namespace(), cases)
 			err = show(cmd, output, report, err, printTestReport)
 			if err == nil && report.Failed > 0 {
 				return exitCode(1)

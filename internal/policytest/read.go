@@ -37,6 +37,7 @@ type testCase struct {
 	// taints is nil if they are not checked.
 	taints []string
 	edits  []edit
+	pods   []podCheck
 }
 
 // edit is an attempt to add or remove one taint.
@@ -68,7 +69,7 @@ func read(file userfiles.File, errs *yamldoc.Errors) (cases []testCase) {
 }
 
 func readCase(at yamldoc.Value) testCase {
-	f := at.Fields("name", "node", "objects", "after", "ready", "taints", "remove", "add")
+	f := at.Fields("name", "node", "objects", "after", "ready", "taints", "remove", "add", "tolerate")
 	c := testCase{at: at, name: f["name"].Text(), node: &corev1.Node{}}
 	f["node"].Decode(c.node)
 	if c.name == "" || c.node.Name == "" {
@@ -108,8 +109,11 @@ func readCase(at yamldoc.Value) testCase {
 			c.edits = append(c.edits, readEdit(item, field == "add"))
 		}
 	}
-	if c.taints == nil && c.edits == nil {
-		at.Errorf("case %s checks nothing: give it taints, remove or add", plaintext.Quote(c.name))
+	for _, item := range f["tolerate"].List() {
+		c.pods = append(c.pods, readPodCheck(item))
+	}
+	if c.taints == nil && c.edits == nil && c.pods == nil {
+		at.Errorf("case %s checks nothing: give it taints, remove, add or tolerate", plaintext.Quote(c.name))
 	}
 	return c
 }
@@ -118,7 +122,7 @@ func readEdit(at yamldoc.Value, add bool) edit {
 	f := at.Fields("taint", "user", "groups", "allowed")
 	e := edit{at: at, add: add, taint: f["taint"].Text(), allowed: f["allowed"].Bool()}
 	e.actor.Username = f["user"].Text()
-	if e.taint == "" || e.actor.Username == "" || !f["allowed"].Exists() {
+	if e.taint == "" || e.actor.Username == "" || f["allowed"].IsNull() {
 		at.Errorf("each check needs a taint, a user, and allowed: true or false")
 	}
 	f["groups"].Decode(&e.actor.Groups)

@@ -37,8 +37,8 @@ type Result struct {
 	Notes []string `json:"notes,omitempty"`
 }
 
-// Run returns an error for mistakes in the cases, as opposed to cases that fail.
-func Run(ctx context.Context, p *policy.Policy, files []userfiles.File) (*Report, error) {
+// Run returns an error for mistakes in the cases, as opposed to cases that fail. own is taintkeeper's namespace.
+func Run(ctx context.Context, p *policy.Policy, own string, files []userfiles.File) (*Report, error) {
 	var errs yamldoc.Errors
 	var cases []testCase
 	for _, file := range files {
@@ -49,7 +49,7 @@ func Run(ctx context.Context, p *policy.Policy, files []userfiles.File) (*Report
 	}
 	report, reached := &Report{}, sets.New[string]()
 	for _, c := range cases {
-		result, matched := c.run(ctx, p)
+		result, matched := c.run(ctx, p, own)
 		reached.Insert(matched...)
 		report.Cases = append(report.Cases, result)
 		report.Failed += min(len(result.Failures), 1)
@@ -58,7 +58,7 @@ func Run(ctx context.Context, p *policy.Policy, files []userfiles.File) (*Report
 	return report, errs.Err()
 }
 
-func (c testCase) run(ctx context.Context, p *policy.Policy) (r Result, reached []string) {
+func (c testCase) run(ctx context.Context, p *policy.Policy, own string) (r Result, reached []string) {
 	r = Result{Name: c.name, Position: c.at.FileAndLine(), Failures: []string{}}
 	world := planner.World{Now: time.Now(), Sources: c.objects, Workloads: c.ready}
 	kubelet := authenticationv1.UserInfo{Username: "system:node:" + c.node.Name, Groups: []string{"system:nodes"}}
@@ -88,6 +88,11 @@ func (c testCase) run(ctx context.Context, p *policy.Policy) (r Result, reached 
 	for _, e := range c.edits {
 		// A taint that is missing has been reported, and is then no mistake in the case.
 		if failure := e.try(p, world, node, len(r.Failures) > 0); failure != "" {
+			r.Failures = append(r.Failures, failure)
+		}
+	}
+	for _, pod := range c.pods {
+		if failure := pod.try(p, own, node, len(r.Failures) > 0); failure != "" {
 			r.Failures = append(r.Failures, failure)
 		}
 	}
