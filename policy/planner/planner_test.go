@@ -48,6 +48,15 @@ func run(t *testing.T, cases map[string]func(*testing.T)) {
 func TestOwnership(t *testing.T) {
 	old := put("gpu=old:NoSchedule")
 	run(t, map[string]func(*testing.T){
+		"a new value rides only in a write that calls for it, since a platform may refuse it": func(t *testing.T) {
+			const big = "rules: [{name: r, nodeSelector: pool=gpu, protected: true, taints: 'sku=big:NoSchedule', labels: {size: big}}]"
+			pooled := func(changes ...change) *sim {
+				return newSim(t, none).register(append(changes, put("sku=gpu:NoSchedule"), label("size=small"))...).use(big)
+			}
+			pooled(inPool).do(dev, cordon(true)).has("sku=gpu:NoSchedule").labelled("pool=gpu", "size=small").
+				backfill().has("sku=big:NoSchedule").labelled("pool=gpu", "size=big").use(none).backfill().has("sku=gpu:NoSchedule")
+			pooled().do(dev, inPool).has("sku=big:NoSchedule")
+		},
 		"Override gives the old value back": func(t *testing.T) {
 			newSim(t, plain).register(inPool, old).has(gpu).
 				use(none).backfill().has("gpu=old:NoSchedule").noLedger()

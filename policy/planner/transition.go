@@ -27,7 +27,7 @@ type situation struct {
 	// keptBefore is whether a rule kept the mark on the stored node. If none does now, this write has ended that rule.
 	keptBefore bool
 	// wantedBefore is the value that a rule wanted on the stored node.
-	// That change was due before this write, so a pause holds it back.
+	// That change was due before this write, so a pause holds it back, and a new value is left to backfill.
 	wantedBefore Value
 	// releaseOutlived is whether the rule that a release was made under has stopped applying.
 	releaseOutlived bool
@@ -139,12 +139,15 @@ func apply(p position, s situation, may Permissions, winner *Stake) position {
 	// A taint whose release has run out comes back, whatever is paused or held. NoExecute still takes its turn.
 	returns := p.entry.HasRelease() && may.finish && s.mark.Effect != corev1.TaintEffectNoExecute
 	paused := may.Paused && s.wantedBefore == wanted && !returns
+	// A platform may refuse a change to its pool's taint or label, and with it the write that the change rides in.
+	dueBefore := s.wantedBefore == wanted && s.stored == found
+	isLeftToBackfill := dueBefore && !may.Retire && !may.finish
 	switch {
 	case found.Present && leftAlone:
 		p.entry = p.entry.WithoutRelease()
 		return p
 	case found == wanted:
-	case found.Present && !may.Alter(s.mark), paused:
+	case found.Present && (isLeftToBackfill || !may.Alter(s.mark)), paused:
 		return p
 	case returns || may.Set(s.mark, winner):
 		p = p.give(s.mark, winner, may)
