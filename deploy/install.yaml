@@ -476,9 +476,7 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       securityContext:
-        runAsGroup: 65532
         runAsNonRoot: true
-        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
       tolerations:
@@ -580,6 +578,9 @@ metadata:
     app.kubernetes.io/instance: taintkeeper
     app.kubernetes.io/name: taintkeeper
     app.kubernetes.io/version: v0.1.0
+    remediation.webhook.shoot.gardener.cloud/exclude: "true"
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
 - name: create.taintkeeper.io
   clientConfig:
@@ -624,6 +625,9 @@ metadata:
     app.kubernetes.io/instance: taintkeeper
     app.kubernetes.io/name: taintkeeper
     app.kubernetes.io/version: v0.1.0
+    remediation.webhook.shoot.gardener.cloud/exclude: "true"
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
 # The only entry that fails closed. It sees no write but those that would shed protection.
 - name: lock.taintkeeper.io
@@ -668,7 +672,7 @@ webhooks:
           ).exists(patterns, added.exists(t,
             !t.key.matches('^(node[.]kubernetes[.]io/not-ready|node[.]kubernetes[.]io/unreachable|node[.]kubernetes[.]io/unschedulable|node[.]kubernetes[.]io/memory-pressure|node[.]kubernetes[.]io/disk-pressure|node[.]kubernetes[.]io/pid-pressure|node[.]kubernetes[.]io/network-unavailable|node[.]cloudprovider[.]kubernetes[.]io/uninitialized|node[.]cloudprovider[.]kubernetes[.]io/shutdown|node[.]cluster[.]x-k8s[.]io/uninitialized|node[.]cluster[.]x-k8s[.]io/outdated-revision|ToBeDeletedByClusterAutoscaler|DeletionCandidateOfClusterAutoscaler|karpenter[.]sh/.*|taintkeeper[.]io/.*)$') && (
               [t.key + ':' + t.effect, t.key + ':*'].exists(exact, (',' + patterns + ',').indexOf(',' + exact + ',') >= 0) ||
-              !t.key.matches('^(kubernetes[.]io/.*|.*[.]kubernetes[.]io/.*|k8s[.]io/.*|.*[.]k8s[.]io/.*|x-k8s[.]io/.*|.*[.]x-k8s[.]io/.*|node[.]cilium[.]io/agent-not-ready|cni[.]istio[.]io/not-ready|agent[.]datadoghq[.]com/not-ready|skyhook[.]nvidia[.]com|nodewright[.]nvidia[.]com|eks[.]amazonaws[.]com/.*|.*[.]eks[.]amazonaws[.]com/.*|ebs[.]csi[.]aws[.]com/agent-not-ready|efs[.]csi[.]aws[.]com/agent-not-ready|aws-node-termination-handler/.*|NodeWithImpairedVolumes|sagemaker[.]amazonaws[.]com/.*|.*/agent-not-ready|gke[.]io/.*|.*[.]gke[.]io/.*|cloud[.]google[.]com/.*|kubernetes[.]azure[.]com/.*|.*[.]kubernetes[.]azure[.]com/.*|CriticalAddonsOnly|node-role[.]eks-local[.]amazonaws[.]com/control-plane|virtual-kubelet[.]io/provider|storage[.]dell[.]com/.*|.*[.]storage[.]dell[.]com/.*|drbd[.]linbit[.]com/.*|weave[.]works/kured-node-reboot|medik8s[.]io/.*|remediation[.]medik8s[.]io/.*|kubevirt[.]io/drain|UpdateInProgress|node[.]gardener[.]cloud/.*|node[.]machine[.]sapcloud[.]io/.*|deployment[.]machine[.]sapcloud[.]io/.*|nidhogg[.]uswitch[.]com/.*)$') &&
+              !t.key.matches('^(kubernetes[.]io/.*|.*[.]kubernetes[.]io/.*|k8s[.]io/.*|.*[.]k8s[.]io/.*|x-k8s[.]io/.*|.*[.]x-k8s[.]io/.*|node[.]cilium[.]io/agent-not-ready|cni[.]istio[.]io/not-ready|agent[.]datadoghq[.]com/not-ready|skyhook[.]nvidia[.]com|nodewright[.]nvidia[.]com|eks[.]amazonaws[.]com/.*|.*[.]eks[.]amazonaws[.]com/.*|ebs[.]csi[.]aws[.]com/agent-not-ready|efs[.]csi[.]aws[.]com/agent-not-ready|aws-node-termination-handler/.*|NodeWithImpairedVolumes|sagemaker[.]amazonaws[.]com/.*|.*/agent-not-ready|gke[.]io/.*|.*[.]gke[.]io/.*|cloud[.]google[.]com/.*|kubernetes[.]azure[.]com/.*|.*[.]kubernetes[.]azure[.]com/.*|CriticalAddonsOnly|node-role[.]eks-local[.]amazonaws[.]com/control-plane|virtual-kubelet[.]io/provider|virtual-node[.]liqo[.]io/not-allowed|storage[.]dell[.]com/.*|.*[.]storage[.]dell[.]com/.*|storage[.]dell[.]com|.*[.]storage[.]dell[.]com|drbd[.]linbit[.]com/.*|weave[.]works/kured-node-reboot|medik8s[.]io/.*|remediation[.]medik8s[.]io/.*|kubevirt[.]io/drain|UpdateInProgress|node[.]gardener[.]cloud/.*|node[.]machine[.]sapcloud[.]io/.*|deployment[.]machine[.]sapcloud[.]io/.*|nidhogg[.]uswitch[.]com/.*)$') &&
               (t.key + ':' + t.effect).matches('^(' + patterns.replace('.', '[.]').replace('*', '.*').replace(',', '|') + ')$'))))))) &&
       [[object.spec.?taints.orValue([]), oldObject.spec.?taints.orValue([])]].exists(both,
         size(both[0]) + size(both[1]) > 10000 || [both.map(all, all.filter(t,
@@ -732,7 +736,7 @@ webhooks:
           ).exists(patterns, added.exists(t,
             !t.key.matches('^(node[.]kubernetes[.]io/not-ready|node[.]kubernetes[.]io/unreachable|node[.]kubernetes[.]io/unschedulable|node[.]kubernetes[.]io/memory-pressure|node[.]kubernetes[.]io/disk-pressure|node[.]kubernetes[.]io/pid-pressure|node[.]kubernetes[.]io/network-unavailable|node[.]cloudprovider[.]kubernetes[.]io/uninitialized|node[.]cloudprovider[.]kubernetes[.]io/shutdown|node[.]cluster[.]x-k8s[.]io/uninitialized|node[.]cluster[.]x-k8s[.]io/outdated-revision|ToBeDeletedByClusterAutoscaler|DeletionCandidateOfClusterAutoscaler|karpenter[.]sh/.*|taintkeeper[.]io/.*)$') && (
               [t.key + ':' + t.effect, t.key + ':*'].exists(exact, (',' + patterns + ',').indexOf(',' + exact + ',') >= 0) ||
-              !t.key.matches('^(kubernetes[.]io/.*|.*[.]kubernetes[.]io/.*|k8s[.]io/.*|.*[.]k8s[.]io/.*|x-k8s[.]io/.*|.*[.]x-k8s[.]io/.*|node[.]cilium[.]io/agent-not-ready|cni[.]istio[.]io/not-ready|agent[.]datadoghq[.]com/not-ready|skyhook[.]nvidia[.]com|nodewright[.]nvidia[.]com|eks[.]amazonaws[.]com/.*|.*[.]eks[.]amazonaws[.]com/.*|ebs[.]csi[.]aws[.]com/agent-not-ready|efs[.]csi[.]aws[.]com/agent-not-ready|aws-node-termination-handler/.*|NodeWithImpairedVolumes|sagemaker[.]amazonaws[.]com/.*|.*/agent-not-ready|gke[.]io/.*|.*[.]gke[.]io/.*|cloud[.]google[.]com/.*|kubernetes[.]azure[.]com/.*|.*[.]kubernetes[.]azure[.]com/.*|CriticalAddonsOnly|node-role[.]eks-local[.]amazonaws[.]com/control-plane|virtual-kubelet[.]io/provider|storage[.]dell[.]com/.*|.*[.]storage[.]dell[.]com/.*|drbd[.]linbit[.]com/.*|weave[.]works/kured-node-reboot|medik8s[.]io/.*|remediation[.]medik8s[.]io/.*|kubevirt[.]io/drain|UpdateInProgress|node[.]gardener[.]cloud/.*|node[.]machine[.]sapcloud[.]io/.*|deployment[.]machine[.]sapcloud[.]io/.*|nidhogg[.]uswitch[.]com/.*)$') &&
+              !t.key.matches('^(kubernetes[.]io/.*|.*[.]kubernetes[.]io/.*|k8s[.]io/.*|.*[.]k8s[.]io/.*|x-k8s[.]io/.*|.*[.]x-k8s[.]io/.*|node[.]cilium[.]io/agent-not-ready|cni[.]istio[.]io/not-ready|agent[.]datadoghq[.]com/not-ready|skyhook[.]nvidia[.]com|nodewright[.]nvidia[.]com|eks[.]amazonaws[.]com/.*|.*[.]eks[.]amazonaws[.]com/.*|ebs[.]csi[.]aws[.]com/agent-not-ready|efs[.]csi[.]aws[.]com/agent-not-ready|aws-node-termination-handler/.*|NodeWithImpairedVolumes|sagemaker[.]amazonaws[.]com/.*|.*/agent-not-ready|gke[.]io/.*|.*[.]gke[.]io/.*|cloud[.]google[.]com/.*|kubernetes[.]azure[.]com/.*|.*[.]kubernetes[.]azure[.]com/.*|CriticalAddonsOnly|node-role[.]eks-local[.]amazonaws[.]com/control-plane|virtual-kubelet[.]io/provider|virtual-node[.]liqo[.]io/not-allowed|storage[.]dell[.]com/.*|.*[.]storage[.]dell[.]com/.*|storage[.]dell[.]com|.*[.]storage[.]dell[.]com|drbd[.]linbit[.]com/.*|weave[.]works/kured-node-reboot|medik8s[.]io/.*|remediation[.]medik8s[.]io/.*|kubevirt[.]io/drain|UpdateInProgress|node[.]gardener[.]cloud/.*|node[.]machine[.]sapcloud[.]io/.*|deployment[.]machine[.]sapcloud[.]io/.*|nidhogg[.]uswitch[.]com/.*)$') &&
               (t.key + ':' + t.effect).matches('^(' + patterns.replace('.', '[.]').replace('*', '.*').replace(',', '|') + ')$'))))))) &&
       [[object.spec.?taints.orValue([]), oldObject.spec.?taints.orValue([])]].exists(both,
         size(both[0]) + size(both[1]) > 10000 || [both.map(all, all.filter(t,

@@ -18,9 +18,9 @@ policyConfirm: ""
 replicas: 2
 
 webhook:
-  # The port of the pods and of the Service.
+  # The port of the pods and of the Service. A private GKE cluster needs 10250, or a firewall rule.
   port: 9443
-  # For both webhook configurations. AKS needs admissions.enforcer/disabled: "true".
+  # For both webhook configurations. The chart adds those that AKS and Gardener need.
   annotations: {}
   labels: {}
 health:
@@ -155,10 +155,9 @@ topologySpreadConstraints: []
 
 podAnnotations: {}
 podLabels: {}
+# The image runs as user 65532. OpenShift refuses a pod that names its user here.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
 # More flags for "taintkeeper serve".

@@ -1,16 +1,16 @@
 {{- define "taintkeeper.configurationMetadata" -}}
+{{- /* Gardener would make the lock fail open, and AKS would rewrite the entries' selectors. */}}
+{{- $labels := dict "remediation.webhook.shoot.gardener.cloud/exclude" "true" }}
+{{- $annotations := dict "admissions.enforcer/disabled" "true" }}
+{{- if .Values.certManager.enabled }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/taintkeeper" .Release.Namespace) }}
+{{- end -}}
 metadata:
   name: taintkeeper
   labels:
-    {{- merge (include "taintkeeper.labels" . | fromYaml) .Values.webhook.labels | toYaml | nindent 4 }}
-  {{- $annotations := deepCopy .Values.webhook.annotations }}
-  {{- if .Values.certManager.enabled }}
-  {{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/taintkeeper" .Release.Namespace) }}
-  {{- end }}
-  {{- with $annotations }}
+    {{- merge (include "taintkeeper.labels" . | fromYaml) .Values.webhook.labels $labels | toYaml | nindent 4 }}
   annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+    {{- merge (dict) .Values.webhook.annotations $annotations | toYaml | nindent 4 }}
 {{- end }}
 
 {{- /*
