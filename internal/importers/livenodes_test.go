@@ -45,10 +45,11 @@ func TestOtherSystemsKeepTheirTaints(t *testing.T) {
 		"s3.csi.aws.com/agent-not-ready", "eks.amazonaws.com/nodegroup", "remediator.kubernetes.azure.com/unschedulable",
 		"sandbox.gke.io/runtime", "skyhook.nvidia.com", "node-role.kubernetes.io/control-plane",
 		"drbd.linbit.com/lost-quorum", "offline.vxflexos.storage.dell.com/node", "virtual-kubelet.io/provider", "CriticalAddonsOnly",
+		"offline.powerstore.storage.dell.com", "virtual-node.liqo.io/not-allowed",
 	} {
 		assert.Regexp(t, `(?s)^# Left to .*rules: \[\]`, imported(t, key, "012345"), key)
 	}
-	for _, key := range []string{"node-role.kubernetes.io/infra", "notgke.io/x", "kubernetes.io/arch"} {
+	for _, key := range []string{"node-role.kubernetes.io/infra", "notgke.io/x", "notstorage.dell.com", "kubernetes.io/arch"} {
 		assert.Regexp(t, `(?s)^apiVersion.*nodeSelector: pool=etl\n  taints:\n  - `+key, imported(t, key, "012345"))
 	}
 }

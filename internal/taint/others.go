@@ -48,7 +48,9 @@ var wellKnown = []owned{
 	{"AKS, k3s or RKE2", []string{"CriticalAddonsOnly"}},
 	{"EKS on Outposts", []string{"node-role.eks-local.amazonaws.com/control-plane"}},
 	{"Virtual Kubelet", []string{"virtual-kubelet.io/provider"}},
-	{"storage fencing", append(under("storage.dell.com"), "drbd.linbit.com/*")},
+	{"Liqo", []string{"virtual-node.liqo.io/not-allowed"}},
+	// Dell's keys have no slash.
+	{"storage fencing", append(under("storage.dell.com"), "storage.dell.com", "*.storage.dell.com", "drbd.linbit.com/*")},
 	{"kured", []string{"weave.works/kured-node-reboot"}},
 	{"medik8s", []string{"medik8s.io/*", "remediation.medik8s.io/*"}},
 	{"KubeVirt", []string{"kubevirt.io/drain"}},

@@ -43,8 +43,11 @@ wellKnown:
 - CriticalAddonsOnly
 - node-role.eks-local.amazonaws.com/control-plane
 - virtual-kubelet.io/provider
+- virtual-node.liqo.io/not-allowed
 - storage.dell.com/*
 - '*.storage.dell.com/*'
+- storage.dell.com
+- '*.storage.dell.com'
 - drbd.linbit.com/*
 - weave.works/kured-node-reboot
 - medik8s.io/*

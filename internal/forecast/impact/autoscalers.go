@@ -110,10 +110,14 @@ func (o Outlook) ofGroup(node *corev1.Node, edits []planner.Change) (all []strin
 
 // managedBy names the platform that runs the node's autoscaler, where its flags cannot be set.
 func managedBy(node *corev1.Node) string {
-	if node.Labels["kubernetes.azure.com/agentpool"] != "" {
+	switch {
+	case node.Labels["kubernetes.azure.com/agentpool"] != "":
 		return "AKS"
+	case node.Labels["cloud.google.com/gke-nodepool"] != "":
+		return "GKE"
+	default:
+		return ""
 	}
-	return ""
 }
 
 func template(node *corev1.Node, t corev1.Taint) string {

@@ -90,6 +90,7 @@ func TestEachKindOfRuleHasItsFlagOrTag(t *testing.T) {
 		assert.NotContains(t, got, "\n")
 	}
 	assert.Empty(t, review(t, strings.Replace(startup, "k:", "startup-taint.cluster-autoscaler.kubernetes.io/k:", 1), "", node))
+	assert.Contains(t, review(t, startup, "", labels.Set{"team": "a", "cloud.google.com/gke-nodepool": "shop"}), "GKE's autoscaler has no taint flags")
 	assert.Contains(t, review(t, startup, "", labels.Set{"team": "a", "kubernetes.azure.com/agentpool": "shop"}),
 		`AKS's autoscaler has no taint flags, so rule "r" needs a key under startup-taint.cluster-autoscaler.kubernetes.io/`)
 	assert.Empty(t, review(t, startup, "", labels.Set{"team": "a"}), "nothing says that it is scaled")
