@@ -48,6 +48,9 @@ func printImport(
 	return func(cmd *cobra.Command, args []string) error {
 		document, err := translate(cmd, args)
 		if err != nil {
+			if document != nil { // These may say why nothing was found.
+				warn(cmd, document.Warnings...)
+			}
 			return err
 		}
 		text, err := document.YAML()

@@ -59,16 +59,19 @@ type importer struct {
 }
 
 // ClusterAPI translates the objects of one cluster, or of all if cluster is empty.
-// Kinds that carry no taints are passed over.
+// With an error it still returns the warnings.
 func ClusterAPI(files []userfiles.File, cluster string) (*Document, error) {
 	var errs yamldoc.Errors
 	im := &importer{objects: map[reference]object{}, document: &Document{Classes: map[string]Class{}}}
 	var ordered []object
+	var concerned []yamldoc.Value
 	for _, file := range files {
 		for _, v := range userfiles.Objects(file, &errs) {
-			im.reportStray(v)
 			if o, ok := im.register(v); ok {
+				o.checkPlaces()
 				ordered = append(ordered, o)
+			} else {
+				concerned = append(concerned, v)
 			}
 		}
 	}
@@ -78,7 +81,11 @@ func ClusterAPI(files []userfiles.File, cluster string) (*Document, error) {
 	for _, o := range ordered {
 		if cluster == "" || o.kind == "ClusterClass" || cmp.Or(o.cluster(), cluster) == cluster {
 			im.read(o)
+			concerned = append(concerned, o.Value)
 		}
+	}
+	for _, v := range concerned {
+		im.document.warnOfUnread(v)
 	}
 	if len(errs) == 0 && len(im.groups)+len(im.document.Classes) == 0 {
 		errs.Add(files[0].Name, 0, 0, "found no Cluster API object that describes nodes of the cluster")
@@ -106,31 +113,16 @@ var taintsAt = map[string][]string{
 	},
 }
 
-// reportStray tells of taints that are not imported. Those of kubeadm, a provider
-// or a class's variables are somebody else's to set; any other is misplaced.
-func (im *importer) reportStray(v yamldoc.Value) {
-	kind := v.Get("kind").Text()
-	if !strings.Contains(v.Get("apiVersion").Text(), "cluster.x-k8s.io/") {
-		return
-	}
-	Stray(v, taintsAt[kind], func(at yamldoc.Value, path string) {
-		if taintsAt[kind] == nil || setByOthers.MatchString(path) {
-			im.document.Warnf("%s: %s is left to whatever sets it, and is not imported", at.FileAndLine(), path)
-		} else {
-			at.Errorf("a %s has no %s; its taints are at %s", kind, path, strings.Join(taintsAt[kind], " or "))
-		}
-	})
-	Walk(v, func(field yamldoc.Pair, _ string) {
-		// The flag is a key in v1beta1, a name in a list in v1beta2, and either in the template of a patch.
-		isNamed := field.Value.Tag() == "!!str" && strings.Contains(field.Value.Text(), kubeletFlag)
-		if isNamed || strings.Contains(field.Name, kubeletFlag) {
-			im.document.Warnf("%s: the kubelet's %s is left to the kubelet, and is not imported",
-				field.Key.FileAndLine(), kubeletFlag)
+// checkPlaces reports taints that stand where the object's kind has none.
+// Those of kubeadm or of a class's variables are somebody else's to set.
+func (o object) checkPlaces() {
+	expected := taintsAt[o.kind]
+	misplaced(o.Value, expected, func(at yamldoc.Value, path string) {
+		if expected != nil && !setByOthers.MatchString(path) {
+			at.Errorf("a %s has no %s; its taints are at %s", o.kind, path, strings.Join(expected, " or "))
 		}
 	})
 }
-
-const kubeletFlag = "register-with-taints"
 
 var setByOthers = regexp.MustCompile(`\.(nodeRegistration|variables|patches)\.`)
 

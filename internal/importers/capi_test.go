@@ -121,14 +121,44 @@ func TestTaintsThatAreNotImportedAreNamed(t *testing.T) {
 	_, err := ClusterAPI(in("{taints: [a:NoSchedule]}"), "")
 	require.ErrorContains(t, err, "in.yaml:4:8: a KubeadmControlPlane has no spec.taints")
 	for spec, want := range map[string]string{
-		"{kubeadmConfigSpec: {joinConfiguration: {nodeRegistration: {taints: [a:NoSchedule]}}}}":             "nodeRegistration.taints is left",
-		"{nodeRegistration: {kubeletExtraArgs: {register-with-taints: a:NoSchedule}}}":                       "register-with-taints is left",
-		"{nodeRegistration: {kubeletExtraArgs: [{name: register-with-taints, value: a:NoSchedule}]}}":        "register-with-taints is left",
+		"{kubeadmConfigSpec: {joinConfiguration: {nodeRegistration: {taints: [a:NoSchedule]}}}}":             "nodeRegistration.taints of this KubeadmControlPlane is not imported",
+		"{nodeRegistration: {kubeletExtraArgs: {register-with-taints: a:NoSchedule}}}":                       "register-with-taints .*is not imported",
+		"{nodeRegistration: {kubeletExtraArgs: [{name: register-with-taints, value: a:NoSchedule}]}}":        "register-with-taints .*is not imported",
 		"{machineTemplate: {spec: {taints: [{key: a, effect: NoSchedule, propagation: OnInitialization}]}}}": "never gives its OnInitialization taints",
 	} {
 		document, err := ClusterAPI(in(spec), "")
 		require.NoError(t, err)
 		assert.Regexp(t, "^in.yaml:[14]: .*"+want, strings.Join(document.Warnings, ""))
+	}
+}
+
+func TestNoObjectsTaintsArePassedOverInSilence(t *testing.T) {
+	const imported = `{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachinePool, metadata: {name: p}, spec: {template: {spec: {taints: ['p:NoSchedule']}}}}
+--- {apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: p}, spec: {template: {spec: {taints: ['p:NoSchedule']}}}}
+--- `
+	for object, want := range map[string]string{
+		"{apiVersion: bootstrap.cluster.x-k8s.io/v1beta1, kind: RKE2ConfigTemplate, spec: {agentConfig: {nodeTaints: ['a:NoSchedule']}}}":                                         "spec.agentConfig.nodeTaints of this RKE2ConfigTemplate",
+		"{apiVersion: controlplane.cluster.x-k8s.io/v1beta1, kind: RKE2ControlPlane, metadata: {name: c}, spec: {kubelet: {extraArgs: ['register-with-taints=a:NoSchedule']}}}":   "register-with-taints in spec.kubelet.extraArgs of",
+		"{apiVersion: machine.openshift.io/v1beta1, kind: MachineSet, spec: {template: {spec: {taints: [{key: a, effect: NoSchedule}]}}}}":                                        "spec.template.spec.taints of this MachineSet",
+		"{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlaneTemplate, metadata: {name: c}, spec: {template: {spec: {machineTemplate: {taints: [a]}}}}}": "machineTemplate.taints of",
+		"{kind: ClusterConfig, managedNodeGroups: [{taints: {a: NoSchedule}}]}":                                                                                                   "managedNodeGroups.taints of",
+		"{node-taint: 'a:NoSchedule'}": "node-taint is not",
+		"{kind: Other, metadata: {annotations: {taints: a}}, spec: {ignoreTaints: true, nodeTaintsPolicy: Honor, taints: []}, status: {taints: [a]}}": "",
+	} {
+		in := []userfiles.File{{Name: "in.yaml", Data: []byte(imported + object)}}
+		capi, err := ClusterAPI(in, "")
+		require.NoError(t, err)
+		karpenter, err := Karpenter(in)
+		require.NoError(t, err)
+		for other, d := range map[string]*Document{"in.yaml:2: .*NodePool": capi, "in.yaml:1: .*MachinePool": karpenter} {
+			assert.Regexp(t, other, d.Warnings[0]+d.Warnings[len(d.Warnings)-1])
+			if want == "" {
+				assert.Len(t, d.Warnings, 1)
+			} else {
+				assert.Regexp(t, "in.yaml:3: .*"+want, strings.Join(d.Warnings, "\n"))
+				assert.Len(t, d.Warnings, 2)
+			}
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
@@ -30,6 +31,9 @@ type Document struct {
 	Warnings []string `yaml:"-"`
 	// Seen says which nodes were read, so that the rules are known to change nothing there.
 	Seen Seen `yaml:"-"`
+
+	// read holds the position of each list of taints that has been read.
+	read sets.Set[yamldoc.Error]
 }
 
 // Seen is how much an import knows of the running nodes.
@@ -94,6 +98,12 @@ func (d *Document) LeaveTo(owner string, t corev1.Taint) {
 
 // ReadTaints reads another system's list, and leaves out what a policy cannot declare.
 func (d *Document) ReadTaints(list yamldoc.Value) Taints {
+	if list.Exists() {
+		if d.read == nil {
+			d.read = sets.New[yamldoc.Error]()
+		}
+		d.read.Insert(list.Position())
+	}
 	return policy.ReadTaintsOf(list, func(t corev1.Taint) { d.LeaveTo(taint.Owner(t.Key), t) })
 }
 

@@ -11,19 +11,18 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy"
 )
 
-// Karpenter gives each NodePool that has taints a rule. Other kinds are passed over.
+// Karpenter gives each NodePool that has taints a rule. With an error it still returns the warnings.
 func Karpenter(files []userfiles.File) (*Document, error) {
 	var errs yamldoc.Errors
 	d, seen := &Document{}, map[string]string{}
 	for _, file := range files {
 		for _, object := range userfiles.Objects(file, &errs) {
-			if !strings.HasPrefix(object.Get("apiVersion").Text(), "karpenter.sh/") {
-				continue
+			kind, isOwn := object.Get("kind").Text(), strings.HasPrefix(object.Get("apiVersion").Text(), "karpenter.sh/")
+			if isOwn && kind == "Provisioner" {
+				object.Errorf("a Provisioner cannot be imported; convert it to a NodePool first")
 			}
-			if kind := object.Get("kind").Text(); kind != "NodePool" {
-				if kind == "Provisioner" {
-					object.Errorf("a Provisioner cannot be imported; convert it to a NodePool first")
-				}
+			if !isOwn || kind != "NodePool" {
+				d.warnOfUnread(object)
 				continue
 			}
 			name := object.Get("metadata", "name")
@@ -32,7 +31,7 @@ func Karpenter(files []userfiles.File) (*Document, error) {
 			} else if place, repeated := seen[name.Text()]; repeated {
 				name.Errorf("NodePool %s is already at %s", name.Text(), place)
 			}
-			Stray(object, []string{
+			misplaced(object, []string{
 				"spec.template.spec.taints", "spec.template.spec.startupTaints",
 			}, func(at yamldoc.Value, path string) {
 				at.Errorf("a NodePool has no %s; its taints are under spec.template.spec", path)
@@ -42,6 +41,7 @@ func Karpenter(files []userfiles.File) (*Document, error) {
 				d.Add(Rule{Name: name.Text(), Class: Class{Taints: taints},
 					Selection: Selection{NodeSelector: taint.KarpenterPoolLabel + "=" + name.Text()}})
 			}
+			d.warnOfUnread(object)
 		}
 	}
 	if len(seen) == 0 && len(errs) == 0 {

@@ -80,7 +80,7 @@ func (inv *inventory) assign(to vars, assignment, file string, line int) error {
 	}
 	name, text = strings.TrimSpace(name), strings.TrimSpace(text)
 	if !slices.Contains(wantedVars, name) {
-		inv.warnMisspelt(fmt.Sprintf("%s:%d", file, line), name)
+		inv.warnOfOther(fmt.Sprintf("%s:%d", file, line), name, text)
 		return nil
 	}
 	// A list may stand inside quotes of its own.

@@ -88,8 +88,13 @@ func checkRemoval(item yamldoc.Value, o Options) {
 	}
 }
 
-func (inv *inventory) warnMisspelt(place, name string) {
-	if strings.Contains(strings.ToLower(name), "tain") && plaintext.Nearest(name, []string{varTaints}) != "" {
+// warnOfOther is for a variable that is not imported, and may have been meant to set taints.
+func (inv *inventory) warnOfOther(place, name, text string) {
+	switch lower := strings.ToLower(name); {
+	case strings.Contains(lower, "tain") && plaintext.Nearest(name, []string{varTaints}) != "":
 		inv.warnf("%s: kubespray ignores %s; did you mean %s?", place, plaintext.Quote(name), varTaints)
+	case importers.MentionsTaints(name, text):
+		inv.warnf("%s: %s is not imported; leave its taints to whatever sets them, or add a rule for them",
+			place, plaintext.Quote(name))
 	}
 }

@@ -86,7 +86,7 @@ func (inv *inventory) wanted(mapping yamldoc.Value, to vars) vars {
 			pair.Value.Untag("!unsafe") // It only says that the text is no template.
 			to[pair.Name] = pair.Value
 		} else {
-			inv.warnMisspelt(pair.Key.FileAndLine(), pair.Name)
+			inv.warnOfOther(pair.Key.FileAndLine(), pair.Name, pair.Value.Source())
 		}
 	}
 	return to

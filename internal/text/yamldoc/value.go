@@ -303,3 +303,9 @@ func FromData(data any, errs *Errors) Value {
 	}
 	return Value{errs: errs}.at(&node).Relocate(0, errs)
 }
+
+// Source returns the value as YAML, whatever is in it.
+func (v Value) Source() string {
+	text, _ := yaml.Marshal(v.node) // What has been parsed can be written.
+	return string(text)
+}
