@@ -111,9 +111,9 @@ func newImportNodesCommand(flags *clusterFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "nodes",
 		Short: "Propose a policy from the taints that the cluster's nodes have",
-		Long: `Gives a taint to a pool if every node of the pool has it, and otherwise to nodes
-by name. Taints of Kubernetes and of other known systems are left to them.
-A taint that looks temporary gets a warning, and a rule with mode: Warn.`,
+		Long: `Gives a taint to a pool if nearly every node of the pool has it, leaving out those that
+do not, and otherwise to nodes by name. Taints of Kubernetes and of other known systems
+are left to them. A taint that looks temporary gets a warning, and a rule with mode: Warn.`,
 		Args: cobra.NoArgs,
 		RunE: printImport(func(cmd *cobra.Command, _ []string) (*importers.Document, error) {
 			if nodesFile != "" {

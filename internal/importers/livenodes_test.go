@@ -60,6 +60,27 @@ func TestANodeThatLacksItsPoolsTaintIsNamed(t *testing.T) {
 	require.NotContains(t, out, "Warn")
 }
 
+func TestAPoolThatNearlyAllHasATaintGetsItsRule(t *testing.T) {
+	for hostLabel, want := range map[string]Selection{
+		corev1.LabelHostname: {NodeSelector: "pool=etl,kubernetes.io/hostname notin (host-7)"},
+		"other":              {NodeSelector: "pool=etl", When: "!(node.metadata.name in ['n7'])"},
+	} {
+		nodes := map[string]*corev1.Node{"alone": {Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: "etl", Effect: "NoSchedule"}}}}}
+		for i := range 75 {
+			node := nodes["alone"].DeepCopy()
+			node.Labels = map[string]string{"pool": "etl", hostLabel: fmt.Sprint("host-", i)}
+			nodes[fmt.Sprint("n", i)] = node
+		}
+		nodes["n7"].Spec.Taints = nil
+		d := Nodes(nodes, AllNodes, nil)
+		require.Len(t, d.Rules, 2)
+		assert.ElementsMatch(t, []Selection{want, {NodeNames: List{"alone"}}}, []Selection{d.Rules[0].Selection, d.Rules[1].Selection})
+		out, err := d.YAML()
+		require.NoError(t, err)
+		assert.Contains(t, string(out), `74 of the 75 nodes with pool=etl have etl:NoSchedule, so its rule is for that pool but leaves out n7; with only "nodeSelector: pool=etl"`)
+	}
+}
+
 func TestATaintThatLooksPassingIsNotEnforcedUnreviewed(t *testing.T) {
 	for reason, out := range map[string]string{
 		"only very new nodes have it": imported(t, "example.com/warm", "0"),
