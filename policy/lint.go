@@ -59,6 +59,7 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 			warn(&g.Header, lifted, g.Clause)
 		}
 	}
+	all = append(all, p.unfilledNames()...)
 	for _, h := range p.Headers() {
 		outside := slices.DeleteFunc(slices.Clone(h.Names), func(name string) bool {
 			return isGlob(name) || h.SelectsName(name)

@@ -126,6 +126,25 @@ func idlePatterns(h *Header, field string, patterns []taint.Pattern) (all []yaml
 	return all
 }
 
+// unfilledNames warns of a template's placeholders in allow lists, where any text is a valid name.
+func (p *Policy) unfilledNames() (all []yamldoc.Error) {
+	check := func(h *Header, allow Actors) {
+		for _, entry := range allow.List() {
+			if strings.Contains(entry, "${") || strings.Contains(entry, "{{") {
+				all = append(all, h.warningf("allow has the %s, which looks like a template; render it first", entry))
+			}
+		}
+	}
+	check(&Header{}, p.Allow)
+	for _, r := range p.Rules.All {
+		check(&r.Header, r.Allow)
+	}
+	for _, g := range p.Guards.All {
+		check(&g.Header, g.Allow)
+	}
+	return all
+}
+
 func (h *Header) warningf(format string, args ...any) yamldoc.Error {
 	warning := h.position
 	warning.Message = fmt.Sprintf(format, args...)

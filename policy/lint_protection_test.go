@@ -63,6 +63,7 @@ func TestPatternsThatCannotBeMeant(t *testing.T) {
 		"guards: [{name: g, taints: ['*.kubernetes.io/*:NoSchedule']}]":          "matches nothing",
 		"rules: [{name: r, allNodes: true, absent: true}]":                       `absent of rule "r" takes a list of taints, and reads true as a key`,
 		"guards: [{name: g, taints: Yes}]":                                       "reads Yes as a key",
+		"guards: [{name: g, taints: k, allow: {groups: ['${admins}']}}]":         "group ${admins}, which looks like a template",
 		"authoritative: {allNodes: true, keep: false}":                           "reads false as a key",
 	} {
 		assert.Contains(t, warningsOf(t, text), want)

@@ -32,6 +32,8 @@ func (inv *inventory) readINI(file string, data []byte) {
 			err = errors.New("a no-break space (U+00A0) stands where a plain space is needed")
 		case strings.HasPrefix(line, "```"):
 			err = errors.New("a Markdown code fence is not part of an inventory; delete this line")
+		case strings.HasPrefix(line, "${") || strings.HasPrefix(line, "%{"):
+			err = errors.New(yamldoc.PlaceholderMessage)
 		case header != nil:
 			group, kind = inv.group(header[1]), header[2]
 			if !slices.Contains([]string{"", "hosts", "vars", "children"}, kind) {

@@ -153,6 +153,9 @@ func findTemplate(node *yaml.Node) *yaml.Node {
 
 var parserMessage = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
 
+// PlaceholderMessage is for a file that cannot be read, and has a ${...} or a %{...}.
+const PlaceholderMessage = "this looks like a template for Terraform or envsubst; render it first"
+
 // pasteDamage is what editors and web pages do to YAML. The parser's own
 // message for these names neither the cause nor, often, the line.
 var pasteDamage = []struct {
@@ -165,6 +168,7 @@ var pasteDamage = []struct {
 	{regexp.MustCompile(`(?m)^ *-?(\t)[ \t]*[^\s#]`), "a tab is used for indentation; YAML needs spaces"},
 	{regexp.MustCompile(`(\{\{-?\s*(?:[.$]|/\*|(?:if|range|with|end|include|template|define|toYaml)\b))`),
 		templateMessage},
+	{regexp.MustCompile(`(?m)^[^#\n]*?(%\{~?\s*(?:if|for)\b|\$\{)`), PlaceholderMessage},
 	{regexp.MustCompile(`(\x00)`), "a NUL byte: save the file as UTF-8, or as UTF-16 with a byte-order mark"},
 }
 
@@ -181,7 +185,7 @@ func syntaxError(file, text string, err error) Error {
 			before := text[:found[2]]
 			column := 1 + utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:])
 			return Error{File: file, Line: 1 + strings.Count(before, "\n"), Column: column,
-				Message: damage.message + " (" + result.Message + ")"}
+				Message: damage.message + " (" + strings.TrimPrefix(result.Message, "invalid YAML: ") + ")"}
 		}
 	}
 	return result

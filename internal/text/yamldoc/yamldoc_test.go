@@ -34,3 +34,16 @@ func TestAKeyThatStandsTwiceIsAMistake(t *testing.T) {
 	}
 	require.ErrorContains(t, errs.Err(), "f.yaml:2:1")
 }
+
+func TestATerraformTemplateIsCalledOne(t *testing.T) {
+	for text, want := range map[string]string{
+		"rules:\n%{ for p in pools ~}\n- name: a\n%{ endfor ~}\n": "f.yaml:2:1: " + PlaceholderMessage,
+		"rules:\n  %{~ if gpu }\n":                                "f.yaml:2:3: " + PlaceholderMessage,
+		"names: [${names}]\n":                                     "f.yaml:1:9: " + PlaceholderMessage,
+		"# ${HOME}\nnames: [a\n":                                  "invalid YAML",
+	} {
+		var errs Errors
+		Read("f.yaml", []byte(text), &errs)
+		assert.ErrorContains(t, errs.Err(), want)
+	}
+}
