@@ -6,6 +6,12 @@ FUZZTIME ?= 30s
 SOAK ?= 10m
 export KUBERNETES_VERSION ?= 1.34.3
 
+# For a release. Without COSIGN_KEY, cosign signs with the identity of the workflow, or asks for yours.
+DIST ?= dist
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+release = VERSION='$(VERSION)' REGISTRY='$(REGISTRY)' DIST='$(DIST)' PLATFORMS='$(PLATFORMS)' SOURCE_URL='$(SOURCE_URL)' \
+	COSIGN_KEY='$(COSIGN_KEY)' hack/release.sh
+
 # Minimizing each new input would otherwise take up all of a short run.
 fuzz_flags = -fuzztime=$(FUZZTIME) -fuzzminimizetime=20x
 
@@ -17,7 +23,8 @@ else
 image_values = image.repository=$(patsubst %:$(image_tag),%,$(IMAGE)),image.tag=$(or $(image_tag),latest)
 endif
 
-.PHONY: help build demo dev test test-unit test-guards test-integration test-faults test-cluster soak fuzz bench lint docs manifests image deploy dist
+.PHONY: help build demo dev test test-unit test-guards test-integration test-faults test-cluster test-release soak fuzz bench lint \
+	vulncheck docs manifests install push image deploy dist release github-release
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -57,6 +64,9 @@ test-cluster: ## Run the image and the chart on three real kubelets; needs Linux
 	@command -v buildah >/dev/null || { echo "make test-cluster needs buildah" >&2; exit 1; }
 	go -C test test -count=1 -timeout=60m -v ./kubelets -kubelets $(TEST_FLAGS)
 
+test-release: ## Release to a registry on loopback, and install from there
+	go -C test test -count=1 -timeout=40m $(TEST_FLAGS) ./release
+
 soak: ## Run the fault suite for SOAK, with a new seed
 	go -C test test -count=1 -timeout=0 -v -run TestFaults ./integration -soak=$(SOAK) -seed=$$(date +%s)
 
@@ -72,12 +82,14 @@ bench: ## Measure taintkeeper beside its floor and the built-in policies; takes 
 
 # The linter's cache holds file paths, so one that checkouts share gives findings for another's files.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
-lint: ## Run golangci-lint and go vet, lint the workflow, and check that the manifests are current
-	lint=$$(hack/tool.sh golangci-lint) && $$lint run && cd test && $$lint run
-	go vet ./... && go -C test vet ./...
-	$$(hack/tool.sh actionlint) .github/workflows/*.yaml
+lint: ## Run golangci-lint and go vet, lint the workflows, and check that the manifests are current
+	lint=$$(hack/tool.sh golangci-lint) && for module in . test hack/image; do (cd $$module && $$lint run && go vet ./...) || exit 1; done
+	$$(hack/tool.sh actionlint) .github/workflows/*.yaml examples/gitops/.github/workflows/*.yaml
 	hack/render.sh | diff -u deploy/install.yaml -
 	hack/render.sh birth | diff -u deploy/birth/binding.yaml -
+
+vulncheck: ## Look for known vulnerabilities in the code that the command uses; needs the network
+	$$(hack/tool.sh govulncheck) ./...
 
 docs: ## Generate the command reference, and the output in the docs' console examples
 	go test ./cmd/taintkeeper -run TestTheCommandReference -update
@@ -88,12 +100,26 @@ manifests: ## Generate deploy/install.yaml and deploy/birth from the chart
 	hack/render.sh >deploy/install.yaml
 	hack/render.sh birth >deploy/birth/binding.yaml
 
-image: ## Build IMAGE with CONTAINER_TOOL
+install: ## Push the image to REGISTRY, install it in the current cluster, and install the command; takes HELM_FLAGS
+	image=$$($(release) push) && $(MAKE) --no-print-directory deploy IMAGE=$$image
+	go install -ldflags "-X main.version=$(VERSION)" ./cmd/taintkeeper
+
+push: ## Build the image for amd64 and arm64 with no container engine, push it to REGISTRY, and print its name
+	@$(release) push
+
+image: ## Build IMAGE from the Dockerfile, with CONTAINER_TOOL
 	$(CONTAINER_TOOL) build --build-arg VERSION=$(VERSION) $(BUILD_FLAGS) --tag $(IMAGE) .
 
 deploy: ## Install or upgrade IMAGE in the current cluster; takes HELM_FLAGS
 	$$(hack/tool.sh helm) upgrade --install taintkeeper deploy/chart --namespace $(NAMESPACE) --create-namespace \
 		--reset-then-reuse-values --set-string image.digest=,$(image_values) $(HELM_FLAGS)
 
-dist: ## Build the release in dist/; takes VERSION
-	hack/dist.sh $(VERSION)
+dist: ## Build the files of a release in DIST; takes VERSION, REGISTRY and SOURCE_URL
+	$(release) dist
+
+release: dist ## Build those, push the image and the chart to REGISTRY, and sign them all; takes COSIGN_KEY
+	$(release) publish
+
+github-release: release ## Do that, and attach the files to a release of the tag VERSION on GitHub
+	gh release create '$(VERSION)' '$(DIST)'/* --verify-tag --notes 'CHANGELOG.md has the upgrade steps.' \
+		$(if $(findstring -,$(VERSION)),--prerelease)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Prints deploy/install.yaml or, after the argument "birth", deploy/birth/binding.yaml. Further arguments go to helm template.
+# CHART names another chart than the one in this tree.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,4 +13,4 @@ else
   echo '# Generated from deploy/chart by "make manifests". Do not edit. Apply namespace.yaml first.'
   set -- --kube-version 1.30.0 "$@"
 fi
-"$helm" template taintkeeper deploy/chart --namespace taintkeeper-system "$@"
+"$helm" template taintkeeper "${CHART:-deploy/chart}" --namespace taintkeeper-system "$@"

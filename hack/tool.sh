@@ -3,7 +3,7 @@
 #
 #   hack/tool.sh kubernetes [VERSION]   the folder with etcd, kubectl and the control plane's servers
 #   hack/tool.sh node                   the root of containerd, runc, iptables and the CNI plugins
-#   hack/tool.sh helm | golangci-lint | actionlint | promtool   the program
+#   hack/tool.sh helm | golangci-lint | actionlint | promtool | cosign | syft | govulncheck   the program
 set -euo pipefail
 
 cache=${TAINTKEEPER_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/taintkeeper}
@@ -29,6 +29,12 @@ built() {
     GOBIN=$folder go install "$2" >&2
   fi
   echo "$folder/$1"
+}
+
+# program NAME CONDA_PACKAGE=VERSION GO_PACKAGE prints the path of a program from conda-forge, or else builds it.
+program() {
+  local version=${2#*=}
+  if conda "$1-$version" "$2"; then echo "$cache/$1-$version/bin/$1"; else built "$1" "$3@v$version"; fi
 }
 
 # servers VERSION builds the control plane that hack/kubernetes/go.mod names, and prints its folder.
@@ -81,19 +87,12 @@ kubernetes)
     "$setup" use "${version%.*}.x" --bin-dir "$cache/envtest" --print path
   fi
   ;;
-helm)
-  if conda helm-4.2.0 kubernetes-helm=4.2.0; then echo "$cache/helm-4.2.0/bin/helm"; else built helm helm.sh/helm/v4/cmd/helm@v4.2.0; fi
-  ;;
-golangci-lint)
-  if conda golangci-lint-2.12.2 golangci-lint=2.12.2; then
-    echo "$cache/golangci-lint-2.12.2/bin/golangci-lint"
-  else
-    built golangci-lint github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
-  fi
-  ;;
-actionlint)
-  if conda actionlint actionlint; then echo "$cache/actionlint/bin/actionlint"; else built actionlint github.com/rhysd/actionlint/cmd/actionlint@v1.7.7; fi
-  ;;
+helm) program helm kubernetes-helm=4.2.0 helm.sh/helm/v4/cmd/helm ;;
+golangci-lint) program golangci-lint golangci-lint=2.12.2 github.com/golangci/golangci-lint/v2/cmd/golangci-lint ;;
+actionlint) program actionlint actionlint=1.7.12 github.com/rhysd/actionlint/cmd/actionlint ;;
+cosign) program cosign cosign=3.0.4 github.com/sigstore/cosign/v3/cmd/cosign ;;
+syft) program syft syft=1.44.0 github.com/anchore/syft/cmd/syft ;;
+govulncheck) built govulncheck golang.org/x/vuln/cmd/govulncheck@v1.10.0 ;;
 node)
   unpacked node containerd runc containernetworking-plugins iptables iproute2
   mkdir -p "$cache/node/bin"
@@ -109,7 +108,7 @@ promtool)
   fi
   ;;
 *)
-  echo "usage: $0 kubernetes [VERSION] | node | helm | golangci-lint | actionlint | promtool" >&2
+  echo "usage: $0 kubernetes [VERSION] | node | helm | golangci-lint | actionlint | promtool | cosign | syft | govulncheck" >&2
   exit 2
   ;;
 esac

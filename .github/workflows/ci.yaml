@@ -3,6 +3,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 permissions:
   contents: read
 concurrency:
@@ -26,3 +27,15 @@ jobs:
         init-shell: none
     # The real kubelets need root.
     - run: sudo env "PATH=$PATH" "GOMODCACHE=$(go env GOMODCACHE)" "SUDO_UID=$(id -u)" .ci/run
+  vulnerabilities:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+    - uses: actions/checkout@v4
+      with:
+        persist-credentials: false
+    - uses: actions/setup-go@v5
+      with:
+        go-version: "1.26" # The latest patch release, which has the fixes of the standard library.
+        check-latest: true
+    - run: make vulncheck

@@ -1,4 +1,4 @@
-# No image is published: build one with "make image", push it, and name it here.
+# The chart of a release names that release's image. In a source tree, name the one that "make push" prints.
 image:
   repository: taintkeeper
   # Defaults to the chart's appVersion.

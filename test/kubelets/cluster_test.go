@@ -259,7 +259,7 @@ func upgradeOnTaintedNodes(s site) {
 	_, err := s.As("dev").SetTaints("n1")
 	require.Error(s.T, err)
 
-	s.Must(s.makeDeploy(cluster.Root(), newImage, "--values="+s.Write("values.yaml", "extraTolerations: ["+toleration+"]")))
+	s.Must(s.makeDeploy(cluster.Root(), dockerImage, "--values="+s.Write("values.yaml", "extraTolerations: ["+toleration+"]")))
 	s.awaitRollout()
 	s.awaitStatus(0)
 	s.Denied(s.As("dev").SetTaints("n1"))

@@ -9,13 +9,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
 	"github.com/taintkeeper/taintkeeper/test/internal/cluster"
+	"github.com/taintkeeper/taintkeeper/test/internal/registry"
 )
 
 const (
 	pauseImage = "localhost/pause:v1"
-	newImage   = "localhost/taintkeeper:v9.9.9"
-	oldImage   = "localhost/taintkeeper:" + cluster.LastRelease
+	// newImage is built as a release is, and dockerImage from the Dockerfile.
+	newImage    = "localhost/taintkeeper:v9.9.9"
+	dockerImage = "localhost/taintkeeper:v9.9.9-docker"
+	oldImage    = "localhost/taintkeeper:" + cluster.LastRelease
 )
 
 // prepare fills the work folder with the command, the last release's tree and the images.
@@ -31,13 +38,14 @@ func prepare(dir string) error {
 	b.run("mkdir", filepath.Join(dir, "images"))
 	b.pause()
 	b.goImage()
-	b.dockerfile(cluster.Root(), newImage)
+	b.release()
+	b.dockerfile(cluster.Root(), dockerImage)
 	b.dockerfile(old, oldImage)
 	b.run("rm", "-rf", filepath.Join(dir, "buildah"))
 	return b.err
 }
 
-// builder makes images with no registry. After an error it does nothing more.
+// builder makes images. After an error it does nothing more.
 type builder struct {
 	dir string
 	err error
@@ -59,6 +67,15 @@ func (b *builder) buildah(args ...string) string {
 
 func (b *builder) save(image string) {
 	b.buildah("push", "--quiet", image, "docker-archive:"+filepath.Join(b.dir, "images", strings.ReplaceAll(filepath.Base(image), ":", "-")+".tar")+":"+image)
+}
+
+func (b *builder) release() {
+	if b.err == nil {
+		tag := name.MustParseReference(newImage)
+		b.err = registry.ReleasedImage(tag.Identifier(), func(image v1.Image) error {
+			return tarball.WriteToFile(filepath.Join(b.dir, "images", "release.tar"), tag, image)
+		})
+	}
 }
 
 func (b *builder) pause() {

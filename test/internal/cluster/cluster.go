@@ -273,11 +273,16 @@ func (c *Cluster) Helm(values ...string) error { return c.HelmFrom(Root(), value
 
 // HelmFrom is Helm with the chart of another source tree.
 func (c *Cluster) HelmFrom(tree string, values ...string) error {
+	return c.HelmChart(filepath.Join(tree, "deploy", "chart"), values...)
+}
+
+// HelmChart is Helm with any chart.
+func (c *Cluster) HelmChart(chart string, values ...string) error {
 	helm, err := Tool("helm")
 	if err != nil {
 		return err
 	}
-	args := []string{"upgrade", "--install", names.App, filepath.Join(tree, "deploy", "chart"), "--no-hooks", "--reset-values",
+	args := []string{"upgrade", "--install", names.App, chart, "--no-hooks", "--reset-values",
 		"--namespace=" + names.Namespace, "--create-namespace", fmt.Sprint("--set=webhook.port=", c.WebhookPort)}
 	for _, value := range values {
 		if !strings.HasPrefix(value, "--") {
