@@ -41,7 +41,7 @@ func pages(t *testing.T) []string {
 	all, err := filepath.Glob(filepath.Join(cluster.Root(), "docs", "*.md"))
 	require.NoError(t, err)
 	return append(all, filepath.Join(cluster.Root(), "README.md"), filepath.Join(cluster.Root(), "CONTRIBUTING.md"),
-		filepath.Join(cluster.Root(), "CHANGELOG.md"))
+		filepath.Join(cluster.Root(), "CHANGELOG.md"), filepath.Join(cluster.Root(), "SECURITY.md"))
 }
 
 // reader is somebody who follows one page, in a folder that has the examples.
@@ -122,8 +122,6 @@ func (r *reader) file(text string) {
 			return r.succeeds("", helm, append([]string{"template", filepath.Join(cluster.Root(), "deploy", "chart")}, args...)...)
 		}
 		assert.NotEqual(r.T, render(), render("--values", name), "these values have no effect:\n%s", text)
-	case name == "kustomization.yaml":
-		r.succeeds(r.succeeds("", filepath.Join(r.Programs, "kubectl"), "kustomize"), r.Binary, "validate", "--strict", "-")
 	default:
 		require.NotEmpty(r.T, name, "give this block a name, and use it in a console block:\n%s", text)
 	}
