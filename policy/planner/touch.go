@@ -19,8 +19,8 @@ type Touch struct {
 	// Interrupted is from an earlier Plan of the node.
 	// The waits that it names begin anew, even if the break is over by now.
 	Interrupted []string `json:"interrupted,omitempty"`
-	// Spare lists taints, as KEY:EFFECT, that the touch must not remove or give a new value, as when the platform
-	// refuses that. The rest of the work is still done.
+	// Spare lists taints and labels, as KEY:EFFECT and KEY:, that the touch must not remove or give a new value,
+	// as when the platform refuses that. The rest of the work is still done.
 	Spare []string `json:"spare,omitempty"`
 	// Open gives an unfinished node a ledger even if it needs none, for a gate that is behind the policy.
 	Open bool `json:"open,omitzero"`

@@ -94,6 +94,25 @@ func TestARemovalThatThePlatformRefusesHoldsUpNothingElse(t *testing.T) {
 	require.Contains(t, out, "a taint of the pool")
 }
 
+func TestANewValueThatThePlatformRefusesGetsNoCordonRefused(t *testing.T) {
+	const sku = "sku=gpu:NoSchedule"
+	h := shared(t)
+	h.Register("n", "pool=gpu,size=small", sku)
+	h.RefuseUpdates("object.metadata.labels.size != 'small' || object.spec.taints.exists(t, t.key == 'sku' && t.value != 'gpu')", "it is the pool's")
+	h.AwaitText("it is the pool's", func() string {
+		_, err := h.Client.CoreV1().Nodes().Patch(t.Context(), "n", types.MergePatchType, []byte(`{"metadata":{"labels":{"size":"big"}}}`), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+		return fmt.Sprint(err)
+	})
+	for _, gives := range []string{"taints: 'sku=big:NoSchedule'", "labels: {size: big}"} {
+		h.Policy(plain + "- {name: big, nodeSelector: pool=gpu, " + gives + "}")
+		h.Gets("n", gpu, sku)
+		h.OK(h.As("dev").Patch("n", `{"spec":{"unschedulable":true}}`))
+		h.OK(h.As("dev").Patch("n", `{"spec":{"unschedulable":false}}`))
+		h.Policy("rules: []")
+		h.Gets("n", sku)
+	}
+}
+
 func TestAFightWithAControllerIsBackedOffAndNamed(t *testing.T) {
 	h := shared(t)
 	h.Register("n", "")

@@ -107,7 +107,7 @@ func (n *node) isRefused(e planner.Change) bool {
 	return refused
 }
 
-// spared returns the taints of the refused edits, but for one that is to be tried.
+// spared returns the marks of the refused edits, but for one that is to be tried.
 func (n *node) spared(except string) (ids []string) {
 	for _, e := range n.changes {
 		if id := idOf(e).String(); n.isRefused(e) && id != except {
@@ -190,11 +190,10 @@ func (n *node) succeeded(now time.Time, edits []planner.Change) {
 }
 
 // suspect takes the removals and changes of value in a refused touch for the cause,
-// as they are on a platform that owns a pool's taints. It reports whether there were any.
+// as they are on a platform that owns a pool's taints and labels. It reports whether there were any.
 func (n *node) suspect(now time.Time, r Result) (found bool) {
 	for _, e := range r.Changes {
-		altersTaint := !e.IsLabel() && e.Action != planner.Add
-		if !altersTaint || slices.Contains(r.Touch.Spare, idOf(e).String()) {
+		if e.Action == planner.Add || slices.Contains(r.Touch.Spare, idOf(e).String()) {
 			continue
 		}
 		cause := fmt.Errorf("backfill may not %s for %s: %w", e, e.By, r.Err)
