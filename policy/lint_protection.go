@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
+	k8sselection "k8s.io/apimachinery/pkg/selection"
 
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
@@ -91,22 +92,33 @@ func (x *Index[T]) mayMeet(s *Selection) iter.Seq[T] {
 // excludes reports whether the labels and names of two selections prove that no node is in both.
 func (s *Selection) excludes(other *Selection) bool {
 	both := slices.Concat(s.Selector, other.Selector)
-	for _, r := range both {
-		ofKey := labels.NewSelector().Add(slices.DeleteFunc(slices.Clone(both), func(q labels.Requirement) bool {
-			return q.Key() != r.Key()
-		})...)
-		isPossible := func(value string) bool { return ofKey.Matches(labels.Set{r.Key(): value}) }
-		// No requirement lists the value "*", so that stands for any other.
-		if n := needsOf(labels.Requirements{r}); len(n) > 0 && !slices.ContainsFunc(append(n[0].values, "*"), isPossible) {
-			return true
-		}
+	if slices.ContainsFunc(needsOf(both), func(n need) bool { return !n.canBeMet(both) }) {
+		return true
 	}
 	return s.Names != nil && other.Names != nil && !slices.ContainsFunc(s.Names, func(name string) bool {
-		return slices.ContainsFunc(other.Names, func(rival string) bool {
-			asPattern := func(text string) taint.Pattern { return taint.Pattern{Key: anyCharacter.ReplaceAllString(text, "*")} }
-			return asPattern(name).Overlaps(asPattern(rival))
-		})
+		overlaps := widened(name).Overlaps
+		return slices.ContainsFunc(other.Names, func(rival string) bool { return overlaps(widened(rival)) })
 	})
+}
+
+// canBeMet reports whether a node can have the label, and also meet what the requirements ask of its key.
+func (n need) canBeMet(all labels.Requirements) bool {
+	values := n.values
+	for _, r := range all {
+		if r.Key() != n.key {
+			continue
+		}
+		if r.Operator() == k8sselection.DoesNotExist {
+			return false
+		}
+		values = slices.DeleteFunc(values, func(value string) bool { return !r.Matches(labels.Set{n.key: value}) })
+	}
+	return n.values == nil || len(values) > 0
+}
+
+// widened returns a pattern that has only stars, and matches all the names that the given one does.
+func widened(name string) taint.Pattern {
+	return taint.Pattern{Key: anyCharacter.ReplaceAllString(name, "*")}
 }
 
 var anyCharacter = regexp.MustCompile(`\?|` + bracketed.String())
@@ -119,8 +131,8 @@ func idlePatterns(h *Header, field string, patterns []taint.Pattern) (all []yaml
 		case slices.Contains([]string{"true", "false", "yes", "no", "on", "off"}, strings.ToLower(p.String())):
 			all = append(all, h.warningf("%s of %s takes a list of taints, and reads %s as a key", field, h.Clause, p))
 		case p.Wild() && owner != "" && field != "keep":
-			all = append(all, h.warningf("%s in %s matches nothing, since * passes over the taints of %s; name each key",
-				p, h.Clause, owner))
+			all = append(all, h.warningf(
+				"%s in %s matches nothing, since * passes over the taints of %s; name each key", p, h.Clause, owner))
 		}
 	}
 	return all

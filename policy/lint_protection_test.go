@@ -30,6 +30,7 @@ func TestTwoProtectorsThatAllowNobodyInCommon(t *testing.T) {
 		{"nodeSelector: pool=gpu", "nodeNames: [n1]"}:                        true,
 		{"nodeNames: ['gpu-*']", "nodeNames: ['*-1']"}:                       true,
 		{"nodeNames: [gpu-1]", "nodeNames: ['gpu-?']"}:                       true,
+		{"nodeSelector: gen", "nodeSelector: gen>3"}:                         true,
 		{all, "nodeNames: [n1]"}:                                             true,
 		{"nodeSelector: pool=gpu", "nodeSelector: pool=web"}:                 false,
 		{"nodeSelector: 'pool=gpu,env=a'", "nodeSelector: 'pool=gpu,env=b'"}: false,

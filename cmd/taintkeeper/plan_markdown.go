@@ -139,7 +139,8 @@ func (s section) markdown(room int) string {
 	case frame+len(s.title) > room:
 		return ""
 	case len(s.lines) > unfolded:
-		return fmt.Sprintf("<details><summary>%s (%d lines)</summary>\n\n%s</details>\n\n", s.title, len(s.lines), block)
+		return fmt.Sprintf("<details><summary>%s (%d lines)</summary>\n\n%s</details>\n\n",
+			s.title, len(s.lines), block)
 	default:
 		return s.title + ":\n\n" + block
 	}

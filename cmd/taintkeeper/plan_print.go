@@ -39,7 +39,7 @@ func (l diffLine) label() string {
 
 // section is one list of a plan.
 type section struct {
-	// title is in our own words. A terminal shows it, and indents the lines, unless the lines have headings of their own.
+	// title is in our own words. A terminal leaves it out if the lines have headings of their own.
 	title       string
 	hasHeadings bool
 	lines       []styledLine

@@ -17,7 +17,8 @@ func Karpenter(files []userfiles.File) (*Document, error) {
 	d, seen := &Document{}, map[string]string{}
 	for _, file := range files {
 		for _, object := range userfiles.Objects(file, &errs) {
-			kind, isOwn := object.Get("kind").Text(), strings.HasPrefix(object.Get("apiVersion").Text(), "karpenter.sh/")
+			kind := object.Get("kind").Text()
+			isOwn := strings.HasPrefix(object.Get("apiVersion").Text(), "karpenter.sh/")
 			if isOwn && kind == "Provisioner" {
 				object.Errorf("a Provisioner cannot be imported; convert it to a NodePool first")
 			}

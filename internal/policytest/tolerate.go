@@ -60,7 +60,8 @@ func (c podCheck) try(p *policy.Policy, own string, node *corev1.Node, failedAlr
 	case allowed == c.allowed:
 		return ""
 	case allowed:
-		return fmt.Sprintf("expected that a pod in %s may not tolerate %s, but that is allowed", c.namespace.Name, c.taint)
+		return fmt.Sprintf("expected that a pod in %s may not tolerate %s, but that is allowed",
+			c.namespace.Name, c.taint)
 	default:
 		return fmt.Sprintf("expected that a pod in %s may tolerate %s, but: %s",
 			c.namespace.Name, c.taint, tolerations.Refusal(*broken))

@@ -49,8 +49,8 @@ var wellKnown = []owned{
 	{"EKS on Outposts", []string{"node-role.eks-local.amazonaws.com/control-plane"}},
 	{"Virtual Kubelet", []string{"virtual-kubelet.io/provider"}},
 	{"Liqo", []string{"virtual-node.liqo.io/not-allowed"}},
-	// Dell's keys have no slash.
-	{"storage fencing", append(under("storage.dell.com"), "storage.dell.com", "*.storage.dell.com", "drbd.linbit.com/*")},
+	{"storage fencing", append(under("storage.dell.com"), "drbd.linbit.com/*")},
+	{"storage fencing", []string{"storage.dell.com", "*.storage.dell.com"}}, // Dell's keys may have no slash.
 	{"kured", []string{"weave.works/kured-node-reboot"}},
 	{"medik8s", []string{"medik8s.io/*", "remediation.medik8s.io/*"}},
 	{"KubeVirt", []string{"kubevirt.io/drain"}},

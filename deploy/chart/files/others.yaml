@@ -46,9 +46,9 @@ wellKnown:
 - virtual-node.liqo.io/not-allowed
 - storage.dell.com/*
 - '*.storage.dell.com/*'
+- drbd.linbit.com/*
 - storage.dell.com
 - '*.storage.dell.com'
-- drbd.linbit.com/*
 - weave.works/kured-node-reboot
 - medik8s.io/*
 - remediation.medik8s.io/*

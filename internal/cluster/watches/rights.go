@@ -92,7 +92,8 @@ func (s *Workloads) lacks(ctx context.Context, rights []authorizationv1.Resource
 	role, err := s.cluster.RbacV1().ClusterRoles().Get(ctx, names.App, metav1.GetOptions{})
 	return err == nil && slices.ContainsFunc(rights, func(r authorizationv1.ResourceAttributes) bool {
 		covered, _ := rbacvalidation.Covers(role.Rules, []rbacv1.PolicyRule{{
-			Verbs: []string{r.Verb}, APIGroups: []string{r.Group}, Resources: []string{path.Join(r.Resource, r.Subresource)},
+			Verbs: []string{r.Verb}, APIGroups: []string{r.Group},
+			Resources: []string{path.Join(r.Resource, r.Subresource)},
 		}})
 		return !covered
 	})
