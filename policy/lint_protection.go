@@ -2,7 +2,6 @@ package policy
 
 import (
 	"fmt"
-	"iter"
 	"maps"
 	"regexp"
 	"slices"
@@ -21,12 +20,17 @@ type protector struct {
 	allow Actors
 }
 
+// maxPairs bounds the search for lockouts, which the ConfigMap's webhook waits for.
+// Rules that select different values of one label are not paired.
+const maxPairs = 100_000
+
 // lockouts warns where a taint can have two protectors on one node, and their allow lists have nobody in common.
 // A removal needs the leave of both, so a second rule that was meant to let more users in locks all of them out.
 func (p *Policy) lockouts() (all []yamldoc.Error) {
 	if len(p.Allow.List()) > 0 {
 		return nil
 	}
+	pairs := 0
 	byMark := map[Mark][]protector{}
 	for _, r := range p.Rules.All {
 		for _, w := range r.Wants {
@@ -44,7 +48,12 @@ func (p *Policy) lockouts() (all []yamldoc.Error) {
 		}
 		index := newIndex(protectors)
 		for _, later := range protectors[1:] {
-			for earlier := range index.mayMeet(&later.Selection) {
+			rivals := index.mayMeet(&later.Selection)
+			pairs += len(rivals)
+			if pairs > maxPairs {
+				return all
+			}
+			for _, earlier := range rivals {
 				if earlier.Order < later.Order && locksOut(earlier, later) {
 					all = append(all, later.warningf("no user is allowed by both %s and %s, which each protect %s; "+
 						"where both select a node, a removal needs the leave of both", earlier.Clause, later.Clause, m))
@@ -62,8 +71,8 @@ func locksOut(a, b protector) bool {
 	return allowSomebody && !shares(a.allow, b.allow) && !shares(b.allow, a.allow) && !a.excludes(&b.Selection)
 }
 
-// mayMeet yields all but those that are filed under another node name, or another value of a label, than s needs.
-func (x *Index[T]) mayMeet(s *Selection) iter.Seq[T] {
+// mayMeet returns all but those that are filed under another node name, or another value of a label, than s needs.
+func (x *Index[T]) mayMeet(s *Selection) []T {
 	lists := [][]T{x.rest}
 	add := func(filed map[string][]T, only []string) {
 		if only == nil {
@@ -86,7 +95,7 @@ func (x *Index[T]) mayMeet(s *Selection) iter.Seq[T] {
 		add(x.byLabel[key].byValue, values[key])
 		lists = append(lists, x.byLabel[key].anyValue)
 	}
-	return slices.Values(slices.Concat(lists...))
+	return slices.Concat(lists...)
 }
 
 // excludes reports whether the labels and names of two selections prove that no node is in both.

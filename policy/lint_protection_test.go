@@ -58,6 +58,14 @@ func TestTwoProtectorsThatAllowNobodyInCommon(t *testing.T) {
 	}
 }
 
+func TestALockoutIsFoundAmongThousandsOfPools(t *testing.T) {
+	text := "rules:\n"
+	for i := range 3001 {
+		text += fmt.Sprintf("- {name: r%d, nodeSelector: 'env=prod,pool=p%d', taints: 'k:NoSchedule', protected: true, allow: {groups: g%[1]d}}\n", i, i%3000)
+	}
+	assert.Regexp(t, `^no user is allowed by both rule "r0" and rule "r3000"[^\n]*$`, warningsOf(t, text))
+}
+
 func TestPatternsThatCannotBeMeant(t *testing.T) {
 	for text, want := range map[string]string{
 		"rules: [{name: r, allNodes: true, absent: ['kubernetes.azure.com/*']}]": "matches nothing, since * passes over the taints of AKS",
