@@ -31,19 +31,34 @@ func ruleFor(pool int, more string) string {
 func TestAnOldSnapshotsDriftIsCountedApart(t *testing.T) {
 	nodes, main := untainted(t, 3), header+"rules:\n"+ruleFor(0, "")
 	for edited, want := range map[string]string{
-		main:                  "<nil> [] [n0] []",
-		main + "# a comment":  "<nil> [] [n0] []",
-		main + ruleFor(1, ""): "exit status 2 [{n1}] [n0] []",
-		header + "rules: []":  "exit status 2 [] [] [n0]",
+		main:                                   "<nil> [] [n0]",
+		main + "# a comment":                   "<nil> [] [n0]",
+		main + ruleFor(1, ""):                  "exit status 2 [{n1 [k:NoSchedule] []}] [n0]",
+		header + "rules: []":                   "exit status 2 [{n0 [] [k:NoSchedule]}] [n0]",
+		strings.Replace(main, "k:", "k=v:", 1): "exit status 2 [{n0 [k=v:NoSchedule] [k:NoSchedule]}] [n0]",
 	} {
 		out, err := run("", "plan", "--exit-code", "-ojson", "-f", file(t, edited), "--against", file(t, main), "--nodes", nodes)
 		var r struct {
-			Nodes                  []struct{ Name string }
-			DueAnyway, NoLongerDue []string
+			Nodes []struct {
+				Name        string
+				Add, Remove []string
+			}
+			DueAnyway []string
 		}
 		require.NoError(t, json.Unmarshal([]byte(out), &r), out)
-		assert.Equal(t, want, fmt.Sprint(err, r.Nodes, r.DueAnyway, r.NoLongerDue), edited)
+		assert.Equal(t, want, fmt.Sprint(err, r.Nodes, r.DueAnyway), edited)
 		assert.NotContains(t, out, "null")
+	}
+}
+
+func TestWhatIsHeldOrQueuedAnywayIsNotBlamedOnAComment(t *testing.T) {
+	for _, fields := range []string{"taints: 'k:NoExecute'", "taints: 'k:NoExecute', maxUnavailable: 1", "taints: 'k:NoSchedule', when: 'true', for: 1h"} {
+		main := header + "rules: [{name: r, allNodes: true, " + fields + "}]\n"
+		out, err := run("", "plan", "--exit-code", "-f", file(t, main+"# a comment"), "--against", file(t, main), "--nodes", untainted(t, 3))
+		require.NoError(t, err, out)
+		assert.Contains(t, out, "Not counted: ")
+		assert.True(t, strings.HasSuffix(out, "\n0 of 3 nodes will change\n"), out)
+		assert.NotContains(t, out, "rolls through")
 	}
 }
 

@@ -44,6 +44,8 @@ type Forecast struct {
 	scheduler *schedule.Scheduler
 	// courses holds the nodes that have yet to come to their end.
 	courses map[string]*course
+	// ends, unless it is nil, gathers each node as it is at its end.
+	ends map[string]*corev1.Node
 }
 
 // Start plans each node as it is now, until ctx ends. The forecast is for a length of time and a Moment more.
@@ -51,13 +53,16 @@ type Forecast struct {
 func Start(
 	ctx context.Context, p *policy.Policy, world planner.World, length time.Duration, nodes Nodes, others int,
 ) *Forecast {
-	f := empty(p, world, length, others)
+	return empty(p, world, length, others).take(ctx, nodes)
+}
+
+func (f *Forecast) take(ctx context.Context, nodes Nodes) *Forecast {
 	for names := range slices.Chunk(nodes.Names(), batch) {
 		begun := parallel.Map(names, func(name string) *course {
 			if ctx.Err() != nil {
 				return nil
 			}
-			return f.begin(nodes.Get(name, p))
+			return f.begin(nodes.Get(name, f.policy))
 		})
 		for _, c := range slices.DeleteFunc(begun, func(c *course) bool { return c == nil }) {
 			f.join(c)

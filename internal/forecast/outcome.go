@@ -40,6 +40,9 @@ func (o *Outcome) take(plan planner.Plan) {
 
 // conclude fills in the rest of a node's Outcome.
 func (f *Forecast) conclude(c *course) {
+	if isWritten := c.Write || len(c.steps) > 0; isWritten && f.ends != nil {
+		f.ends[c.Name] = c.node
+	}
 	first := *c.node
 	first.Spec.Taints, first.Labels = c.taints, c.labels
 	c.Changes = planner.Net(&first, c.node, c.steps)

@@ -92,7 +92,7 @@ func OfCluster(ctx context.Context, s *state.State, e Edit) (*Report, error) {
 	r, unread := Plan(ctx, e, c)
 
 	j := Judgement{ToConfirm: r.ToConfirm}
-	if e.Current != inForce {
+	if e.Alone {
 		j.ToConfirm = Compare(ctx, p, inForce, c).ToConfirm
 	}
 	if tracker.unread.Load() || nodecache.NeedsMore(p, inForce) {

@@ -30,11 +30,9 @@ type Report struct {
 	Rolls []forecast.Roll `json:"rolls,omitempty"`
 	// LedgerOnly names the nodes on which only ownership or protection would change.
 	LedgerOnly []string `json:"ledgerOnly"`
-	// With [Edit.Alone], DueAnyway names the nodes that have changes which are left out, and NoLongerDue those
-	// that the current policy would change in a way that the edited one would not.
-	DueAnyway   []string `json:"dueAnyway,omitempty"`
-	NoLongerDue []string `json:"noLongerDue,omitempty"`
-	Warnings    []string `json:"warnings"`
+	// With [Edit.Alone], DueAnyway names the nodes that the current policy changes or holds, which is left out.
+	DueAnyway []string `json:"dueAnyway,omitempty"`
+	Warnings  []string `json:"warnings"`
 	// PodImpact is nil if the pods are not known.
 	*PodImpact
 
@@ -73,16 +71,32 @@ type Edit struct {
 	Policy, Current *policy.Policy
 	// ConfigMap is what would be stored, with any confirmation. It may be nil.
 	ConfigMap *corev1.ConfigMap
-	// Alone leaves out what the current policy has due anyway.
+	// Alone plans from the nodes as the current policy would leave them, and leaves out what that holds back.
 	Alone bool
 }
 
 // Plan is all that there is to say of an edit. unread says which objects could not be read.
 func Plan(ctx context.Context, e Edit, c Cluster) (r *Report, unread []error) {
+	var drift []string
+	if e.Alone {
+		c.Nodes, drift = catchUp(ctx, e.Current.Alone(), c)
+	}
 	r = compare(ctx, e, c)
+	r.DueAnyway = drift
 	r.conclude(e.Current, e)
 	r.Advise(ctx, e.Policy.Warnings())
 	return r, r.assessPods(ctx)
+}
+
+func catchUp(ctx context.Context, current *policy.Policy, c Cluster) (nodes forecast.Nodes, drift []string) {
+	nodes, f := forecast.CatchUp(ctx, current, c.World, c.Nodes)
+	isShown := func(c planner.Change) bool { return current.Shows(c.By.Name) }
+	for _, o := range f.Outcomes {
+		if slices.ContainsFunc(slices.Concat(o.Changes, planner.Changes(o.Held)), isShown) {
+			drift = append(drift, o.Name)
+		}
+	}
+	return nodes, drift
 }
 
 // Compare forecasts both policies, and says what the edit changes and why it is risky.
@@ -128,7 +142,7 @@ func compare(ctx context.Context, e Edit, c Cluster) *Report {
 }
 
 // Changes reports whether any taint or label would change or be held, or protection be weakened.
-func (r *Report) Changes() bool { return len(r.Nodes)+len(r.Weakened)+len(r.NoLongerDue) > 0 }
+func (r *Report) Changes() bool { return len(r.Nodes)+len(r.Weakened) > 0 }
 
 func (r *Report) concernsNodes() bool { return len(r.Nodes)+len(r.Rolls) > 0 }
 
@@ -153,28 +167,8 @@ func (r *Report) leavesOut(before []planner.Change, c planner.Change) bool {
 	return r.Edited.hides(c) || onlyIfNew && dueAnyway(before, c)
 }
 
-// countApart notes what the current policy would have done to a node.
-func (r *Report) countApart(before, edited *forecast.Outcome) {
-	var stays, goes bool
-	still := slices.Concat(edited.Changes, planner.Changes(edited.Held))
-	for _, c := range slices.Concat(before.Changes, planner.Changes(before.Held)) {
-		if !r.before.hides(c) {
-			stays, goes = stays || dueAnyway(still, c), goes || !dueAnyway(still, c)
-		}
-	}
-	if stays {
-		r.DueAnyway = append(r.DueAnyway, edited.Name)
-	}
-	if goes {
-		r.NoLongerDue = append(r.NoLongerDue, edited.Name)
-	}
-}
-
 func (r *Report) addNode(o *forecast.Outcome) {
 	before := r.before.Of(o.Name)
-	if r.alone {
-		r.countApart(before, o)
-	}
 	n := Node{
 		Name: o.Name, Add: []string{}, Remove: []string{}, Held: []string{},
 		AddLabels: []string{}, RemoveLabels: []string{},
@@ -201,10 +195,10 @@ func (r *Report) addNode(o *forecast.Outcome) {
 			r.Waits[o.Name] = append(r.Waits[o.Name], s)
 		}
 	}
-	switch writtenAnyway := r.alone && before.Write; {
+	switch {
 	case len(n.Changes)+len(n.Held)+len(n.Later) > 0:
 		r.Nodes = append(r.Nodes, n)
-	case o.Write && len(o.Changes) == 0 && !writtenAnyway:
+	case o.Write && len(o.Changes) == 0:
 		r.LedgerOnly = append(r.LedgerOnly, o.Name)
 	}
 }

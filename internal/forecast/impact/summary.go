@@ -57,12 +57,8 @@ func (r *Report) Summary() string {
 // Apart says what the counts of an edit leave out.
 func (r *Report) Apart() (lines []string) {
 	if n := len(r.DueAnyway); n > 0 {
-		lines = append(lines, fmt.Sprintf("Not counted: %s changes that are due with or without this edit (%s)",
+		lines = append(lines, fmt.Sprintf("Not counted: %s changes that were due before this edit (%s)",
 			plaintext.Have(n, "node"), plaintext.Some(r.DueAnyway, 3)))
-	}
-	if n := len(r.NoLongerDue); n > 0 {
-		lines = append(lines, fmt.Sprintf("Not counted: %s changes due that this edit calls off (%s)",
-			plaintext.Have(n, "node"), plaintext.Some(r.NoLongerDue, 3)))
 	}
 	return lines
 }
