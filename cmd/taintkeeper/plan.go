@@ -3,14 +3,18 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/taintkeeper/taintkeeper/internal/edit"
 	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/internal/forecast/offline"
+	"github.com/taintkeeper/taintkeeper/internal/state"
+	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/userfiles"
 	"github.com/taintkeeper/taintkeeper/policy"
 )
@@ -41,7 +45,8 @@ that would be weakened. It also shows the pods, disruption budgets and DaemonSet
 would suffer, and whether the cluster would deny the edit. It writes nothing.
 
 The files stand for the whole policy. Without -f, it plans the policy in force. If they
-are the rendered ConfigMap, its confirm annotation counts.
+are the rendered ConfigMap, its confirm annotation counts. With that or with --check, so
+do any stored keys that a sync would leave, because they were added by hand.
 
 The JSON has "policy", which is the hash, "verdict", "nodes" and "weakened". Each node has
 "name", "add", "remove" and "held". A change of value is in both "add" and "remove". Each
@@ -135,56 +140,64 @@ func (o *planFlags) plan(
 	if err != nil {
 		return nil, err
 	}
-	e, err := editOf(cmd, in, edited, against)
+	p, keys, err := parsePolicy(cmd, in, edited)
 	if err != nil {
 		return nil, err
+	}
+	e, err := editAgainst(cmd, in, against)
+	if err != nil {
+		return nil, err
+	}
+	if keys != nil {
+		e.Policy, e.ConfigMap = p, keys.ConfigMap(nil)
 	}
 	nodes, others, err := o.readDumps(cmd)
 	switch {
 	case err != nil:
 		return nil, err
 	case nodes == nil:
-		return o.planCluster(cmd, flags, e)
+		return o.planCluster(cmd, flags, e, keys)
 	default:
 		return offline.Plan(cmd.Context(), e, nodes, others, flags.namespace())
 	}
 }
 
-// editOf leaves a policy nil if it has no files.
-func editOf(cmd *cobra.Command, in *policy.Policy, edited, against []userfiles.File) (e impact.Edit, err error) {
-	var keys *userfiles.Keys
-	e.Policy, keys, err = parsePolicy(cmd, in, edited)
-	if err != nil {
-		return e, err
+// editAgainst returns an edit of the policy in some files, or of none.
+func editAgainst(cmd *cobra.Command, in *policy.Policy, files []userfiles.File) (impact.Edit, error) {
+	current, keys, err := parsePolicy(cmd, in, files)
+	if current == nil {
+		return impact.Edit{}, err
 	}
-	if keys != nil {
-		e.ConfigMap = keys.ConfigMap()
-	}
-	e.Current, keys, err = parsePolicy(cmd, in, against)
-	if keys != nil && err == nil {
-		// Only the cluster knows which of the hashes that stand there are spent, so suppose that all are.
-		e.Current, e.Alone = e.Current.After(policy.Lineage{Spent: keys.Confirm, Tracked: true}), true
-	}
-	return e, err
+	// Only the cluster knows which of the hashes that stand there are spent, so suppose that all are.
+	return impact.Edit{Current: current.After(policy.Lineage{Spent: keys.Confirm, Tracked: true}), Alone: true}, nil
 }
 
 // planCluster takes the policy in force for either side of the edit that is nil.
-func (o *planFlags) planCluster(cmd *cobra.Command, flags *clusterFlags, e impact.Edit) (*impact.Report, error) {
-	p := e.Policy
+func (o *planFlags) planCluster(
+	cmd *cobra.Command, flags *clusterFlags, e impact.Edit, keys *userfiles.Keys,
+) (*impact.Report, error) {
 	s, err := flags.open(cmd)
-	isBlind := p != nil && apierrors.IsForbidden(err) && !o.check
+	isBlind := keys != nil && apierrors.IsForbidden(err) && !o.check
 	switch {
 	case isBlind:
 		warn(cmd, "protection cannot be compared with the policy in force: "+err.Error())
 	case err != nil:
 		return nil, err
-	case p == nil && s.RequirePolicy() != nil:
+	case keys == nil && s.RequirePolicy() != nil:
 		return nil, s.RequirePolicy()
-	case p != nil && s.Policies.Paused():
-		p = p.Pause()
+	}
+	var warnings []string
+	if keys != nil {
+		warnings, err = o.besideStoredKeys(s, &e, keys)
+		if err != nil {
+			return nil, err
+		}
+		if s.Policies.Paused() {
+			e.Policy = e.Policy.Pause()
+		}
 	}
 	whole := func(own *policy.Policy) *policy.Policy { return cmp.Or(own, s.Policy()).WithTeamsOf(s.Policy()) }
-	e.Policy, e.Current = whole(p), whole(e.Current)
+	e.Policy, e.Current = whole(e.Policy), whole(e.Current)
 	report, err := impact.OfCluster(cmd.Context(), s, e)
 	if err != nil {
 		return nil, err
@@ -192,10 +205,30 @@ func (o *planFlags) planCluster(cmd *cobra.Command, flags *clusterFlags, e impac
 	if isBlind {
 		report.Verdict = ""
 	}
-	if p != nil && len(sets.New(s.Policy().Own().Names()...).Delete(p.Names()...)) > 0 && !o.check {
-		report.Warnings = append(report.Warnings,
-			`these files are planned as the whole policy; to plan them beside its other files, use "taintkeeper apply`+
-				policy.TeamFlag(p.Team)+` --dry-run"`)
-	}
+	report.Warnings = append(report.Warnings, warnings...)
 	return report, nil
+}
+
+// besideStoredKeys adds to an edit that is to be synced the stored keys that the sync would leave.
+// Any other edit stands for the whole policy.
+func (o *planFlags) besideStoredKeys(s *state.State, e *impact.Edit, keys *userfiles.Keys) ([]string, error) {
+	if isSync := o.check || keys.Rendered; !isSync {
+		if sets.New(e.Policy.Names()...).HasAll(s.Policy().Own().Names()...) {
+			return nil, nil
+		}
+		return []string{`these files are planned as the whole policy; to plan them beside its other files, ` +
+			`use "taintkeeper apply` + policy.TeamFlag(e.Policy.Team) + ` --dry-run"`}, nil
+	}
+	left := edit.LeftBySync(s.Subject.ConfigMap)
+	extra := sets.List(sets.KeySet(left).Difference(sets.KeySet(keys.Files)))
+	if len(extra) == 0 {
+		return nil, nil
+	}
+	note := "the ConfigMap also has keys that were added by hand, which a sync leaves: " + plaintext.Some(extra, 5)
+	p, err := keys.Parse(s.Policy(), left)
+	if err != nil {
+		return nil, fmt.Errorf("%s\n%w", note, err)
+	}
+	e.Policy, e.ConfigMap = p, keys.ConfigMap(left)
+	return []string{note}, nil
 }

@@ -46,8 +46,9 @@ type Keys struct {
 	Repeated error
 	// Elsewhere is the namespace of a manifest, if that is not the one expected.
 	Elsewhere string
-	// Confirm is a manifest's confirm annotation.
-	Confirm string
+	// Rendered is whether the keys are from a manifest, and Confirm is its confirm annotation.
+	Rendered bool
+	Confirm  string
 
 	namespace string
 	places    map[string]place
@@ -109,20 +110,20 @@ func (k *Keys) warnf(at yamldoc.Value, format string, args ...any) {
 // Parse joins the keys with others that the ConfigMap has, which may be nil, and puts them in
 // place of a policy's own text. Mistakes point into the files.
 func (k *Keys) Parse(in *policy.Policy, others map[string][]byte) (*policy.Policy, error) {
-	files := map[string][]byte{}
-	maps.Copy(files, others)
-	maps.Copy(files, k.Files)
-	p, err := behavior.Language.Edited(in, files)
+	p, err := behavior.Language.Edited(in, k.ConfigMap(others).BinaryData)
 	if mistakes, ok := errors.AsType[yamldoc.Errors](err); ok {
 		return nil, yamldoc.Errors(k.Locate(mistakes))
 	}
 	return p, err
 }
 
-// ConfigMap returns the keys as they would be stored, with the manifest's confirmation.
-func (k *Keys) ConfigMap() *corev1.ConfigMap {
+// ConfigMap returns the keys as they would be stored beside others, with the manifest's confirmation.
+func (k *Keys) ConfigMap(others map[string][]byte) *corev1.ConfigMap {
+	files := map[string][]byte{}
+	maps.Copy(files, others)
+	maps.Copy(files, k.Files)
 	return &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{names.Confirm: k.Confirm}}, BinaryData: k.Files,
+		ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{names.Confirm: k.Confirm}}, BinaryData: files,
 	}
 }
 
@@ -275,7 +276,7 @@ func (k *Keys) addData(file File, configMap yamldoc.Value) {
 }
 
 func (k *Keys) addConfirmation(v yamldoc.Value) {
-	k.Confirm = v.Text()
+	k.Rendered, k.Confirm = true, v.Text()
 	if v.Tag() == "!!int" || v.Tag() == "!!float" {
 		v.Errorf("YAML reads this hash as a number, which an annotation cannot hold; put it in quotes")
 	}

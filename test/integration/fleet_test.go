@@ -73,6 +73,25 @@ func TestPlanCheckSaysWhatTheClusterWould(t *testing.T) {
 	agree(0, sourced, hashOf(h, sourced))
 }
 
+func TestPlanCheckCountsTheKeysThatASyncLeaves(t *testing.T) {
+	const hot = "{name: hot, nodeNames: x, taints: 'hot:NoSchedule'}"
+	h := own(t)
+	h.Must(h.Install())
+	h.Serve()
+	for _, side := range []string{"--server-side=false", "--server-side"} {
+		h.Kubectl("delete", "configmap", names.PolicyConfigMap, "--ignore-not-found")
+		h.Kubectl("apply", side, "-f", rendered(h, protected, ""))
+		h.Run(0, "apply", "--yes", "-f", h.Write("hotfix.yaml", harness.Header+"rules: ["+hot+"]"))
+		for text, status := range map[string]int{protected + "# a comment": 0, protected + "- " + hot: 1, plain: 1} {
+			file := rendered(h, text, hashOf(h, text))
+			_, err := h.Cluster.Kubectl("", "-n", names.Namespace, "apply", side, "--dry-run=server", "-f", file)
+			require.Equal(t, status == 0, err == nil, "%s: %v", text, err)
+			out, said := h.Run(status, "plan", "--check", "-f", file)
+			require.Contains(t, out+said, "which a sync leaves: hotfix.yaml")
+		}
+	}
+}
+
 func TestStatusWaitsAndExitsAsApplyDoes(t *testing.T) {
 	h := own(t)
 	h.Must(h.Install())
