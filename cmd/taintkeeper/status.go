@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -108,16 +109,10 @@ func (o *statusFlags) await(cmd *cobra.Command, flags *clusterFlags) (*checked, 
 	}
 	ctx, line := cmd.Context(), newStatusLine(cmd)
 	s := state.New(ctx, cluster, slog.New(slog.DiscardHandler))
-	err = edit.AwaitSync(ctx, s, o.hash, func(behind error) { line.show("waiting: " + behind.Error()) })
-	line.show("")
-	if err != nil {
-		return nil, err
+	outcome, err := o.awaitNodes(ctx, line, s)
+	for o.hash == "" && errors.Is(err, edit.ErrReplaced) {
+		outcome, err = o.awaitNodes(ctx, line, s)
 	}
-	s.ReadSources(ctx, s.Policy())
-	if err := s.ReadNodes(ctx, s.Policy()); err != nil {
-		return nil, err
-	}
-	outcome, err := awaitBackfill(ctx, line, s)
 	if err != nil {
 		return nil, err
 	}
@@ -126,6 +121,19 @@ func (o *statusFlags) await(cmd *cobra.Command, flags *clusterFlags) (*checked, 
 		return nil, err
 	}
 	return &checked{status, func(out printer) { printWaited(out, s, outcome) }}, exitOf(outcome)
+}
+
+func (o *statusFlags) awaitNodes(ctx context.Context, line *statusLine, s *state.State) (edit.Outcome, error) {
+	err := edit.AwaitSync(ctx, s, o.hash, func(behind error) { line.show("waiting: " + behind.Error()) })
+	line.show("")
+	if err == nil {
+		s.ReadSources(ctx, s.Policy())
+		err = s.ReadNodes(ctx, s.Policy())
+	}
+	if err != nil {
+		return edit.Outcome{}, err
+	}
+	return awaitBackfill(ctx, line, s)
 }
 
 func printChecked(out printer, c *checked) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -48,13 +47,13 @@ func AwaitInForce(ctx context.Context, s *state.State, hash string) error {
 			return false, err
 		}
 		if hash != "" && hash != s.Policy().Hash && hash != storedHash(s) {
-			return false, errReplaced
+			return false, ErrReplaced
 		}
 		var isFinal bool
 		isFinal, behind = lag(ctx, s, cmp.Or(hash, s.Policy().Hash), ready)
 		return isFinal, nil
 	})
-	if behind != nil && !errors.Is(err, errReplaced) {
+	if behind != nil && !errors.Is(err, ErrReplaced) {
 		return fmt.Errorf("the edit is stored, but %w; see \"taintkeeper status\"", behind)
 	}
 	return err
@@ -90,7 +89,7 @@ func AwaitSync(ctx context.Context, s *state.State, hash string, progress func(b
 		behind = fmt.Errorf("%w, and %w", behind, context.Cause(ctx))
 	}
 	if behind != nil {
-		return fmt.Errorf("%s is not in force: %w", strings.TrimSpace("the policy "+wanted), behind)
+		return fmt.Errorf("%s is not in force: %w", cmp.Or(wanted, "the ConfigMap's policy"), behind)
 	}
 	return nil
 }
@@ -120,7 +119,8 @@ func lag(ctx context.Context, s *state.State, hash string, ready int) (isFinal b
 	return behind == nil, behind
 }
 
-var errReplaced = errors.New("the edit was stored, but somebody has made another since")
+// ErrReplaced ends the wait for a policy that is no longer the one stored.
+var ErrReplaced = errors.New("the edit was stored, but somebody has made another since")
 
 func whoIsBehind(view replicas.View, s *state.State, p *policy.Policy) error {
 	for _, r := range view.States {
@@ -162,7 +162,7 @@ func AwaitBackfill(ctx context.Context, s *state.State, progress func(due int)) 
 	}
 	switch {
 	case s.Policy().Hash != hash:
-		return last, errReplaced
+		return last, ErrReplaced
 	case err != nil && ctx.Err() != nil:
 		return last, fmt.Errorf("the policy is in force, but the wait for backfill ended with %s still due: %w",
 			plaintext.Count(last.Waiting, "node"), context.Cause(ctx))

@@ -118,6 +118,18 @@ func TestStatusWaitsAndExitsAsApplyDoes(t *testing.T) {
 	out, _ := h.Run(3, "status", "--wait")
 	require.Contains(t, out, "2 held")
 
+	// With no --policy it follows an edit that is made while it waits, here for the second node's turn.
+	slow := protected + "- {name: wide, allNodes: true, maxEvictingNodes: 2, taints: '" + evict + "'}\nevictionInterval: 1h"
+	h.Kubectl("apply", "-f", rendered(h, slow, hashOf(h, slow)))
+	cmd := h.Command(h.Binary, "status", "--wait", "--timeout=2m")
+	p, err := h.Spawn(cmd)
+	h.Must(err)
+	h.AwaitText("1 node to go", func() string { return h.Read(p.Log) })
+	h.Kubectl("apply", "-f", rendered(h, protected, ""))
+	harness.Eventually(h, false, p.Running)
+	require.Zero(t, cmd.ProcessState.ExitCode(), h.Read(p.Log))
+	require.Contains(t, h.Read(p.Log), "Policy "+hash+" is in force")
+
 	// These were stored in an outage, and no wait would put them in force.
 	for text, want := range map[string]string{plain: "needs confirming", "rulez: []": `unknown field "rulez"`} {
 		h.StopServing()
