@@ -142,6 +142,9 @@ func TestNoObjectsTaintsArePassedOverInSilence(t *testing.T) {
 		"{apiVersion: machine.openshift.io/v1beta1, kind: MachineSet, spec: {template: {spec: {taints: [{key: a, effect: NoSchedule}]}}}}":                                        "spec.template.spec.taints of this MachineSet",
 		"{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlaneTemplate, metadata: {name: c}, spec: {template: {spec: {machineTemplate: {taints: [a]}}}}}": "machineTemplate.taints of",
 		"{kind: ClusterConfig, managedNodeGroups: [{taints: {a: NoSchedule}}]}":                                                                                                   "managedNodeGroups.taints of",
+		"{kind: TalosConfig, spec: {configPatches: [{path: /machine/nodeTaints}]}}":                                                                                               "nodeTaints in spec.configPatches.path",
+		"{kind: K0sWorkerConfig, spec: {args: ['--taints=a:NoSchedule']}}":                                                                                                        "--taints in spec.args",
+		"{kind: EC2NodeClass, spec: {userData: '[settings.kubernetes.node-taints]'}}":                                                                                             "node-taints in spec.userData",
 		"{node-taint: 'a:NoSchedule'}": "node-taint is not",
 		"{kind: Other, metadata: {annotations: {taints: a}}, spec: {ignoreTaints: true, nodeTaintsPolicy: Honor, taints: []}, status: {taints: [a]}}": "",
 	} {

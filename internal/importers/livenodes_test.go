@@ -81,6 +81,23 @@ func TestAPoolThatNearlyAllHasATaintGetsItsRule(t *testing.T) {
 	}
 }
 
+func TestALabelThatOtherPoolsShareIsNotTakenForThePool(t *testing.T) {
+	selection := func(gpuLabel string) Selection {
+		nodes := map[string]*corev1.Node{}
+		for i := range 78 {
+			node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{"node-role.kubernetes.io/worker": ""}}}
+			if nodes[fmt.Sprint("n", i)] = node; i >= 75 {
+				node.Labels["pool"] = "web"
+			} else if node.Labels[gpuLabel] = "gpu"; i > 0 {
+				node.Spec.Taints = []corev1.Taint{{Key: "gpu", Effect: "NoSchedule"}}
+			}
+		}
+		return Nodes(nodes, AllNodes, nil).Rules[0].Selection
+	}
+	assert.Equal(t, "pool=gpu", selection("pool").NodeSelector)
+	assert.Len(t, selection("other").NodeNames, 74, "a new node of pool web must not get the taint")
+}
+
 func TestATaintThatLooksPassingIsNotEnforcedUnreviewed(t *testing.T) {
 	for reason, out := range map[string]string{
 		"only very new nodes have it": imported(t, "example.com/warm", "0"),

@@ -73,22 +73,17 @@ func ruleOfNodes(names []string) Rule {
 	return Rule{Name: strings.ReplaceAll(plaintext.Some(names, 1), " ", "-"), Selection: Selection{NodeNames: names}}
 }
 
-// each calls visit for the likeliest pool of each of some nodes, once a pool.
-func (p pools) each(nodes, keys []string, visit func(label string, members []string)) {
+// peers returns the members of the likeliest pool of each of some nodes.
+func (p pools) peers(nodes, keys []string) (all []string) {
 	left := sets.New(nodes...)
 	for _, key := range keys {
 		for _, value := range slices.Sorted(maps.Keys(p[key])) {
 			if members := p[key][value]; left.HasAny(members...) {
 				left.Delete(members...)
-				visit(key+"="+value, members)
+				all = append(all, members...)
 			}
 		}
 	}
-}
-
-// peers returns the members of the pools that some nodes are in.
-func (p pools) peers(nodes, keys []string) (all []string) {
-	p.each(nodes, keys, func(_ string, members []string) { all = append(all, members...) })
 	return all
 }
 
@@ -96,14 +91,37 @@ func (p pools) peers(nodes, keys []string) (all []string) {
 type gap struct {
 	label            string
 	members, lacking []string
+	// spansPools is whether a node that lacks the taint is also in a pool where no node has it.
+	spansPools bool
 }
 
-// gaps returns one for each pool that some of the named nodes are in.
-func (p pools) gaps(named, carriers, keys []string) (all []gap) {
-	p.each(named, keys, func(label string, members []string) {
-		all = append(all, gap{label, members, sets.List(sets.New(members...).Delete(carriers...))})
+// gaps returns, for the named nodes, the pools in which the largest share has the taint.
+func (p pools) gaps(named, carriers, keys []string) []gap {
+	var all []gap
+	left, have, untainted := sets.New(named...), sets.New(carriers...), sets.New[string]()
+	for _, key := range keys {
+		for _, value := range slices.Sorted(maps.Keys(p[key])) {
+			members := p[key][value]
+			if !have.HasAny(members...) {
+				untainted.Insert(members...)
+			} else if left.HasAny(members...) {
+				lacking := slices.DeleteFunc(slices.Clone(members), have.Has)
+				all = append(all, gap{label: key + "=" + value, members: members, lacking: lacking})
+			}
+		}
+	}
+	slices.SortStableFunc(all, func(a, b gap) int {
+		return len(a.lacking)*len(b.members) - len(b.lacking)*len(a.members)
 	})
-	return all
+	var best []gap
+	for _, g := range all {
+		if left.HasAny(g.members...) {
+			left.Delete(g.members...)
+			g.spansPools = untainted.HasAny(g.lacking...)
+			best = append(best, g)
+		}
+	}
+	return best
 }
 
 // widen replaces names in the last rule by a pool's rule, where at most a tenth of the pool lacks the taint.
@@ -116,7 +134,7 @@ func (d *Document) widen(rules []Rule, t corev1.Taint, gaps []gap, nodes map[str
 	for _, g := range gaps {
 		has := fmt.Sprintf("%d of the %d nodes with %s have", len(g.members)-len(g.lacking), len(g.members), g.label)
 		lacking := plaintext.Some(g.lacking, 5)
-		if 10*len(g.lacking) > len(g.members) {
+		if g.spansPools || 10*len(g.lacking) > len(g.members) {
 			d.Warnf("%s is given by name, since only %s it; it is missing on %s", taint.Text(t), has, lacking)
 			continue
 		}

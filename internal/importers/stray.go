@@ -38,8 +38,8 @@ var (
 	describesOnly = regexp.MustCompile(`^(metadata|status)$|\.openAPIV3Schema$`)
 	// taintsField matches nodeTaints, node-taint, registerWithTaints and the like.
 	taintsField = regexp.MustCompile(`(?i)taints?$`)
-	// taintsFlag matches the kubelet's flag, and that of k3s and RKE2.
-	taintsFlag = regexp.MustCompile(`register-with-taints|\bnode-taint\b|registerWithTaints`)
+	// taintsFlag matches, in a text, the settings of the kubelet, k3s, RKE2, k0s, Talos and Bottlerocket.
+	taintsFlag = regexp.MustCompile(`(?i)\b(register-?with-?taints|node-?taints?)\b|--taints\b`)
 	// ownField matches the fields for taints in the kinds that are imported.
 	ownField = regexp.MustCompile(`(?i)^spec\.(.*\.)?(startup)?taints?$`)
 )
