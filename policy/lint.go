@@ -13,9 +13,13 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/when"
 )
 
-// Warnings returns the messages of Lint.
+// Warnings returns the messages of Lint, and of the lockouts that the policy's own allow keeps out of Lint.
 func (p *Policy) Warnings() (all []string) {
-	for _, w := range p.Lint() {
+	found := p.Lint()
+	if len(p.Allow.List()) > 0 {
+		found = append(found, p.Own().lockouts("only the top-level allow is")...)
+	}
+	for _, w := range found {
 		all = append(all, w.Message)
 	}
 	return all
@@ -31,7 +35,10 @@ func (p *Policy) Lint() (all []yamldoc.Error) {
 	if h := p.firstOverBudget(); h != nil {
 		warn(h, "on a typical node the whens exceed one write's CEL budget, so rules are frozen from %s on", h.Clause)
 	}
-	all = slices.Concat(all, p.grantedSelectors(), p.lockouts())
+	all = append(all, p.grantedSelectors()...)
+	if len(p.Allow.List()) == 0 {
+		all = append(all, p.lockouts("no user is")...)
+	}
 	if a := p.Authoritative; a != nil {
 		all = append(all, idlePatterns(&a.Header, "keep", a.Keep)...)
 	}

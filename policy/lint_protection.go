@@ -25,11 +25,8 @@ type protector struct {
 const maxPairs = 100_000
 
 // lockouts warns where a taint can have two protectors on one node, and their allow lists have nobody in common.
-// A removal needs the leave of both, so a second rule that was meant to let more users in locks all of them out.
-func (p *Policy) lockouts() (all []yamldoc.Error) {
-	if len(p.Allow.List()) > 0 {
-		return nil
-	}
+// Both must allow a removal, so a second rule that was meant to let more users in locks all of them out.
+func (p *Policy) lockouts(who string) (all []yamldoc.Error) {
 	pairs := 0
 	byMark := map[Mark][]protector{}
 	for _, r := range p.Rules.All {
@@ -55,8 +52,8 @@ func (p *Policy) lockouts() (all []yamldoc.Error) {
 			}
 			for _, earlier := range rivals {
 				if earlier.Order < later.Order && locksOut(earlier, later) {
-					all = append(all, later.warningf("no user is allowed by both %s and %s, which each protect %s; "+
-						"where both select a node, a removal needs the leave of both", earlier.Clause, later.Clause, m))
+					all = append(all, later.warningf("%s allowed by both %s and %s, which each protect %s",
+						who, earlier.Clause, later.Clause, m))
 					break
 				}
 			}

@@ -50,12 +50,21 @@ func TestTwoProtectorsThatAllowNobodyInCommon(t *testing.T) {
 		pair(ops+all, "allow: {groups: 'system:authenticated'}, "+all):                                   false,
 		pair("allow: {users: 'system:serviceaccount:a:b'}, "+all, "allow: {serviceAccounts: a/b}, "+all): false,
 		pair(ops+all, dev+"mode: Warn, "+all):                                                            false,
-		pair(ops+all, dev+all) + "allow: {groups: break-glass}":                                          false,
+		pair(ops+all, ops+all) + "allow: {groups: break-glass}":                                          false,
 		pair(ops+all, ops+all) + "guards: [{name: g, " + dev + "taints: 'k*'}]":                          true,
 		pair(ops+all, ops+all) + "guards: [{name: g, " + dev + "taints: k, restrict: Add}]":              false,
 	} {
 		assert.Equal(t, warns, warningsOf(t, text) != "", text)
 	}
+}
+
+func TestWhereTheTopLevelAllowIsLeftOnlyAPlanWarns(t *testing.T) {
+	p, err := behavior.Language.Parse(map[string][]byte{"p.yaml": []byte(`{apiVersion: taintkeeper.io/v1, kind: TaintPolicy, allow: {groups: break-glass}, rules: [
+		{name: a, allNodes: true, taints: 'k:NoSchedule', protected: true, allow: {groups: ops}},
+		{name: b, allNodes: true, taints: 'k:NoSchedule', protected: true, allow: {groups: dev}}]}`)})
+	require.NoError(t, err)
+	assert.Empty(t, p.Lint())
+	assert.Equal(t, []string{`only the top-level allow is allowed by both rule "a" and rule "b", which each protect k:NoSchedule`}, p.Warnings())
 }
 
 func TestALockoutIsFoundAmongThousandsOfPools(t *testing.T) {
