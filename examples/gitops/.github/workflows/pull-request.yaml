@@ -21,7 +21,8 @@ jobs:
         persist-credentials: false
     - name: Install taintkeeper
       env:
-        FROM: ${{ vars.TAINTKEEPER_REPOSITORY }} # OWNER/NAME of the repository that has made your release.
+        # OWNER/NAME of the repository that has made your release. If that is private, set a GH_TOKEN that can read it.
+        FROM: ${{ vars.TAINTKEEPER_REPOSITORY }}
       run: |
         gh release download v0.1.0 --repo "$FROM" --pattern '*_linux_amd64.tar.gz' --output - | tar -xz -C "$RUNNER_TEMP"
         echo "$RUNNER_TEMP" >>"$GITHUB_PATH"
