@@ -102,6 +102,9 @@ func (v Value) Or(fallback Value) Value {
 
 // Errorf records a mistake at this value, which must exist.
 func (v Value) Errorf(format string, args ...any) {
+	if strings.Contains(v.node.Value, "${") && !strings.Contains(format, "template") {
+		format += " (" + PlaceholderMessage + ")"
+	}
 	v.errs.Add(v.file, v.node.Line, v.node.Column, format, args...)
 }
 

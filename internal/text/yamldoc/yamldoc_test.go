@@ -46,4 +46,7 @@ func TestATerraformTemplateIsCalledOne(t *testing.T) {
 		Read("f.yaml", []byte(text), &errs)
 		assert.ErrorContains(t, errs.Err(), want)
 	}
+	var errs Errors
+	Read("f.yaml", []byte("mode: ${mode}"), &errs)[0].Get("mode").OneOf("Warn")
+	assert.ErrorContains(t, errs.Err(), PlaceholderMessage)
 }
