@@ -195,10 +195,10 @@ func (r *Report) addNode(o *forecast.Outcome) {
 			r.Waits[o.Name] = append(r.Waits[o.Name], s)
 		}
 	}
-	switch {
+	switch writtenAnyway := r.alone && before.Write; {
 	case len(n.Changes)+len(n.Held)+len(n.Later) > 0:
 		r.Nodes = append(r.Nodes, n)
-	case o.Write && len(o.Changes) == 0:
+	case o.Write && len(o.Changes) == 0 && !writtenAnyway:
 		r.LedgerOnly = append(r.LedgerOnly, o.Name)
 	}
 }
