@@ -1,5 +1,6 @@
 // Command image pushes an image for each of some Linux binaries, under one tag, and prints REPOSITORY@DIGEST.
-// It needs no container engine, and makes the same image as the Dockerfile does. The same binaries give the same digest.
+// It needs no container engine, and makes the same image as the Dockerfile does.
+// The same binaries give the same digest.
 package main
 
 import (
