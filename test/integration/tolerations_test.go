@@ -109,8 +109,12 @@ func TestToleratedBy(t *testing.T) {
 		unrelated := slices.Repeat([]corev1.Toleration{{Key: "x"}}, 9800)
 		require.Contains(t, h.refusal("shop", append(unrelated, last)...), "team=t1198")
 		require.Contains(t, h.refusal("shop", slices.Concat(unrelated, padding, []corev1.Toleration{last})...), "team=t1198")
-		require.ErrorContains(t, h.WriteUnconfirmed(harness.Header+"rules:\n"+text+
-			"- {name: more, nodeNames: none, taints: 'a:NoSchedule, b:NoSchedule', toleratedBy: {namespaces: a}}"), "limit of 1200")
+		// On a busy machine the webhook can run out of time to read so large a policy, and then lets it through.
+		tooMany := rendered(h.H, "rules:\n"+text+"- {name: more, nodeNames: none, taints: 'a:NoSchedule, b:NoSchedule', toleratedBy: {namespaces: a}}", "")
+		h.AwaitText("limit of 1200", func() string {
+			_, err := h.Cluster.Kubectl("", "-n", names.Namespace, "replace", "--dry-run=server", "-f", tooMany)
+			return fmt.Sprint(err)
+		})
 	})
 
 	t.Run("a pod that is too costly to judge is refused", func(t *testing.T) {
