@@ -1,7 +1,7 @@
 name: Taint policy
 on:
   pull_request:
-    paths: [shared/**, clusters/**]
+    paths: [base/**, clusters/**]
 permissions:
   contents: read
   pull-requests: write

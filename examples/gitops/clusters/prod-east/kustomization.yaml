@@ -1,5 +1,5 @@
 namespace: taintkeeper-system
-resources: [../../shared]
+resources: [../../base]
 configMapGenerator:
 - name: taintkeeper-policy
   behavior: merge
