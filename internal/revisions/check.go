@@ -54,12 +54,17 @@ func (k *Keeper) check(ctx context.Context, scope string) error {
 			k.conclude(current, problem)
 			return k.drop(ctx, now.stored[scope], h.number)
 		}
-		k.with(scope, func(p *scopeCheck) {
-			if p.versions[0] == configMap { // It may have been pushed out meanwhile.
-				p.versions = slices.Delete(p.versions, 0, 1)
-			}
-		})
+		k.dismiss(scope, configMap)
 	}
+}
+
+// dismiss takes a version of a ConfigMap out of those that wait their turn.
+func (k *Keeper) dismiss(scope string, configMap *corev1.ConfigMap) {
+	k.with(scope, func(p *scopeCheck) {
+		if len(p.versions) > 0 && p.versions[0] == configMap { // It may have been pushed out meanwhile.
+			p.versions = slices.Delete(p.versions, 0, 1)
+		}
+	})
 }
 
 // nextVersion returns the version of a ConfigMap that is to be dealt with, or nil if the ConfigMap is missing.
@@ -133,6 +138,9 @@ func (k *Keeper) write(
 	if err != nil {
 		return err
 	}
+	if err := k.rejectUndone(ctx, now, scope, history, configMap); err != nil {
+		return err
+	}
 	if configMap != nil {
 		files := policy.Files(configMap)
 		history.Texts[policy.Hash(files)] = policy.TextOf(files)
@@ -149,6 +157,27 @@ func (k *Keeper) write(
 	err = fmt.Errorf("ControllerRevision %s cannot be stored: %w", object.Name, err)
 	k.conclude(now.whole.For(scope), err)
 	return err
+}
+
+// rejectUndone fails if a restore of etcd has undone the record or the ConfigMap that a new record would rest on.
+// One cache learns of a restore before the other, and a record that was made from both would bring the lost edit back.
+func (k *Keeper) rejectUndone(
+	ctx context.Context, now *snapshot, scope string, stored *History, configMap *corev1.ConfigMap,
+) error {
+	if stored.revision != 0 && stored.revision < now.held[scope].resourceVersion {
+		k.store.records.Relist()
+		return kube.ErrWentBack
+	}
+	if scope != Main || configMap == nil { // A team's has just been read.
+		return nil
+	}
+	actual, err := k.store.readConfigMap(ctx, now.whole)
+	if actual == nil || kube.Revision(actual) >= kube.Revision(configMap) {
+		return err
+	}
+	k.dismiss(scope, configMap)
+	k.store.configMap.Relist()
+	return kube.ErrWentBack
 }
 
 // conclude tells whether a scope's ConfigMap is in force.

@@ -48,6 +48,9 @@ type cluster struct {
 	judged atomic.Int64
 	// refuses is a verb that fails for ControllerRevisions.
 	refuses atomic.Pointer[string]
+	// silent drops every watch's events. behind is a resource that a cache cannot list.
+	silent atomic.Bool
+	behind atomic.Pointer[string]
 }
 
 // in runs a test in a bubble.
@@ -61,7 +64,9 @@ func in(t *testing.T, test func(c *cluster)) {
 		c.PrependWatchReactor("*", func(a k8stesting.Action) (bool, watch.Interface, error) {
 			w, err := c.Tracker().Watch(a.GetResource(), a.GetNamespace())
 			selector := a.(k8stesting.WatchAction).GetWatchRestrictions().Fields //nolint:errcheck // It is a watch.
-			return true, filtered(w, func(e watch.Event) (watch.Event, bool) { return e, selects(selector, e.Object) }), err
+			return true, filtered(w, func(e watch.Event) (watch.Event, bool) {
+				return e, selects(selector, e.Object) && !c.silent.Load()
+			}), err
 		})
 		test(c)
 	})
@@ -95,6 +100,9 @@ func selects(selector fields.Selector, object runtime.Object) bool {
 func (c *cluster) react(a k8stesting.Action) (bool, runtime.Object, error) {
 	if a.Matches(ptr.Deref(c.refuses.Load(), ""), "controllerrevisions") {
 		return true, nil, errors.New("over quota")
+	}
+	if a.Matches("list", ptr.Deref(c.behind.Load(), "")) && a.(k8stesting.ListAction).GetListRestrictions().Labels.Empty() { //nolint:errcheck // It is a list.
+		return true, nil, errors.New("not up yet")
 	}
 	if written, ok := a.(k8stesting.CreateAction); ok { // An update is one too.
 		o, _ := meta.Accessor(written.GetObject())
@@ -230,6 +238,25 @@ func (c *cluster) deleteRecords() {
 		require.NoError(c.t, c.AppsV1().ControllerRevisions(own).Delete(c.t.Context(), r.Name, metav1.DeleteOptions{}))
 	}
 	settle()
+}
+
+// backUp returns what puts a scope's ConfigMap and all records back with their resourceVersions. No watch is told.
+func (c *cluster) backUp(scope string) (restore func()) {
+	records := c.records()
+	configMap, err := c.CoreV1().ConfigMaps(cmp.Or(scope, own)).Get(c.t.Context(), names.PolicyConfigMap, metav1.GetOptions{})
+	require.NoError(c.t, err)
+	return func() {
+		c.silent.Store(true)
+		defer c.silent.Store(false)
+		for _, r := range c.records() {
+			require.NoError(c.t, c.Tracker().Delete(kube.ControllerRevisions, own, r.Name))
+		}
+		for _, r := range records {
+			require.NoError(c.t, c.Tracker().Add(&r))
+		}
+		require.NoError(c.t, c.Tracker().Update(corev1.SchemeGroupVersion.WithResource("configmaps"), configMap, configMap.Namespace))
+		synctest.Wait()
+	}
 }
 
 func (c *cluster) status() *corev1.ConfigMap {

@@ -46,6 +46,8 @@ type History struct {
 	Policies []Entry `json:"policies"`
 	// Texts is keyed by hash. It lacks those for which there was no room.
 	Texts map[string]policy.Text `json:"texts"`
+	// revision is the resourceVersion of the newest record that the cluster had when Texts was read.
+	revision uint64
 }
 
 // Find returns the files of the policy whose hash starts with a prefix.
@@ -78,8 +80,9 @@ func (s *Store) History(ctx context.Context, scope string) (*History, error) {
 	}
 	selection := metav1.ListOptions{LabelSelector: selector}
 	err := kube.Each(ctx, s.objects(), selection, func(object *appsv1.ControllerRevision) error {
-		if f, err := decode(object); err == nil {
+		if f, err := decode(object); err == nil && object.Name == nameOf(scope, object.Revision) {
 			maps.Copy(h.Texts, f.texts())
+			h.revision = max(h.revision, kube.Revision(object))
 		}
 		return nil
 	})

@@ -37,7 +37,7 @@ func TestTheHistoryKeepsTenAndDropsTheOldestTextsFirst(t *testing.T) {
 	require.LessOrEqual(t, len(object.Data.Raw), room)
 	f, err := decode(object)
 	require.NoError(t, err)
-	h := History{f.Policies, f.texts()}
+	h := History{Policies: f.Policies, Texts: f.texts()}
 	require.Len(t, h.Policies, HistorySize)
 	for i, want := range []string{"11", "10", "9"} {
 		files, err := h.Find(h.Policies[i].Hash[:12])

@@ -191,6 +191,31 @@ func TestWhichRecordReplacesTheOneThatIsHeld(t *testing.T) {
 	}
 }
 
+func TestARestoreOfEtcdUndoesAnEditWhicheverCacheHearsLast(t *testing.T) {
+	for _, behind := range []string{"configmaps", "controllerrevisions"} {
+		t.Run(behind, func(t *testing.T) {
+			inEachScope(t, func(t *testing.T, c *cluster, r replica, scope string) {
+				restore := c.backUp(scope)
+				before := c.records()
+				c.confirm(scope, "b")
+				c.confirm(scope, "c")
+				restore()
+				c.behind.Store(&behind)
+				time.Sleep(2 * time.Minute)
+				c.behind.Store(nil)
+				time.Sleep(time.Minute)
+				require.Equal(t, "a", r.rule(scope))
+				require.ElementsMatch(t, before, c.records())
+
+				c.confirm(scope, "d")
+				h, err := r.History(t.Context(), scope)
+				require.NoError(t, err)
+				require.Equal(t, []any{"d", 2}, []any{r.rule(scope), len(h.Policies)})
+			})
+		})
+	}
+}
+
 func TestARecordFromAnotherClusterDoesNotHideEdits(t *testing.T) {
 	in(t, func(c *cluster) {
 		foreign := state{Policies: []Entry{{Hash: hashOf(Main, "a"), Revision: 1 << 40}}, Seen: 1 << 40}

@@ -32,8 +32,10 @@ const (
 var (
 	errClosedAtOnce = errors.New("the API server closed it at once")
 	errSilent       = errors.New("the API server has fallen silent")
-	errWentBack     = errors.New("the cluster's resourceVersions have gone back, as after a restore")
 )
+
+// ErrWentBack says that a cache is ahead of the cluster.
+var ErrWentBack = errors.New("the cluster's resourceVersions have gone back, as after a restore")
 
 // Backoff returns the pauses between tries of a list or watch. They stay short,
 // or a replica would keep a stale policy long after the API server is back.
@@ -143,7 +145,7 @@ func (c *Cache[T]) watch(ctx context.Context, objects Objects, resumes bool, bac
 		if latest, err := objects.version(ctx); err != nil {
 			return err
 		} else if latest < c.Version() {
-			return errWentBack
+			return ErrWentBack
 		}
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, c.options.Period+watchSlack, errSilent)

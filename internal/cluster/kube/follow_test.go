@@ -146,7 +146,7 @@ func TestAWatchIsTrustedForOnePeriod(t *testing.T) {
 			return nil
 		}, "expired"},
 		"it is cut off":                  {func(*server, *watch.FakeWatcher) error { return nil }, errSilent.Error()},
-		"etcd is restored":               {func(s *server, w *watch.FakeWatcher) error { s.version--; endInTime(w); return nil }, errWentBack.Error()},
+		"etcd is restored":               {func(s *server, w *watch.FakeWatcher) error { s.version--; endInTime(w); return nil }, ErrWentBack.Error()},
 		"the API server is out of reach": {func(*server, *watch.FakeWatcher) error { return errors.New("no route") }, "no route"},
 	} {
 		t.Run(name, func(t *testing.T) {
