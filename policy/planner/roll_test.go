@@ -53,6 +53,12 @@ func TestAPlaceInARoll(t *testing.T) {
 			is("queued", s.denied(planner.Forbidden, dev, drop(gpu)))
 			is(hasPlace, s.touch(place).has(gpu, closed).labelled("pool=gpu", "x=y", "a=b"))
 		},
+		"two rolls that would each change a value both wait for a place": func(t *testing.T) {
+			s := newSim(t, "rules: [{name: old, allNodes: true, taints: 'fw=old:NoSchedule'}]").register(inPool, up).use(`rules: [
+				{name: r, allNodes: true, maxUnavailable: 1, taints: 'fw=r:NoSchedule'}, {name: later, allNodes: true, maxUnavailable: 1, taints: 'fw=later:NoSchedule'}]`)
+			is("queued", s.backfill().backfill().has("fw=old:NoSchedule"))
+			is(hasPlace, s.touch(planner.Touch{Permits: []planner.Permit{{Kind: planner.Place, Rule: "later"}}}).has("fw=later:NoSchedule"))
+		},
 		"a new node queues, with only what it gets as it initializes": func(t *testing.T) {
 			is("queued", queued(t, "taints: "+evict).has().noLedger())
 			is("queued", queued(t, "taints: ['"+evict+"', {key: once, effect: NoSchedule, propagation: OnInitialization}]").has("once:NoSchedule"))

@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/taintkeeper/taintkeeper/policy"
-	"github.com/taintkeeper/taintkeeper/policy/ledger"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
 	"github.com/taintkeeper/taintkeeper/policy/when"
 )
@@ -116,7 +115,7 @@ func shareOf(in *planner.Input, rule *policy.Rule, v policy.Verdict) (s share) {
 		stake, found, e := planner.Stake{Want: w, Rule: rule}, in.Marks.Get(w.Mark), in.Entries[w.Mark]
 		isReleased := func(m policy.Mark) bool { return planner.Demand{}.With(stake).Released(in.Entries[m], in.Now) }
 		// A value that is somebody else's to choose is as good as the rule's own.
-		settled := stake.Sets(found) || stake.LeavesAlone(e) || isReleased(w.Mark) || isOfLaterRule(in.Policy, rule, e)
+		settled := stake.Sets(found) || stake.LeavesAlone(e) || isReleased(w.Mark) || isOverruled(in, rule, w.Mark)
 		switch {
 		case found.Present && settled:
 			s.on++
@@ -134,7 +133,11 @@ func shareOf(in *planner.Input, rule *policy.Rule, v policy.Verdict) (s share) {
 	return s
 }
 
-func isOfLaterRule(p *policy.Policy, rule *policy.Rule, e ledger.Entry) bool {
-	other := p.Rules.Named(e.Rule)
-	return e.Ours() && other != nil && other.Order > rule.Order
+// isOverruled reports whether a taint has the value that a later rule gives it.
+// A later rule that is queued can hold the taint's entry while the value is still an old one.
+func isOverruled(in *planner.Input, rule *policy.Rule, m policy.Mark) bool {
+	e, found := in.Entries[m], in.Marks.Get(m)
+	other := in.Policy.Rules.Named(e.Rule)
+	return e.Ours() && other != nil && other.Order > rule.Order &&
+		other.MayWant(func(w policy.Want) bool { return w.Mark == m && planner.Valued(w.Value) == found })
 }
