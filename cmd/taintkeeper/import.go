@@ -31,15 +31,26 @@ node, standard error says which.`,
 		Short:   "Translate Karpenter NodePools",
 		Example: "  kubectl get nodepools -o yaml | taintkeeper import karpenter -",
 		Args:    needs("a file", cobra.MinimumNArgs(1)),
-		RunE: printImport(func(cmd *cobra.Command, paths []string) (*importers.Document, error) {
-			files, err := userfiles.Read(paths, cmd.InOrStdin())
-			if err != nil {
-				return nil, err
-			}
-			return importers.Karpenter(files)
-		}),
+		RunE:    importManifests(importers.Karpenter),
 	})
 	return cmd
+}
+
+// importManifests is for the imports whose arguments are files and folders of manifests.
+func importManifests(
+	translate func([]userfiles.File) (*importers.Document, error),
+) func(*cobra.Command, []string) error {
+	return printImport(func(cmd *cobra.Command, paths []string) (*importers.Document, error) {
+		document := &importers.Document{}
+		files, err := userfiles.Read(paths, cmd.InOrStdin())
+		if err == nil {
+			document, err = translate(files)
+		}
+		for _, template := range userfiles.Templates(paths) {
+			document.Warnf("%s is a template, and is not imported; if it holds taints, render it first", template.Name)
+		}
+		return document, err
+	})
 }
 
 func printImport(
@@ -71,11 +82,7 @@ func newImportCAPICommand() *cobra.Command {
 ClusterClasses and Clusters. A Cluster's list of taints replaces its class's.`,
 		Example: "  taintkeeper import capi clusterclass.yaml cluster.yaml",
 		Args:    needs("a file", cobra.MinimumNArgs(1)),
-		RunE: printImport(func(cmd *cobra.Command, paths []string) (*importers.Document, error) {
-			files, err := userfiles.Read(paths, cmd.InOrStdin())
-			if err != nil {
-				return nil, err
-			}
+		RunE: importManifests(func(files []userfiles.File) (*importers.Document, error) {
 			return importers.ClusterAPI(files, cluster)
 		}),
 	}

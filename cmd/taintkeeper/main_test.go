@@ -134,6 +134,25 @@ Passed over 2 lines with no audit record.
 	}
 }
 
+func TestAnImportNamesTheTemplatesThatItPassesOver(t *testing.T) {
+	for system, manifest := range map[string]string{
+		"karpenter": "{apiVersion: karpenter.sh/v1, kind: NodePool, metadata: {name: a}}",
+		"capi":      "{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineDeployment, metadata: {name: a}, spec: {clusterName: c}}",
+	} {
+		folder := t.TempDir()
+		template := filepath.Join(folder, "gpu.yaml.tftpl")
+		require.NoError(t, os.WriteFile(template, []byte("taints: ${taints}"), 0o600))
+		out, err := run("", "import", system, folder)
+		require.ErrorContains(t, err, "has no file ending in .yaml")
+		require.Contains(t, out, "warning: "+template+" is a template")
+
+		require.NoError(t, os.WriteFile(filepath.Join(folder, "a.yaml"), []byte(manifest), 0o600))
+		out, err = run("", "import", system, folder)
+		require.NoError(t, err)
+		require.Contains(t, out, "warning: "+template+" is a template")
+	}
+}
+
 func TestImportKarpenter(t *testing.T) {
 	out, err := run(`
 apiVersion: karpenter.sh/v1

@@ -102,15 +102,29 @@ func list(path string) (files []File, err error) {
 	if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
 		return []File{{Name: path}}, nil
 	}
-	files, err = listFolder(path, nil)
+	files, err = listFolder(path, nil, policy.IsKey)
 	if err == nil && len(files) == 0 {
 		err = fmt.Errorf("folder %s has no file ending in .yaml, .yml or .json", path)
 	}
 	return files, err
 }
 
-// listFolder follows links, but not one that leads back to a folder above it.
-func listFolder(folder string, above []os.FileInfo) (files []File, err error) {
+// IsTemplate reports whether a file's name says that it must be rendered before it can be read.
+func IsTemplate(name string) bool {
+	return slices.Contains([]string{".j2", ".tpl", ".tmpl", ".tftpl", ".gotmpl"}, filepath.Ext(name))
+}
+
+// Templates returns the templates that Read passes over in those of the paths that are folders.
+func Templates(paths []string) (all []File) {
+	for _, path := range paths {
+		found, _ := listFolder(path, nil, IsTemplate) // Read reports a folder that cannot be listed.
+		all = append(all, found...)
+	}
+	return all
+}
+
+// listFolder follows links, but not one that leads back to a folder above it. wanted is given names in lower case.
+func listFolder(folder string, above []os.FileInfo, wanted func(name string) bool) (files []File, err error) {
 	self, err := os.Stat(folder)
 	if err != nil || slices.ContainsFunc(above, func(other os.FileInfo) bool { return os.SameFile(self, other) }) {
 		return nil, err
@@ -121,12 +135,12 @@ func listFolder(folder string, above []os.FileInfo) (files []File, err error) {
 		switch info, statErr := os.Stat(path); {
 		case strings.HasPrefix(name, ".") || strings.HasPrefix(name, "kustomization."):
 		case statErr == nil && info.IsDir():
-			nested, err := listFolder(path, append(above, self))
+			nested, err := listFolder(path, append(above, self), wanted)
 			if err != nil {
 				return nil, err
 			}
 			files = append(files, nested...)
-		case policy.IsKey(strings.ToLower(name)):
+		case wanted(strings.ToLower(name)):
 			files = append(files, File{Name: path, Found: true, Nested: len(above) > 0})
 		}
 	}

@@ -148,7 +148,7 @@ func (inv *inventory) mayHoldHosts(path string, text []byte) bool {
 	case isScript(text):
 		info, err := os.Stat(path)
 		return err == nil && info.Mode()&0o111 != 0
-	case slices.Contains([]string{".j2", ".tpl", ".tmpl", ".tftpl"}, extension):
+	case userfiles.IsTemplate(path):
 		return false
 	case slices.Contains(varsExtensions, extension):
 		return iniSection.Match(text) || yamlGroup.Match(text)
