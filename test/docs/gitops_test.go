@@ -82,3 +82,37 @@ func TestTheGitOpsExample(t *testing.T) {
 		h.OK(h.As("operator", group).SetTaints("gpu-1", "nvidia.com/gpu=true:NoSchedule"))
 	}
 }
+
+func TestThePathFromImportThroughWarnModeToEnforcing(t *testing.T) {
+	const gpu = "nvidia.com/gpu=true:NoSchedule"
+	binary, err := cluster.Build(t.TempDir())
+	require.NoError(t, err)
+	h := harness.Own(t, binary)
+	h.Must(h.Install())
+	h.Serve()
+	h.Register("gpu-1", "pool=gpu", gpu)
+	h.Register("gpu-2", "pool=gpu", gpu)
+	h.Register("web-1", "pool=web")
+	merge := func(text string) {
+		path := h.Write("policy.yaml", text)
+		h.Run(0, "validate", "--strict", path)
+		h.Run(0, "plan", "--check", "-f", path)
+		h.Apply(h.Kubectl("create", "configmap", names.PolicyConfigMap, "--from-file="+path, "--dry-run=client", "-o=yaml"))
+		h.Run(0, "status", "--wait")
+	}
+
+	imported, _ := h.Run(0, "import", "nodes")
+	enforced := strings.Replace(imported, "existing: Adopt", "existing: Adopt\n  protected: true\n  allow: {groups: ops}", 1)
+	merge(strings.Replace(enforced, "rules:", "mode: Warn\nrules:", 1))
+	h.Has(h.OK(h.As("robot").SetTaints("gpu-1")))
+	h.AwaitText("robot", func() string { out, _ := h.Run(0, "audit", "--decision", "warned", h.Path("audit.log")); return out })
+	listed, _ := h.Run(0, "nodes")
+	require.Regexp(t, `gpu-1 .*nvidia.com/gpu`, listed)
+	h.Has(h.Get("gpu-1"))
+
+	merge(enforced)
+	h.Has(h.Get("gpu-1"), gpu)
+	h.Has(h.Get("web-1"))
+	h.Denied(h.As("robot").SetTaints("gpu-2"))
+	h.Has(h.OK(h.As("operator", "ops").SetTaints("gpu-2")))
+}
