@@ -258,6 +258,12 @@ func TestInitialization(t *testing.T) {
 				do(dev, drop("once:NoSchedule")).
 				do(dev, drop(cloud)).backfill().has().noLedger()
 		},
+		"one that has been taken off goes with the next rule that gives it": func(t *testing.T) {
+			both := strings.Replace(once, "rules: [", "rules: [{name: always, nodeSelector: late=yes, taints: 'once:NoSchedule'}, ", 1)
+			newSim(t, both).register(inPool, put(cloud)).do(dev, drop("once:NoSchedule")).
+				do(dev, label("late=yes"), drop(cloud)).has("once:NoSchedule").
+				do(dev, label("late=no")).has().noLedger()
+		},
 		"a startup taint on a running node reopens nothing": func(t *testing.T) {
 			newSim(t, once).register().
 				do(dev, put(cloud)).

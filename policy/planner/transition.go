@@ -167,6 +167,8 @@ func apply(p position, s situation, may Permissions, winner *Stake) position {
 }
 
 func (p position) give(m mark, c *Stake, may Permissions) position {
+	// A startup taint that has been taken off does not make the taint that takes its place outlast the rule.
+	p.entry.Once = p.entry.Once && p.value.Present
 	p = p.set(Valued(c.Value), c.Rule.Clause)
 	p.entry.Evicted = m.Effect == corev1.TaintEffectNoExecute && !may.isNew
 	return p
