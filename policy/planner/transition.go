@@ -167,7 +167,7 @@ func apply(p position, s situation, may Permissions, winner *Stake) position {
 }
 
 func (p position) give(m mark, c *Stake, may Permissions) position {
-	// A startup taint that has been taken off does not make the taint that takes its place outlast the rule.
+	// Once may be left from a startup taint that was taken off. The taint that is added here must go with its rule.
 	p.entry.Once = p.entry.Once && p.value.Present
 	p = p.set(Valued(c.Value), c.Rule.Clause)
 	p.entry.Evicted = m.Effect == corev1.TaintEffectNoExecute && !may.isNew
