@@ -38,7 +38,7 @@ program() {
 }
 
 # servers VERSION builds the control plane that hack/kubernetes/go.mod names, and prints its folder.
-# etcd and kubectl are links to those of the packaged version.
+# kubectl is a link to that of the packaged version. Its etcd is too old to let an API server list from its cache.
 servers() {
   local folder=$cache/kubernetes-$1/bin minor=${1#*.} stamp=k8s.io/component-base/version others
   if [ ! -e "$folder/../.complete" ]; then
@@ -46,7 +46,8 @@ servers() {
     echo "building Kubernetes $1, which takes some minutes the first time" >&2
     GOBIN=$folder go -C "$hack/kubernetes" install \
       -ldflags "-s -w -X $stamp.gitVersion=v$1 -X $stamp.gitMajor=1 -X $stamp.gitMinor=${minor%.*}" tool >&2
-    ln -sf "$others"/{etcd,kubectl} "$folder"
+    mv -f "$folder/server" "$folder/etcd"
+    ln -sf "$others/kubectl" "$folder"
     touch "$folder/../.complete"
   fi
   echo "$folder"
