@@ -114,10 +114,10 @@ func (v *View) findIntolerant(ctx context.Context, rows []Row) error {
 		return nil
 	}
 	if len(byName) > fewNodes {
-		return v.Pods(ctx, "", check)
+		return v.Pods(ctx, "", "", check)
 	}
 	for name := range byName {
-		if err := v.Pods(ctx, name, check); err != nil {
+		if err := v.Pods(ctx, "", name, check); err != nil {
 			return err
 		}
 	}

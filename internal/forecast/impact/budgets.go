@@ -3,7 +3,6 @@ package impact
 import (
 	"context"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -134,20 +133,35 @@ func (all budgets) concerned() (broken, stopping []Budget) {
 	return broken, stopping
 }
 
-// readBudgets reads the budgets and then, if there are any, the pods of nodes that get a NoExecute.
-func readBudgets(ctx context.Context, from Objects, nodes iter.Seq[*member]) (broken, stopping []Budget, err error) {
-	all := budgets{}
-	err = from.Budgets(ctx, all.add)
-	for m := range nodes {
-		if err != nil || len(all) == 0 {
-			break
-		}
-		err = from.Pods(ctx, m.before.Name, func(pod *corev1.Pod) error {
-			if runs(pod) {
+// fewNodes is up to how many nodes' pods are asked for node by node. Each request takes a few milliseconds.
+const fewNodes = 100
+
+// readBudgets reads the budgets and then the pods that they may cover, on nodes that get a NoExecute.
+func readBudgets(
+	ctx context.Context, from Objects, nodes forecast.Nodes, course course,
+) (broken, stopping []Budget, err error) {
+	all, names := budgets{}, nodes.Names()
+	if len(names) == 0 {
+		return nil, nil, nil
+	}
+	if err := from.Budgets(ctx, all.add); err != nil || len(all) == 0 {
+		return nil, nil, err
+	}
+	follow := func(pod *corev1.Pod) error {
+		if i, found := slices.BinarySearch(names, pod.Spec.NodeName); found && runs(pod) {
+			for m := range members(scope{Nodes: nodes, names: names[i : i+1]}, course) {
 				all.follow(pod, m)
 			}
-			return nil
-		})
+		}
+		return nil
+	}
+	parts, read := names, func(node string) error { return from.Pods(ctx, "", node, follow) }
+	if len(names) > fewNodes {
+		parts = slices.Sorted(maps.Keys(all))
+		read = func(namespace string) error { return from.Pods(ctx, namespace, "", follow) }
+	}
+	for i := 0; i < len(parts) && err == nil; i++ {
+		err = read(parts[i])
 	}
 	broken, stopping = all.concerned()
 	return broken, stopping, err
@@ -159,11 +173,8 @@ func BrokenBy(ctx context.Context, cluster kube.Cluster, t corev1.Taint, nodes f
 	maps.DeleteFunc(lacking, func(_ string, node *corev1.Node) bool {
 		return taint.Index(node.Spec.Taints, taint.IDOf(t)) >= 0
 	})
-	if len(lacking) == 0 {
-		return nil, nil
-	}
 	byHand := eviction{schedule.Request{Need: planner.Need{Change: planner.Change{Taint: t}}}, planner.Due}
 	course := func(string) ([]planner.Change, []eviction) { return nil, []eviction{byHand} }
-	broken, _, err := readBudgets(ctx, Live{Cluster: cluster}, members(lacking, course))
+	broken, _, err := readBudgets(ctx, Live{Cluster: cluster}, lacking, course)
 	return broken, err
 }

@@ -38,7 +38,7 @@ type Cluster struct {
 // Objects shows a cluster's objects one at a time, so that they need never all be in memory.
 // An empty name stands for all. Where one is given, others may be shown too.
 type Objects interface {
-	Pods(ctx context.Context, node string, use func(*corev1.Pod) error) error
+	Pods(ctx context.Context, namespace, node string, use func(*corev1.Pod) error) error
 	Budgets(ctx context.Context, use func(*policyv1.PodDisruptionBudget) error) error
 	DaemonSets(ctx context.Context, use func(*appsv1.DaemonSet) error) error
 	Workloads(ctx context.Context, kind *workloads.Kind, namespace, name string,

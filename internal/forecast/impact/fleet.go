@@ -37,8 +37,11 @@ type eviction struct {
 	state planner.State
 }
 
+// course says what will change on a node, and the evictions that go with that.
+type course func(node string) ([]planner.Change, []eviction)
+
 // members yields each node with its course.
-func members(nodes forecast.Nodes, course func(node string) ([]planner.Change, []eviction)) iter.Seq[*member] {
+func members(nodes forecast.Nodes, course course) iter.Seq[*member] {
 	return func(yield func(*member) bool) {
 		for node := range forecast.All(nodes) {
 			// Taints such as not-ready come and go, and say nothing of where a workload belongs.

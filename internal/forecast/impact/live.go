@@ -37,8 +37,9 @@ func (l Live) options(field, value string) (o metav1.ListOptions) {
 }
 
 // Pods implements Objects.
-func (l Live) Pods(ctx context.Context, node string, use func(*corev1.Pod) error) error {
-	return kube.Each(ctx, l.CoreV1().Pods(""), l.options("spec.nodeName", node), use)
+func (l Live) Pods(ctx context.Context, namespace, node string, use func(*corev1.Pod) error) error {
+	l.Cached = l.Cached && node != "" // A reply from the cache is not cut into pages.
+	return kube.Each(ctx, l.CoreV1().Pods(namespace), l.options("spec.nodeName", node), use)
 }
 
 // Budgets implements Objects.

@@ -92,7 +92,7 @@ func (r *Report) assessPods(ctx context.Context) (unread []error) {
 		var err error
 		found.DaemonSets, err = shutOut(ctx, c.Objects, slices.Values(a.fleet.all))
 		failed("DaemonSets cannot be read, so they are not shown", err)
-		if failed("pods cannot be read, so evictions are not shown", c.Pods(ctx, "", a.add)) {
+		if failed("pods cannot be read, so evictions are not shown", c.Pods(ctx, "", "", a.add)) {
 			return unread
 		}
 	}

@@ -161,7 +161,7 @@ func (r *Report) workloadWarnings(ctx context.Context) (lines []string) {
 		}
 	}
 	daemonSets, err := shutOut(ctx, r.Edited.Objects, members(changing, r.course))
-	broken, stopping, budgetsErr := readBudgets(ctx, r.Edited.Objects, members(evicting, r.course))
+	broken, stopping, budgetsErr := readBudgets(ctx, r.Edited.Objects, evicting, r.course)
 	for _, b := range append(broken, stopping...) {
 		lines = append(lines, b.String())
 	}

@@ -68,7 +68,7 @@ func Plan(ctx context.Context, e impact.Edit, saved, apart *userfiles.Dump, own 
 // objects implements [impact.Objects].
 type objects struct{ dump *userfiles.Dump }
 
-func (o objects) Pods(_ context.Context, _ string, use func(*corev1.Pod) error) error {
+func (o objects) Pods(_ context.Context, _, _ string, use func(*corev1.Pod) error) error {
 	return userfiles.Each(o.dump, "Pod", use)
 }
 
