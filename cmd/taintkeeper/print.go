@@ -59,7 +59,9 @@ func (p printer) warnings(all ...string) {
 func warn(cmd *cobra.Command, all ...string) { newPrinter(cmd.ErrOrStderr()).warnings(all...) }
 
 func (p printer) table(rows [][]string) {
-	w := tabwriter.NewWriter(p.out, 0, 0, 2, ' ', 0)
+	buffered := bufio.NewWriter(p.out) // A tabwriter writes each cell and each gap by itself.
+	defer buffered.Flush()
+	w := tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i, cell := range row {
 			row[i] = plaintext.Line(cell)

@@ -13,6 +13,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cluster/workloads"
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
+	"github.com/taintkeeper/taintkeeper/internal/parallel"
 	"github.com/taintkeeper/taintkeeper/internal/pods"
 	"github.com/taintkeeper/taintkeeper/internal/taint"
 	"github.com/taintkeeper/taintkeeper/policy/planner"
@@ -79,10 +80,11 @@ func (v *View) ExplainPod(ctx context.Context, kind *workloads.Kind, namespace, 
 	if v.proposed {
 		outlook = v.Outlook(ctx, v.policy)
 	}
-	for node := range forecast.Each(ctx, v.Nodes, v.policy) {
-		changes := outlook.Of(node.Name).Changes
-		if end := planner.Applied(node, changes); pods.Selects(spec, end) {
-			x.add(v, node, changes, pods.Untolerated(spec.Tolerations, withCordon(end)))
+	for _, found := range parallel.Map(v.Nodes.Names(), func(name string) *candidate {
+		return v.candidate(spec, name, outlook.Of(name).Changes)
+	}) {
+		if found != nil {
+			x.add(v, found)
 		}
 	}
 	slices.SortFunc(x.Obstacles, func(a, b Obstacle) int {
@@ -126,15 +128,29 @@ func withCordon(node *corev1.Node) []corev1.Taint {
 	return node.Spec.Taints
 }
 
-// add counts a node on which the pod does not tolerate these taints, once the changes are made.
-func (x *PodExplanation) add(v *View, node *corev1.Node, changes []planner.Change, taints []corev1.Taint) {
-	x.Selected++
-	if len(taints) == 0 {
-		x.Open++
-		return
+// candidate is a node that a pod selects, with the taints that the pod does not tolerate and an explanation of each.
+type candidate struct {
+	name      string
+	taints    []corev1.Taint
+	explained []TaintExplanation
+}
+
+// candidate returns nil unless the pod selects the node, once the changes are made.
+func (v *View) candidate(spec *corev1.PodSpec, name string, changes []planner.Change) *candidate {
+	node := v.Nodes.Get(name, v.policy)
+	if node == nil {
+		return nil
+	}
+	end := planner.Applied(node, changes)
+	if !pods.Selects(spec, end) {
+		return nil
+	}
+	c := &candidate{name: name, taints: pods.Untolerated(spec.Tolerations, withCordon(end))}
+	if len(c.taints) == 0 {
+		return c
 	}
 	stored := explainTaints(planner.PlanNode(v.policy, v.World, node), node)
-	for _, t := range taints {
+	for _, t := range c.taints {
 		found := TaintExplanation{Taint: taint.Text(t), Owner: taint.Owner(t.Key), passes: taint.Passing(t.Key)}
 		isStored := func(s TaintExplanation) bool { return s.Present && s.Taint == found.Taint }
 		gives := func(c planner.Change) bool { return c.Text() == found.Taint }
@@ -143,14 +159,25 @@ func (x *PodExplanation) add(v *View, node *corev1.Node, changes []planner.Chang
 		} else if i := slices.IndexFunc(changes, gives); i >= 0 {
 			found.Rule = changes[i].By.Name
 		}
+		c.explained = append(c.explained, found)
+	}
+	return c
+}
+
+func (x *PodExplanation) add(v *View, node *candidate) {
+	x.Selected++
+	if len(node.taints) == 0 {
+		x.Open++
+	}
+	for i, found := range node.explained {
 		at := slices.IndexFunc(x.Obstacles, func(o Obstacle) bool {
 			return o.Taint == found.Taint && o.Rule == found.Rule
 		})
 		if at < 0 {
 			at = len(x.Obstacles)
-			x.Obstacles = append(x.Obstacles, v.obstacle(t, found))
+			x.Obstacles = append(x.Obstacles, v.obstacle(node.taints[i], found))
 		}
-		x.Obstacles[at].Nodes = append(x.Obstacles[at].Nodes, node.Name)
+		x.Obstacles[at].Nodes = append(x.Obstacles[at].Nodes, node.name)
 	}
 }
 
