@@ -1,4 +1,4 @@
-// Package parallel spreads work that only computes over a few cores.
+// Package parallel runs work side by side.
 //
 // A panic in the work is raised again in the caller.
 // It would otherwise end a replica, whoever had meant to recover from it.

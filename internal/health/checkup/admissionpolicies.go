@@ -150,7 +150,7 @@ func (c *checker) checkTolerations(ctx context.Context, p *policy.Policy) {
 	if admissionpolicy.NotEnforced(ctx, c.cluster, p) {
 		c.Tolerations = "not enforced"
 		problem := admissionpolicy.ErrNotEnforced.Error()
-		if !slices.ContainsFunc(c.Problems, func(known Problem) bool { return known.Summary == problem }) {
+		if !slices.ContainsFunc(c.problems, func(known Problem) bool { return known.Summary == problem }) {
 			c.problem(problem, "upgrade the chart with that value, or take toleratedBy out")
 		}
 		return

@@ -20,6 +20,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
 	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/parallel"
 	"github.com/taintkeeper/taintkeeper/internal/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/state"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
@@ -70,11 +71,13 @@ type Problem struct {
 	symptom bool
 }
 
-// checker gathers a Status.
+// checker fills in a Status. It keeps the problems and warnings apart, so that checks can run side by side.
 type checker struct {
-	Status
-	cluster kube.Cluster
-	nodes   forecast.Nodes
+	*Status
+	problems []Problem
+	warnings []string
+	cluster  kube.Cluster
+	nodes    forecast.Nodes
 }
 
 // Check examines an installation. It writes nothing: its probes are dry runs.
@@ -85,19 +88,21 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 		return Status{}, err
 	}
 	p := s.Policy()
-	s.ReadSources(ctx, p)
-	if err := s.ReadNodes(ctx, p); err != nil {
+	var view replicas.View
+	var missing *replicas.NotHere
+	parallel.All(func() {
+		s.ReadSources(ctx, p)
+		err = s.ReadNodes(ctx, p)
+	}, func() { view = askReplicas(ctx, s) }, func() { missing = replicas.Missing(ctx, s.Cluster) })
+	if err != nil {
 		return Status{}, err
 	}
-	c := &checker{
-		cluster: s.Cluster, nodes: s.Nodes,
-		Status: Status{Policy: p.Hash, Paused: p.Paused, Problems: []Problem{}, Warnings: []string{}},
-	}
-	if missing := replicas.Missing(ctx, s.Cluster); missing != nil && (missing.Home != "" || p.Hash == "") {
+	c := &checker{cluster: s.Cluster, nodes: s.Nodes, Status: &Status{Policy: p.Hash, Paused: p.Paused}}
+	if missing != nil && (missing.Home != "" || p.Hash == "") {
 		c.problem(missing.Error(), "pass the right --namespace")
-		return c.Status, nil
+		return c.result(), nil
 	}
-	view, report, cluster := askReplicas(ctx, s), s.Report(), impact.ClusterOf(ctx, s, nil)
+	report, cluster := s.Report(), impact.ClusterOf(ctx, s, nil)
 	var gateErr error
 	// A caller who may not read the pools is told nothing of them.
 	cluster.World, cluster.PoolsUnread = view.Limit(cluster.World), nil
@@ -107,38 +112,62 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	c.checkPolicy(ctx, p, s.Subject.Problem)
 	c.checkTeams(s, configMaps, unread)
 	c.checkReplicas(p, view, report)
-	c.checkDeployment(ctx, outlook, view)
-	c.checkRules(p, c.count(s, outlook, view, report), view, report)
-	c.checkCertificate(ctx)
-	c.checkConfigurations(ctx, report)
-	firstHand := c.checkProbes(ctx, view)
-	led := c.checkLeader(ctx, !firstHand || view.States == nil)
-	c.checkOutagePolicies(ctx, s, outlook, gateErr)
+	var led bool
+	c.together(
+		func(c *checker) { c.checkDeployment(ctx, outlook, view) },
+		func(c *checker) { c.checkRules(p, c.count(s, outlook, view, report), view, report) },
+		func(c *checker) { c.checkCertificate(ctx) },
+		func(c *checker) { c.checkConfigurations(ctx, report) },
+		func(c *checker) {
+			firstHand := c.checkProbes(ctx, view)
+			led = c.checkLeader(ctx, !firstHand || view.States == nil)
+		},
+		func(c *checker) { c.checkOutagePolicies(ctx, s, outlook, gateErr) },
+	)
 	c.checkTolerations(ctx, p)
 	c.foldSymptoms(led)
 	for _, r := range p.Own().Rules.All {
-		c.Warnings = append(c.Warnings, r.MisleadsAutoscaler()...)
+		c.warnings = append(c.warnings, r.MisleadsAutoscaler()...)
 	}
-	c.Warnings = slices.Concat(c.Warnings, outlook.EndlessWaits(ctx), outlook.Autoscalers(ctx))
-	return c.Status, ctx.Err()
+	c.warnings = slices.Concat(c.warnings, outlook.EndlessWaits(ctx), outlook.Autoscalers(ctx))
+	return c.result(), ctx.Err()
+}
+
+// together runs checks side by side, since each waits for the cluster, and takes what they find in their order.
+// No two may fill in the same field.
+func (c *checker) together(checks ...func(*checker)) {
+	own, work := make([]checker, len(checks)), make([]func(), len(checks))
+	for i, check := range checks {
+		own[i] = checker{Status: c.Status, cluster: c.cluster, nodes: c.nodes}
+		work[i] = func() { check(&own[i]) }
+	}
+	parallel.All(work...)
+	for _, found := range own {
+		c.problems, c.warnings = append(c.problems, found.problems...), append(c.warnings, found.warnings...)
+	}
+}
+
+func (c *checker) result() Status {
+	c.Problems, c.Warnings = c.problems, c.warnings
+	return *c.Status
 }
 
 func (c *checker) problem(text, remedy string, details ...string) {
 	whole := strings.Join(append([]string{plaintext.Line(text)}, details...), "\n")
-	c.Problems = append(c.Problems, Problem{Problem: whole, Remedy: remedy, Summary: text, Details: details})
+	c.problems = append(c.problems, Problem{Problem: whole, Remedy: remedy, Summary: text, Details: details})
 }
 
 // symptom is problem for one that an outage would cause.
 func (c *checker) symptom(text, remedy string) {
 	c.problem(text, remedy)
-	c.Problems[len(c.Problems)-1].symptom = true
+	c.problems[len(c.problems)-1].symptom = true
 }
 
 // foldSymptoms makes one problem of all that follow from an outage, if no webhook answers.
 func (c *checker) foldSymptoms(led bool) {
 	reached := slices.ContainsFunc(c.Probes, func(p replicas.Probe) bool { return p.Result == replicas.Reached })
 	var details []string
-	for _, p := range c.Problems {
+	for _, p := range c.problems {
 		if p.symptom {
 			details = append(details, p.Summary)
 		}
@@ -148,8 +177,8 @@ func (c *checker) foldSymptoms(led bool) {
 	if mayBeUp {
 		return
 	}
-	others := slices.DeleteFunc(c.Problems, func(p Problem) bool { return p.symptom })
-	c.Problems = nil
+	others := slices.DeleteFunc(c.problems, func(p Problem) bool { return p.symptom })
+	c.problems = nil
 	const means = ". Protected taints stay protected, but nothing is backfilled, and new nodes may stay closed:"
 	if led {
 		c.problem("a replica runs, but the API server reaches none of the webhooks"+means, c.reachRemedy(), details...)
@@ -157,11 +186,11 @@ func (c *checker) foldSymptoms(led bool) {
 		c.problem("taintkeeper is down"+means,
 			"see why with "+c.kubectl("describe pods -l "+names.PodSelector)+" and "+c.logs(), details...)
 	}
-	c.Problems = append(c.Problems, others...)
+	c.problems = append(c.problems, others...)
 }
 
 func (c *checker) warnf(format string, args ...any) {
-	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
+	c.warnings = append(c.warnings, fmt.Sprintf(format, args...))
 }
 
 // kubectl writes a command for taintkeeper's namespace.

@@ -28,18 +28,18 @@ func TestWhatIsSaidOfAPolicyThatIsNotInForce(t *testing.T) {
 		"unconfirmed": {&revisions.Refusal{Policy: "abc", Reasons: []string{"it weakens protection"}}, "confirmed:\nit weakens protection", "taintkeeper.io/confirm=abc"},
 		"unjudged":    {revisions.ErrUnjudged, "is not in force", "as soon as one runs"},
 	} {
-		checker := &checker{cluster: kube.Cluster{Namespace: "own"}, nodes: forecast.Snapshot{}, Status: Status{Policy: "the last good one"}}
+		checker := &checker{cluster: kube.Cluster{Namespace: "own"}, nodes: forecast.Snapshot{}, Status: &Status{Policy: "the last good one"}}
 		checker.checkPolicy(t.Context(), policy.None(), c.cause)
-		require.Len(t, checker.Problems, 1, name)
-		assert.Contains(t, checker.Problems[0].Problem, c.problem, name)
-		assert.Contains(t, checker.Problems[0].Remedy, c.remedy, name)
+		require.Len(t, checker.problems, 1, name)
+		assert.Contains(t, checker.problems[0].Problem, c.problem, name)
+		assert.Contains(t, checker.problems[0].Remedy, c.remedy, name)
 	}
 }
 
 func TestTheRemedyForASpentConfirmationWorks(t *testing.T) {
-	c := &checker{}
+	c := &checker{Status: &Status{}}
 	c.checkEdit("it", "own", policy.None().After(policy.Lineage{Spent: "abc"}), &revisions.Refusal{Policy: "abc"})
-	assert.Contains(t, c.Problems[0].Remedy, "taintkeeper.io/confirm=abc,abc")
+	assert.Contains(t, c.problems[0].Remedy, "taintkeeper.io/confirm=abc,abc")
 }
 
 func TestOneOutageIsOneProblem(t *testing.T) {
@@ -53,16 +53,16 @@ func TestOneOutageIsOneProblem(t *testing.T) {
 		"no route to them":    {replicas.Failed, true, []string{"a replica runs, but", "held"}},
 		"no outage":           {replicas.Reached, false, []string{"first", "held", "second"}},
 	} {
-		c := &checker{Status: Status{Probes: []replicas.Probe{{Result: one.probes}}}}
+		c := &checker{Status: &Status{Probes: []replicas.Probe{{Result: one.probes}}}}
 		c.symptom("first", "")
 		c.problem("held", "")
 		c.symptom("second", "")
 		c.foldSymptoms(one.led)
-		require.Len(t, c.Problems, len(one.want), name)
+		require.Len(t, c.problems, len(one.want), name)
 		for i, start := range one.want {
-			assert.True(t, strings.HasPrefix(c.Problems[i].Problem, start), "%s: %s", name, c.Problems[i].Problem)
+			assert.True(t, strings.HasPrefix(c.problems[i].Problem, start), "%s: %s", name, c.problems[i].Problem)
 		}
-		assert.Contains(t, fmt.Sprint(c.Problems), "second", name)
+		assert.Contains(t, fmt.Sprint(c.problems), "second", name)
 	}
 }
 
@@ -73,11 +73,11 @@ func TestASourceThatCannotBeReadIsOneProblemWhoseRemedyGoesByItsCause(t *testing
 	require.NoError(t, err)
 	frozen := schedule.Counts{planner.Frozen: 2}
 	for _, forbidden := range []bool{true, false} {
-		c, view := &checker{}, replicas.View{Failures: []replicas.SourceFailure{{Source: p.Sources()[0], Error: "no such resource", Forbidden: forbidden}}}
+		c, view := &checker{Status: &Status{}}, replicas.View{Failures: []replicas.SourceFailure{{Source: p.Sources()[0], Error: "no such resource", Forbidden: forbidden}}}
 		report := &replicas.Report{Problems: []string{"source M cannot be read: no such resource"}}
 		c.checkRules(p, schedule.Summary{Rules: []schedule.RuleCounts{{Name: "a", Counts: frozen}, {Name: "b", Counts: frozen}}}, view, report)
-		require.Len(t, c.Problems, 1)
-		assert.Equal(t, []string{`so rule "a" is frozen on 2 nodes`, `so rule "b" is frozen on 2 nodes`}, c.Problems[0].Details)
-		assert.Equal(t, forbidden, strings.Contains(c.Problems[0].Remedy, "rbac.sources"))
+		require.Len(t, c.problems, 1)
+		assert.Equal(t, []string{`so rule "a" is frozen on 2 nodes`, `so rule "b" is frozen on 2 nodes`}, c.problems[0].Details)
+		assert.Equal(t, forbidden, strings.Contains(c.problems[0].Remedy, "rbac.sources"))
 	}
 }
