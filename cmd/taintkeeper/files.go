@@ -3,12 +3,12 @@ package main
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/taintkeeper/taintkeeper/internal/garbage"
 	"github.com/taintkeeper/taintkeeper/internal/policytest"
 	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 	"github.com/taintkeeper/taintkeeper/internal/userfiles"
@@ -106,15 +106,8 @@ func readDump(cmd *cobra.Command, path string) (*userfiles.Dump, error) {
 	if path == "" {
 		return nil, nil
 	}
-	dump, err := userfiles.ReadDump(path, cmd.InOrStdin())
-	if err != nil {
-		return nil, err
-	}
-	// Go would let garbage grow as large as the file. This keeps it to a few times garbageRoom.
-	// The target for the memory of an offline plan needs that: see docs/performance.md.
-	const garbageRoom = 12 << 20
-	debug.SetGCPercent(1 + 100*garbageRoom/(garbageRoom+dump.Size))
-	return dump, nil
+	garbage.Offline.Keep()
+	return userfiles.ReadDump(path, cmd.InOrStdin())
 }
 
 func (f *clusterFlags) addTeamFlag(cmd *cobra.Command) {

@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
+	"github.com/taintkeeper/taintkeeper/internal/garbage"
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/text/yamldoc"
 	"github.com/taintkeeper/taintkeeper/policy/behavior"
@@ -32,6 +33,7 @@ const exitInterrupted = exitCode(130)
 func (c exitCode) Error() string { return fmt.Sprintf("exit status %d", int(c)) }
 
 func main() {
+	garbage.Command.Keep()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	err := newRootCommand(os.Args[0]).ExecuteContext(ctx)

@@ -25,6 +25,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
 	"github.com/taintkeeper/taintkeeper/internal/forecast"
 	"github.com/taintkeeper/taintkeeper/internal/forecast/impact"
+	"github.com/taintkeeper/taintkeeper/internal/garbage"
 	"github.com/taintkeeper/taintkeeper/internal/pods"
 	"github.com/taintkeeper/taintkeeper/internal/revisions"
 	"github.com/taintkeeper/taintkeeper/internal/state"
@@ -71,6 +72,7 @@ type server struct {
 func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 	log, stderr := startLogs(o.Stderr)
 	defer stderr.Flush(time.Second)
+	garbage.Replica.Keep()
 	log.Info("starting", "version", o.Version, "namespace", cluster.Namespace, "uid", os.Getuid())
 
 	// Admission and all that it reads go on past stop, until the drain is over.
@@ -101,7 +103,6 @@ func Run(stop context.Context, cluster kube.Cluster, o Options) error {
 
 	group.Go(func() error { return serveHTTP(ctx, "--health-address", o.HealthAddress, s.health()) })
 	group.Go(func() error { return serveHTTP(ctx, "--metrics-address", o.MetricsAddress, s.metrics()) })
-	background(paceGarbage)
 	background(s.certs.Run)
 	background(s.followDeployment)
 	background(s.Policies.Follow)
