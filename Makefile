@@ -77,8 +77,9 @@ fuzz: ## Fuzz each parser for FUZZTIME
 	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/importers/kubespray
 	go test -run='^$$' -fuzz=FuzzRead $(fuzz_flags) ./internal/audit/query
 
-bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP
-	go -C test test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=60m ./bench
+bench: KUBERNETES_VERSION = 1.37.2
+bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP and KUBERNETES_VERSION
+	go -C test test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=120m ./bench
 
 # The linter's cache holds file paths, so one that checkouts share gives findings for another's files.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache

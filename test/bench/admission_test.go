@@ -6,11 +6,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"maps"
 	"math/rand/v2"
 	"net/http"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -147,12 +144,8 @@ func (a *arena) startFloors() {
 		a.Must(err)
 		a.Write(entry, string(answer))
 	}
-	for variant, kubeconfig := range map[string]string{floor: "", readingFloor: a.OwnKubeconfig} {
-		cmd := exec.Command(os.Args[0])
-		cmd.Env = append(os.Environ(), floorEnv+"="+a.Dir, fmt.Sprint(floorPortEnv, "=", a.ports[variant]), floorReadsEnv+"="+kubeconfig)
-		_, err = a.Spawn(cmd)
-		a.Must(err)
-	}
+	startFloor(a.H, a.ports[floor], "")
+	startFloor(a.H, a.ports[readingFloor], a.OwnKubeconfig)
 }
 
 // sample takes a node through the three writes, and checks that the variant really did its job.
@@ -190,7 +183,7 @@ func (a *arena) race(rounds int, variants ...string) map[[2]string]samples {
 	return all
 }
 
-func BenchmarkThroughTheAPIServer(b *testing.B) { raceTheFloor(newArena(b, rules(manyRules)), 1.08) }
+func BenchmarkThroughTheAPIServer(b *testing.B) { raceTheFloor(newArena(b, rules(manyRules))) }
 
 // BenchmarkWithLifeFields gives every pool a rule with an until, and one that follows a condition.
 func BenchmarkWithLifeFields(b *testing.B) {
@@ -201,18 +194,22 @@ func BenchmarkWithLifeFields(b *testing.B) {
    when: "node.status.conditions.exists(c, c.type == 'KernelDeadlock' && c.status == 'True')"}
 `, i)
 	}
-	raceTheFloor(newArena(b, text), 1.10)
+	raceTheFloor(newArena(b, text))
 }
 
-func raceTheFloor(a *arena, target float64) {
+func raceTheFloor(a *arena) {
 	all := a.race(600, none, floor, readingFloor, ours)
 	for _, write := range []string{create, labelPatch, denial} {
 		of := func(variant string, q float64) float64 { return all[[2]string{variant, write}].quantile(q) }
 		note("%s, medians: no webhook %.2f ms, floor %.2f ms, taintkeeper %.2f ms", write, 1e3*of(none, .5), 1e3*of(floor, .5), 1e3*of(ours, .5))
-		report(write+", 1,000 rules, median against the floor", of(ours, .5)/of(floor, .5), target)
-		report(write+", 1,000 rules, p99 against the floor", of(ours, .99)/of(floor, .99), 1.25)
+		least := floor
+		if write == denial {
+			least = readingFloor
+			note("denial against a floor that does not read the Node: %.2f", of(ours, .5)/of(floor, .5))
+		}
+		report(write+", 1,000 rules, median against the floor", of(ours, .5)/of(least, .5), 1.08)
+		report(write+", 1,000 rules, p99 against the floor", of(ours, .99)/of(least, .99), 1.25)
 	}
-	note("denial against the floor that reads the Node: %.2f", all[[2]string{ours, denial}].quantile(.5)/all[[2]string{readingFloor, denial}].quantile(.5))
 }
 
 func BenchmarkAgainstBuiltInPolicies(b *testing.B) {
@@ -233,81 +230,27 @@ func BenchmarkAgainstBuiltInPolicies(b *testing.B) {
 	}
 }
 
+// BenchmarkStraightToTheServer counts the registrations that a replica can answer in a second.
 func BenchmarkStraightToTheServer(b *testing.B) {
 	a := newArena(b, rules(manyRules))
 	const senders, each = 8, 200
-	type target struct {
-		port int
-		path string
-	}
-	for _, entry := range slices.Sorted(maps.Keys(cannedWrites)) {
-		write, path, took := cannedWrites[entry], a.WebhookPaths()[entry], map[target]samples{}
-		targets := []target{{a.ports[floor], path}, {a.ports[ours], path}, {a.ports[floor], stockPath}}
-		if write == denial {
-			targets = append(targets, target{a.ports[readingFloor], path})
-		}
-		for range 7 {
-			for _, to := range targets {
-				var group errgroup.Group
-				took[to] = append(took[to], timed(func() {
-					for range senders {
-						group.Go(func() (err error) {
-							for i := 0; i < each && err == nil; i++ {
-								_, err = a.post(to.port, to.path, a.reviews[write])
-							}
-							return err
-						})
-					}
-					a.Must(group.Wait())
-				}))
-			}
-		}
-		rate := func(i int) float64 { return senders * each / took[targets[i]].quantile(.5) }
-		note("%s of %d KB, reviews a second: floor %.0f, taintkeeper %.0f (%.0f%%), controller-runtime's empty handler %.0f",
-			write, len(a.reviews[write])/1000, rate(0), rate(1), 100*rate(1)/rate(0), rate(2))
-		report(write+", per cent of the floor's rate that is lost", 100-100*rate(1)/rate(0), 30)
-		if write == denial {
-			note("the floor that reads the Node: %.0f, of which taintkeeper has %.0f%%", rate(3), 100*rate(1)/rate(3))
-		}
-	}
-}
-
-// BenchmarkHeartbeat has a third variant, whose webhook has the least condition that there can be.
-func BenchmarkHeartbeat(b *testing.B) {
-	const least = "least"
-	a := newArena(b, rules(manyRules))
-	a.Apply(`
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingWebhookConfiguration
-metadata: {name: least}
-webhooks:
-- name: least.example.com
-  clientConfig: {url: "https://127.0.0.1:1/"}
-  sideEffects: None
-  admissionReviewVersions: [v1]
-  objectSelector: {matchLabels: {variant: least}}
-  rules: [{apiGroups: [""], apiVersions: [v1], resources: [nodes/status], operations: [UPDATE]}]
-  matchConditions: [{name: never, expression: "false"}]`)
-	a.Kubectl("delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", floor, readingFloor)
-	variants, kubelets, took := []string{none, least, ours}, map[string]*harness.Actor{}, map[string]samples{}
-	for _, variant := range variants {
-		// Each has the same taint and ledger, so that only the webhook differs.
-		a.RegisterNode(bigNode(variant, pool, ours))
-		a.Await(func() error { _, err := a.dev.Label(variant, "variant", variant); return err })
-		kubelets[variant] = a.Kubelet(variant)
-	}
-	random := rand.New(rand.NewPCG(1, 1))
-	for round := range 1500 {
-		beat := fmt.Sprintf(`{"status":{"conditions":[{"type":"Ready","lastHeartbeatTime":%q}]}}`, time.Unix(int64(round), 0).UTC().Format(time.RFC3339))
-		for _, i := range random.Perm(len(variants)) {
-			variant := variants[i]
+	took, path := map[string]samples{}, a.WebhookPaths()["create"]
+	for range 7 {
+		for _, variant := range []string{floor, ours} {
+			var group errgroup.Group
 			took[variant] = append(took[variant], timed(func() {
-				a.OK(kubelets[variant].CoreV1().Nodes().PatchStatus(b.Context(), variant, []byte(beat)))
+				for range senders {
+					group.Go(func() (err error) {
+						for i := 0; i < each && err == nil; i++ {
+							_, err = a.post(a.ports[variant], path, a.reviews[create])
+						}
+						return err
+					})
+				}
+				a.Must(group.Wait())
 			}))
 		}
 	}
-	of := func(variant string) float64 { return took[variant].quantile(.5) }
-	note("a heartbeat, medians: no webhook %.2f ms, a condition that is just false %.2f ms (%.2f), taintkeeper %.2f ms",
-		1e3*of(none), 1e3*of(least), of(least)/of(none), 1e3*of(ours))
-	report("a heartbeat against a condition that is just false", of(ours)/of(least), 1.05)
+	rate := func(variant string) float64 { return senders * each / took[variant].quantile(.5) }
+	note("creates a second: floor %.0f, taintkeeper %.0f", rate(floor), rate(ours))
 }

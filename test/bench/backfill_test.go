@@ -45,17 +45,17 @@ func (f *fleet) cpu() cpu {
 	return cpu{harness.Sum(f.Kubectl("get", "--raw=/metrics"), metric), f.Metric(metric)}
 }
 
-// add adds what was used between two readings, and returns the later.
-func (c *cpu) add(from, to cpu) cpu {
+// add adds what a fleet uses during some work.
+func (c *cpu) add(f *fleet, work func()) {
+	from := f.cpu()
+	work()
+	to := f.cpu()
 	c.server += to.server - from.server
 	c.ours += to.ours - from.ours
-	return to
 }
 
-func (f *fleet) noteCPU(what string, used, plain cpu) {
-	each := 1e3 / float64(f.size)
-	note("CPU a node for %s: the API server %.1f ms and taintkeeper %.1f ms; for a plain patch, %.1f ms and %.1f ms",
-		what, each*used.server, each*used.ours, each*plain.server, each*plain.ours)
+func (c cpu) each(nodes int) string {
+	return fmt.Sprintf("%.1f and %.1f", 1e3*c.server/float64(nodes), 1e3*c.ours/float64(nodes))
 }
 
 // fill stores a policy that changes some nodes. It returns the time until the first touch, and that of all the touches.
@@ -79,40 +79,50 @@ func (f *fleet) fill(text string, nodes int) (lead, touches time.Duration) {
 	return first.Sub(stored), last.Sub(first) * time.Duration(nodes) / time.Duration(nodes-backfill.DefaultConcurrency)
 }
 
-// raceBackfill gives every node a protected taint, a tenth of the pools at a time. After each step, those nodes get a plain patch.
+// raceBackfill makes a fleet, and gives every node a protected taint, a tenth of the pools at a time. After each step, those
+// nodes get a plain patch, and the same nodes of a second cluster get bare touches.
 // Only one edit's time until its first touch counts, as it would if the whole had been one edit.
-func (f *fleet) raceBackfill() {
-	var leads samples
-	var filled, plain time.Duration
-	var fillCPU, plainCPU cpu
-	const pools = manyRules / steps
-	at := f.cpu()
-	for step := range steps {
-		lead, touches := f.fill(upTo((step+1)*pools), f.size/steps)
-		leads, filled = append(leads, lead), filled+touches
-		at = fillCPU.add(at, f.cpu())
-		plain += f.forEach(0, f.size/steps, func(i int) error {
-			_, err := f.patch(nodeName(i/pools*manyRules+step*pools+i%pools), "annotations", "note", "x")
-			return err
-		})
-		at = plainCPU.add(at, f.cpu())
-	}
-	f.noteCPU("backfill, with all ten edits", fillCPU, plainCPU)
-	filled += time.Duration(leads.quantile(.5) * float64(time.Second))
-	note("%d nodes: backfill %.1f s, of which %.1f s before the first touch; plain patches %.1f s", f.size, filled.Seconds(), leads.quantile(.5), plain.Seconds())
-	report(fmt.Sprint("backfill against one plain patch a node, ", f.size, " nodes"), filled.Seconds()/plain.Seconds(), 1.15)
-}
-
-func BenchmarkBackfill(b *testing.B) {
+func raceBackfill(b *testing.B, size int) *fleet {
 	f := newFleet(b)
-	f.growTo(manyNodes)
+	f.growTo(size)
 	f.Must(f.Install())
 	f.serveAll()
 	f.use(upTo(0))
-	f.raceBackfill()
+	b.Run("beside a second cluster", func(b *testing.B) {
+		twin := newIdleFleet(b, size)
+		var leads samples
+		var filled, touched, plain time.Duration
+		var fillCPU, touchCPU, plainCPU cpu
+		const pools = manyRules / steps
+		for step := range steps {
+			text := upTo((step + 1) * pools)
+			name := func(i int) string { return nodeName(i/pools*manyRules + step*pools + i%pools) }
+			fillCPU.add(f, func() {
+				lead, touches := f.fill(text, size/steps)
+				leads, filled = append(leads, lead), filled+touches
+			})
+			plainCPU.add(f, func() { plain += f.patchAll(size/steps, name, "x") })
+			touchCPU.add(twin, func() {
+				twin.use(text)
+				twin.AwaitText(`"policy": "`+twin.PolicyHash(), twin.Status)
+				touched += twin.touchAll(size/steps, name, "example.com/p")
+			})
+		}
+		filled += time.Duration(leads.quantile(.5) * float64(time.Second))
+		note("ms of CPU a node, for the API server and the replica: backfill %s, a bare touch %s, a plain patch %s",
+			fillCPU.each(size), touchCPU.each(size), plainCPU.each(size))
+		note("%d nodes: backfill %.1f s, of which %.1f s before the first touch; bare touches %.1f s; plain patches %.1f s",
+			size, filled.Seconds(), leads.quantile(.5), touched.Seconds(), plain.Seconds())
+		report(fmt.Sprint("backfill against bare touches, ", size, " nodes"), filled.Seconds()/touched.Seconds(), 1.05)
+	})
+	return f
+}
+
+func BenchmarkBackfill(b *testing.B) {
+	f := raceBackfill(b, manyNodes)
 	lead, touches := f.fill(revalued, f.size)
 	note("one edit of every node's taint takes %.1f s", (lead + touches).Seconds())
-	report("serve, resident MiB less the program file", f.memory("RssAnon"), 45)
+	report("serve, resident MiB less the program file", f.memory("RssAnon"), 44)
 	note("the program file's pages are %.0f MiB more", f.memory("RssFile"))
 
 	before := f.writes()
@@ -144,39 +154,40 @@ func (f *fleet) timeRiskyEdits() {
 		configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: names.PolicyConfigMap}, Data: map[string]string{"policy.yaml": edit.text}}
 		for range 5 {
 			var err error
+			var warnings string
+			client, _ := f.connection.WithWarnings(func(text string) { warnings += text })
 			took = append(took, timed(func() {
-				_, err = f.Client.CoreV1().ConfigMaps(names.Namespace).Update(f.T.Context(), configMap, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
+				_, err = client.CoreV1().ConfigMaps(names.Namespace).Update(f.T.Context(), configMap, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
 			}))
 			if !strings.Contains(fmt.Sprint(err), edit.reason) {
 				note("MISSED: the answer to %s lacks %q: %v", edit.what, edit.reason, err)
 			}
+			if answer := fmt.Sprint(err, warnings); strings.Contains(answer, "partial") || strings.Contains(answer, "not all checked") {
+				note("MISSED: the answer to %s is not whole: %s", edit.what, answer)
+			}
 		}
-		report("judging "+edit.what+", share of the timeout", took.quantile(.5)/timeout.Seconds(), .5)
+		report("judging "+edit.what+", share of the timeout", took.quantile(.5)/timeout.Seconds(), .35)
 	}
 }
 
 // BenchmarkLargestCluster has ten pods with a budget on each node, and drains three nodes while it changes the taint of all.
 func BenchmarkLargestCluster(b *testing.B) {
-	f := newFleet(b)
-	f.growTo(3 * manyNodes)
+	f := raceBackfill(b, 3*manyNodes)
+	report("15,000 nodes: serve, peak MiB", f.memory("VmHWM"), 152)
+	f.StopServing()
 	for i := range 10 {
 		spec := harness.PodSpec("")
 		spec.TerminationGracePeriodSeconds = new(int64(0)) // No kubelet would end it.
 		f.addPods(0, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("app", i), Labels: map[string]string{"app": "app"}}, Spec: spec})
 	}
 	f.Budget("app", "app", 1000)
-	f.Must(f.Install())
 	f.serveAll()
-	f.use(upTo(0))
-	f.raceBackfill()
-	note("serve is resident at %.0f MiB, and its peak so far is %.0f MiB", f.memory("VmRSS"), f.memory("VmHWM"))
-
 	f.fill(revalued+"- {name: retire, nodeNames: [n0, n1, n2], taints: 'retired:NoExecute', drain: {}}\nevictionInterval: 1ms", f.size)
 	for i := range 3 {
 		harness.Eventually(f.H, true, func() bool { return slices.Contains(harness.TaintsOf(f.Get(nodeName(i))), "retired:NoExecute") })
 	}
 	require.InDelta(b, 30, f.Metric(`taintkeeper_drain_evictions_total\{result="done`), 0)
-	report("15,000 nodes, 150,000 pods and a drain: serve, peak MiB", f.memory("VmHWM"), 200)
+	report("15,000 nodes, 150,000 pods and a drain: serve, peak MiB", f.memory("VmHWM"), 152)
 }
 
 // BenchmarkOneChange relabels nodes one at a time, slowly enough that the leader takes each by itself.
@@ -200,5 +211,5 @@ func BenchmarkOneChange(b *testing.B) {
 		cost = append(cost, (f.Metric("process_cpu_seconds_total")-before)/changes)
 		note("%d nodes: %.2f ms of the leader's CPU for a change, with its admission", size, 1e3*cost[len(cost)-1])
 	}
-	report("the leader's CPU for one change, 5,000 nodes against 500", cost[1]/cost[0], 1.5)
+	report("the leader's CPU for one change, 5,000 nodes against 500", cost[1]/cost[0], 1.2)
 }

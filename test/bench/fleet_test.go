@@ -35,15 +35,17 @@ const chartLimit = 256
 // fleet is a cluster of many nodes. Its replica has the chart's goMemoryLimit.
 type fleet struct {
 	harness.H
-	nodes corev1client.NodeInterface
-	size  int
+	connection kube.Cluster
+	nodes      corev1client.NodeInterface
+	size       int
+	name       func(i int) string
 }
 
 func newFleet(b *testing.B) *fleet {
-	f := &fleet{H: harness.Own(b, build(b))}
+	f := &fleet{H: harness.Own(b, build(b)), name: nodeName}
 	client, err := kube.Connect(f.Config, names.Namespace)
 	f.Must(err)
-	f.nodes = client.CoreV1().Nodes()
+	f.connection, f.nodes = client, client.CoreV1().Nodes()
 	return f
 }
 
@@ -105,17 +107,25 @@ func (f *fleet) seed(prefix string, from, to int, object func(i int) storable) {
 	}
 }
 
-// growTo adds Ready nodes, with the managedFields that the API server would have given them.
+// growTo adds Ready nodes, in as many pools as there are rules.
 func (f *fleet) growTo(size int) {
-	model := f.OK(f.nodes.Create(f.T.Context(), bigNode("model", -1, ours), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}))
-	f.seed("/registry/minions/", f.size, size, func(i int) storable {
+	f.grow(size, func(i int) *corev1.Node {
 		node := bigNode(nodeName(i), i%manyRules, ours)
-		node.ManagedFields = model.ManagedFields
 		for i, condition := range node.Status.Conditions {
 			if condition.Type == corev1.NodeReady {
 				node.Status.Conditions[i].Status = corev1.ConditionTrue
 			}
 		}
+		return node
+	})
+}
+
+// grow adds nodes, with the managedFields that the API server would have given them.
+func (f *fleet) grow(size int, newNode func(i int) *corev1.Node) {
+	model := f.OK(f.nodes.Create(f.T.Context(), newNode(size), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}))
+	f.seed("/registry/minions/", f.size, size, func(i int) storable {
+		node := newNode(i)
+		node.ManagedFields = model.ManagedFields
 		return node
 	})
 	f.size = size
@@ -128,7 +138,7 @@ func (f *fleet) addPods(first int, model *corev1.Pod) {
 	model.Kind, model.APIVersion, model.Status.Phase = "Pod", "v1", corev1.PodRunning
 	f.seed("/registry/pods/default/", first, f.size, func(i int) storable {
 		pod := *model
-		pod.Name, pod.Spec.NodeName = model.Name+"-"+nodeName(i), nodeName(i)
+		pod.Name, pod.Spec.NodeName = model.Name+"-"+nodeName(i), f.name(i)
 		return &pod
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"sync"
@@ -19,7 +20,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	ctrlwebhook "sigs.k8s.io/controller-runtime/pkg/webhook"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/taintkeeper/taintkeeper/test/internal/harness"
 )
 
 const (
@@ -27,14 +29,20 @@ const (
 	floorPortEnv = "FLOOR_PORT"
 	// floorReadsEnv is a kubeconfig. With it the floor reads the Node once before it denies, as taintkeeper must to say whether a denial is stale.
 	floorReadsEnv = "FLOOR_KUBECONFIG"
-	// stockPath serves what most webhooks are built on, doing nothing. It is for comparison, and is not the floor.
-	stockPath = "/stock"
 	// cannedUID stands in the canned answers for the request's own.
 	cannedUID = "canned-uid"
 )
 
 // cannedWrites says which write the floor answers at each webhook entry.
 var cannedWrites = map[string]string{"create": create, "update": labelPatch, "lock": denial}
+
+// startFloor serves the certificate and the answers that are in the cluster's folder.
+func startFloor(h harness.H, port int, kubeconfig string) {
+	cmd := exec.Command(os.Args[0])
+	cmd.Env = append(os.Environ(), floorEnv+"="+h.Dir, fmt.Sprint(floorPortEnv, "=", port), floorReadsEnv+"="+kubeconfig)
+	_, err := h.Spawn(cmd)
+	h.Must(err)
+}
 
 // serveFloor is the least that a webhook could do, in a process of its own and on
 // the same server. It reads a review's uid, with the same JSON
@@ -75,9 +83,6 @@ func serveFloor(dir string) error {
 			_, _ = w.Write(bytes.Replace(canned, []byte(cannedUID), []byte(review.Request.UID), 1))
 		}))
 	}
-	server.Register(stockPath, &admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
-		return admission.Allowed("")
-	})})
 	return server.Start(context.Background())
 }
 

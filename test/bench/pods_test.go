@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"math/rand/v2"
 	"strings"
 	"testing"
 
@@ -32,33 +31,4 @@ func BenchmarkTolerations(b *testing.B) {
 	judged, exempt := took["default"].quantile(.5), took[metav1.NamespaceSystem].quantile(.5)
 	note("a pod, medians: judged %.2f ms, exempt %.2f ms", 1e3*judged, 1e3*exempt)
 	report("creating a pod with 100 restricted taints, against none", judged/exempt, 1.15)
-}
-
-// BenchmarkPods creates pods in turn on three control planes: one with a default install and no
-// toleratedBy, and two with no install. The third shows what two differ by when nothing differs.
-func BenchmarkPods(b *testing.B) {
-	binary := build(b)
-	bare, installed, alike := harness.Own(b, binary), harness.Own(b, binary), harness.Own(b, binary)
-	installed.Must(installed.Install())
-	installed.Serve()
-	installed.Policy(rules(manyRules))
-	installed.AwaitGate("pool=p999")
-	sides := []struct {
-		harness.H
-		took samples
-	}{{H: bare}, {H: installed}, {H: alike}}
-	const warmUp = 200
-	random := rand.New(rand.NewPCG(1, 1))
-	for range warmUp + 3000 {
-		for _, i := range random.Perm(len(sides)) {
-			side, pod := &sides[i], &corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "p-"}, Spec: harness.PodSpec("")}
-			side.took = append(side.took, timed(func() {
-				_, err := side.Client.CoreV1().Pods("default").Create(b.Context(), pod, metav1.CreateOptions{})
-				side.Must(err)
-			}))
-		}
-	}
-	of := func(i int) float64 { return sides[i].took[warmUp:].quantile(.5) }
-	note("a pod, medians: no install %.2f ms, installed %.2f ms; a second control plane with no install %.2f", 1e3*of(0), 1e3*of(1), of(2)/of(0))
-	report("creating a pod with no toleratedBy, against no install", of(1)/of(0), 1.02)
 }

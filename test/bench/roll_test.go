@@ -56,5 +56,5 @@ func BenchmarkRoll(b *testing.B) {
 // BenchmarkWritesBesideARoll has a roll of other nodes, and an absent that selects every node.
 func BenchmarkWritesBesideARoll(b *testing.B) {
 	raceTheFloor(newArena(b, rules(manyRules)+
-		"- {name: firmware, nodeSelector: rack=r12, taints: 'example.com/firmware:NoExecute', maxUnavailable: 3}\n- {name: clean, allNodes: true, absent: 'vendor.example.com/*'}\n"), 1.10)
+		"- {name: firmware, nodeSelector: rack=r12, taints: 'example.com/firmware:NoExecute', maxUnavailable: 3}\n- {name: clean, allNodes: true, absent: 'vendor.example.com/*'}\n"))
 }

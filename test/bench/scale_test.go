@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -50,28 +49,14 @@ func BenchmarkPlan(b *testing.B) {
 		policyFile, clusterFile := filepath.Join(dir, "policy.yaml"), filepath.Join(dir, "cluster.json")
 		require.NoError(b, os.WriteFile(policyFile, []byte(strings.ReplaceAll(rules(scale/5), "NoSchedule", "NoExecute")), 0o600))
 		writeCluster(b, clusterFile, scale)
-		var took samples
+		var used usage
 		for range 3 {
-			cmd, done := exec.Command(binary, "plan", "-f", policyFile, "--nodes", clusterFile, "-o", "json"), make(chan error)
-			took = append(took, timed(func() {
-				require.NoError(b, cmd.Start())
-				go func() { done <- cmd.Wait() }()
-				// The rusage of a child would count this process's memory too.
-				for tick := time.Tick(5 * time.Millisecond); ; {
-					select {
-					case err := <-done:
-						require.NoError(b, err)
-						return
-					case <-tick:
-						peak[i] = max(peak[i], mebibytes(cmd.Process.Pid, "VmHWM"))
-					}
-				}
-			}))
+			used.run(b, exec.Command(binary, "plan", "-f", policyFile, "--nodes", clusterFile, "-o", "json"), "NoExecute")
 		}
-		seconds[i] = took.quantile(.5)
+		seconds[i], peak[i] = used.seconds(), used.peak
 		note("%d nodes and %d pods: %.2f s, %.0f MiB", scale, 30*scale, seconds[i], peak[i])
 	}
-	report("plan with 150,000 pods, peak MiB", peak[1], 300)
+	report("plan with 150,000 pods, peak MiB", peak[1], 292)
 	report("plan, time against a tenth of the size", seconds[1]/seconds[0], 11)
 	report("plan, memory against a tenth of the size", peak[1]/peak[0], 11)
 }

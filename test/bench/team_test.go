@@ -61,7 +61,7 @@ func BenchmarkWritesUnderTeams(b *testing.B) {
 	raceTheFloor(newArenaWith(b, func(a *arena) {
 		a.use(grants(manyTeams))
 		fillTeams(a.H, 0, manyTeams)
-	}), 1.10)
+	}))
 }
 
 // BenchmarkTeams times one team's edit, from the start of its write until a new node gets its taint, and weighs a replica. Each team may select every node.

@@ -2,7 +2,7 @@ package bench
 
 import (
 	"fmt"
-	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -32,33 +32,52 @@ func (f *fleet) newBareTouch() bareTouch {
 	}
 }
 
-// BenchmarkBareTouches is the floor of backfill: the benchmark itself touches every node, with backfill off.
-func BenchmarkBareTouches(b *testing.B) {
-	f := newFleet(b)
-	f.growTo(manyNodes)
-	f.Must(f.Install())
-	f.Serve("--backfill=false")
-	f.use(rules(manyRules))
-	f.AwaitGate("p999")
+// touchAll is the floor of backfill: the benchmark itself touches the nodes, each of which must get a taint.
+func (f *fleet) touchAll(nodes int, name func(i int) string, gets string) time.Duration {
 	touch := f.newBareTouch()
-	var touched, plain time.Duration
-	var touchCPU, plainCPU cpu
-	at := f.cpu()
-	for from := 0; from < f.size; from += f.size / steps {
-		touched += f.forEach(from, from+f.size/steps, func(i int) error {
-			node, err := touch(nodeName(i))
-			if err == nil && !slices.Contains(harness.TaintsOf(node), fmt.Sprintf("example.com/p%d=true:NoSchedule", i%manyRules)) {
-				return fmt.Errorf("the touch of %s gave it no taint", node.Name)
-			}
-			return err
-		})
-		at = touchCPU.add(at, f.cpu())
-		plain += f.forEach(from, from+f.size/steps, func(i int) error {
-			_, err := f.patch(nodeName(i), "annotations", "note", "x")
-			return err
-		})
-		at = plainCPU.add(at, f.cpu())
+	return f.forEach(0, nodes, func(i int) error {
+		node, err := touch(name(i))
+		if err == nil && !strings.Contains(fmt.Sprint(harness.TaintsOf(node)), gets) {
+			return fmt.Errorf("the touch of %s gave it no taint", node.Name)
+		}
+		return err
+	})
+}
+
+// patchAll gives the nodes an annotation, as kubectl does.
+func (f *fleet) patchAll(nodes int, name func(i int) string, value string) time.Duration {
+	return f.forEach(0, nodes, func(i int) error {
+		_, err := f.patch(name(i), "annotations", "note", value)
+		return err
+	})
+}
+
+// newIdleFleet has a replica that does not backfill.
+func newIdleFleet(b *testing.B, size int) *fleet {
+	f := newFleet(b)
+	f.growTo(size)
+	f.Must(f.Install())
+	f.serveAll("--backfill=false")
+	return f
+}
+
+// BenchmarkJob gives every node one more protected taint in each round, by the command and by bare touches in turn.
+func BenchmarkJob(b *testing.B) {
+	f := newIdleFleet(b, 1000)
+	var job usage
+	var touched, plain samples
+	for round, text := 0, upTo(manyRules); round < 6; round++ {
+		key := fmt.Sprint("example.com/round-", round)
+		text += fmt.Sprintf("- {name: round-%d, allNodes: true, taints: '%s:PreferNoSchedule', protected: true}\n", round, key)
+		f.use(text)
+		f.AwaitText(`"policy": "`+f.PolicyHash(), f.Status)
+		if round%2 == 0 {
+			job.run(b, f.Command(f.Binary, "backfill", "--kubeconfig", f.Path("taintkeeper.kubeconfig")), "1000 changed")
+		} else {
+			touched = append(touched, f.touchAll(f.size, nodeName, key))
+		}
+		plain = append(plain, f.patchAll(f.size, nodeName, key))
 	}
-	f.noteCPU("a bare touch", touchCPU, plainCPU)
-	note("bare touches %.1f s, plain patches %.1f s: %.2f", touched.Seconds(), plain.Seconds(), touched.Seconds()/plain.Seconds())
+	note("1,000 nodes: plain patches take %.1f s, and bare touches %.2f of that", plain.quantile(.5), touched.quantile(.5)/plain.quantile(.5))
+	report("taintkeeper backfill from start to exit, against plain patches", job.seconds()/plain.quantile(.5), 1.3)
 }
