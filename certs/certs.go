@@ -3,7 +3,8 @@
 // Certificates are self-managed, or come from cert-manager.
 //
 // Everything is read through the API and held in memory, so a replica needs no
-// volume and takes up a renewal at once.
+// volume and takes up a renewal at once. The usual library, open-policy-agent/cert-controller, serves from a mounted
+// Secret, which has to wait for a kubelet. It also replaces a CA with no overlap, so calls fail for a moment.
 package certs
 
 import (
