@@ -16,6 +16,7 @@ import (
 	"github.com/taintkeeper/taintkeeper/internal/text/plaintext"
 	"github.com/taintkeeper/taintkeeper/internal/text/times"
 	"github.com/taintkeeper/taintkeeper/policy"
+	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
 // Nodes returns rules that would change no taint on these nodes. A taint that
@@ -130,6 +131,8 @@ func whyPassing(t corev1.Taint, carriers []string, nodes map[string]*corev1.Node
 		peers = slices.Collect(maps.Keys(nodes))
 	}
 	switch {
+	case all(carriers, func(node *corev1.Node) bool { return ledgerSaysPassing(t, node) }):
+		return "taintkeeper is going to take it off"
 	case taint.Passing(t.Key) || passingWords.MatchString(taint.Text(t)):
 		return "its name suggests that"
 	case timestamp.MatchString(t.Value):
@@ -141,6 +144,18 @@ func whyPassing(t corev1.Taint, carriers []string, nodes map[string]*corev1.Node
 	default:
 		return ""
 	}
+}
+
+// ledgerSaysPassing reports whether a taint is timed, or comes from a rule that waits or rolls on the node.
+func ledgerSaysPassing(t corev1.Taint, node *corev1.Node) bool {
+	l := ledger.Read(node)
+	entry := l.Entries[taint.IDOf(t)]
+	for _, record := range l.Rules {
+		if record.Rule == entry.Rule {
+			return true
+		}
+	}
+	return entry.Timer.Ends()
 }
 
 func isOutOfService(node *corev1.Node) bool {

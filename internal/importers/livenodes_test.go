@@ -125,3 +125,18 @@ func TestAnImportSaysWhichRunningNodesItMayChange(t *testing.T) {
 	require.Equal(t, Selection{NodeNames: List{"n0", "n1", "n2", "n3", "n4", "n5"}}, some.Rules[0].Selection)
 	require.Empty(t, some.Reach())
 }
+
+func TestATaintThatTaintkeeperWillTakeOffIsNotMadePermanent(t *testing.T) {
+	for entries, mode := range map[string]string{
+		`"taints":{"k:NoSchedule":{"timer":{"by":"ann","at":"2030-01-01T00:00:00Z","until":"2030-01-01T02:00:00Z"}}}`:  "Warn",
+		`"taints":{"k:NoSchedule":{"rule":"r","origin":"added"}},"rules":{"f.roll":{"rule":"r","phase":"placed"}}`:     "Warn",
+		`"taints":{"k:NoSchedule":{"rule":"r","origin":"added"}},"rules":{"f.roll":{"rule":"other","phase":"placed"}}`: "",
+		`"taints":{"k:NoSchedule":{"timer":{"by":"ann","at":"2030-01-01T00:00:00Z","reason":"for good"}}}`:             "",
+	} {
+		nodes := pool()
+		node := nodes["n3"]
+		node.UID, node.Spec.Taints = "uid", []corev1.Taint{{Key: "k", Effect: "NoSchedule"}}
+		node.Annotations = map[string]string{"taintkeeper.io/ledger": `{"version":2,"node":"uid","revision":1,` + entries + "}"}
+		assert.EqualValues(t, mode, Nodes(nodes, AllNodes, nil).Rules[0].Mode, entries)
+	}
+}
