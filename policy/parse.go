@@ -87,7 +87,7 @@ func (ps *parser) parse(files map[string][]byte, limit func([]fields)) (*Policy,
 }
 
 func emptyMessage(files map[string][]byte) string {
-	const remedy = `; to retire every rule, write a policy with "rules: []"`
+	const remedy = `; to end every rule, write a policy with "rules: []"`
 	if len(files) == 0 {
 		return "there is no policy: no key ends in .yaml, .yml or .json" + remedy
 	}

@@ -80,7 +80,7 @@ func (o Options) validateEdit(
 ) admissionv1.AdmissionResponse {
 	if req.Operation == admissionv1.Delete {
 		return o.recordEdit(req, current, nil,
-			admit("the last good policy stays in force; to retire every rule, apply a policy with \"rules: []\""))
+			admit("the last good policy stays in force; to end every rule, apply a policy with \"rules: []\""))
 	}
 	found := o.reviewInTime(ctx, req, current)
 	return o.recordEdit(req, current, found.proposed,

@@ -21,7 +21,7 @@ func newCleanupCommand(flags *clusterFlags) *cobra.Command {
 		Short: "Remove taintkeeper's annotations from nodes, after an uninstall",
 		Long: `Removes taintkeeper's annotations and the pending taint from every node.
 
-With --taints it also removes what rules added, and the taints that a timer or an until
+With --taints it also removes what rules added, timed taints, and those that an until
 was going to take off. It shows them first, and asks. Taints that were there before
 their rule stay, adopted ones too. Decide before the first run: only the annotations say
 which taints are the policy's. The webhooks must be gone:

@@ -55,7 +55,7 @@ gate:
   enabled: true
   # Only these nodes: a map of labels, or matchLabels and matchExpressions. Empty means all.
   nodeSelector: {}
-  # How long a Ready node is kept closed where the gate gives way, as it does if taintkeeper's own pods could run there.
+  # How long a Ready node is kept closed if taintkeeper's own pods could run there, or its taints are uncertain.
   timeout: 5m
 
 tolerationPolicy:

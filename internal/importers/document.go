@@ -78,7 +78,7 @@ func (d *Document) Reach() (lines []string) {
 func (d *Document) Cautions() []string {
 	all := slices.Compact(slices.Sorted(slices.Values(d.Warnings)))
 	if len(d.Rules) == 0 {
-		all = append(all, "no node has taints to import; applied alone, this policy retires every rule")
+		all = append(all, "no node has taints to import; applied alone, this policy ends every rule")
 	}
 	return all
 }

@@ -88,7 +88,7 @@ func gateStatus(r request, due []Change) []Status {
 		return nil
 	}
 	s := Status{
-		State: Gated, Message: "the gate keeps the node closed until backfill has finished it",
+		State: Gated, Message: "the gate keeps the node closed until it has its taints",
 		Since: node.CreationTimestamp.UTC(),
 	}
 	if i >= 0 {

@@ -35,7 +35,7 @@ func endings(stored, next state) (all []Ending) {
 			end("the release of", was.Release, ruleNamed(was.Rule))
 		}
 		if was.Timer.IsSet() && !is.Timer.IsSet() {
-			end("the timer set on", was.Timer, timer)
+			end("the time limit set on", was.Timer, timer)
 		}
 	}
 	return all

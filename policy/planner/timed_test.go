@@ -28,7 +28,7 @@ func TestATimedTaint(t *testing.T) {
 			require.Equal(t, "until 2030-01-01T02:00:00Z: INC-1", s.last.Terms)
 			require.Equal(t, s.now.Add(2*time.Hour), planner.PlanNode(s.p, s.world(), s.node).Recheck)
 			s.after(2*time.Hour-time.Second).quiet().after(time.Second).do(dev, label("x=y")).has(dimm).backfill().has().noLedger()
-			require.Equal(t, []planner.Ending{{Changes: []planner.Change{{Taint: parsed(dimm), Action: planner.Remove, By: policy.Clause{Kind: policy.KindTimer, Name: "timer"}}}, Message: "the timer set on dimm:NoSchedule by dev has ended"}}, s.last.Ended)
+			require.Equal(t, []planner.Ending{{Changes: []planner.Change{{Taint: parsed(dimm), Action: planner.Remove, By: policy.Clause{Kind: policy.KindTimer, Name: "timer"}}}, Message: "the time limit set on dimm:NoSchedule by dev has ended"}}, s.last.Ended)
 		},
 		"asking again sets a new end, for whoever may remove it": func(t *testing.T) {
 			s := added(t, guard, ops).after(time.Hour).denied(planner.Forbidden, dev, asking(dimm, "1s")).do(ops, asking(dimm, "3h"))

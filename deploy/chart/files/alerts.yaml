@@ -19,7 +19,7 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: No taintkeeper replica is leader, so no node is backfilled, and no wait, timer or release ends.
+      summary: No taintkeeper replica is leader, so no node is backfilled, and no wait, timed taint or release ends.
   - alert: TaintkeeperPolicyStale
     expr: taintkeeper_policy_staleness_seconds > 60
     for: 5m

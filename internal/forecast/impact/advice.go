@@ -41,7 +41,7 @@ func (r *Report) Advise(ctx context.Context, own []string) {
 	if p.Paused {
 		paused = []string{
 			"the policy is paused: until it is resumed, " +
-				"backfill only finishes new nodes and ends waits, timed taints and releases",
+				"backfill only taints new nodes and ends waits, timed taints and releases",
 		}
 	}
 	for _, name := range p.Unlimited() {

@@ -67,7 +67,7 @@ func Preview(ctx context.Context, s *state.State, p, current *policy.Policy, own
 		lines = append(lines,
 			fmt.Sprintf("these counts are partial: time ran out after %d of %d nodes%s", seen, total, seePlan))
 	case ctx.Err() != nil:
-		lines = append(lines, "these counts are partial: time ran out before the forecast had ended"+seePlan)
+		lines = append(lines, "these counts are partial: time ran out before all later changes were known"+seePlan)
 	default:
 		review.ToConfirm = nil
 	}

@@ -227,7 +227,7 @@ func (c *checker) checkPolicy(ctx context.Context, inForce *policy.Policy, probl
 		return
 	}
 	c.LastError = problem.Error()
-	const again = `apply it again; to retire every rule, apply one with "rules: []"`
+	const again = `apply it again; to end every rule, apply one with "rules: []"`
 	missing := errors.Is(problem, revisions.ErrMissing)
 	if missing {
 		c.checkNearMisses(ctx)

@@ -103,7 +103,7 @@ func (c *checker) checkReplicas(p *policy.Policy, view replicas.View, report *re
 func (c *checker) checkLeader(ctx context.Context, certain bool) bool {
 	switch err := replicas.AwaitLeader(ctx, c.cluster, certain); {
 	case errors.Is(err, replicas.ErrNoLeader):
-		c.symptom("no replica is leader, so no node is backfilled, and no wait, timer or release ends",
+		c.symptom("no replica is leader, so no node is backfilled, and no wait, timed taint or release ends",
 			"a running replica takes over within 20 seconds; if none does, delete the Lease: "+
 				c.kubectl("delete lease "+names.App))
 		return false

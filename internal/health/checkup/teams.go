@@ -130,7 +130,7 @@ func (c *checker) checkTeam(t Team, inForce *policy.Policy, problem error) strin
 	subject := fmt.Sprintf("the ConfigMap of team %q", t.Name)
 	if missing {
 		c.warnf(`%s is missing, so its last good policy is in force; `+
-			`to retire that, apply "rules: []" or remove the team's grant`, subject)
+			`to end that, apply "rules: []" or remove the team's grant`, subject)
 	} else {
 		c.checkEdit(subject, t.Namespace, inForce, problem)
 	}

@@ -19,7 +19,7 @@ var (
 	}, []string{"webhook"})
 
 	Nodes = gauges("nodes",
-		"Nodes by state, as the leader sees them. Due nodes have drifted from the policy.", "state")
+		"Nodes by state, as the leader sees them. Due nodes are not yet as the policy says.", "state")
 	RuleNodes = factory.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "taintkeeper_rule_nodes", Help: "A rule's nodes in each state that has any, as the leader sees them.",
 	}, []string{"rule", "state"})
