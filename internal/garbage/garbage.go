@@ -6,10 +6,10 @@ package garbage
 
 import (
 	"os"
-	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"sync/atomic"
+	"time"
 )
 
 // Pace says how much garbage may gather between two collections: room bytes, or a share of the heap if that is more.
@@ -26,25 +26,28 @@ var (
 	Offline = Pace{room: 16 << 20, leastPercent: 10}
 )
 
+// period is how often the pace is fitted to the heap. Go has no sure way to tell of each collection,
+// and a percentage that was right for a small heap would let a grown one take several times its size.
+const period = 50 * time.Millisecond
+
 var current atomic.Pointer[Pace]
 
 // Keep makes this the pace of the process, unless GOGC is set.
 func (p Pace) Keep() {
-	if os.Getenv("GOGC") == "" {
-		current.Store(&p)
-		follow(&p)
+	if os.Getenv("GOGC") == "" && current.Swap(&p) == nil {
+		go follow()
 	}
 }
 
-// follow sets a pace now and after each collection, until there is another.
-func follow(p *Pace) {
-	if p != current.Load() {
-		return
+func follow() {
+	live, set := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 0
+	for ; ; time.Sleep(period) {
+		metrics.Read(live)
+		if percent := current.Load().percent(live[0].Value.Uint64()); percent != set {
+			debug.SetGCPercent(percent)
+			set = percent
+		}
 	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	debug.SetGCPercent(p.percent(live[0].Value.Uint64()))
-	runtime.AddCleanup(new(*byte), follow, p)
 }
 
 func (p Pace) percent(live uint64) int {
