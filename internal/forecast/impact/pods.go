@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -52,6 +51,8 @@ type Pod struct {
 	DoNotDisrupt string `json:"doNotDisrupt,omitempty"`
 	// Refusal is why toleratedBy would refuse it.
 	Refusal string `json:"refusal,omitempty"`
+
+	of workloadKey
 }
 
 // assessor works out a PodImpact from objects that it is shown one at a time. It must be shown the pods last.
@@ -59,7 +60,7 @@ type assessor struct {
 	fleet                                 *fleet
 	budgets                               budgets
 	judge                                 *tolerations.Judge
-	evicted, held, unschedulable, refused map[workloadKey][]Pod
+	evicted, held, unschedulable, refused []Pod
 	refusals                              map[workloadKey]string
 }
 
@@ -70,9 +71,7 @@ func (r *Report) assessPods(ctx context.Context) (unread []error) {
 	c, found := r.Edited.Cluster, PodImpact{DaemonSets: []DaemonSet{}}
 	a := &assessor{
 		fleet: newFleet(members(c.Nodes, r.course)), budgets: budgets{},
-		judge:   tolerations.NewJudge(r.Edited.Policy.Shown(), c.Namespace),
-		evicted: map[workloadKey][]Pod{}, held: map[workloadKey][]Pod{}, unschedulable: map[workloadKey][]Pod{},
-		refused: map[workloadKey][]Pod{}, refusals: map[workloadKey]string{},
+		judge: tolerations.NewJudge(r.Edited.Policy.Shown(), c.Namespace), refusals: map[workloadKey]string{},
 	}
 	failed := func(consequence string, err error) bool {
 		if err != nil {
@@ -117,9 +116,9 @@ func (a *assessor) add(pod *corev1.Pod) error {
 	if !runs(pod) {
 		return nil
 	}
-	key := workloadKey{pod.Namespace, pods.Owner(pod)}
+	plain := Pod{Name: pod.Name, Node: pod.Spec.NodeName, of: workloadKey{pod.Namespace, pods.Owner(pod)}}
 	if node := a.fleet.byName[pod.Spec.NodeName]; node != nil && len(node.evictions) > 0 {
-		p := Pod{Name: pod.Name, Node: pod.Spec.NodeName}
+		p := plain
 		if a.budgets.follow(pod, node) {
 			p.DoNotDisrupt = "holds the drain"
 		} else if pods.AsksNotToBeDisrupted(pod, time.Now()) {
@@ -127,19 +126,20 @@ func (a *assessor) add(pod *corev1.Pod) error {
 		}
 		if after, evicted := pods.EvictedAfter(pod, node.evicting(planner.Due)); evicted {
 			p.AfterSeconds = after
-			a.evicted[key] = append(a.evicted[key], p)
+			a.evicted = append(a.evicted, p)
 		} else if after, evicted := pods.EvictedAfter(pod, node.evicting(planner.Held)); evicted {
 			p.AfterSeconds = after
-			a.held[key] = append(a.held[key], p)
+			a.held = append(a.held, p)
 		}
 	}
 	if refusal := a.judge.Refusal(pod.Namespace, &pod.Spec, false); refusal != "" {
-		a.refusals[key] = cmp.Or(a.refusals[key], refusal)
-		a.refused[key] = append(a.refused[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName, Refusal: refusal})
+		p := plain
+		p.Refusal = refusal
+		a.refusals[p.of], a.refused = cmp.Or(a.refusals[p.of], refusal), append(a.refused, p)
 	}
 	// A DaemonSet's pod is tied to its node, and is not meant to move.
 	if !pods.OfDaemonSet(pod) && a.fleet.strands(pod) {
-		a.unschedulable[key] = append(a.unschedulable[key], Pod{Name: pod.Name, Node: pod.Spec.NodeName})
+		a.unschedulable = append(a.unschedulable, plain)
 	}
 	return nil
 }
@@ -149,19 +149,27 @@ func (a *assessor) addController(kind *workloads.Kind) func(*workloads.Workload)
 	return func(w *workloads.Workload) error {
 		if refusal := a.judge.Refusal(w.Namespace, w.PodSpec(), true); refusal != "" && w.MakesPods() {
 			key := workloadKey{w.Namespace, kind.Name + "/" + w.Name}
-			a.refusals[key], a.refused[key] = refusal, append([]Pod{}, a.refused[key]...)
+			a.refusals[key], a.refused = refusal, append(a.refused, Pod{of: key})
 		}
 		return nil
 	}
 }
 
-func inOrder(byOwner map[workloadKey][]Pod) []Workload {
+// inOrder groups pods by their owners. A Pod with no name stands only for its owner.
+func inOrder(found []Pod) []Workload {
+	slices.SortFunc(found, func(a, b Pod) int {
+		return cmp.Or(
+			cmp.Compare(a.of.namespace, b.of.namespace), cmp.Compare(a.of.owner, b.of.owner), cmp.Compare(a.Name, b.Name))
+	})
 	all := []Workload{}
-	for _, key := range slices.SortedFunc(maps.Keys(byOwner), func(a, b workloadKey) int {
-		return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.owner, b.owner))
-	}) {
-		slices.SortFunc(byOwner[key], func(a, b Pod) int { return cmp.Compare(a.Name, b.Name) })
-		all = append(all, Workload{Namespace: key.namespace, Owner: key.owner, Pods: byOwner[key]})
+	for len(found) > 0 {
+		key, n := found[0].of, 1
+		for n < len(found) && found[n].of == key {
+			n++
+		}
+		named := slices.DeleteFunc(found[:n:n], func(p Pod) bool { return p.Name == "" })
+		all = append(all, Workload{Namespace: key.namespace, Owner: key.owner, Pods: named})
+		found = found[n:]
 	}
 	return all
 }

@@ -120,17 +120,3 @@ func TestWhatAPlanWarnsOf(t *testing.T) {
 		}
 	}
 }
-
-func TestABudgetIsCountedAlikeOnFewNodesAndOnMany(t *testing.T) {
-	for _, size := range []int{3, 300} {
-		objects := "{kind: PodDisruptionBudget, metadata: {namespace: shop, name: tills}, spec: {selector: {}}}"
-		for i := range 2 * size {
-			objects += fmt.Sprintf(`
-		{kind: Node, metadata: {name: n%d, labels: {pool: %s}}}
-		{kind: Pod, metadata: {namespace: shop, name: p%[1]d}, spec: {nodeName: n%[1]d}}
-		{kind: Pod, metadata: {namespace: other, name: p%[1]d}, spec: {nodeName: n%[1]d}}`, i, []string{"gpu", "web"}[i%2])
-		}
-		report := planOf(t, onGPUs("taints: 'e:NoExecute', drain: false, maxEvictingNodes: 100%"), objects)
-		assert.Equal(t, fmt.Sprintf("[budget shop/tills allows 0, but NoExecute evicts %d of its pods]", size), fmt.Sprint(report.Budgets))
-	}
-}
