@@ -29,7 +29,7 @@ const (
 	DefaultConcurrency = 8
 	// reportPeriod is the least time between two reports of progress.
 	reportPeriod = 100 * time.Millisecond
-	// reportShare keeps reports to a hundredth of the time. Each goes through all the nodes that are due.
+	// reportShare keeps reports to a hundredth of the time. Each goes through all rules, and the nodes that are due.
 	reportShare = 100
 	// idlePeriod is the most time between two reports.
 	// They also cover things, such as sources, that do not wake this loop.
@@ -128,12 +128,11 @@ func (r *run) loop(ctx context.Context) {
 		pause := time.Until(nextReport)
 		if pause <= 0 {
 			start := time.Now()
-			progress := r.scheduler.Progress(start)
-			nextReport = start.Add(min(max(reportPeriod, reportShare*time.Since(start)), idlePeriod/2))
-			pause = idlePeriod
-			if !r.Report(p, progress) {
+			if !r.Report(p, r.scheduler.Progress(start)) {
 				return
 			}
+			nextReport = start.Add(min(max(reportPeriod, reportShare*time.Since(start)), idlePeriod/2))
+			pause = idlePeriod
 		}
 		if !wake.IsZero() {
 			pause = min(pause, time.Until(wake))

@@ -226,17 +226,25 @@ func (n *node) trouble() error {
 	if n.touch.attempts >= lasting {
 		return n.touch.cause
 	}
-	var causes []error
 	for _, d := range n.needs {
-		causes = append(causes, d.trouble())
+		if err := d.trouble(); err != nil {
+			return err
+		}
 	}
-	for _, id := range slices.SortedFunc(maps.Keys(n.refused), taint.Compare) {
-		if b := n.refused[id]; b.attempts >= lasting {
+	var causes []error
+	for _, b := range n.refused {
+		if b.attempts >= lasting {
 			causes = append(causes, b.cause)
 		}
 	}
-	for _, id := range slices.SortedFunc(maps.Keys(n.made), taint.Compare) {
-		causes = append(causes, n.made[id].cause)
+	for _, m := range n.made {
+		if m.cause != nil {
+			causes = append(causes, m.cause)
+		}
 	}
-	return cmp.Or(causes...)
+	if len(causes) == 0 {
+		return nil
+	}
+	// Any would do, as long as it is the same from one report to the next.
+	return slices.MinFunc(causes, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
 }
