@@ -264,6 +264,11 @@ func TestInitialization(t *testing.T) {
 				do(dev, label("late=yes"), drop(cloud)).has("once:NoSchedule").
 				do(dev, label("late=no")).has().noLedger()
 		},
+		"one write is enough to replace it while the node still initializes": func(t *testing.T) {
+			both := strings.Replace(once, "rules: [", "rules: [{name: always, nodeSelector: late=yes, taints: 'once:NoSchedule'}, ", 1)
+			newSim(t, both).register(inPool, put(cloud)).do(dev, drop("once:NoSchedule")).
+				do(dev, label("late=yes")).has(cloud, "once:NoSchedule").quiet()
+		},
 		"a startup taint on a running node reopens nothing": func(t *testing.T) {
 			newSim(t, once).register().
 				do(dev, put(cloud)).

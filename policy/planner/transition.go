@@ -235,7 +235,11 @@ func retire(p position, s situation, may Permissions) position {
 // the taint on has the last word on its value.
 func giveAtInitialization(p position, s situation, may Permissions, winner *Stake) position {
 	c := s.demand.Last(func(c Stake) bool { return c.Once && c.state == live })
-	if c == nil || p.entry.Once || s.givenBefore {
+	if c == nil || p.entry.Once {
+		return p
+	}
+	if s.givenBefore { // Later writes of this initialization must know that too.
+		p.entry.Once = s.stillInitializing
 		return p
 	}
 	p.entry.Once = true
