@@ -105,7 +105,8 @@ func (r *run) loop(ctx context.Context) {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 
-	for nextReport := (time.Time{}); ; {
+	var reports reportTimes
+	for underWay := 0; ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -114,31 +115,48 @@ func (r *run) loop(ctx context.Context) {
 		case result := <-results:
 			r.scheduler.Finished(time.Now(), result)
 			r.state.Changes.Add(result.Node)
+			underWay--
+			reports.hasResults = true
 		}
 		p := r.catchUp(ctx)
 		if p == nil {
 			continue // What made the plans out of date will wake the loop again.
 		}
 		actions, wake := r.scheduler.Next(time.Now())
+		underWay += len(actions)
 		for _, action := range actions {
 			counted := r.countedFor(action)
 			running.Go(func() { results <- r.toucher.do(ctx, p, action, counted) })
 		}
 
-		pause := time.Until(nextReport)
+		pause := time.Until(reports.next(underWay == 0))
 		if pause <= 0 {
 			start := time.Now()
 			if !r.Report(p, r.scheduler.Progress(start)) {
 				return
 			}
-			nextReport = start.Add(min(max(reportPeriod, reportShare*time.Since(start)), idlePeriod/2))
-			pause = idlePeriod
+			reports, pause = reportTimes{last: start, took: time.Since(start)}, idlePeriod
 		}
 		if !wake.IsZero() {
 			pause = min(pause, time.Until(wake))
 		}
 		alarm.Reset(pause)
 	}
+}
+
+// reportTimes spaces the reports.
+type reportTimes struct {
+	last time.Time
+	took time.Duration
+	// hasResults is whether an action has ended since the last report.
+	hasResults bool
+}
+
+func (t reportTimes) next(idle bool) time.Time {
+	if idle && t.hasResults { // Somebody may be waiting to hear that the work is done.
+		return t.last.Add(reportPeriod)
+	}
+	return t.last.Add(min(max(reportPeriod, reportShare*t.took), idlePeriod/2))
 }
 
 // catchUp plans the nodes that have changed, and returns the policy that all are then planned under, or nil.
