@@ -67,8 +67,8 @@ type node struct {
 	refused map[taint.ID]backoff
 	// restDone is whether all other work was seen to since a refused edit was last tried.
 	restDone bool
-	// made holds pointers, since even a small map has room for eight values, and a backfill gives every node one.
-	made map[taint.ID]*made
+	// made has one for each mark. A backfill gives every node some, and maps would take three times the memory.
+	made []made
 
 	queued, busy bool
 	// wake is the time of the timer that is set for it, if any.
@@ -77,8 +77,8 @@ type node struct {
 
 // made is an edit that backfill made lately.
 type made struct {
-	edit    planner.Change
-	repeats int
+	edit  planner.Change
+	times int
 	backoff
 }
 
@@ -96,10 +96,17 @@ func (n *node) delayOf(e planner.Change) backoff {
 	if b, refused := n.refused[idOf(e)]; refused {
 		return b
 	}
-	if m, ok := n.made[idOf(e)]; ok && sameResult(m.edit, e) {
-		return m.backoff
+	return n.madeBefore(e).backoff
+}
+
+// madeBefore returns what is known of the same edit, or the zero value.
+func (n *node) madeBefore(e planner.Change) made {
+	for _, m := range n.made {
+		if idOf(m.edit) == idOf(e) && sameResult(m.edit, e) {
+			return m
+		}
 	}
-	return backoff{}
+	return made{}
 }
 
 func (n *node) isRefused(e planner.Change) bool {
@@ -176,16 +183,13 @@ func (n *node) forgetFailures() {
 func (n *node) succeeded(now time.Time, edits []planner.Change) {
 	for _, e := range edits {
 		delete(n.refused, idOf(e))
-		m := &made{edit: e, backoff: backoff{until: now}}
-		if earlier, ok := n.made[idOf(e)]; ok && sameResult(earlier.edit, e) {
-			m.repeats = earlier.repeats + 1
-			if m.repeats >= freeRepeats {
-				m.backoff = earlier.next(now, firstRepeat, lastRepeat,
-					fmt.Errorf("backfill has to %s for %s again and again, because something keeps undoing that",
-						e, e.By))
-			}
+		earlier := n.madeBefore(e)
+		m := made{edit: e, times: earlier.times + 1, backoff: backoff{until: now}}
+		if m.times > freeRepeats {
+			m.backoff = earlier.next(now, firstRepeat, lastRepeat,
+				fmt.Errorf("backfill has to %s for %s again and again, because something keeps undoing that", e, e.By))
 		}
-		n.made = put(n.made, idOf(e), m)
+		n.made = append(slices.DeleteFunc(n.made, func(old made) bool { return idOf(old.edit) == idOf(e) }), m)
 	}
 }
 
@@ -208,12 +212,9 @@ func (n *node) forget(now time.Time) (next time.Time) {
 	maps.DeleteFunc(n.refused, func(id taint.ID, _ backoff) bool {
 		return !slices.ContainsFunc(n.changes, func(e planner.Change) bool { return idOf(e) == id })
 	})
-	for id, m := range n.made {
-		if end := m.until.Add(quiet); end.After(now) {
-			next = times.Earliest(next, end)
-		} else {
-			delete(n.made, id)
-		}
+	n.made = slices.DeleteFunc(n.made, func(m made) bool { return !m.until.Add(quiet).After(now) })
+	for _, m := range n.made {
+		next = times.Earliest(next, m.until.Add(quiet))
 	}
 	if !n.write && !slices.ContainsFunc(n.needs, func(d *need) bool { return d.queue.turn == NoTurn }) {
 		n.touch = backoff{}
