@@ -103,7 +103,7 @@ func (d *demo) show() error {
 	d.expect("needs confirming", fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "data": {"gpu.yaml": %q},
 		"metadata": {"name": "taintkeeper-policy", "namespace": "taintkeeper-system"}}`, strings.Replace(string(policy)+webRule, "pool=gpu", "pool=gup", 1)), "replace", "-f-")
 
-	d.say("5. With taintkeeper stopped, the cluster goes on and protection holds.")
+	d.say("5. With taintkeeper stopped, the cluster goes on. Protection holds: a removal fails, since nothing can judge it.")
 	d.replica.Stop()
 	d.kubectl("cordoned", "cordon", "gpu-1")
 	d.kubectl("lock.taintkeeper.io", "taint", "node", "gpu-1", gpu+"-")

@@ -15,9 +15,11 @@ import (
 )
 
 const (
-	// pageSize and pageBytes bound a page of untrimmed objects. Two pages are in memory at once.
-	pageSize  = 250
+	// pageBytes bounds a page of untrimmed objects. Two pages are in memory at once.
 	pageBytes = 4 << 20
+	// Pages of small objects grow from firstPage to largestPage, since each page
+	// costs the API server's cache a pass over all the objects that are left.
+	firstPage, largestPage = 250, 4000
 	// PageTimeout is how long one page of a list may take.
 	PageTimeout = 15 * time.Second
 )
@@ -72,7 +74,7 @@ func All[T any, L runtime.Object](
 // each returns the list's resourceVersion. A page that has expired is an error. The pager's List,
 // unlike its EachListItem, would ask again with no limit, and take the reply as the whole list.
 func (o Objects) each(ctx context.Context, use func(runtime.Object) error) (string, error) {
-	limit, version := int64(pageSize), ""
+	limit, version := int64(firstPage), ""
 	next := func(ctx context.Context, options metav1.ListOptions) (page runtime.Object, err error) {
 		options.Limit = limit
 		page, limit, err = o.page(ctx, options)
@@ -100,7 +102,7 @@ func (o Objects) page(ctx context.Context, options metav1.ListOptions) (runtime.
 		}
 		page, err := o.lister(context.WithValue(ctx, replySize{}, size), options)
 		if size.read < pageBytes/4 {
-			return page, min(2*options.Limit, pageSize), err
+			return page, min(2*options.Limit, largestPage), err
 		} else if size.read <= size.most {
 			return page, options.Limit, err
 		}
