@@ -204,8 +204,14 @@ func (s *Scheduler) Expired(now time.Time) (names []string) {
 	for len(s.timers) > 0 && !s.timers[0].at.After(now) {
 		t := s.timers[0]
 		s.timers = s.timers[1:]
-		if n := s.nodes[t.node]; n != nil && n.wake.Equal(t.at) {
-			n.wake = time.Time{}
+		n := s.nodes[t.node]
+		if n == nil || !n.wake.Equal(t.at) {
+			continue
+		}
+		n.wake = time.Time{}
+		if onlyToForget := !n.write && len(n.needs) == 0 && n.recheck.IsZero(); onlyToForget {
+			s.review(now, t.node, n)
+		} else {
 			names = append(names, t.node)
 		}
 	}

@@ -169,6 +169,15 @@ func TestEachNodeIsTouchedOnceAndThenForgotten(t *testing.T) {
 	require.Zero(t, wake)
 }
 
+func TestForgettingANodeTakesNoPlan(t *testing.T) {
+	w := newWorld(t, two, all)
+	w.write("a")
+	w.run(time.Second)
+	require.Len(t, w.Scheduler.nodes, 1)
+	require.Empty(t, w.Expired(w.now.Add(time.Minute)))
+	require.Empty(t, w.Scheduler.nodes)
+}
+
 func TestNothingIsTouchedWhilePausedOrOnlyWatching(t *testing.T) {
 	for _, w := range []*world{newWorld(t, two, sick+"paused: true"), newWorld(t, Options{}, sick)} {
 		w.write("a", "sick")
