@@ -16,17 +16,19 @@ import (
 
 	"github.com/taintkeeper/taintkeeper/internal/health/replicas"
 	"github.com/taintkeeper/taintkeeper/internal/names"
+	"github.com/taintkeeper/taintkeeper/internal/parallel"
 )
 
 var dryRun = []string{metav1.DryRunAll}
 
 // checkProbes reports whether the caller could make the probes of the two webhooks for Nodes.
 func (c *checker) checkProbes(ctx context.Context, view replicas.View) (firstHand bool) {
-	validating := replicas.WithNoNode("validating")
-	if nodes := c.nodes.Names(); len(nodes) > 0 {
-		validating = outcome("validating", c.probeValidating(ctx, nodes[0]))
-	}
-	c.Probes = []replicas.Probe{outcome("mutating", c.probeMutating(ctx)), validating, outcome("policy", view.Err)}
+	c.Probes = []replicas.Probe{{}, replicas.WithNoNode("validating"), outcome("policy", view.Err)}
+	parallel.All(func() { c.Probes[0] = outcome("mutating", c.probeMutating(ctx)) }, func() {
+		if nodes := c.nodes.Names(); len(nodes) > 0 {
+			c.Probes[1] = outcome("validating", c.probeValidating(ctx, nodes[0]))
+		}
+	})
 	firstHand = true
 	for i, one := range c.Probes[:2] {
 		if one.Result == replicas.Skipped && !one.NoNode {
