@@ -77,7 +77,9 @@ fuzz: ## Fuzz each parser for FUZZTIME
 	go test -run='^$$' -fuzz=FuzzInventory $(fuzz_flags) ./internal/importers/kubespray
 	go test -run='^$$' -fuzz=FuzzRead $(fuzz_flags) ./internal/audit/query
 
+ifeq ($(origin KUBERNETES_VERSION),file)
 bench: KUBERNETES_VERSION = 1.37.2
+endif
 bench: ## Measure taintkeeper beside its floor and the built-in policies; takes BENCH=REGEXP and KUBERNETES_VERSION
 	go -C test test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=120m ./bench
 

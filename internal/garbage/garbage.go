@@ -23,7 +23,7 @@ var (
 	Replica = Pace{room: 8 << 20, leastPercent: 35}
 	Command = Pace{room: 32 << 20, leastPercent: 50}
 	// Offline is for a command that holds a saved cluster.
-	Offline = Pace{room: 16 << 20, leastPercent: 10}
+	Offline = Pace{room: 16 << 20, leastPercent: 8}
 )
 
 // period is how often the pace is fitted to the heap. Go has no sure way to tell of each collection,

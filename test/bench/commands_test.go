@@ -73,7 +73,7 @@ func (f *fleet) timeCommands(rounds int, policy string) ([]command, map[string]*
 	}
 	for range rounds {
 		used[kubectlGetNodes].run(f.T, f.KubectlCommand("", "get", "nodes"), f.name(f.size-1))
-		used[bareList].took = append(used[bareList].took, timed(f.listBare))
+		used[bareList].took = append(used[bareList].took, timed(func() { f.listBare("nodes") }))
 		for _, c := range commands {
 			used[c.name].run(f.T, f.Command(f.Binary, c.args...), c.prints)
 		}
@@ -81,10 +81,10 @@ func (f *fleet) timeCommands(rounds int, policy string) ([]command, map[string]*
 	return commands, used
 }
 
-// listBare is the floor of a command that reads the nodes: it asks for them all in one request, and throws the
+// listBare is the floor of a command that reads the nodes or the pods: it asks for them all in one request, and throws the
 // bytes away. They come compressed, as for kubectl, which is what makes a list bearable over a slow link.
-func (f *fleet) listBare() {
-	body, err := f.Client.CoreV1().RESTClient().Get().Resource("nodes").
+func (f *fleet) listBare(resource string) {
+	body, err := f.Client.CoreV1().RESTClient().Get().Resource(resource).
 		SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(f.T.Context())
 	f.Must(err)
 	defer body.Close()
@@ -114,6 +114,7 @@ func BenchmarkCommands(b *testing.B) {
 func BenchmarkBusyCluster(b *testing.B) {
 	var all []map[string]*usage
 	var commands []command
+	var podLists []float64
 	for _, size := range []int{manyNodes / 10, manyNodes} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {
 			f := newFleet(b)
@@ -123,10 +124,15 @@ func BenchmarkBusyCluster(b *testing.B) {
 			}
 			var used map[string]*usage
 			commands, used = f.timeCommands(3, f.startRollWithTeams(size/50))
-			all = append(all, used)
+			var took samples
+			for range 3 {
+				took = append(took, timed(func() { f.listBare("pods") }))
+			}
+			all, podLists = append(all, used), append(podLists, took.quantile(.5))
 		})
 	}
 	require.Len(b, all, 2)
+	note("a bare list of the pods: %.2f s at the full size, and %.1f times that of a tenth", podLists[1], podLists[1]/podLists[0])
 	for _, c := range commands {
 		small, large := all[0][c.name], all[1][c.name]
 		note("%s: %.2f s and %.0f MiB at the full size", c.name, large.seconds(), large.peak)
