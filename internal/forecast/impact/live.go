@@ -64,11 +64,16 @@ func (l Live) Inform(ctx context.Context, judge *tolerations.Judge) error {
 	return judge.Read(ctx, l.Cluster)
 }
 
+// OwnPods returns how taintkeeper's own pods are placed.
+func OwnPods(ctx context.Context, cluster kube.Cluster) *corev1.PodSpec {
+	deployment, _ := replicas.Deployment(ctx, cluster) // Without it, the chart's defaults are assumed.
+	return pods.OwnIn(deployment)
+}
+
 // ClusterOf returns the cluster that a state holds. own is nil if the Deployment is to be read.
 func ClusterOf(ctx context.Context, s *state.State, own *corev1.PodSpec) Cluster {
 	if own == nil {
-		deployment, _ := replicas.Deployment(ctx, s.Cluster) // Without it, the chart's defaults are assumed.
-		own = pods.OwnIn(deployment)
+		own = OwnPods(ctx, s.Cluster)
 	}
 	c := Cluster{
 		World: s.World(), Nodes: s.Nodes, Objects: Live{Cluster: s.Cluster}, Own: own, Namespace: s.Cluster.Namespace,

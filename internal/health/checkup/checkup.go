@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/taintkeeper/taintkeeper/certs"
 	"github.com/taintkeeper/taintkeeper/internal/admissionpolicy"
@@ -90,10 +91,19 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	p := s.Policy()
 	var view replicas.View
 	var missing *replicas.NotHere
-	parallel.All(func() {
-		s.ReadSources(ctx, p)
-		err = s.ReadNodes(ctx, p)
-	}, func() { view = askReplicas(ctx, s) }, func() { missing = replicas.Missing(ctx, s.Cluster) })
+	var gate labels.Selector
+	var gateErr error
+	var own *corev1.PodSpec
+	parallel.All(
+		func() {
+			s.ReadSources(ctx, p)
+			err = s.ReadNodes(ctx, p)
+		},
+		func() { view = askReplicas(ctx, s) },
+		func() { missing = replicas.Missing(ctx, s.Cluster) },
+		func() { gate, gateErr = admissionpolicy.GateCovers(ctx, s.Cluster) },
+		func() { own = impact.OwnPods(ctx, s.Cluster) },
+	)
 	if err != nil {
 		return Status{}, err
 	}
@@ -102,11 +112,10 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 		c.problem(missing.Error(), "pass the right --namespace")
 		return c.result(), nil
 	}
-	report, cluster := s.Report(), impact.ClusterOf(ctx, s, nil)
-	var gateErr error
+	report, cluster := s.Report(), impact.ClusterOf(ctx, s, own)
 	// A caller who may not read the pools is told nothing of them.
 	cluster.World, cluster.PoolsUnread = view.Limit(cluster.World), nil
-	cluster.World.GateCovers, gateErr = admissionpolicy.GateCovers(ctx, s.Cluster)
+	cluster.World.GateCovers = gate
 	outlook := cluster.Outlook(ctx, p)
 
 	c.checkPolicy(ctx, p, s.Subject.Problem)
