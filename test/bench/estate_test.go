@@ -97,7 +97,7 @@ func cloudNode(i int) *corev1.Node {
 	for range 10 + random.IntN(41) {
 		image := fmt.Sprint("registry.example.com/team/app-", random.IntN(500))
 		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{SizeBytes: random.Int64N(1 << 30), Names: []string{
-			fmt.Sprintf("%s@sha256:%016x%[2]016x%[2]016x%[2]016x", image, random.Uint64()), image + ":v1.2.3",
+			image + "@sha256:" + strings.Repeat(fmt.Sprintf("%016x", random.Uint64()), 4), image + ":v1.2.3",
 		}})
 	}
 	return node

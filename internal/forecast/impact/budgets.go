@@ -136,6 +136,18 @@ func (all budgets) concerned() (broken, stopping []Budget) {
 // fewNodes is up to how many nodes' pods are asked for node by node. Each request takes a few milliseconds.
 const fewNodes = 100
 
+// eachPodOn shows use at least the pods that are on some nodes and in some namespaces.
+func eachPodOn(ctx context.Context, from Objects, nodes, namespaces []string, use func(*corev1.Pod) error) (err error) {
+	parts, read := nodes, func(node string) error { return from.Pods(ctx, "", node, use) }
+	if len(nodes) > fewNodes {
+		parts, read = namespaces, func(namespace string) error { return from.Pods(ctx, namespace, "", use) }
+	}
+	for i := 0; i < len(parts) && err == nil; i++ {
+		err = read(parts[i])
+	}
+	return err
+}
+
 // readBudgets reads the budgets and then the pods that they may cover, on nodes that get a NoExecute.
 func readBudgets(
 	ctx context.Context, from Objects, nodes forecast.Nodes, course course,
@@ -147,22 +159,14 @@ func readBudgets(
 	if err := from.Budgets(ctx, all.add); err != nil || len(all) == 0 {
 		return nil, nil, err
 	}
-	follow := func(pod *corev1.Pod) error {
+	err = eachPodOn(ctx, from, names, slices.Sorted(maps.Keys(all)), func(pod *corev1.Pod) error {
 		if i, found := slices.BinarySearch(names, pod.Spec.NodeName); found && runs(pod) {
 			for m := range members(scope{Nodes: nodes, names: names[i : i+1]}, course) {
 				all.follow(pod, m)
 			}
 		}
 		return nil
-	}
-	parts, read := names, func(node string) error { return from.Pods(ctx, "", node, follow) }
-	if len(names) > fewNodes {
-		parts = slices.Sorted(maps.Keys(all))
-		read = func(namespace string) error { return from.Pods(ctx, namespace, "", follow) }
-	}
-	for i := 0; i < len(parts) && err == nil; i++ {
-		err = read(parts[i])
-	}
+	})
 	broken, stopping = all.concerned()
 	return broken, stopping, err
 }

@@ -158,8 +158,8 @@ func (a *assessor) addController(kind *workloads.Kind) func(*workloads.Workload)
 // inOrder groups pods by their owners. A Pod with no name stands only for its owner.
 func inOrder(found []Pod) []Workload {
 	slices.SortFunc(found, func(a, b Pod) int {
-		return cmp.Or(
-			cmp.Compare(a.of.namespace, b.of.namespace), cmp.Compare(a.of.owner, b.of.owner), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.of.namespace, b.of.namespace), cmp.Compare(a.of.owner, b.of.owner),
+			cmp.Compare(a.Name, b.Name))
 	})
 	all := []Workload{}
 	for len(found) > 0 {
