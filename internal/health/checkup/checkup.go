@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -94,12 +95,13 @@ func Check(ctx context.Context, s *state.State) (Status, error) {
 	var gate labels.Selector
 	var gateErr error
 	var own *corev1.PodSpec
+	read := sync.OnceFunc(func() {
+		s.ReadSources(ctx, p)
+		err = s.ReadNodes(ctx, p)
+	})
 	parallel.All(
-		func() {
-			s.ReadSources(ctx, p)
-			err = s.ReadNodes(ctx, p)
-		},
-		func() { view = askReplicas(ctx, s) },
+		read,
+		func() { view = askReplicas(ctx, s, read) },
 		func() { missing = replicas.Missing(ctx, s.Cluster) },
 		func() { gate, gateErr = admissionpolicy.GateCovers(ctx, s.Cluster) },
 		func() { own = impact.OwnPods(ctx, s.Cluster) },

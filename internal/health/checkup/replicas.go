@@ -39,14 +39,15 @@ func ReplicasWorld(ctx context.Context, s *state.State) (func() planner.World, H
 	s.ReadSources(ctx, s.Policy())
 	var view replicas.View
 	if needs := s.Policy().Needs; len(s.Policy().Sources())+len(needs.DaemonSets) > 0 || needs.CSINodes || needs.Drain {
-		view = askReplicas(ctx, s)
+		view = askReplicas(ctx, s, func() {})
 	}
 	return func() planner.World { return view.Limit(s.World()) }, hiddenIn(s, view)
 }
 
 // askReplicas returns what the replicas hold. For a caller who may not ask them,
 // it has the sources that the leader last said it cannot read.
-func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
+// It may load the state anew, and first calls awaitOthers, which returns once nobody else uses the state.
+func askReplicas(ctx context.Context, s *state.State, awaitOthers func()) (view replicas.View) {
 	cluster, ready, id := s.Cluster, 0, s.Policy().ID
 	if deployment, err := replicas.Deployment(ctx, cluster); err == nil {
 		ready = int(deployment.Status.ReadyReplicas)
@@ -58,6 +59,7 @@ func askReplicas(ctx context.Context, s *state.State) (view replicas.View) {
 		report := s.Report()
 		awaitsReport := id != "" && (report == nil || report.Reading)
 		if apierrors.IsForbidden(view.Err) && awaitsReport {
+			awaitOthers()
 			return false, s.Load(ctx) // The leader's report has to do, once there is one.
 		}
 		return !slices.ContainsFunc(view.States, behind), nil
