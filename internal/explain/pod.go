@@ -81,6 +81,9 @@ func (v *View) ExplainPod(ctx context.Context, kind *workloads.Kind, namespace, 
 		outlook = v.Outlook(ctx, v.policy)
 	}
 	for _, found := range parallel.Map(v.Nodes.Names(), func(name string) *candidate {
+		if ctx.Err() != nil {
+			return nil
+		}
 		return v.candidate(spec, name, outlook.Of(name).Changes)
 	}) {
 		if found != nil {

@@ -159,11 +159,10 @@ func readBudgets(
 	if err := from.Budgets(ctx, all.add); err != nil || len(all) == 0 {
 		return nil, nil, err
 	}
+	byName := newFleet(members(nodes, course)).byName
 	err = eachPodOn(ctx, from, names, slices.Sorted(maps.Keys(all)), func(pod *corev1.Pod) error {
-		if i, found := slices.BinarySearch(names, pod.Spec.NodeName); found && runs(pod) {
-			for m := range members(scope{Nodes: nodes, names: names[i : i+1]}, course) {
-				all.follow(pod, m)
-			}
+		if node := byName[pod.Spec.NodeName]; node != nil && runs(pod) {
+			all.follow(pod, node)
 		}
 		return nil
 	})
