@@ -118,6 +118,9 @@ type Entry struct {
 	Once bool `json:"once,omitzero"`
 	// GoesWithRule is whether it is removed all the same when that rule ends.
 	GoesWithRule bool `json:"until,omitzero"`
+	// Replaces is whether it stands where an OnInitialization taint was taken off, which is not to be given again.
+	// It is kept only while the node initializes.
+	Replaces bool `json:"replaces,omitzero"`
 	// Adopts is whether its rule has existing: Adopt.
 	// It is kept only on Karpenter's nodes, where the taint then goes even if the pool declares it.
 	Adopts bool `json:"adopts,omitzero"`
@@ -193,6 +196,9 @@ type Record struct {
 // Ours reports whether taintkeeper owns the mark.
 func (e Entry) Ours() bool { return e.Origin != Foreign }
 
+// WasGivenOnce reports whether the node has had the taint that an OnInitialization rule would give it.
+func (e Entry) WasGivenOnce() bool { return e.Once || e.Replaces }
+
 // WorthKeeping reports whether the ledger must hold the entry, given whether its mark is on the node.
 func (e Entry) WorthKeeping(present bool) bool {
 	onNodeForUs := present && (e.Ours() || e.Timer.IsSet())
@@ -214,7 +220,7 @@ func (e Entry) WithoutRelease() Entry {
 // Disowned returns the entry of a mark that taintkeeper no longer owns.
 func (e Entry) Disowned() Entry {
 	return Entry{
-		Value: e.Value, Rule: e.Rule, Matched: e.Matched, Once: e.Once,
+		Value: e.Value, Rule: e.Rule, Matched: e.Matched, Once: e.WasGivenOnce(),
 		Timer: e.Timer, Protected: e.Protected, unknown: e.unknown,
 	}
 }

@@ -52,7 +52,7 @@ func Read(node *corev1.Node) Ledger {
 		case present:
 			l.Entries[id] = e.foundWith(value, id)
 		case e.State == Released:
-		case e.Once && l.IsOfNode() && l.New():
+		case e.WasGivenOnce() && l.IsOfNode() && l.New():
 			l.Entries[id] = Entry{State: Spent, Once: true, unknown: e.unknown}
 		default:
 			delete(l.Entries, id)

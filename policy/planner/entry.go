@@ -21,9 +21,10 @@ func entryFor(p position, s situation, winner *Stake) ledger.Entry {
 		e.Matched = d.matched()
 	}
 	holdsIt := p.value.Present && e.Ours()
-	if !s.stillInitializing && !holdsIt {
-		e.Once = false
+	if !holdsIt {
+		e.Once = e.WasGivenOnce() && s.stillInitializing
 	}
+	e.Replaces = e.Replaces && holdsIt && s.stillInitializing
 	switch once := d.once(); {
 	case !holdsIt:
 		e.GoesWithRule = false

@@ -103,7 +103,7 @@ func (mv *mover) situationOf(from *version, m mark, firstPass bool) situation {
 		stored: mv.before.marks.Get(m), now: mv.now, pool: mv.pool,
 		edited: edited, mayPutBack: edited && firstPass,
 		givenOnceSomewhere: mv.policy.MayGiveOnce(m),
-		givenBefore:        mv.before.ledger.Entries[m].Once,
+		givenBefore:        mv.before.ledger.Entries[m].WasGivenOnce(),
 		keptBefore:         before.keeps(recorded),
 		wantedBefore:       before.Wanted(recorded),
 		releaseOutlived:    releaseOutlivedItsRule(mv.policy, before, from, m),

@@ -269,6 +269,23 @@ func TestInitialization(t *testing.T) {
 			newSim(t, both).register(inPool, put(cloud)).do(dev, drop("once:NoSchedule")).
 				do(dev, label("late=yes")).has(cloud, "once:NoSchedule").quiet()
 		},
+		"what replaced it goes with its own rule, however long the node initializes": func(t *testing.T) {
+			both := strings.Replace(once, "rules: [", "rules: [{name: always, nodeSelector: late=yes, taints: 'once:NoSchedule'}, ", 1)
+			replaced := func() *sim {
+				return newSim(t, both).register(inPool, put(cloud)).do(dev, drop("once:NoSchedule")).
+					do(dev, label("late=yes")).has(cloud, "once:NoSchedule")
+			}
+			replaced().do(dev, label("late=no")).has(cloud).quiet().do(dev, drop(cloud)).has().noLedger()
+			replaced().do(dev, label("late=no"), drop(cloud)).has().noLedger()
+			replaced().do(dev, drop(cloud)).has("once:NoSchedule").quiet().do(dev, label("late=no")).has().noLedger()
+		},
+		"it is not given again after another rule has given it for a while": func(t *testing.T) {
+			both := strings.Replace(once, "rules: [", "rules: [{name: always, nodeSelector: late=yes, taints: 'once:NoSchedule'}, ", 1)
+			newSim(t, both).register(put(cloud, "once:NoSchedule")).do(dev, drop("once:NoSchedule")).
+				do(dev, label("late=yes")).has(cloud, "once:NoSchedule").
+				do(dev, label("late=no")).has(cloud).
+				do(dev, inPool).has(cloud).do(dev, drop(cloud)).has().noLedger()
+		},
 		"a startup taint on a running node reopens nothing": func(t *testing.T) {
 			newSim(t, once).register().
 				do(dev, put(cloud)).

@@ -167,8 +167,9 @@ func apply(p position, s situation, may Permissions, winner *Stake) position {
 }
 
 func (p position) give(m mark, c *Stake, may Permissions) position {
-	// Once may be left from a startup taint that was taken off. The taint that is added here must go with its rule.
-	p.entry.Once = p.entry.Once && p.value.Present
+	if p.entry.Once && !p.value.Present { // The taint that is added here must go with its rule.
+		p.entry.Once, p.entry.Replaces = false, true
+	}
 	p = p.set(Valued(c.Value), c.Rule.Clause)
 	p.entry.Evicted = m.Effect == corev1.TaintEffectNoExecute && !may.isNew
 	return p
@@ -235,11 +236,7 @@ func retire(p position, s situation, may Permissions) position {
 // the taint on has the last word on its value.
 func giveAtInitialization(p position, s situation, may Permissions, winner *Stake) position {
 	c := s.demand.Last(func(c Stake) bool { return c.Once && c.state == live })
-	if c == nil || p.entry.Once {
-		return p
-	}
-	if s.givenBefore { // Later writes of this initialization must know that too.
-		p.entry.Once = s.stillInitializing
+	if c == nil || p.entry.WasGivenOnce() || s.givenBefore {
 		return p
 	}
 	p.entry.Once = true
