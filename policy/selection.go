@@ -112,7 +112,7 @@ func (s *Selection) Test(subject Subject) Verdict {
 	if !s.SelectsName(subject.Node.Name) {
 		return Verdict{Failed: PartName}
 	}
-	v := s.testSource(subject)
+	v := s.TestSource(subject)
 	if s.When == nil || v.RuledOut() {
 		return v
 	}
@@ -125,7 +125,8 @@ func (s *Selection) Test(subject Subject) Verdict {
 	return v
 }
 
-func (s *Selection) testSource(subject Subject) Verdict {
+// TestSource is the part of Test that goes by the source. It costs no CEL.
+func (s *Selection) TestSource(subject Subject) Verdict {
 	if s.Source == nil {
 		return Verdict{}
 	}

@@ -59,6 +59,15 @@ func TestAPlaceInARoll(t *testing.T) {
 			is("queued", s.backfill().backfill().has("fw=old:NoSchedule"))
 			is(hasPlace, s.touch(planner.Touch{Permits: []planner.Permit{{Kind: planner.Place, Rule: "later"}}}).has("fw=later:NoSchedule"))
 		},
+		"so they do if the later one has its value from a source": func(t *testing.T) {
+			s := newSim(t, "rules: [{name: old, allNodes: true, taints: 'fw=old:NoSchedule'}]").register(inPool, up).use(`rules: [
+				{name: r, allNodes: true, maxUnavailable: 1, taints: 'fw=r:NoSchedule'},
+				{name: later, maxUnavailable: 1, source: {apiVersion: x/v1, kind: M, nodeNameFrom: node, taintsFrom: taints}}]`)
+			s.source.items = []map[string]any{{"node": "n", "taints": "fw=later:NoSchedule"}}
+			is("queued", s.backfill().backfill().has("fw=old:NoSchedule"))
+			is(hasPlace, s.touch(planner.Touch{Permits: []planner.Permit{{Kind: planner.Place, Rule: "later"}}}).has("fw=later:NoSchedule"))
+			is(hasPlace, s.backfill().has("fw=later:NoSchedule"))
+		},
 		"a new node queues, with only what it gets as it initializes": func(t *testing.T) {
 			is("queued", queued(t, "taints: "+evict).has().noLedger())
 			is("queued", queued(t, "taints: ['"+evict+"', {key: once, effect: NoSchedule, propagation: OnInitialization}]").has("once:NoSchedule"))

@@ -138,6 +138,10 @@ func shareOf(in *planner.Input, rule *policy.Rule, v policy.Verdict) (s share) {
 func isOverruled(in *planner.Input, rule *policy.Rule, m policy.Mark) bool {
 	e, found := in.Entries[m], in.Marks.Get(m)
 	other := in.Policy.Rules.Named(e.Rule)
-	return e.Ours() && other != nil && other.Order > rule.Order &&
-		other.MayWant(func(w policy.Want) bool { return w.Mark == m && planner.Valued(w.Value) == found })
+	if !e.Ours() || other == nil || other.Order <= rule.Order {
+		return false
+	}
+	return slices.ContainsFunc(other.WantsOn(other.TestSource(in.Subject)), func(w policy.Want) bool {
+		return w.Mark == m && planner.Valued(w.Value) == found
+	})
 }
