@@ -1,13 +1,14 @@
 package nodecache
 
 import (
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
+	"unique"
 
 	"github.com/go-json-experiment/json"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/taintkeeper/taintkeeper/internal/cluster/kube"
@@ -24,15 +25,14 @@ type entry struct {
 	revision         uint64
 	stamp            ledger.Stamp
 	rest, status     []byte
-	// labels is as kubectl writes them. Decoding them from protobuf would be most of the cost of a node.
-	labels  string
-	dropped fields
+	labels           packedLabels
+	dropped          fields
 }
 
 func entryOf(node corev1.Node, wanted fields) *entry {
 	e := &entry{
 		name: node.Name, providerID: node.Spec.ProviderID, uid: node.UID,
-		revision: kube.Revision(&node), labels: labels.Set(node.Labels).String(),
+		revision: kube.Revision(&node), labels: packLabels(node.Labels),
 	}
 	if text, ok := node.Annotations[names.Ledger]; ok {
 		_ = json.Unmarshal([]byte(text), &e.stamp) // A ledger that cannot be read has no revision.
@@ -51,22 +51,39 @@ func (e *entry) node(p *policy.Policy) *corev1.Node {
 	// These bytes came from Marshal, so they decode.
 	var node corev1.Node
 	_ = node.Unmarshal(e.rest)
-	node.Labels = splitLabels(e.labels)
+	node.Labels = e.labels.unpack()
 	if p.Reads.Has("status") {
 		_ = node.Status.Unmarshal(e.status)
 	}
 	return &node
 }
 
-// splitLabels copies no text. The API server lets no label have a comma or an equals sign.
-func splitLabels(text string) map[string]string {
-	if text == "" {
+// packedLabels holds keys and values as two lists with commas, which the API server lets no label have.
+// Decoding them from protobuf would be most of the cost of a node. The nodes of a pool share their keys.
+type packedLabels struct {
+	keys   unique.Handle[string]
+	values string
+}
+
+func packLabels(labels map[string]string) packedLabels {
+	keys := slices.AppendSeq(make([]string, 0, len(labels)), maps.Keys(labels))
+	slices.Sort(keys)
+	values := make([]string, len(keys))
+	for i, key := range keys {
+		values[i] = labels[key]
+	}
+	return packedLabels{unique.Make(strings.Join(keys, ",")), strings.Join(values, ",")}
+}
+
+// unpack copies no text.
+func (p packedLabels) unpack() map[string]string {
+	keys, values := p.keys.Value(), p.values
+	if keys == "" {
 		return nil
 	}
-	all := make(map[string]string, strings.Count(text, ",")+1)
-	for label := range strings.SplitSeq(text, ",") {
-		key, value, _ := strings.Cut(label, "=")
-		all[key] = value
+	all := make(map[string]string, strings.Count(keys, ",")+1)
+	for key := range strings.SplitSeq(keys, ",") {
+		all[key], values, _ = strings.Cut(values, ",")
 	}
 	return all
 }
