@@ -115,7 +115,7 @@ func (p Plan) Taints() (facts []TaintFacts) {
 		}
 		for _, by := range d.protectors() {
 			f.Protectors = append(f.Protectors, Protector{
-				by.String(), p.request.policy.Allowed(by.allow), by.description,
+				by.String(), p.request.policy.Allowed(*by.allow), by.Description,
 			})
 		}
 		facts = append(facts, f)

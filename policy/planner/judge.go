@@ -59,11 +59,11 @@ func judge(a *authorizer) (state, judgement) {
 			j.violations = append(j.violations, violation{e, refusers})
 		case a.isRelease(e, restrictions):
 			next.ledger.Entries[e.mark] = releasedEntry(next.ledger.Entries[e.mark], e, exception)
-			j.released = append(j.released, e.attempted(a.before.Demands[e.mark].protectors()[0].clause))
+			j.released = append(j.released, e.attempted(a.before.Demands[e.mark].protectors()[0].Clause))
 		default:
 			j.free = accept(next.ledger, e, j.free)
 			if len(restrictions) > 0 {
-				j.permitted = append(j.permitted, e.attempted(restrictions[0].clause))
+				j.permitted = append(j.permitted, e.attempted(restrictions[0].Clause))
 			}
 		}
 	}

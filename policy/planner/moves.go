@@ -33,7 +33,7 @@ var gate = policy.Clause{Kind: policy.KindGate, Name: string(policy.KindGate)}
 func startMoves(s state, undone []violation) (state, moves) {
 	var did moves
 	for _, v := range undone {
-		did.changedBy = put(did.changedBy, v.mark, v.by[0].clause)
+		did.changedBy = put(did.changedBy, v.mark, v.by[0].Clause)
 	}
 	for _, t := range s.marks.Taints {
 		if t.Key == names.PendingTaint {

@@ -11,40 +11,35 @@ import (
 	"github.com/taintkeeper/taintkeeper/policy/ledger"
 )
 
-// protector is a rule or guard that must allow an edit.
+// protector is a rule or guard that must allow an edit. It points into the policy, since a forecast keeps each node's.
 type protector struct {
-	clause      policy.Clause
-	description string
-	order       int
-	allow       policy.Actors
-	releaseFor  time.Duration
+	*policy.Header
+	allow      *policy.Actors
+	releaseFor time.Duration
 	// unknown marks a protector that only the ledger tells of. It allows nobody.
 	unknown bool
 }
 
 func (p protector) String() string {
-	if p.clause.Name == "" {
+	if p.Clause.Name == "" {
 		return "the node's ledger"
 	}
-	return p.clause.String()
+	return p.Clause.String()
 }
 
-func guardProtector(g *policy.Guard) protector {
-	return protector{clause: g.Clause, description: g.Description, order: g.Order, allow: g.Allow}
-}
+func guardProtector(g *policy.Guard) protector { return protector{Header: &g.Header, allow: &g.Allow} }
 
 // protectors returns the rules and guards that restrict the taint's removal.
 func (d Demand) protectors() []protector {
 	if d.ProtectedByNewerPolicy {
-		return []protector{{clause: ruleNamed(d.recordedRule), order: -1, unknown: true}}
+		recorded := &policy.Header{Clause: ruleNamed(d.recordedRule), Order: -1}
+		return []protector{{Header: recorded, allow: &policy.Actors{}, unknown: true}}
 	}
 	var all []protector
 	for _, c := range d.Stakes {
 		r, inForce := c.Rule, c.state != warnOnly && !c.unproven
 		if r.Protected && inForce && !policy.IsLabel(c.Mark) {
-			all = append(all, protector{
-				clause: r.Clause, description: r.Description, order: r.Order, allow: r.Allow, releaseFor: r.ReleaseFor,
-			})
+			all = append(all, protector{Header: &r.Header, allow: &r.Allow, releaseFor: r.ReleaseFor})
 		}
 	}
 	for _, c := range d.covers {
@@ -57,15 +52,15 @@ func (d Demand) protectors() []protector {
 
 // ProtectedBy returns the first protector of a taint that is protected, and its name for a message.
 func (d Demand) ProtectedBy() (policy.Clause, string) {
-	return d.protectors()[0].clause, d.protectors()[0].String()
+	return d.protectors()[0].Clause, d.protectors()[0].String()
 }
 
 // Protected reports whether any rule or guard restricts the taint's removal.
 func (d Demand) Protected() bool { return len(d.protectors()) > 0 }
 
 func distinct(all []protector) []protector {
-	slices.SortFunc(all, func(a, b protector) int { return a.order - b.order })
-	return slices.CompactFunc(all, func(a, b protector) bool { return a.order == b.order })
+	slices.SortFunc(all, func(a, b protector) int { return a.Order - b.Order })
+	return slices.CompactFunc(all, func(a, b protector) bool { return a.Order == b.Order })
 }
 
 // releaseEnd returns when a release runs out, or the zero time if it does not.

@@ -134,7 +134,7 @@ func shedByRelabel(a *authorizer) (shed []violation) {
 			continue
 		}
 		for h := range d.each {
-			protects := slices.ContainsFunc(d.protectors(), func(p protector) bool { return p.clause == h.Clause })
+			protects := slices.ContainsFunc(d.protectors(), func(p protector) bool { return p.Clause == h.Clause })
 			if protects && rulesOut(&h.Selection, after.Subject) && !after.Demands[m].Has(h.Clause.Name) {
 				shed = append(shed, violation{edit{mark: m, from: Valued(t.Value)}, refusers})
 				break
@@ -183,12 +183,12 @@ func wouldEmptyLedger(r request, stored state, forbidden []violation) bool {
 func protection(p *policy.Policy, v violation) (text string, changes []Change) {
 	var parts []string
 	for _, by := range v.by {
-		changes = append(changes, v.attempted(by.clause))
+		changes = append(changes, v.attempted(by.Clause))
 		who := by.String()
-		if by.description != "" {
-			who += " (" + by.description + ")"
+		if by.Description != "" {
+			who += " (" + by.Description + ")"
 		}
-		parts = append(parts, fmt.Sprintf("%s, which allows %s", who, p.Allowed(by.allow)))
+		parts = append(parts, fmt.Sprintf("%s, which allows %s", who, p.Allowed(*by.allow)))
 	}
 	return "protected by " + strings.Join(parts, ", and by "), changes
 }

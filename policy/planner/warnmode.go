@@ -26,8 +26,8 @@ func simulateWarnRules(r request, actual *outcome) (f findings) {
 	simulated := run(r)
 
 	for _, v := range simulated.judged.violations {
-		if i := slices.IndexFunc(v.by, func(p protector) bool { return inWarnMode(r.policy, p.clause) }); i >= 0 {
-			f.changes = append(f.changes, v.attempted(v.by[i].clause))
+		if i := slices.IndexFunc(v.by, func(p protector) bool { return inWarnMode(r.policy, p.Clause) }); i >= 0 {
+			f.changes = append(f.changes, v.attempted(v.by[i].Clause))
 			f.denied = true
 			f.warnings = append(f.warnings, fmt.Sprintf("Warn mode: %s would deny this change to %s", v.by[i], v.edit))
 		}

@@ -96,7 +96,7 @@ func inOrder(all []Weakening) []Weakening {
 
 func allowsOf(protectors []protector) (all []policy.Actors) {
 	for _, p := range protectors {
-		all = append(all, p.allow)
+		all = append(all, *p.allow)
 	}
 	return all
 }
@@ -117,18 +117,18 @@ func weakenedTaint(
 ) (all []Weakening) {
 	for _, p := range was.by {
 		switch {
-		case p.unknown && old.Knows(p.clause.Name):
+		case p.unknown && old.Knows(p.Clause.Name):
 		case is == nil:
-			all = append(all, Weakening{By: p.clause, Change: "stops protecting " + taint.Text(was.taint), Lost: true})
+			all = append(all, Weakening{By: p.Clause, Change: "stops protecting " + taint.Text(was.taint), Lost: true})
 		case p.unknown: // Without the policy, the ledger says only that the taint was protected.
 		case is.taint.Value != was.taint.Value:
 			all = append(all, Weakening{
-				By: p.clause, Change: "protects " + taint.Text(is.taint) + " in place of " + taint.Text(was.taint),
+				By: p.Clause, Change: "protects " + taint.Text(is.taint) + " in place of " + taint.Text(was.taint),
 				Lost: true,
 			})
 		default:
-			if more := newlyAllowed(old, p.allow, edited, allowsOf(is.by)); more != "" {
-				all = append(all, Weakening{By: p.clause, Change: more})
+			if more := newlyAllowed(old, *p.allow, edited, allowsOf(is.by)); more != "" {
+				all = append(all, Weakening{By: p.Clause, Change: more})
 			}
 		}
 	}
