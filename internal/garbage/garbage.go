@@ -30,7 +30,19 @@ var (
 // and a percentage that was right for a small heap would let a grown one take several times its size.
 const period = 50 * time.Millisecond
 
-var current atomic.Pointer[Pace]
+// hurriedHeap is what a replica's heap takes anyway in the largest cluster.
+const hurriedHeap = 80 << 20
+
+var (
+	current  atomic.Pointer[Pace]
+	hurrying atomic.Int32
+)
+
+// Hurry lets garbage fill a larger heap until done is called. It is for work that has a deadline.
+func Hurry() (done func()) {
+	hurrying.Add(1)
+	return func() { hurrying.Add(-1) }
+}
 
 // Keep makes this the pace of the process, unless GOGC is set.
 func (p Pace) Keep() {
@@ -40,10 +52,19 @@ func (p Pace) Keep() {
 }
 
 func follow() {
-	live, set := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 0
+	sample, set, hurried := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 0, false
 	for ; ; time.Sleep(period) {
-		metrics.Read(live)
-		if percent := current.Load().percent(live[0].Value.Uint64()); percent != set {
+		hurries := hurrying.Load() > 0
+		if hurried && !hurries {
+			debug.FreeOSMemory()
+		}
+		hurried = hurries
+		metrics.Read(sample)
+		pace, live := *current.Load(), sample[0].Value.Uint64()
+		if hurries && live+pace.room < hurriedHeap {
+			pace.room = hurriedHeap - live
+		}
+		if percent := pace.percent(live); percent != set {
 			debug.SetGCPercent(percent)
 			set = percent
 		}

@@ -17,19 +17,25 @@ func TestGarbageGetsAFixedRoomUntilTheHeapIsLarge(t *testing.T) {
 
 func TestThePaceFollowsTheHeap(t *testing.T) {
 	t.Setenv("GOGC", "")
-	is := func(percent uint64) func() bool {
-		return func() bool {
-			runtime.GC()
-			sample := []metrics.Sample{{Name: "/gc/gogc:percent"}}
-			metrics.Read(sample)
-			return sample[0].Value.Uint64() == percent
-		}
+	percent := func() uint64 {
+		runtime.GC()
+		sample := []metrics.Sample{{Name: "/gc/gogc:percent"}}
+		metrics.Read(sample)
+		return sample[0].Value.Uint64()
 	}
+	is := func(want uint64) func() bool { return func() bool { return percent() == want } }
 	Command.Keep()
 	assert.Eventually(t, is(800), time.Minute, time.Millisecond)
+	done := Hurry()
+	assert.Eventually(t, func() bool { return percent() > 1500 }, time.Minute, time.Millisecond)
+	done()
+	assert.Eventually(t, is(800), time.Minute, time.Millisecond)
+
 	held := make([]byte, 100<<20)
 	assert.Eventually(t, is(50), time.Minute, time.Millisecond)
 	Replica.Keep()
 	assert.Eventually(t, is(35), time.Minute, time.Millisecond)
+	defer Hurry()()
+	assert.Never(t, func() bool { return percent() != 35 }, 3*period, period/5, "a large heap gets no more room")
 	runtime.KeepAlive(held)
 }

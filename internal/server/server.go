@@ -189,6 +189,7 @@ func (s *server) setUpWebhooks() error {
 		State: func() *metav1.StatusDetails { return s.replicaState().Details() },
 		Audit: s.audit,
 		Review: func(ctx context.Context, proposed, current *policy.Policy) impact.Review {
+			defer garbage.Hurry()()
 			return impact.Preview(ctx, s.State, proposed, current, s.pod.Load())
 		},
 	}, s.certs.Entry)
