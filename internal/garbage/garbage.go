@@ -31,7 +31,7 @@ var (
 const period = 50 * time.Millisecond
 
 // hurriedHeap is what a replica's heap takes anyway in the largest cluster.
-const hurriedHeap = 80 << 20
+const hurriedHeap = 64 << 20
 
 var (
 	current  atomic.Pointer[Pace]
@@ -55,10 +55,6 @@ func follow() {
 	sample, set, hurried := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 0, false
 	for ; ; time.Sleep(period) {
 		hurries := hurrying.Load() > 0
-		if hurried && !hurries {
-			debug.FreeOSMemory()
-		}
-		hurried = hurries
 		metrics.Read(sample)
 		pace, live := *current.Load(), sample[0].Value.Uint64()
 		if hurries && live+pace.room < hurriedHeap {
@@ -68,6 +64,10 @@ func follow() {
 			debug.SetGCPercent(percent)
 			set = percent
 		}
+		if hurried && !hurries {
+			debug.FreeOSMemory()
+		}
+		hurried = hurries
 	}
 }
 

@@ -27,7 +27,7 @@ func TestThePaceFollowsTheHeap(t *testing.T) {
 	Command.Keep()
 	assert.Eventually(t, is(800), time.Minute, time.Millisecond)
 	done := Hurry()
-	assert.Eventually(t, func() bool { return percent() > 1500 }, time.Minute, time.Millisecond)
+	assert.Eventually(t, func() bool { return percent() > 1200 }, time.Minute, time.Millisecond)
 	done()
 	assert.Eventually(t, is(800), time.Minute, time.Millisecond)
 
