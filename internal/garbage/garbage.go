@@ -56,11 +56,7 @@ func follow() {
 	for ; ; time.Sleep(period) {
 		hurries := hurrying.Load() > 0
 		metrics.Read(sample)
-		pace, live := *current.Load(), sample[0].Value.Uint64()
-		if hurries && live+pace.room < hurriedHeap {
-			pace.room = hurriedHeap - live
-		}
-		if percent := pace.percent(live); percent != set {
+		if percent := current.Load().percent(sample[0].Value.Uint64(), hurries); percent != set {
 			debug.SetGCPercent(percent)
 			set = percent
 		}
@@ -71,7 +67,10 @@ func follow() {
 	}
 }
 
-func (p Pace) percent(live uint64) int {
+func (p Pace) percent(live uint64, hurries bool) int {
 	const smallestHeap = 4 << 20 // Go's own.
+	if hurries && live+p.room < hurriedHeap {
+		p.room = hurriedHeap - live
+	}
 	return max(p.leastPercent, int(100*p.room/max(live, smallestHeap)))
 }

@@ -11,7 +11,13 @@ import (
 
 func TestGarbageGetsAFixedRoomUntilTheHeapIsLarge(t *testing.T) {
 	for liveMiB, want := range map[uint64]int{0: 200, 5: 160, 20: 40, 25: 35, 200: 35} {
-		assert.Equal(t, want, Replica.percent(liveMiB<<20), liveMiB)
+		assert.Equal(t, want, Replica.percent(liveMiB<<20, false), liveMiB)
+	}
+}
+
+func TestHurryingGivesRoomOnlyToASmallHeap(t *testing.T) {
+	for liveMiB, want := range map[uint64]int{16: 300, 32: 100, 60: 35, 200: 35} {
+		assert.Equal(t, want, Replica.percent(liveMiB<<20, true), liveMiB)
 	}
 }
 
@@ -35,7 +41,5 @@ func TestThePaceFollowsTheHeap(t *testing.T) {
 	assert.Eventually(t, is(50), time.Minute, time.Millisecond)
 	Replica.Keep()
 	assert.Eventually(t, is(35), time.Minute, time.Millisecond)
-	defer Hurry()()
-	assert.Never(t, func() bool { return percent() != 35 }, 3*period, period/5, "a large heap gets no more room")
 	runtime.KeepAlive(held)
 }
